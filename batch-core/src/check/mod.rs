@@ -1,0 +1,127 @@
+//! The compile-time check of rules and listeners. Only the attributes call it.
+//!
+//! A pipeline's type lists its stages ([`Stages`]). A check is a [`Search`] through such a list,
+//! one method call a move, which ends in a verdict whose `report` compiles only if all is well.
+
+mod search;
+mod stages;
+mod verdict;
+
+pub use search::*;
+pub use stages::*;
+pub use verdict::*;
+
+use crate::{Listener, Pipeline, Plan, Recover, RetryRule, fault::Fallible};
+use std::marker::PhantomData;
+
+/// The stages of a pipeline.
+pub struct Of<S>(PhantomData<S>);
+
+pub fn of<P: Pipeline>(pipeline: P) -> (Of<P::Stages>, Plan) {
+    (Of(PhantomData), pipeline.plan())
+}
+
+impl<S: Stages> Of<S> {
+    pub fn raises<C>(&self) -> Search<Look<S::Errors, C, NoStageRaises, Passed>> {
+        Search(PhantomData)
+    }
+
+    pub fn item_writer_raises<C>(
+        &self,
+    ) -> Search<Look<S::ItemWriterErrors, C, NoItemWriterRaises, Passed>> {
+        Search(PhantomData)
+    }
+
+    pub fn suits<N: Needs<S, Skips>, Skips>(
+        &self,
+        _: &Known<N, Plan>,
+        _: Skips,
+    ) -> Search<N::Search> {
+        Search(PhantomData)
+    }
+
+    pub fn recovers<I, O, C>(
+        &self,
+        _: &Known<(I, O, C), RetryRule>,
+    ) -> Search<Recovers<S, I, O, C>> {
+        Search(PhantomData)
+    }
+}
+
+type Recovers<S, I, O, C> = Look<
+    <S as Stages>::Shapes,
+    Maps<I, O>,
+    NoStageHasShape,
+    Look<(AnyError, <S as Stages>::Errors), C, NoStageRaises, Passed>,
+>;
+
+/// A listener or recovery whose trait has been asked for once, so that a wrong one gives one error.
+pub struct Known<Facts, Owner>(Box<dyn FnOnce(Owner) -> Owner>, PhantomData<Facts>);
+
+impl<Facts, Owner> Known<Facts, Owner> {
+    pub fn add_to(self, owner: Owner) -> Owner {
+        self.0(owner)
+    }
+}
+
+pub fn listener<L: Listener>(listener: L) -> Known<L::Needs, Plan> {
+    Known(Box::new(|plan| plan.listener(listener)), PhantomData)
+}
+
+pub fn recovery<R: Recover<Shape>, Shape: 'static>(
+    recover: R,
+) -> Known<(R::Item, R::Output, R::Cause), RetryRule> {
+    Known(Box::new(|rule| rule.recover(recover)), PhantomData)
+}
+
+/// Whether a function that returns `R` can fail with `C`.
+pub fn returns<R: Fallible, C>() -> Search<Look<(R::Error, ()), C, NeverReturned, Passed>> {
+    Search(PhantomData)
+}
+
+/// Whether the exception `C` lies under, or wraps, the rule's class `Wider`.
+pub fn carves<C, Wider>() -> Search<Look<(C, ()), Wider, CarvesNothing<C>, Passed>> {
+    Search(PhantomData)
+}
+
+/// A skip listener's need: a step that skips, and an item and an error in one phase.
+pub struct SkipsIn<Phase, I, E, Rest>(PhantomData<(Phase, I, E, Rest)>);
+
+/// A retry listener's need: an error in any phase.
+pub struct Fails<E, Rest>(PhantomData<(E, Rest)>);
+
+/// Stands for `dyn Error`, which every step can raise.
+pub enum AnyError {}
+
+/// Whether a step has skip rules or a skip policy.
+pub struct Skipping;
+pub const SKIPS: (Skipping, ()) = (Skipping, ());
+pub const NEVER_SKIPS: () = ();
+
+pub trait Needs<S, Skips> {
+    type Search;
+}
+
+impl<S, Skips> Needs<S, Skips> for () {
+    type Search = Passed;
+}
+
+impl<S, Skips, P: InPhase<S>, I, E, Rest: Needs<S, Skips>> Needs<S, Skips>
+    for SkipsIn<P, I, E, Rest>
+{
+    type Search = Look<
+        Skips,
+        Skipping,
+        NeverSkips,
+        Look<
+            P::Items,
+            Takes<I>,
+            NoStageTakes<P>,
+            Look<(AnyError, P::Errors), E, NotRaisedIn<P>, Rest::Search>,
+        >,
+    >;
+}
+
+impl<S: Stages, Skips, E, Rest: Needs<S, Skips>> Needs<S, Skips> for Fails<E, Rest> {
+    type Search = Look<(AnyError, S::Errors), E, NoStageRaises, Rest::Search>;
+}

@@ -1,0 +1,201 @@
+//! How a check ends, and every message that it can give.
+
+use super::{Maps, Takes};
+use crate::fault::*;
+use std::{error::Error, marker::PhantomData};
+
+/// Nothing is wrong.
+pub struct Fine;
+
+/// Something else is wrong, and has its own message.
+pub struct Moot;
+
+/// `C` is wrong, for the reason `Why`.
+pub struct Missing<C, Why>(pub(super) PhantomData<(C, Why)>);
+
+impl Fine {
+    pub fn and<V>(self, other: V) -> V {
+        other
+    }
+
+    pub fn or<V>(self, _: V) -> Self {
+        self
+    }
+
+    pub fn report(self) {}
+}
+
+impl Moot {
+    pub fn and<V>(self, _: V) -> Self {
+        self
+    }
+
+    pub fn report(self) {}
+}
+
+impl<C, Why> Missing<C, Why> {
+    pub fn and<V>(self, _: V) -> Self {
+        self
+    }
+
+    pub fn or<V>(self, other: V) -> V {
+        other
+    }
+}
+
+/// Each reason's `report` needs a trait that nothing implements, for the sake of its message.
+macro_rules! reasons {
+    ($(#[$message:meta] $why:ident $(<$extra:ident>)?: [$($generic:ident),*] $wanted:ty => $subject:ident: $rule:ident $(<$argument:ident>)?;)*) => {$(
+        pub struct $why $(<$extra>)? (PhantomData<($($extra,)?)>);
+
+        #[$message]
+        pub trait $rule $(<$argument>)? {}
+
+        impl<$($generic),*> Missing<$wanted, $why $(<$extra>)?> {
+            pub fn report(self) where $subject: $rule $(<$argument>)? {}
+        }
+    )*};
+}
+
+reasons! {
+    #[diagnostic::on_unimplemented(
+        message = "no stage of this step can fail with `{Self}`",
+        label = "this would never apply",
+        note = "remove it; or, if a stage's error wraps `{Self}`, put `#[derive(Fault)]` on that error",
+    )]
+    NoStageRaises: [C] C => C: RaisedByAStage;
+
+    #[diagnostic::on_unimplemented(
+        message = "this function cannot fail with `{Self}`",
+        label = "this would never apply",
+        note = "remove it; or, if the function's error wraps `{Self}`, put `#[derive(Fault)]` on that error",
+    )]
+    NeverReturned: [C] C => C: RaisedByTheFunction;
+
+    #[diagnostic::on_unimplemented(
+        message = "no per-item writer of this step can fail with `{Self}`",
+        label = "`no_rollback` would never apply",
+        note = "it applies to a writer that is a function of one item; for other stages, write `skip({Self})`",
+    )]
+    NoItemWriterRaises: [C] C => C: RaisedByAnItemWriter;
+
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` is not a part of any rule, so there is nothing to carve it out of",
+        label = "this would never apply",
+        note = "remove it, or have the rule name a class above it, such as `BadItem`, `ConstraintViolation` or `Transient`",
+        note = "an error of your own is a part of the classes that its `#[derive(Fault)]` says it wraps",
+    )]
+    CarvesNothing<C>: [C, Wider] Wider => C: PartOfARule;
+
+    #[diagnostic::on_unimplemented(
+        message = "this step never skips, so its skip listener would never be called",
+        label = "a skip listener",
+        note = "add `skip(..)` or `skip_policy = ..` to the step, or remove the listener",
+    )]
+    NeverSkips: [C] C => C: StepThatSkips;
+
+    #[diagnostic::on_unimplemented(
+        message = "this listener waits for a `{Self}`, but no `{P}` stage of this step takes one",
+        label = "it would never be called",
+        note = "a skip listener's first argument is the input of the stage that failed",
+    )]
+    NoStageTakes<P>: [I, P] Takes<I> => I: InputOfAStage<P>;
+
+    #[diagnostic::on_unimplemented(
+        message = "this listener waits for `{Self}`, but no `{P}` stage of this step can fail with it",
+        label = "it would never be called",
+        note = "name another error or phase; or, if a stage's error wraps `{Self}`, put `#[derive(Fault)]` on that error",
+    )]
+    NotRaisedIn<P>: [C, P] C => C: RaisedInPhase<P>;
+
+    #[diagnostic::on_unimplemented(
+        message = "no stage of this step turns `&{Self}` into `{O}`",
+        label = "this function could stand in for no stage",
+        note = "`recover` takes a stage's item and the error, and returns that stage's result; a writer's is `Result<(), _>`",
+    )]
+    NoStageHasShape: [I, O] Maps<I, O> => I: TurnedInto<O>;
+
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` is no item's fault, so skipping would lose a good record",
+        label = "this cannot be skipped",
+        note = "write `retry({Self})`",
+    )]
+    NoItemToBlame: [C] C => C: BlamesAnItem;
+
+    #[diagnostic::on_unimplemented(
+        message = "a record that does not parse will not parse the next time",
+        label = "a retry can never succeed",
+        note = "write `skip({Self})`",
+    )]
+    RetryIsFutile: [C] C => C: MayPassLater;
+
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` comes from the database, which has already undone the write",
+        label = "the item cannot count as written",
+        note = "write `skip(..)` or `retry(..)` for a database's errors",
+    )]
+    ComesFromSql: [C] C => C: SurvivesWithoutRollback;
+}
+
+/// A class as a rule names it, before any stage is looked at.
+pub struct Named<C>(PhantomData<C>);
+
+pub fn named<C>() -> Named<C> {
+    Named(PhantomData)
+}
+
+pub trait Unskippable {}
+pub trait Unretriable {}
+/// `Via` is as for [`Raises`].
+pub trait SqlError<Via = ()> {}
+
+macro_rules! mark {
+    ($marker:ident: $($class:ty),*) => {$(impl $marker for $class {})*};
+}
+mark!(Unskippable: Transient, Deadlock, SerializationFailure, LockTimeout, ConnectionLost);
+mark!(Unskippable: RateLimited, Unavailable, Fatal);
+mark!(Unretriable: ParseError);
+mark!(SqlError: Deadlock, SerializationFailure, LockTimeout, ConstraintViolation);
+mark!(SqlError: UniqueViolation, ForeignKeyViolation, NotNullViolation, CheckViolation);
+
+/// Called as `(&&&named::<C>()).for_skip()`, so that the first trait that applies answers.
+pub mod screens {
+    use super::*;
+
+    macro_rules! screen {
+        ($screen:ident $(<$via:ident>)?: $method:ident refuses $marker:path => $why:ty) => {
+            pub trait $screen $(<$via>)? {
+                type Class;
+
+                fn $method(&self) -> Missing<Self::Class, $why> {
+                    Missing(PhantomData)
+                }
+            }
+
+            impl<C: $marker, $($via)?> $screen $(<$via>)? for &&Named<C> {
+                type Class = C;
+            }
+        };
+    }
+    screen!(RefusesSkip: for_skip refuses Unskippable => NoItemToBlame);
+    screen!(RefusesRetry: for_retry refuses Unretriable => RetryIsFutile);
+    screen!(RefusesNoRollback<Via>: for_no_rollback refuses SqlError<Via> => ComesFromSql);
+
+    macro_rules! answer {
+        ($screen:ident => $verdict:ident) => {
+            answer!($screen => $verdict: for_skip, for_retry, for_no_rollback, for_exception);
+        };
+        ($screen:ident => $verdict:ident: $($method:ident),*) => {
+            pub trait $screen {
+                $(fn $method(&self) -> $verdict {
+                    $verdict
+                })*
+            }
+        };
+    }
+    answer!(IsAnError => Fine);
+    answer!(IsNoError => Moot);
+
+    impl<C: Error> IsAnError for &Named<C> {}
+    impl<C> IsNoError for Named<C> {}
+}

@@ -1,0 +1,236 @@
+//! One chunk: its records, every stage's output, and what has gone wrong with it.
+
+use super::Halt;
+use crate::{
+    BoxError, Counts, Phase, Position,
+    pipeline::erased::{Entry, Items, Outlet, Records, Wiring},
+    rules::{Allowance, Recovery, Tries},
+    store::{InputFile, Milestone},
+};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+    sync::Arc,
+};
+
+/// What one stage has returned. It is kept, so that later stages can run again without it.
+pub struct Output {
+    pub items: Box<dyn Items>,
+    entries: Vec<Entry>,
+    /// For each record, its entries from the last time that the stage ran on it.
+    spans: Vec<Range<usize>>,
+}
+
+impl Output {
+    pub fn outlet(&mut self) -> Outlet<'_> {
+        Outlet { items: &mut *self.items, entries: &mut self.entries }
+    }
+
+    pub fn of(&self, record: usize) -> &[Entry] {
+        self.spans.get(record).map_or(&[], |span| &self.entries[span.clone()])
+    }
+
+    /// Forgets the entries of these records, and returns the mark for [`Output::index_since`].
+    pub fn start(&mut self, window: &[usize], records: usize) -> usize {
+        self.spans.resize(records, 0..0);
+        window.iter().for_each(|&record| self.spans[record] = 0..0);
+        self.entries.len()
+    }
+
+    pub fn index_since(&mut self, mark: usize) {
+        let mut start = mark;
+        for run in self.entries[mark..].chunk_by(|a, b| a.record == b.record) {
+            self.spans[run[0].record] = start..start + run.len();
+            start += run.len();
+        }
+    }
+
+    fn clear(&mut self, items_to_keep: usize) {
+        self.items.truncate(items_to_keep);
+        self.entries.clear();
+        self.spans.clear();
+    }
+}
+
+/// An operation that has its own count of attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Spot {
+    /// The transaction itself.
+    Chunk,
+    /// A writer, on several records at once.
+    Several { stage: usize },
+    /// A writer or the reader, on one record.
+    Record { stage: usize, record: usize },
+    /// A per-item stage, on the `nth` item of a record.
+    Item { stage: usize, record: usize, nth: usize },
+}
+
+/// A record that is left out.
+pub struct Skip {
+    pub record: usize,
+    pub phase: Phase,
+    pub error: BoxError,
+    pub class: &'static str,
+    pub allowance: Allowance,
+    /// The output that owns the items that failed, and their places in it.
+    pub store: usize,
+    pub items: Vec<usize>,
+    /// False if it depends on what else the transaction holds, and so falls with a rollback.
+    pub lasting: bool,
+    /// Whether it has been held against the limits.
+    pub admitted: bool,
+}
+
+/// What happens in place of a stage whose retries are spent.
+pub enum StandIn {
+    Call(Arc<Recovery>, Arc<BoxError>),
+    /// A recovery without output has run, and need not run again.
+    Done,
+}
+
+/// The chunk's admitted skips.
+#[derive(Default)]
+pub struct Ledger {
+    pub counts: Counts,
+    pub by_class: BTreeMap<&'static str, u64>,
+}
+
+impl Ledger {
+    pub fn add(&mut self, skip: &Skip) {
+        *self.counts.skips_in(skip.phase) += 1;
+        if let Allowance::Rule { class, .. } = skip.allowance {
+            *self.by_class.entry(class).or_default() += 1;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Chunk {
+    /// How many records the input has before this chunk.
+    pub records_before: u64,
+    pub records: Records,
+    /// The reader's output, then each stage's.
+    pub outputs: Vec<Output>,
+    /// The reader's position after the last record.
+    pub end: Option<Position>,
+    /// Set on the last chunk, and on one that only commits a milestone.
+    pub reaches: Option<Milestone>,
+    pub share_read: Option<f64>,
+    pub input: Option<InputFile>,
+    pub next_is_ready: bool,
+    /// Why reading ahead went no further.
+    pub halt: Option<Halt>,
+
+    is_skipped: Vec<bool>,
+    pub skips: Vec<Skip>,
+    pub ledger: Ledger,
+    pub tries: HashMap<Spot, Tries>,
+    pub stand_ins: HashMap<Spot, StandIn>,
+    pub retries: u64,
+    /// Set once a deferred constraint has failed: it is then checked after every write.
+    pub checks_each_write: bool,
+}
+
+impl Chunk {
+    pub fn new(outputs: &[fn() -> Box<dyn Items>]) -> Self {
+        let output = |new_items: &fn() -> Box<dyn Items>| Output {
+            items: new_items(),
+            entries: Vec::new(),
+            spans: Vec::new(),
+        };
+        Self { outputs: outputs.iter().map(output).collect(), ..Self::default() }
+    }
+
+    /// Keeps only the buffers. Errors are dropped here, since some cannot change threads.
+    pub fn into_spare(self) -> Self {
+        Self { records: self.records, outputs: self.outputs, ..Self::default() }
+    }
+
+    /// Drops the records and items, to read them afresh.
+    pub fn clear_records(&mut self) {
+        self.records.clear();
+        self.outputs.iter_mut().for_each(|output| output.clear(0));
+        self.forget_skips(|_| true);
+    }
+
+    /// The record's number in the input, from 1.
+    pub fn number(&self, record: usize) -> u64 {
+        self.records_before + record as u64 + 1
+    }
+
+    pub fn is_skipped(&self, record: usize) -> bool {
+        self.is_skipped.get(record) == Some(&true)
+    }
+
+    pub fn unskipped(&self) -> Vec<usize> {
+        (0..self.records.len()).filter(|&record| !self.is_skipped(record)).collect()
+    }
+
+    /// A stage's input for these records.
+    pub fn input(&self, wiring: Wiring, window: &[usize]) -> Vec<Entry> {
+        let mut entries = Vec::with_capacity(window.len());
+        for &record in window.iter().filter(|&&record| !self.is_skipped(record)) {
+            match self.outputs[wiring.input].of(record) {
+                [only] => entries.push(*only),
+                several => entries.extend_from_slice(several),
+            }
+        }
+        entries
+    }
+
+    pub fn spot(&self, wiring: Wiring, entry: Entry) -> Spot {
+        let nth = entry.item - self.outputs[wiring.input].of(entry.record)[0].item;
+        Spot::Item { stage: wiring.output, record: entry.record, nth }
+    }
+
+    /// The items that a stage reads, and the place for what it returns.
+    pub fn ends(&mut self, wiring: Wiring) -> (&mut dyn Items, Outlet<'_>) {
+        let (earlier, own) = self.outputs.split_at_mut(wiring.output);
+        (&mut *earlier[wiring.store].items, own[0].outlet())
+    }
+
+    pub fn add_skip(&mut self, skip: Skip) {
+        self.is_skipped.resize(self.records.len(), false);
+        self.is_skipped[skip.record] = true;
+        self.skips.push(skip);
+    }
+
+    /// Takes back some skips, and returns their records.
+    pub fn forget_skips(&mut self, forget: impl Fn(&Skip) -> bool) -> Vec<usize> {
+        let forgotten: Vec<_> =
+            self.skips.extract_if(.., |skip| forget(skip)).map(|skip| skip.record).collect();
+        forgotten.iter().for_each(|&record| self.is_skipped[record] = false);
+        self.ledger = Ledger::default();
+        self.skips.iter().filter(|skip| skip.admitted).for_each(|skip| self.ledger.add(skip));
+        forgotten
+    }
+
+    /// Empties an output, but for the items that skip listeners are yet to be shown.
+    pub fn clear_output(&mut self, index: usize) {
+        let skips = self.skips.iter_mut().filter(|skip| skip.store == index);
+        let mut shown: Vec<&mut usize> = skips.flat_map(|skip| &mut skip.items).collect();
+        shown.sort_unstable();
+        let output = &mut self.outputs[index];
+        for (front, item) in shown.iter_mut().enumerate() {
+            output.items.swap(front, std::mem::replace(item, front));
+        }
+        output.clear(shown.len());
+    }
+
+    /// Adds the chunk's records to `counts`. Output `written` lists what the writers got.
+    pub fn count(&self, written: usize, counts: &mut Counts) {
+        let (records, skips) = (self.records.len(), self.ledger.counts);
+        let reached_writers = (0..records)
+            .filter(|&record| {
+                !self.is_skipped(record) && !self.outputs[written].of(record).is_empty()
+            })
+            .count() as u64;
+        counts.read += records as u64 - skips.read_skips;
+        counts.written += reached_writers;
+        counts.filtered += records as u64 - skips.skipped() - reached_writers;
+        counts.read_skips += skips.read_skips;
+        counts.process_skips += skips.process_skips;
+        counts.write_skips += skips.write_skips;
+        counts.commits += u64::from(records > 0);
+    }
+}

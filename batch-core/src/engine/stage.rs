@@ -1,0 +1,217 @@
+//! Runs one stage over some of a chunk's records.
+
+use super::{
+    Halt, catching,
+    chunk::{Chunk, Spot, StandIn},
+    faults::{Retried, Run, Trouble},
+};
+use crate::{
+    BoxError, Phase, fault,
+    pipeline::erased::{Entry, Stage, Work},
+    rules::Verdict,
+};
+use std::{any::TypeId, sync::Arc};
+
+/// A stage's input, and how far the stage has come in it.
+struct Cursor {
+    todo: Vec<Entry>,
+    done: usize,
+}
+
+impl Run<'_> {
+    /// Runs a per-item stage whose failures need no rollback: each is skipped, or ends the step.
+    pub async fn each_item(
+        &self,
+        stage: &mut Stage,
+        chunk: &mut Chunk,
+        window: &[usize],
+    ) -> Result<(), Halt> {
+        let mut cursor = Cursor { todo: chunk.input(stage.wiring, window), done: 0 };
+        let mark = chunk.outputs[stage.wiring.output].start(window, chunk.records.len());
+        while let Some(trouble) = self.advance(stage, chunk, &mut cursor).await? {
+            self.skip(chunk, trouble, true)?;
+        }
+        chunk.outputs[stage.wiring.output].index_since(mark);
+        Ok(())
+    }
+
+    /// Runs any stage up to its first trouble.
+    pub async fn until_trouble(
+        &self,
+        stage: &mut Stage,
+        chunk: &mut Chunk,
+        window: &[usize],
+    ) -> Result<Option<Trouble>, Halt> {
+        let mut cursor = Cursor { todo: chunk.input(stage.wiring, window), done: 0 };
+        let mark = chunk.outputs[stage.wiring.output].start(window, chunk.records.len());
+        let trouble = match stage.work {
+            Work::Items(_) => self.advance(stage, chunk, &mut cursor).await?,
+            Work::Slices(_) => self.write(stage, chunk, cursor.todo).await?,
+        };
+        chunk.outputs[stage.wiring.output].index_since(mark);
+        Ok(trouble)
+    }
+
+    /// Goes on with a per-item stage. Unless it uses the transaction, it is retried in place.
+    async fn advance(
+        &self,
+        stage: &mut Stage,
+        chunk: &mut Chunk,
+        cursor: &mut Cursor,
+    ) -> Result<Option<Trouble>, Halt> {
+        while let Some(&entry) = cursor.todo.get(cursor.done) {
+            if chunk.is_skipped(entry.record) {
+                cursor.done += 1;
+                continue;
+            }
+            if chunk.stand_ins.contains_key(&chunk.spot(stage.wiring, entry)) {
+                match self.stand_in(stage, chunk, entry).await? {
+                    None => cursor.done += 1,
+                    trouble => return Ok(trouble),
+                }
+                continue;
+            }
+            let Err(error) = self.call(stage, chunk, cursor).await? else { continue };
+            let entry = cursor.todo[cursor.done];
+            if stage.phase() == Phase::Write && self.needs_no_rollback(&*error) {
+                let (step, place) = (&self.faults.scope.step, self.place(chunk, entry.record));
+                tracing::warn!("{step}: {place}: counted as written: {}", fault::describe(&*error));
+                chunk.ends(stage.wiring).1.entries.push(entry);
+                cursor.done += 1;
+                continue;
+            }
+            let mut trouble = trouble_with(stage, chunk, entry, error);
+            if stage.uses_transaction() {
+                return Ok(Some(trouble));
+            }
+            match self.retry(chunk, &mut trouble, None).await? {
+                Verdict::RetryIn(delay) => self.faults.scope.wait(delay).await?,
+                Verdict::Spent(Some(recovery)) if recovery.fits(stage.shape, &*trouble.error) => {
+                    chunk
+                        .stand_ins
+                        .insert(trouble.spot, StandIn::Call(recovery, Arc::new(trouble.error)));
+                }
+                Verdict::Spent(_) | Verdict::NotRetried => return Ok(Some(trouble)),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn call(
+        &self,
+        stage: &mut Stage,
+        chunk: &mut Chunk,
+        cursor: &mut Cursor,
+    ) -> Result<Result<(), BoxError>, Halt> {
+        let Work::Items(processor) = &mut stage.work else { unreachable!("not a per-item stage") };
+        // Any item may have a stand-in, so with one about, items go singly.
+        let until = if chunk.stand_ins.is_empty() { cursor.todo.len() } else { cursor.done + 1 };
+        let (input, outlet) = chunk.ends(stage.wiring);
+        let running =
+            processor.run(input, &cursor.todo[..until], &mut cursor.done, outlet, &self.context);
+        let result = catching(running).await;
+        Ok(result.map_err(|panic| panic.at(self.place(chunk, cursor.todo[cursor.done].record)))?)
+    }
+
+    /// Calls `recover` in the stage's place. Its own error goes to the skip rules.
+    async fn stand_in(
+        &self,
+        stage: &Stage,
+        chunk: &mut Chunk,
+        entry: Entry,
+    ) -> Result<Option<Trouble>, Halt> {
+        let spot = chunk.spot(stage.wiring, entry);
+        let output = match &chunk.stand_ins[&spot] {
+            StandIn::Done => Box::new(()),
+            StandIn::Call(recovery, error) => {
+                let item = chunk.outputs[stage.wiring.store].items.at(entry.item);
+                let recovered = catching(recovery.call(item, &***error)).await;
+                match recovered.map_err(|panic| panic.at(self.place(chunk, entry.record)))? {
+                    Ok(output) => output,
+                    Err(error) => {
+                        let trouble = trouble_with(stage, chunk, entry, error);
+                        return Ok(Some(Trouble { retried: Retried::Spent, ..trouble }));
+                    }
+                }
+            }
+        };
+        if stage.shape.1 == TypeId::of::<()>() {
+            chunk.stand_ins.insert(spot, StandIn::Done);
+        }
+        let (_, outlet) = chunk.ends(stage.wiring);
+        match &stage.work {
+            Work::Items(processor) => processor.accept(output, entry, outlet),
+            Work::Slices(_) => outlet.entries.push(entry),
+        }
+        Ok(None)
+    }
+
+    /// Gives a writer its items as one slice.
+    async fn write(
+        &self,
+        stage: &mut Stage,
+        chunk: &mut Chunk,
+        mut entries: Vec<Entry>,
+    ) -> Result<Option<Trouble>, Halt> {
+        let wiring = stage.wiring;
+        if !chunk.stand_ins.is_empty() {
+            let has_stand_in =
+                |entry: &mut Entry| chunk.stand_ins.contains_key(&chunk.spot(wiring, *entry));
+            for entry in entries.extract_if(.., has_stand_in).collect::<Vec<_>>() {
+                if let Some(trouble) = self.stand_in(stage, chunk, entry).await? {
+                    return Ok(Some(trouble));
+                }
+            }
+        }
+        entries.sort_by_key(|entry| entry.item);
+        let (Some(&first), Some(&last), Work::Slices(writer)) =
+            (entries.first(), entries.last(), &mut stage.work)
+        else {
+            return Ok(None);
+        };
+        // Filtered and skipped items lie between these, and are swapped out of the way for the call.
+        let places = first.item..first.item + entries.len();
+        let moves = || places.clone().zip(&entries).filter(|(place, entry)| *place != entry.item);
+        let (items, outlet) = chunk.ends(wiring);
+        moves().for_each(|(place, entry)| items.swap(place, entry.item));
+        let written = catching(writer.write(items, places.clone(), &self.context)).await;
+        moves().rev().for_each(|(place, entry)| items.swap(place, entry.item));
+
+        let alone = (first.record == last.record).then_some(first.record);
+        match written {
+            Ok(Ok(())) => {
+                outlet.entries.extend(entries);
+                Ok(None)
+            }
+            Ok(Err((error, suspect))) => Ok(Some(Trouble {
+                error,
+                error_type: stage.error_type,
+                phase: Phase::Write,
+                spot: alone.map_or(Spot::Several { stage: wiring.output }, |record| Spot::Record {
+                    stage: wiring.output,
+                    record,
+                }),
+                record: alone.or_else(|| Some(entries.get(suspect?)?.record)),
+                store: wiring.store,
+                items: alone
+                    .map(|_| entries.iter().map(|entry| entry.item).collect())
+                    .unwrap_or_default(),
+                retried: Retried::NotYet,
+            })),
+            Err(panic) => Err(panic.at(self.place_of_chunk(chunk)).into()),
+        }
+    }
+}
+
+fn trouble_with(stage: &Stage, chunk: &Chunk, entry: Entry, error: BoxError) -> Trouble {
+    Trouble {
+        error,
+        error_type: stage.error_type,
+        phase: stage.phase(),
+        spot: chunk.spot(stage.wiring, entry),
+        record: Some(entry.record),
+        store: stage.wiring.store,
+        items: vec![entry.item],
+        retried: Retried::NotYet,
+    }
+}

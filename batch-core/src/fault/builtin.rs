@@ -1,0 +1,141 @@
+//! The built-in classes. A class's `source()` is its parent in the tree.
+
+use super::{DynError, Raises};
+use std::{error::Error, fmt};
+
+macro_rules! classes {
+    ($($(#[$doc:meta])* $class:ident $(: $parent:ident $(: $root:ident)?)? = $text:literal;)*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+            pub struct $class;
+
+            impl fmt::Display for $class {
+                fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                    f.write_str($text)
+                }
+            }
+
+            impl Error for $class {
+                $(fn source(&self) -> Option<&DynError> {
+                    Some(&$parent)
+                })?
+            }
+
+            $(impl Raises<$parent> for $class {} $(impl Raises<$root> for $class {})?)?
+        )*
+
+        /// The name of the class that `link` is, if it is one of those that carry no details.
+        pub(super) fn bare_class_name(link: &DynError) -> Option<&'static str> {
+            $(if link.is::<$class>() {
+                return Some(stringify!($class));
+            })*
+            None
+        }
+    };
+}
+
+classes! {
+    /// Anything that may pass if tried again.
+    Transient = "a temporary failure";
+    /// Two transactions waited for each other, and the database ended this one.
+    Deadlock: Transient = "a deadlock";
+    /// The transaction could not be ordered with a concurrent one.
+    SerializationFailure: Transient = "a conflict with a concurrent transaction";
+    /// An update found no row to change.
+    StaleWrite: Transient = "the row to update has changed or is gone";
+    /// A lock was not granted in time.
+    LockTimeout: Transient = "a lock was not granted in time";
+    /// An open connection broke.
+    ConnectionLost: Transient = "the connection was lost";
+    /// An operation took too long.
+    Timeout: Transient = "the operation timed out";
+    /// The other side asked for fewer requests.
+    RateLimited: Transient = "too many requests";
+    /// The other side takes no connections or requests for now.
+    Unavailable: Transient = "the service is unavailable";
+
+    /// Anything that is wrong with one item.
+    BadItem = "the item is bad";
+    /// A value does not fit its destination: too long, out of range, of another type.
+    InvalidValue: BadItem = "a value does not fit its destination";
+    /// The destination refused the item by a rule of its own, such as a trigger.
+    Rejected: BadItem = "the destination refused the item";
+    /// A database constraint refused the item.
+    ConstraintViolation: BadItem = "a constraint is violated";
+    /// A primary key or unique index already has the value.
+    UniqueViolation: ConstraintViolation: BadItem = "a unique key is violated";
+    /// A foreign key points at no row.
+    ForeignKeyViolation: ConstraintViolation: BadItem = "a foreign key is violated";
+    /// A required column has no value.
+    NotNullViolation: ConstraintViolation: BadItem = "a required value is missing";
+    /// A `CHECK` constraint is false.
+    CheckViolation: ConstraintViolation: BadItem = "a check constraint is violated";
+}
+
+/// A record that cannot be turned into an item. It lies under [`BadItem`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseError {
+    message: String,
+    line: Option<u64>,
+    record: Vec<u8>,
+}
+
+impl ParseError {
+    /// `message` says what is wrong with `record`, which starts at `line` if its source has lines.
+    pub fn new(message: impl Into<String>, line: Option<u64>, record: impl Into<Vec<u8>>) -> Self {
+        Self { message: message.into(), line, record: record.into() }
+    }
+
+    /// The record's first line, from 1, counting the header.
+    pub fn line(&self) -> Option<u64> {
+        self.line
+    }
+
+    /// The record as the source has it.
+    pub fn record(&self) -> &[u8] {
+        &self.record
+    }
+}
+
+impl fmt::Display for ParseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for ParseError {
+    fn source(&self) -> Option<&DynError> {
+        Some(&BadItem)
+    }
+}
+
+impl Raises<BadItem> for ParseError {}
+
+/// A problem that is no item's fault. No rule or policy skips an error that wraps it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Fatal(pub String);
+
+impl Fatal {
+    /// Classifies an error that has its own message.
+    pub fn class() -> &'static DynError {
+        static CLASS: Fatal = Fatal(String::new());
+        &CLASS
+    }
+}
+
+/// A reason not to resume, such as input that has changed. The program exits with code 6.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+/// A problem of the whole input that an operator can settle with `--set`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct NeedsSetting {
+    /// What is unclear, and the values that the option takes.
+    pub message: String,
+    /// The option with a likely value, such as `date-order=dmy`.
+    pub setting: String,
+}

@@ -1,0 +1,92 @@
+//! Errors, and the classes by which rules name them.
+
+mod builtin;
+mod chain;
+mod convert;
+
+pub use builtin::*;
+pub use chain::{Fault, Lens, describe, find, is, links};
+pub use convert::{AsDynError, AsError, Fallible, IntoError};
+
+pub(crate) use chain::{blames_no_item, builtin_name};
+
+use std::error::Error;
+
+/// Any error that can move between threads.
+pub type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Any error, borrowed.
+pub type DynError = dyn Error + 'static;
+
+/// Tells the compile-time check that `Self` can turn out to be of class `C`.
+///
+/// `Via` is any type of the implementing crate, which lets it describe another crate's error.
+pub trait Raises<C, Via = ()> {}
+
+/// A type that a rule can name.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an error type",
+    label = "a rule names classes of error",
+    note = "name a built-in class, or give this type `#[derive(Debug, thiserror::Error)]`"
+)]
+pub trait ErrorClass {
+    /// Whether this one link of a chain is of the class.
+    fn describes(link: &DynError) -> bool;
+
+    /// The link as this type.
+    fn cast(link: &DynError) -> Option<&Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Error + 'static> ErrorClass for E {
+    fn describes(link: &DynError) -> bool {
+        link.is::<E>()
+    }
+
+    fn cast(link: &DynError) -> Option<&Self> {
+        link.downcast_ref()
+    }
+}
+
+/// A class of error: a type, or the values of a type that match a pattern.
+#[derive(Clone, Copy, Debug)]
+pub struct Class {
+    name: &'static str,
+    describes: fn(&DynError) -> bool,
+    is_pattern: bool,
+}
+
+impl Class {
+    /// Every error of type `E`.
+    pub fn of<E: ErrorClass>() -> Self {
+        Self { name: short_type_name::<E>(), describes: E::describes, is_pattern: false }
+    }
+
+    /// The errors that `describes` accepts. A pattern is more specific than its type.
+    pub fn pattern(name: &'static str, describes: fn(&DynError) -> bool) -> Self {
+        Self { name, describes, is_pattern: true }
+    }
+
+    /// The name that rejects and messages show.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+}
+
+/// Picks the most specific of the classes that `error` belongs to. Among equals, the first wins.
+pub(crate) fn most_specific<'c, T>(
+    error: &DynError,
+    candidates: impl Iterator<Item = (&'c Class, T)> + Clone,
+) -> Option<(&'c Class, T)> {
+    links(error).find_map(|link| {
+        let matching = candidates.clone().filter(|(class, _)| (class.describes)(link));
+        matching.min_by_key(|(class, _)| !class.is_pattern)
+    })
+}
+
+/// `Row` for `my_crate::trades::Row<T>`.
+pub(crate) fn short_type_name<T: ?Sized>() -> &'static str {
+    let name = std::any::type_name::<T>();
+    let path = name.split('<').next().unwrap_or(name);
+    path.rsplit("::").next().unwrap_or(path)
+}

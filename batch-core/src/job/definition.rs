@@ -1,0 +1,70 @@
+use super::{Arguments, Job, JobResult, Launch, LaunchError, ParameterDefinition};
+use futures_util::future::LocalBoxFuture;
+
+/// Calls a job's function with its arguments.
+pub type JobBody = for<'a> fn(&'a Job, Arguments<'a>) -> LocalBoxFuture<'a, JobResult>;
+
+/// A job that can be launched by name. `#[job]` submits one to `inventory`.
+#[derive(Debug)]
+pub struct JobDefinition {
+    /// Its name on the command line.
+    pub name: &'static str,
+    /// Its doc comment.
+    pub about: &'static str,
+    /// Whether an unfinished instance may run again.
+    pub restartable: bool,
+    /// Its arguments.
+    pub parameters: &'static [ParameterDefinition],
+    /// Its function.
+    pub body: JobBody,
+}
+
+inventory::collect!(JobDefinition);
+
+impl JobDefinition {
+    /// Every job in the program, by name. Two of one name are an error.
+    pub fn all() -> Result<Vec<&'static Self>, LaunchError> {
+        let mut jobs: Vec<_> = inventory::iter::<Self>().collect();
+        jobs.sort_by_key(|job| job.name);
+        match jobs.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            Some(pair) => Err(LaunchError::Usage(format!(
+                "two jobs are named {}; rename one with `#[job(name = \"..\")]`",
+                pair[0].name
+            ))),
+            None => Ok(jobs),
+        }
+    }
+
+    /// The job of this name.
+    pub fn find(name: &str) -> Result<&'static Self, LaunchError> {
+        let found = Self::all()?.into_iter().find(|job| job.name == name);
+        found.ok_or_else(|| LaunchError::Usage(format!("this program has no job named {name}")))
+    }
+
+    /// Parses and validates `(flag, text)` pairs, as the command line gives them.
+    pub fn bind(&self, flags: &[(&str, &str)]) -> Result<Launch, LaunchError> {
+        let known = |flag: &str| self.parameters.iter().any(|parameter| parameter.name == flag);
+        if let Some((flag, _)) = flags.iter().find(|(flag, _)| !known(flag)) {
+            return Err(LaunchError::Usage(format!("{} has no parameter --{flag}", self.name)));
+        }
+        let parameters = self.parameters.iter().map(|parameter| {
+            let given = flags.iter().filter(|(flag, _)| *flag == parameter.name);
+            parameter.bind(&given.map(|(_, text)| *text).collect::<Vec<_>>())
+        });
+        let parameters = parameters.collect::<Result<_, _>>().map_err(LaunchError::Usage)?;
+        Ok(Launch { parameters, restartable: self.restartable, ..Launch::new(self.name) })
+    }
+}
+
+/// The name of a step in the program, so that a mistyped `--set` is noticed.
+#[derive(Debug)]
+pub struct StepName(pub &'static str);
+
+inventory::collect!(StepName);
+
+impl StepName {
+    /// Every name that `#[step]` has submitted to `inventory`, in order.
+    pub fn all() -> std::collections::BTreeSet<&'static str> {
+        inventory::iter::<Self>().map(|name| name.0).collect()
+    }
+}

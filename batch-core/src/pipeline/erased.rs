@@ -1,0 +1,429 @@
+//! Stages with their types erased. The loops over items here are all the engine's generic code.
+
+use super::{Context, Destination, Processor, Reader, Record, Resumes, Timing, Writer};
+use crate::{
+    BoxError, Phase, Position,
+    fault::{IntoError, short_type_name},
+    store::InputFile,
+};
+use async_trait::async_trait;
+use std::{
+    any::{Any, TypeId},
+    marker::PhantomData,
+    ops::Range,
+};
+
+/// A `Vec` of some type of item.
+pub trait Items: Any + Send {
+    fn at(&self, index: usize) -> &dyn Any;
+    fn swap(&mut self, a: usize, b: usize);
+    fn truncate(&mut self, length: usize);
+}
+
+impl<T: Send + 'static> Items for Vec<T> {
+    fn at(&self, index: usize) -> &dyn Any {
+        &self[index]
+    }
+
+    fn swap(&mut self, a: usize, b: usize) {
+        self.as_mut_slice().swap(a, b);
+    }
+
+    fn truncate(&mut self, length: usize) {
+        Vec::truncate(self, length);
+    }
+}
+
+const TYPES_MEET: &str = "the builder has checked that the stages' types meet";
+
+fn typed<T: 'static>(items: &dyn Items) -> &[T] {
+    (items as &dyn Any).downcast_ref::<Vec<T>>().expect(TYPES_MEET)
+}
+
+fn typed_mut<T: 'static>(items: &mut dyn Items) -> &mut Vec<T> {
+    (items as &mut dyn Any).downcast_mut().expect(TYPES_MEET)
+}
+
+/// An item's place in its [`Items`], and its record's place in the chunk.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub item: usize,
+    pub record: usize,
+}
+
+/// Where a stage puts what it returns.
+pub struct Outlet<'a> {
+    pub items: &'a mut dyn Items,
+    pub entries: &'a mut Vec<Entry>,
+}
+
+/// A chunk's records as their source has them.
+#[derive(Default)]
+pub struct Records {
+    raw: Vec<u8>,
+    ends_and_lines: Vec<(usize, Option<u64>)>,
+}
+
+impl Records {
+    pub fn len(&self) -> usize {
+        self.ends_and_lines.len()
+    }
+
+    pub fn line(&self, record: usize) -> Option<u64> {
+        self.ends_and_lines.get(record)?.1
+    }
+
+    pub fn raw(&self, record: usize) -> &[u8] {
+        let start = record.checked_sub(1).map_or(0, |before| self.ends_and_lines[before].0);
+        &self.raw[start..self.ends_and_lines[record].0]
+    }
+
+    pub fn clear(&mut self) {
+        self.raw.clear();
+        self.ends_and_lines.clear();
+    }
+}
+
+/// What the engine needs to know of a reader while it runs on another thread.
+#[derive(Clone)]
+pub struct Origin {
+    pub name: String,
+    pub resumes: Resumes,
+    pub error_type: &'static str,
+    pub render: fn(&dyn Any) -> String,
+    pub new_items: fn() -> Box<dyn Items>,
+}
+
+#[async_trait(?Send)]
+pub trait Feed: Send {
+    fn origin(&self) -> Origin;
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError>;
+    /// Reads up to `size` records or the first error. Returns true at the end of the input.
+    async fn fill(
+        &mut self,
+        size: usize,
+        records: &mut Records,
+        outlet: Outlet<'_>,
+    ) -> Result<bool, BoxError>;
+    fn position(&mut self) -> Result<Position, BoxError>;
+    fn progress(&self) -> Option<f64>;
+    fn repeats(&self, other: &Position) -> Result<bool, BoxError>;
+    fn input_file(&self) -> Option<InputFile>;
+}
+
+pub struct Erased<S, Types>(pub S, pub PhantomData<fn() -> Types>);
+
+#[async_trait(?Send)]
+impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R, Kind> {
+    fn origin(&self) -> Origin {
+        Origin {
+            name: self.0.name(),
+            resumes: self.0.resumes(),
+            error_type: short_type_name::<R::Error>(),
+            render: |item| R::render(item.downcast_ref().expect(TYPES_MEET)),
+            new_items: || Box::new(Vec::<R::Item>::new()),
+        }
+    }
+
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        self.0.open(from, context).await
+    }
+
+    async fn fill(
+        &mut self,
+        size: usize,
+        records: &mut Records,
+        outlet: Outlet<'_>,
+    ) -> Result<bool, BoxError> {
+        let items = typed_mut::<R::Item>(outlet.items);
+        for index in records.len()..size {
+            let mut record = Record { raw: &mut records.raw, line: None };
+            let Some(result) = self.0.read(&mut record).await else { return Ok(true) };
+            records.ends_and_lines.push((record.raw.len(), record.line));
+            items.push(result.map_err(IntoError::into_error)?);
+            outlet.entries.push(Entry { item: items.len() - 1, record: index });
+        }
+        Ok(false)
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        self.0.position()
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.0.progress()
+    }
+
+    fn repeats(&self, other: &Position) -> Result<bool, BoxError> {
+        self.0.repeats(other)
+    }
+
+    fn input_file(&self) -> Option<InputFile> {
+        self.0.input_file()
+    }
+}
+
+/// What a stage does with a processor's output.
+pub trait Emit<O>: 'static {
+    /// The type of the new items, or `()` if the stage passes its input on.
+    type Item: Send + 'static;
+    const PASSES_INPUT_ON: bool = false;
+
+    fn emit(output: O, from: Entry, items: &mut Vec<Self::Item>, entries: &mut Vec<Entry>);
+}
+
+pub enum Map {}
+pub enum FlatMap {}
+pub enum Filter {}
+pub enum Check {}
+
+impl<O: Send + 'static> Emit<O> for Map {
+    type Item = O;
+
+    fn emit(output: O, from: Entry, items: &mut Vec<O>, entries: &mut Vec<Entry>) {
+        entries.push(Entry { item: items.len(), record: from.record });
+        items.push(output);
+    }
+}
+
+impl<O: IntoIterator<Item: Send + 'static>> Emit<O> for FlatMap {
+    type Item = O::Item;
+
+    fn emit(output: O, from: Entry, items: &mut Vec<O::Item>, entries: &mut Vec<Entry>) {
+        output.into_iter().for_each(|item| Map::emit(item, from, items, entries));
+    }
+}
+
+impl Emit<bool> for Filter {
+    type Item = ();
+    const PASSES_INPUT_ON: bool = true;
+
+    fn emit(keep: bool, from: Entry, _: &mut Vec<()>, entries: &mut Vec<Entry>) {
+        entries.extend(keep.then_some(from));
+    }
+}
+
+impl Emit<()> for Check {
+    type Item = ();
+    const PASSES_INPUT_ON: bool = true;
+
+    fn emit((): (), from: Entry, _: &mut Vec<()>, entries: &mut Vec<Entry>) {
+        entries.push(from);
+    }
+}
+
+#[async_trait(?Send)]
+pub trait OnItems: Send {
+    /// Works through `todo` from `done` on, and leaves `done` at the entry that failed.
+    async fn run(
+        &mut self,
+        input: &dyn Items,
+        todo: &[Entry],
+        done: &mut usize,
+        outlet: Outlet<'_>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError>;
+
+    /// Emits what `recover` returned in the processor's place.
+    fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>);
+}
+
+#[async_trait(?Send)]
+impl<I: 'static, P, Style: 'static, E> OnItems for Erased<P, (I, Style, E)>
+where
+    P: Processor<I, Style, Output: 'static>,
+    E: Emit<P::Output>,
+{
+    async fn run(
+        &mut self,
+        input: &dyn Items,
+        todo: &[Entry],
+        done: &mut usize,
+        outlet: Outlet<'_>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        let (input, items) = (typed::<I>(input), typed_mut(outlet.items));
+        for &entry in &todo[*done..] {
+            let output = self.0.call(&input[entry.item], context).await?;
+            E::emit(output, entry, items, outlet.entries);
+            *done += 1;
+        }
+        Ok(())
+    }
+
+    fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>) {
+        let output = output.downcast::<P::Output>().expect("the recovery's shape was checked");
+        E::emit(*output, from, typed_mut(outlet.items), outlet.entries);
+    }
+}
+
+#[async_trait(?Send)]
+pub trait OnSlices: Send {
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError>;
+    /// An error comes with the writer's suspect.
+    async fn write(
+        &mut self,
+        input: &dyn Items,
+        range: Range<usize>,
+        context: &Context<'_>,
+    ) -> Result<(), (BoxError, Option<usize>)>;
+    fn mark(&self) -> u64;
+    fn rewind(&mut self, mark: u64) -> Result<(), BoxError>;
+    fn flush(&mut self) -> Result<Position, BoxError>;
+    fn sync(&mut self) -> Result<(), BoxError>;
+    fn seal(&mut self) -> Result<(), BoxError>;
+    fn publish(&mut self) -> Result<(), BoxError>;
+}
+
+#[async_trait(?Send)]
+impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static> OnSlices
+    for Erased<W, (I, Kind)>
+{
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        self.0.open(from, context).await
+    }
+
+    async fn write(
+        &mut self,
+        input: &dyn Items,
+        range: Range<usize>,
+        context: &Context<'_>,
+    ) -> Result<(), (BoxError, Option<usize>)> {
+        self.0.write(&typed(input)[range], context).await.map_err(|error| {
+            let suspect = self.0.suspect(&error);
+            (error.into_error(), suspect)
+        })
+    }
+
+    fn mark(&self) -> u64 {
+        self.0.mark()
+    }
+
+    fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
+        self.0.rewind(mark)
+    }
+
+    fn flush(&mut self) -> Result<Position, BoxError> {
+        self.0.flush()
+    }
+
+    fn sync(&mut self) -> Result<(), BoxError> {
+        self.0.sync()
+    }
+
+    fn seal(&mut self) -> Result<(), BoxError> {
+        self.0.seal()
+    }
+
+    fn publish(&mut self) -> Result<(), BoxError> {
+        self.0.publish()
+    }
+}
+
+pub enum Work {
+    Items(Box<dyn OnItems>),
+    Slices(Box<dyn OnSlices>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Processor(Timing),
+    Writer(Destination),
+}
+
+/// Where a stage finds its input and leaves its output, as indexes of a chunk's outputs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wiring {
+    /// The output that lists its input.
+    pub input: usize,
+    /// The output that owns those items.
+    pub store: usize,
+    /// Its own. The reader's is 0.
+    pub output: usize,
+}
+
+/// A processor or writer.
+pub struct Stage {
+    pub(crate) work: Work,
+    pub(crate) role: Role,
+    pub(crate) wiring: Wiring,
+    /// The types of its input and of its function's output.
+    pub(crate) shape: (TypeId, TypeId),
+    pub(crate) error_type: &'static str,
+    pub(crate) passes_input_on: bool,
+    pub(crate) new_items: fn() -> Box<dyn Items>,
+}
+
+impl Stage {
+    pub(crate) fn of_items<I: 'static, P, Style: 'static, E>(processor: P) -> Self
+    where
+        P: Processor<I, Style, Output: 'static>,
+        E: Emit<P::Output>,
+    {
+        Self {
+            work: Work::Items(Box::new(Erased::<P, (I, Style, E)>(processor, PhantomData))),
+            role: Role::Processor(P::TIMING),
+            wiring: Wiring::default(),
+            shape: (TypeId::of::<I>(), TypeId::of::<P::Output>()),
+            error_type: short_type_name::<P::Error>(),
+            passes_input_on: E::PASSES_INPUT_ON,
+            new_items: || Box::new(Vec::<E::Item>::new()),
+        }
+    }
+
+    pub(crate) fn of_slices<I: 'static, W, Kind: 'static, DeclaredError>(writer: W) -> Self
+    where
+        W: Writer<I, Error: IntoError<Kind>>,
+    {
+        Self {
+            work: Work::Slices(Box::new(Erased::<W, (I, Kind)>(writer, PhantomData))),
+            role: Role::Writer(W::DESTINATION),
+            wiring: Wiring::default(),
+            shape: (TypeId::of::<I>(), TypeId::of::<()>()),
+            error_type: short_type_name::<DeclaredError>(),
+            passes_input_on: true,
+            new_items: || Box::new(Vec::<()>::new()),
+        }
+    }
+
+    pub(crate) fn writing_to(self, destination: Destination) -> Self {
+        Self { role: Role::Writer(destination), ..self }
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        match self.role {
+            Role::Processor(_) => Phase::Process,
+            Role::Writer(_) => Phase::Write,
+        }
+    }
+
+    pub(crate) fn uses_transaction(&self) -> bool {
+        matches!(
+            self.role,
+            Role::Processor(Timing::InTransaction) | Role::Writer(Destination::Database)
+        )
+    }
+
+    pub(crate) fn writer(&mut self) -> Option<&mut dyn OnSlices> {
+        match &mut self.work {
+            Work::Items(_) => None,
+            Work::Slices(writer) => Some(&mut **writer),
+        }
+    }
+}

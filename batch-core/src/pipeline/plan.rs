@@ -1,0 +1,95 @@
+use super::{
+    Listener, Listeners,
+    erased::{Feed, Role, Stage, Wiring},
+};
+use crate::{
+    Class, RetryPolicy, RetryRule, SkipPolicy, SkipRule,
+    rules::{RetryRules, SkipRules},
+};
+
+/// A pipeline with its rules and listeners. `#[step(..)]` makes one.
+#[must_use]
+pub struct Plan {
+    pub(crate) feed: Box<dyn Feed>,
+    pub(crate) stages: Vec<Stage>,
+    /// Where the next stage finds its input.
+    pub(crate) tail: Wiring,
+    pub(crate) skip: SkipRules,
+    pub(crate) retry: RetryRules,
+    pub(crate) no_rollback: Vec<Class>,
+    pub(crate) listeners: Listeners,
+}
+
+impl Plan {
+    pub(super) fn new(feed: Box<dyn Feed>) -> Self {
+        Self {
+            feed,
+            stages: Vec::new(),
+            tail: Wiring::default(),
+            skip: SkipRules::default(),
+            retry: RetryRules::default(),
+            no_rollback: Vec::new(),
+            listeners: Listeners::default(),
+        }
+    }
+
+    pub(super) fn add(&mut self, mut stage: Stage) {
+        let output = self.stages.len() + 1;
+        stage.wiring = Wiring { output, ..self.tail };
+        if let Role::Processor(_) = stage.role {
+            self.tail.input = output;
+        }
+        if !stage.passes_input_on {
+            self.tail.store = output;
+        }
+        self.stages.push(stage);
+    }
+
+    /// Adds a skip rule.
+    pub fn skip(mut self, rule: SkipRule) -> Self {
+        self.skip.rules.push(rule);
+        self
+    }
+
+    /// Carves a class out of a wider skip rule.
+    pub fn no_skip(mut self, class: Class) -> Self {
+        self.skip.except.push(class);
+        self
+    }
+
+    /// Lets a policy decide on skips, in place of rules.
+    pub fn skip_policy(mut self, policy: impl SkipPolicy) -> Self {
+        self.skip.policy = Some(Box::new(policy));
+        self
+    }
+
+    /// Adds a retry rule.
+    pub fn retry(mut self, rule: RetryRule) -> Self {
+        self.retry.rules.push(rule);
+        self
+    }
+
+    /// Carves a class out of a wider retry rule.
+    pub fn no_retry(mut self, class: Class) -> Self {
+        self.retry.except.push(class);
+        self
+    }
+
+    /// Lets a policy decide on retries, in place of rules.
+    pub fn retry_policy(mut self, policy: impl RetryPolicy) -> Self {
+        self.retry.policy = Some(Box::new(policy));
+        self
+    }
+
+    /// Logs this error of a per-item writer, and counts the item as written.
+    pub fn no_rollback(mut self, class: Class) -> Self {
+        self.no_rollback.push(class);
+        self
+    }
+
+    /// Adds a listener. Listeners hear of an event in the order that they were added.
+    pub fn listener(mut self, listener: impl Listener) -> Self {
+        self.listeners.add(listener);
+        self
+    }
+}

@@ -1,0 +1,82 @@
+use super::{Context, Handle};
+use crate::fault::{BoxError, IntoError};
+
+/// When a processor runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// While the chunk before is being written.
+    Ahead,
+    /// Once the chunk before is committed.
+    AfterCommit,
+    /// In the chunk's transaction, and again if that is rolled back.
+    InTransaction,
+}
+
+/// A function of one item: plain, async, or async with `&Tx` or `&Lookup`.
+///
+/// `Style` is always inferred.
+#[diagnostic::on_unimplemented(
+    message = "this stage does not take the item that reaches it, `{I}`",
+    label = "expected a function of `&{I}` that returns a `Result`",
+    note = "write `fn(&{I}) -> Result<Output, YourError>`; it may be async, and then take `&Tx` too",
+    note = "a closure needs its argument's type: `|item: &{I}|`"
+)]
+pub trait Processor<I: ?Sized, Style>: Send + 'static {
+    /// What it returns.
+    type Output;
+    /// How it fails.
+    type Error;
+    /// When it runs.
+    const TIMING: Timing;
+
+    /// Calls the function.
+    async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<Self::Output, BoxError>;
+}
+
+pub enum Plain {}
+pub enum Async {}
+pub enum WithHandle {}
+
+#[diagnostic::do_not_recommend]
+impl<F, I: ?Sized, O, E: IntoError<Kind>, Kind> Processor<I, (Plain, Kind)> for F
+where
+    F: FnMut(&I) -> Result<O, E> + Send + 'static,
+{
+    type Output = O;
+    type Error = E;
+    const TIMING: Timing = if E::SEND { Timing::Ahead } else { Timing::AfterCommit };
+
+    async fn call(&mut self, item: &I, _: &Context<'_>) -> Result<O, BoxError> {
+        self(item).map_err(E::into_error)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, I: ?Sized, O, E: IntoError<Kind>, Kind> Processor<I, (Async, O, E, Kind)> for F
+where
+    F: AsyncFnMut(&I) -> Result<O, E> + Send + 'static,
+{
+    type Output = O;
+    type Error = E;
+    const TIMING: Timing = Timing::AfterCommit;
+
+    async fn call(&mut self, item: &I, _: &Context<'_>) -> Result<O, BoxError> {
+        self(item).await.map_err(E::into_error)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, I: ?Sized, H: Handle, O, E: IntoError<Kind>, Kind> Processor<I, (WithHandle, H, O, E, Kind)>
+    for F
+where
+    F: AsyncFnMut(&I, &H) -> Result<O, E> + Send + 'static,
+{
+    type Output = O;
+    type Error = E;
+    const TIMING: Timing =
+        if H::IN_TRANSACTION { Timing::InTransaction } else { Timing::AfterCommit };
+
+    async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<O, BoxError> {
+        self(item, context.get()?).await.map_err(E::into_error)
+    }
+}

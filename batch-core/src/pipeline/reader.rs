@@ -1,0 +1,111 @@
+use super::Context;
+use crate::{BoxError, Position, store::InputFile};
+
+/// A source of items that can say where it stands.
+///
+/// ```
+/// use batch_core::{BoxError, Context, Position, Reader, Record};
+///
+/// struct Countdown(u32);
+///
+/// impl Reader for Countdown {
+///     type Item = u32;
+///     type Error = BoxError;
+///
+///     fn name(&self) -> String {
+///         "countdown".to_owned()
+///     }
+///
+///     async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+///         self.0 = from.map_or(Ok(10), Position::parse)?;
+///         Ok(())
+///     }
+///
+///     async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<u32, BoxError>> {
+///         self.0 = self.0.checked_sub(1)?;
+///         record.keep(self.0.to_string().as_bytes(), None);
+///         Some(Ok(self.0))
+///     }
+///
+///     fn position(&mut self) -> Result<Position, BoxError> {
+///         Position::of(&self.0)
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a reader",
+    note = "use `csv::<Row>(path)` or `table::<Entity>()`, or adapt your own with `iter`, `try_iter` or `try_stream`"
+)]
+pub trait Reader: Send + 'static {
+    /// What a record becomes.
+    type Item: Send + 'static;
+    /// Why a record could not be read. The next `read` must move on to the following record.
+    type Error;
+
+    /// The input's name in messages and rejects.
+    fn name(&self) -> String;
+
+    /// Where [`Reader::open`] can start.
+    fn resumes(&self) -> Resumes {
+        Resumes::Anywhere
+    }
+
+    /// Starts after `from`, or at the beginning. It is called again to go back to a position.
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError>;
+
+    /// Reads the next record, or returns `None` at the end.
+    async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<Self::Item, Self::Error>>;
+
+    /// The position after the last record read.
+    fn position(&mut self) -> Result<Position, BoxError>;
+
+    /// The text of a reject whose record was not kept with [`Record::keep`].
+    fn render(_item: &Self::Item) -> String {
+        String::new()
+    }
+
+    /// The share of the input that has been read, from 0 to 1, if known.
+    fn progress(&self) -> Option<f64> {
+        None
+    }
+
+    /// Whether this input starts with all that another instance read up to `other`.
+    fn repeats(&self, _other: &Position) -> Result<bool, BoxError> {
+        Ok(false)
+    }
+
+    /// The file that has been read, once it is read to its end.
+    fn input_file(&self) -> Option<InputFile> {
+        None
+    }
+}
+
+/// Where a reader can start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resumes {
+    /// Only at the beginning: a step that has committed records is not resumed.
+    Never,
+    /// At a position, but it is opened only once in an execution.
+    OnRestart,
+    /// At any position that it has returned, at any time.
+    Anywhere,
+}
+
+/// Takes a record as its source has it, in case it is skipped later.
+pub struct Record<'a> {
+    pub(crate) raw: &'a mut Vec<u8>,
+    pub(crate) line: Option<u64>,
+}
+
+impl Record<'_> {
+    /// Keeps the record's bytes and the line on which it starts.
+    #[inline]
+    pub fn keep(&mut self, raw: &[u8], line: Option<u64>) {
+        self.raw.extend_from_slice(raw);
+        self.line = line;
+    }
+}

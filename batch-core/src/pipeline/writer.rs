@@ -1,0 +1,161 @@
+use super::{
+    Context, Processor, Timing,
+    erased::{Check, Stage},
+};
+use crate::{BoxError, Position, check, fault::IntoError};
+use std::marker::PhantomData;
+
+/// How a writer takes part in a chunk's transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    /// It writes through the transaction, and is rolled back with it. Exactly once.
+    Database,
+    /// It can cut its output back to a mark or a position. Exactly once.
+    File,
+    /// It cannot roll back, so it gets the survivors last. At least once.
+    External,
+}
+
+/// A destination that takes many items at once. Plain functions need not implement it.
+///
+/// Only a [`Destination::File`] needs the methods from `mark` on.
+///
+/// ```
+/// use batch_core::{BoxError, Context, Destination, Writer};
+///
+/// struct Print;
+///
+/// impl Writer<u32> for Print {
+///     type Error = BoxError;
+///     const DESTINATION: Destination = Destination::External;
+///
+///     async fn write(&mut self, items: &[u32], _: &Context<'_>) -> Result<(), BoxError> {
+///         Ok(println!("{items:?}"))
+///     }
+/// }
+/// ```
+pub trait Writer<I>: Send + 'static {
+    /// Why a write failed.
+    type Error;
+    /// How it takes part in the transaction.
+    const DESTINATION: Destination;
+
+    /// Prepares to write after `from`, outside any transaction. It is called again to go back.
+    async fn open(&mut self, _from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Writes a chunk, or a part of one while a failure is narrowed down.
+    async fn write(&mut self, items: &[I], context: &Context<'_>) -> Result<(), Self::Error>;
+
+    /// The index of the item that probably caused `error`. It is a hint, and is verified.
+    fn suspect(&self, _error: &Self::Error) -> Option<usize> {
+        None
+    }
+
+    /// How much has been written.
+    fn mark(&self) -> u64 {
+        0
+    }
+
+    /// Takes back what was written since a mark in the current chunk.
+    fn rewind(&mut self, _mark: u64) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Hands the chunk over, and returns the position after it.
+    fn flush(&mut self) -> Result<Position, BoxError> {
+        Ok(Position::default())
+    }
+
+    /// Makes what has been flushed survive a power cut.
+    fn sync(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Writes what follows the last item.
+    fn seal(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Gives the sealed output its name. After a crash it is called again.
+    fn publish(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+/// A [`Writer`], or a function of an item or of a slice. `Style` is always inferred.
+#[diagnostic::on_unimplemented(
+    message = "this stage cannot write the item that reaches it, `{I}`",
+    label = "expected a writer of `{I}`",
+    note = "use a writer of that type, or a function of `&{I}` or `&[{I}]` that returns `Result<(), YourError>`; it may be async, and then take `&Tx` too",
+    note = "to write another type, convert to it first with `.process(..)`"
+)]
+pub trait IntoWriter<I, Style> {
+    /// The stages so far with this one added, for the compile-time check.
+    #[doc(hidden)]
+    type Added<Earlier>;
+
+    #[doc(hidden)]
+    fn into_stage(self) -> Stage;
+}
+
+pub enum Custom {}
+pub enum OfItem {}
+pub enum OfSlice {}
+
+#[diagnostic::do_not_recommend]
+impl<W, I: Send + 'static, Kind: 'static> IntoWriter<I, (Custom, Kind)> for W
+where
+    W: Writer<I, Error: IntoError<Kind>>,
+{
+    type Added<Earlier> = check::Writes<I, W::Error, Earlier>;
+
+    fn into_stage(self) -> Stage {
+        Stage::of_slices::<I, W, Kind, W::Error>(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, I: Send + 'static, Style: 'static> IntoWriter<I, (OfItem, (), Style)> for F
+where
+    F: Processor<I, Style, Output = ()>,
+{
+    type Added<Earlier> = check::WritesEach<I, F::Error, Earlier>;
+
+    fn into_stage(self) -> Stage {
+        Stage::of_items::<I, F, Style, Check>(self).writing_to(destination(F::TIMING))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, I: Send + 'static, Style: 'static> IntoWriter<I, (OfSlice, (), (), Style)> for F
+where
+    F: Processor<[I], Style, Output = ()>,
+{
+    type Added<Earlier> = check::Writes<I, F::Error, Earlier>;
+
+    fn into_stage(self) -> Stage {
+        Stage::of_slices::<I, _, _, F::Error>(SliceFunction(self, PhantomData))
+    }
+}
+
+const fn destination(timing: Timing) -> Destination {
+    match timing {
+        Timing::InTransaction => Destination::Database,
+        Timing::Ahead | Timing::AfterCommit => Destination::External,
+    }
+}
+
+struct SliceFunction<F, Style>(F, PhantomData<fn() -> Style>);
+
+impl<I, F: Processor<[I], Style, Output = ()>, Style: 'static> Writer<I>
+    for SliceFunction<F, Style>
+{
+    type Error = BoxError;
+    const DESTINATION: Destination = destination(F::TIMING);
+
+    async fn write(&mut self, items: &[I], context: &Context<'_>) -> Result<(), BoxError> {
+        self.0.call(items, context).await
+    }
+}

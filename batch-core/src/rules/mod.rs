@@ -1,0 +1,27 @@
+//! Rules decide what becomes of an error. The engine acts on their decisions.
+
+mod backoff;
+mod recover;
+mod retry;
+mod retrying;
+mod skip;
+mod stateful;
+
+pub use backoff::Backoff;
+pub use recover::Recover;
+pub use retry::{Attempt, RetryPolicy, RetryRule};
+pub use retrying::{Attempted, Retry};
+pub use skip::{Limit, SkipPolicy, SkipRule};
+pub use stateful::{Deliveries, Exhausted, RetryCache, SharedCache, StatefulRetry};
+
+pub(crate) use recover::Recovery;
+pub(crate) use retry::{RetryRules, Tries, Verdict};
+pub(crate) use skip::{Allowance, SkipRules};
+
+/// The policy that skips, or retries, whatever can be.
+#[derive(Clone, Copy, Debug)]
+pub struct Always;
+
+/// The policy that skips, or retries, nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Never;

@@ -1,0 +1,178 @@
+use super::InputFile;
+use crate::fault::{BoxError, Refusal};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{collections::BTreeMap, fmt};
+
+/// What a step has committed, over all executions of its instance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Grows with every change, which tells whether a commit of unknown outcome landed.
+    pub sequence: u64,
+    /// How far the step has come.
+    pub milestone: Milestone,
+    /// A hash of the step's arguments.
+    pub arguments: String,
+    /// The committed work.
+    pub counts: Counts,
+    /// Skips by the class that allowed them, for the limits.
+    pub skips: BTreeMap<String, u64>,
+    /// Where the reader resumes.
+    pub reader: Option<Position>,
+    /// Where each writer resumes.
+    pub writers: Vec<Position>,
+    /// The file that was read, once it has been read to its end.
+    pub input: Option<InputFile>,
+    /// What a tasklet returned.
+    pub value: serde_json::Value,
+}
+
+/// The stations of a step, in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Milestone {
+    /// There is more to read.
+    #[default]
+    Reading,
+    /// Every record is committed.
+    Read,
+    /// Output files are whole and on disk, and may have been renamed.
+    Sealed,
+    /// Nothing is left to do.
+    Completed,
+}
+
+/// A step's counters. `read = written + filtered + process_skips + write_skips`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Records that became items.
+    pub read: u64,
+    /// Records that reached the writers.
+    pub written: u64,
+    /// Records that a stage dropped on purpose.
+    pub filtered: u64,
+    /// Records skipped while reading.
+    pub read_skips: u64,
+    /// Records skipped while processing.
+    pub process_skips: u64,
+    /// Records skipped while writing.
+    pub write_skips: u64,
+    /// Attempts after a first one.
+    pub retries: u64,
+    /// Chunks committed.
+    pub commits: u64,
+    /// Transactions rolled back for a retry or a failure.
+    pub rollbacks: u64,
+}
+
+impl Counts {
+    /// Records skipped in any phase.
+    pub fn skipped(&self) -> u64 {
+        self.read_skips + self.process_skips + self.write_skips
+    }
+
+    /// Records taken from the input, whatever became of them.
+    pub fn records(&self) -> u64 {
+        self.read + self.read_skips
+    }
+
+    /// What was added since `earlier`.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            read: self.read.saturating_sub(earlier.read),
+            written: self.written.saturating_sub(earlier.written),
+            filtered: self.filtered.saturating_sub(earlier.filtered),
+            read_skips: self.read_skips.saturating_sub(earlier.read_skips),
+            process_skips: self.process_skips.saturating_sub(earlier.process_skips),
+            write_skips: self.write_skips.saturating_sub(earlier.write_skips),
+            retries: self.retries.saturating_sub(earlier.retries),
+            commits: self.commits.saturating_sub(earlier.commits),
+            rollbacks: self.rollbacks.saturating_sub(earlier.rollbacks),
+        }
+    }
+
+    pub(crate) fn skips_in(&mut self, phase: Phase) -> &mut u64 {
+        match phase {
+            Phase::Read => &mut self.read_skips,
+            Phase::Process => &mut self.process_skips,
+            Phase::Write => &mut self.write_skips,
+        }
+    }
+}
+
+/// `48,211` for 48211.
+pub fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// Where a reader or writer resumes, in a form of its own choosing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position(serde_json::Value);
+
+impl Position {
+    /// Stores any serde data.
+    pub fn of(state: &impl Serialize) -> Result<Self, BoxError> {
+        Ok(Self(serde_json::to_value(state)?))
+    }
+
+    /// Returns what [`Position::of`] stored.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        T::deserialize(&self.0).map_err(|error| {
+            Refusal(format!("the checkpoint was made by another kind of reader or writer: {error}"))
+        })
+    }
+}
+
+/// The part of a step in which a record failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// The reader.
+    Read,
+    /// A processor.
+    Process,
+    /// A writer.
+    Write,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A skipped record, as it is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reject {
+    /// The record's number in the input, from 1.
+    pub number: u64,
+    /// Its first line, from 1, counting the header, if the input has lines.
+    pub line: Option<u64>,
+    /// The input's name.
+    pub source: String,
+    /// Where it failed.
+    pub phase: Phase,
+    /// The class of its error.
+    pub class: String,
+    /// The error and its causes.
+    pub message: String,
+    /// The record as the input has it.
+    pub record: Vec<u8>,
+}
+
+impl Reject {
+    /// `trades.csv:48211`, or `trades, record 48210`.
+    pub fn place(&self) -> String {
+        place(&self.source, self.line, self.number)
+    }
+}
+
+pub(crate) fn place(source: &str, line: Option<u64>, number: u64) -> String {
+    match line {
+        Some(line) => format!("{source}:{line}"),
+        None => format!("{source}, record {number}"),
+    }
+}

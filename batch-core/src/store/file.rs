@@ -1,0 +1,92 @@
+//! How files are recognized and owned across executions.
+
+use serde::{Deserialize, Serialize};
+use std::{
+    fs::{File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+};
+use twox_hash::XxHash3_128;
+
+/// The length and hash of some bytes, taken as they pass.
+#[derive(Clone, Default)]
+pub struct Digest {
+    hasher: XxHash3_128,
+    length: u64,
+}
+
+impl Digest {
+    /// The hash of `bytes` alone.
+    pub fn of(bytes: &[u8]) -> String {
+        format!("{:032x}", XxHash3_128::oneshot(bytes))
+    }
+
+    /// Takes in more bytes.
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.hasher.write(bytes);
+        self.length += bytes.len() as u64;
+    }
+
+    /// Takes in all that `input` has.
+    pub fn update_from(&mut self, input: impl io::Read) -> io::Result<()> {
+        io::copy(&mut io::BufReader::with_capacity(1 << 17, input), self).map(drop)
+    }
+
+    /// How many bytes it has taken in.
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Their hash, in hexadecimal.
+    pub fn hash(&self) -> String {
+        format!("{:032x}", self.hasher.finish_128())
+    }
+}
+
+impl io::Write for Digest {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A file that a step has read whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputFile {
+    /// Where it was.
+    pub path: PathBuf,
+    /// Its length in bytes.
+    pub length: u64,
+    /// The [`Digest`] hash of those bytes.
+    pub hash: String,
+}
+
+impl InputFile {
+    /// Whether a file with other content has taken its place.
+    pub fn has_changed(&self) -> io::Result<bool> {
+        let metadata = self.path.metadata()?;
+        if !metadata.is_file() || metadata.len() != self.length {
+            return Ok(metadata.is_file());
+        }
+        let mut digest = Digest::default();
+        digest.update_from(File::open(&self.path)?)?;
+        Ok(digest.hash() != self.hash)
+    }
+}
+
+/// Opens or creates a file with a lock that dies with the process. `None` if another holds it.
+pub fn open_locked(path: &Path) -> io::Result<Option<File>> {
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    // The last holder may have renamed or removed it just before letting go.
+    let ours = same_file::Handle::from_file(file.try_clone()?)?;
+    Ok(same_file::Handle::from_path(path).is_ok_and(|named| named == ours).then_some(file))
+}

@@ -1,0 +1,241 @@
+//! A repository that lives as long as the process.
+
+use super::*;
+use crate::{
+    fault::{BoxError, DynError, Fatal},
+    locked,
+};
+use async_trait::async_trait;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+};
+
+/// Keeps history, checkpoints and rejects in memory, for tests. Clones share their contents.
+#[derive(Clone, Default)]
+pub struct MemoryRepository {
+    contents: Arc<Mutex<Contents>>,
+}
+
+#[derive(Default)]
+struct Contents {
+    instances: Vec<Instance>,
+    locks: HashSet<i64>,
+    executions: Vec<Execution>,
+    steps: Vec<StepRecord>,
+    progress: HashMap<(String, String), Progress>,
+}
+
+struct Progress {
+    owner: i64,
+    checkpoint: Checkpoint,
+    rejects: Vec<Reject>,
+}
+
+impl Contents {
+    fn last_execution(&self, instance: &Instance) -> Option<&Execution> {
+        self.executions.iter().rfind(|execution| execution.instance.id == instance.id)
+    }
+
+    fn execution(&mut self, id: i64) -> Result<&mut Execution, BoxError> {
+        let found = self.executions.iter_mut().rfind(|execution| execution.id == id);
+        found.ok_or_else(|| format!("there is no execution {id}").into())
+    }
+
+    fn owned(&mut self, owner: &Owner) -> Result<&mut Progress, BoxError> {
+        let progress = self.progress.get_mut(&(owner.instance.clone(), owner.step.clone()));
+        let owned = progress.filter(|progress| progress.owner <= owner.execution);
+        owned.ok_or_else(|| Fatal("a later execution has taken over this step".to_owned()).into())
+    }
+}
+
+#[async_trait]
+impl Repository for MemoryRepository {
+    fn database(&self) -> Arc<dyn Database> {
+        Arc::new(self.clone())
+    }
+
+    async fn instance(
+        &self,
+        job: &str,
+        identity: &str,
+        generation: i64,
+    ) -> Result<Instance, BoxError> {
+        let instances = &mut locked(&self.contents).instances;
+        let newest = instances.iter().rfind(|old| old.job == job && old.identity == identity);
+        if let Some(instance) = newest.filter(|instance| instance.generation >= generation) {
+            return Ok(instance.clone());
+        }
+        let instance = Instance {
+            id: instances.len() as i64 + 1,
+            uuid: uuid::Uuid::new_v4().to_string(),
+            job: job.to_owned(),
+            identity: identity.to_owned(),
+            generation,
+        };
+        instances.push(instance.clone());
+        Ok(instance)
+    }
+
+    async fn lock(&self, instance: &Instance) -> Result<bool, BoxError> {
+        Ok(locked(&self.contents).locks.insert(instance.id))
+    }
+
+    async fn unlock(&self, instance: &Instance) {
+        locked(&self.contents).locks.remove(&instance.id);
+    }
+
+    async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError> {
+        Ok(locked(&self.contents).last_execution(instance).cloned())
+    }
+
+    async fn unfinished(&self, job: &str) -> Result<Vec<Execution>, BoxError> {
+        let contents = locked(&self.contents);
+        let instances = contents.instances.iter().filter(|instance| instance.job == job);
+        let last = instances.filter_map(|instance| contents.last_execution(instance));
+        Ok(last.filter(|execution| !execution.status.is_final()).cloned().collect())
+    }
+
+    async fn start(
+        &self,
+        instance: &Instance,
+        parameters: &[Parameter],
+    ) -> Result<Execution, BoxError> {
+        let executions = &mut locked(&self.contents).executions;
+        let execution = Execution {
+            id: executions.len() as i64 + 1,
+            instance: instance.clone(),
+            parameters: parameters.to_vec(),
+            status: Status::Started,
+            exit_status: Status::Started.exit_status(0),
+            failure: None,
+            process: format!("process {}", std::process::id()),
+            started: chrono::Utc::now(),
+            heartbeat: chrono::Utc::now(),
+            ended: None,
+        };
+        executions.push(execution.clone());
+        Ok(execution)
+    }
+
+    async fn steps(&self, execution: &Execution) -> Result<Vec<StepRecord>, BoxError> {
+        let contents = locked(&self.contents);
+        let so_far = contents.executions.iter().filter(|other| other.id <= execution.id);
+        let same_instance = so_far.filter(|other| other.instance.id == execution.instance.id);
+        let ids: HashSet<i64> = same_instance.map(|other| other.id).collect();
+        let records = contents.steps.iter().filter(|step| ids.contains(&step.execution));
+        Ok(StepRecord::newest_of_each(records.cloned()))
+    }
+
+    async fn report(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {
+        let mut contents = locked(&self.contents);
+        let signal = Signal::of(contents.execution(execution)?.status);
+        for step in steps.iter().filter(|_| signal != Signal::Superseded) {
+            let same =
+                |old: &&mut StepRecord| old.execution == step.execution && old.name == step.name;
+            match contents.steps.iter_mut().rfind(same) {
+                Some(old) => *old = step.clone(),
+                None => contents.steps.push(step.clone()),
+            }
+        }
+        Ok(signal)
+    }
+
+    async fn end(&self, execution: &Execution) -> Result<(), BoxError> {
+        let mut contents = locked(&self.contents);
+        let stored = contents.execution(execution.id)?;
+        if stored.status.is_running() || execution.status == Status::Abandoned {
+            *stored = execution.clone();
+            let steps = contents.steps.iter_mut().filter(|step| step.execution == execution.id);
+            steps
+                .filter(|step| step.status.is_running())
+                .for_each(|step| step.status = execution.status);
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Database for MemoryRepository {
+    async fn claim(
+        &self,
+        owner: &Owner,
+        fresh: &Checkpoint,
+    ) -> Result<(Box<dyn Transaction>, Checkpoint), BoxError> {
+        let mut contents = locked(&self.contents);
+        let key = (owner.instance.clone(), owner.step.clone());
+        let unstarted = Progress { owner: 0, checkpoint: fresh.clone(), rejects: Vec::new() };
+        contents.progress.entry(key).or_insert(unstarted);
+        let progress = contents.owned(owner)?;
+        progress.owner = owner.execution;
+        let tx = MemoryTx { repository: self.clone(), owner: owner.clone() };
+        Ok((Box::new(tx), progress.checkpoint.clone()))
+    }
+
+    async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError> {
+        let key = (instance.to_owned(), step.to_owned());
+        Ok(locked(&self.contents).progress.get(&key).map(|progress| progress.checkpoint.clone()))
+    }
+
+    async fn rejects(
+        &self,
+        instance: &str,
+        step: &str,
+        after: u64,
+        limit: u32,
+    ) -> Result<Vec<Reject>, BoxError> {
+        let contents = locked(&self.contents);
+        let progress = contents.progress.get(&(instance.to_owned(), step.to_owned()));
+        let rejects = progress.into_iter().flat_map(|progress| &progress.rejects);
+        Ok(rejects.filter(|reject| reject.number > after).take(limit as usize).cloned().collect())
+    }
+}
+
+/// A [`MemoryRepository`]'s transaction. It holds no data of the step's own.
+struct MemoryTx {
+    repository: MemoryRepository,
+    owner: Owner,
+}
+
+#[async_trait]
+impl Transaction for MemoryTx {
+    async fn begin(&self, _durable: bool) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn savepoint(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn release(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn rollback_to_savepoint(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn check_constraints(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn commit(&self, commit: Commit<'_>) -> Result<(), BoxError> {
+        let mut contents = locked(&self.repository.contents);
+        let progress = contents.owned(&self.owner)?;
+        progress.checkpoint = commit.checkpoint.clone();
+        progress.rejects.extend_from_slice(commit.rejects);
+        Ok(())
+    }
+
+    async fn rollback(&self) {}
+
+    fn lost(&self) -> Option<BoxError> {
+        None
+    }
+
+    fn is_database_error(&self, _: &DynError) -> bool {
+        false
+    }
+
+    async fn close(&self) {}
+}

@@ -1,0 +1,18 @@
+//! What the engine stores, and the traits behind which it is stored.
+//!
+//! A step's [`Checkpoint`] lives in the [`Database`] that the step writes to, and is the truth.
+//! The [`Repository`] holds the history, which follows it.
+
+pub(crate) mod checkpoint;
+mod database;
+mod file;
+mod history;
+mod memory;
+
+pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reject, grouped};
+pub use database::{Commit, Database, Owner, Transaction};
+pub use file::{Digest, InputFile, open_locked};
+pub use history::{
+    Execution, Failure, Instance, Parameter, Remedy, Repository, Signal, Status, StepRecord,
+};
+pub use memory::MemoryRepository;

@@ -1,0 +1,96 @@
+//! The arguments of a step or tasklet.
+
+use crate::support::{batch, cfgs, inside, local, mistake, referent, take_attributes, type_name};
+use darling::error::Accumulator;
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::{FnArg, Ident, Pat, PatType, Signature, Type, spanned::Spanned};
+
+pub fn name_of(argument: &PatType) -> Option<&Ident> {
+    if let Pat::Ident(pattern) = &*argument.pat { Some(&pattern.ident) } else { None }
+}
+
+/// `T` if the argument is `&T`, and the engine lends a `T`.
+pub fn handle(ty: &Type) -> Option<&Type> {
+    referent(ty).filter(|lent| {
+        matches!(type_name(lent).as_deref(), Some("Tx" | "Lookup" | "Reject" | "Attempt"))
+    })
+}
+
+/// Whether any of the handles makes its function a part of the transaction.
+pub fn in_transaction<'t>(handles: impl IntoIterator<Item = &'t Type>) -> TokenStream {
+    let (batch, handles) = (batch(), handles.into_iter());
+    quote!(false #(|| <#handles as #batch::Handle>::IN_TRANSACTION)*)
+}
+
+/// Arguments by where their values come from.
+#[derive(Default)]
+pub struct Arguments {
+    pub recorded: Vec<PatType>,
+    resources: Vec<PatType>,
+    pub handles: Vec<PatType>,
+}
+
+impl Arguments {
+    /// Leaves only the caller's own arguments in the signature.
+    pub fn take_from(signature: &mut Signature, errors: &mut Accumulator) -> Self {
+        let mut arguments = Self::default();
+        for input in std::mem::take(&mut signature.inputs) {
+            let FnArg::Typed(mut argument) = input else {
+                errors.push(mistake(
+                    &input,
+                    "a step is a free function; pass what it needs as arguments",
+                ));
+                signature.inputs.push(input);
+                continue;
+            };
+            take_attributes(&mut argument.attrs, "doc");
+            if !take_attributes(&mut argument.attrs, "resource").is_empty() {
+                arguments.resources.push(argument);
+            } else if handle(&argument.ty).is_some() {
+                arguments.handles.push(argument);
+            } else {
+                if name_of(&argument).is_none() {
+                    errors.push(mistake(
+                        &argument.pat,
+                        "an argument is recorded under its name, so give it one",
+                    ));
+                }
+                signature.inputs.push(FnArg::Typed(argument.clone()));
+                arguments.recorded.push(argument);
+            }
+        }
+        arguments
+    }
+
+    pub fn has(&self, name: &Ident) -> bool {
+        self.recorded.iter().chain(&self.resources).any(|argument| name_of(argument) == Some(name))
+    }
+
+    /// Binds `head` to the step's name and recorded arguments.
+    pub fn record(&self, step: &str, head: &Ident) -> TokenStream {
+        let batch = batch();
+        let recorded = self.recorded.iter().filter_map(|argument| {
+            let (name, cfgs) = (name_of(argument)?, cfgs(&argument.attrs));
+            let label = name.to_string();
+            let value = quote_spanned!(argument.ty.span()=> &#name);
+            Some(quote!(#cfgs let #head = #head.argument(#label, #value);))
+        });
+        quote!(let #head = #batch::StepHead::new(#step); #(#recorded)*)
+    }
+
+    /// Binds each `#[resource]` argument: `&T`, `Arc<T>`, or a clone of a `T`.
+    pub fn fetch_resources(&self, resources: &Ident) -> TokenStream {
+        let statements = self.resources.iter().map(|PatType { attrs, pat, ty, .. }| {
+            let shared = local("shared");
+            let (provided, value) = match (referent(ty), inside(ty, "Arc")) {
+                (Some(provided), _) => (provided, quote!(&*#shared)),
+                (None, Some(provided)) => (provided, quote!(#shared)),
+                (None, None) => (&**ty, quote_spanned!(ty.span()=> <#ty as ::core::clone::Clone>::clone(&#shared))),
+            };
+            let cfgs = cfgs(attrs);
+            quote!(#cfgs let #shared = #resources.get::<#provided>()?; #(#attrs)* let #pat: #ty = #value;)
+        });
+        statements.collect()
+    }
+}

@@ -1,0 +1,126 @@
+//! Turns a step's options into calls on its `Plan`, and into the checks that need types.
+
+use super::options::{Options, all};
+use crate::{
+    rules::{Class, check_exception, policy},
+    signature::Arguments,
+    support::{batch, batch_at, is_capitalized, local, report, search},
+};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Expr, Ident, spanned::Spanned};
+
+#[derive(Default)]
+pub struct Wiring {
+    /// Evaluates the user's expressions, before the body can move an argument away.
+    pub values: TokenStream,
+    pub checks: TokenStream,
+    pub calls: TokenStream,
+    pub listeners: Vec<Ident>,
+}
+
+impl Wiring {
+    pub fn new(options: &Options, arguments: &Arguments, stages: &Ident) -> Self {
+        let mut wiring = Self::default();
+        wiring.skips(options, stages);
+        wiring.retries(options, stages);
+        for class in all(&options.no_rollback) {
+            let (ty, value) = (class.ty(), class.value());
+            wiring.checks.extend(
+                class.check(
+                    "for_no_rollback",
+                    &search(&quote!(#stages.item_writer_raises::<#ty>())),
+                ),
+            );
+            wiring.calls.extend(quote!(.no_rollback(#value)));
+        }
+        wiring.listeners(options, arguments, stages);
+        wiring
+    }
+
+    fn skips(&mut self, options: &Options, stages: &Ident) {
+        for rule in &options.skip {
+            let value = self.bind(rule.value(), Span::call_site());
+            self.calls.extend(quote!(.skip(#value)));
+        }
+        self.checks
+            .extend(options.skipped().map(|class| class.check("for_skip", &raises(stages, class))));
+        for class in all(&options.no_skip) {
+            let value = class.value();
+            self.checks.extend(check_exception(class, options.skipped(), &raises(stages, class)));
+            self.calls.extend(quote!(.no_skip(#value)));
+        }
+        if let Some(expression) = &options.skip_policy {
+            let value = self.bind(policy(&expression.0), expression.span());
+            self.calls.extend(quote!(.skip_policy(#value)));
+        }
+    }
+
+    fn retries(&mut self, options: &Options, stages: &Ident) {
+        for rule in &options.retry {
+            let mut value = self.bind(rule.value(), Span::call_site()).into_token_stream();
+            if let Some(recover) = &rule.options.recover {
+                let (batch, at) = (batch_at(recover.span()), recover.span());
+                let function = self.bind(recover, at);
+                let known = self.bind(quote_spanned!(at=> #batch::check::recovery(#function)), at);
+                self.checks.extend(report(&search(&quote!(#stages.recovers(&#known))), at));
+                value = quote!(#known.add_to(#value));
+            }
+            self.calls.extend(quote!(.retry(#value)));
+        }
+        self.checks.extend(
+            options.retried().map(|class| class.check("for_retry", &raises(stages, class))),
+        );
+        for class in all(&options.no_retry) {
+            let value = class.value();
+            self.checks.extend(check_exception(class, options.retried(), &raises(stages, class)));
+            self.calls.extend(quote!(.no_retry(#value)));
+        }
+        if let Some(expression) = &options.retry_policy {
+            let value = self.bind(policy(&expression.0), expression.span());
+            self.calls.extend(quote!(.retry_policy(#value)));
+        }
+    }
+
+    fn listeners(&mut self, options: &Options, arguments: &Arguments, stages: &Ident) {
+        let can_skip = !options.skip.is_empty() || options.skip_policy.is_some();
+        let skips = Ident::new(if can_skip { "SKIPS" } else { "NEVER_SKIPS" }, Span::call_site());
+        for listener in all(&options.listener) {
+            let (batch, at) = (batch(), listener.span());
+            let value = match listener {
+                // A listener function has a struct of the same name, which implements the trait.
+                Expr::Path(function) if is_function(&function.path, arguments) => {
+                    quote_spanned!(at=> #function {})
+                }
+                other => other.to_token_stream(),
+            };
+            let value = self.bind(value, at);
+            let batch_here = batch_at(at);
+            let known = self.bind(quote_spanned!(at=> #batch_here::check::listener(#value)), at);
+            self.checks.extend(report(
+                &search(&quote!(#stages.suits(&#known, #batch::check::#skips))),
+                at,
+            ));
+            self.listeners.push(known);
+        }
+    }
+
+    /// Errors about the variable are reported at `at`.
+    fn bind(&mut self, value: impl ToTokens, at: Span) -> Ident {
+        let number = self.values.clone().into_iter().count();
+        let mut name = local(&format!("option{number}"));
+        name.set_span(name.span().located_at(at));
+        self.values.extend(quote!(let #name = #value;));
+        name
+    }
+}
+
+fn raises(stages: &Ident, class: &Class) -> TokenStream {
+    let ty = class.ty();
+    search(&quote!(#stages.raises::<#ty>()))
+}
+
+fn is_function(path: &syn::Path, arguments: &Arguments) -> bool {
+    let is_argument = path.get_ident().is_some_and(|name| arguments.has(name));
+    !is_argument && path.segments.last().is_some_and(|last| !is_capitalized(&last.ident))
+}

@@ -1,0 +1,206 @@
+//! What every attribute needs.
+
+use darling::{FromMeta, ast::NestedMeta, error::Accumulator};
+use proc_macro_crate::{FoundCrate, crate_name};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use std::fmt::Display;
+use syn::{Attribute, Expr, Ident, Item, ItemFn, Lit, Path, Type};
+
+/// Expands as far as it can even when there are mistakes, so that each is reported once.
+pub fn expand_attribute(
+    options: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+    expand: fn(TokenStream, Item, &mut Accumulator) -> TokenStream,
+) -> proc_macro::TokenStream {
+    // The compiler has its own words for code that does not parse.
+    let Ok(parsed) = syn::parse(item.clone()) else { return item };
+    let mut errors = darling::Error::accumulator();
+    let mut expanded = expand(options.into(), parsed, &mut errors);
+    expanded.extend(errors.finish().err().map(darling::Error::write_errors));
+    expanded.into()
+}
+
+/// The path of the `batch` crate, under whatever name the program has given it.
+pub struct Batch(Span);
+
+pub fn batch() -> Batch {
+    Batch(Span::call_site())
+}
+
+/// The same path, but errors in what it starts are reported at the user's token.
+pub fn batch_at(span: Span) -> Batch {
+    Batch(span)
+}
+
+impl ToTokens for Batch {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        thread_local! {
+            static NAMES: std::cell::RefCell<std::collections::HashMap<Option<String>, String>> = Default::default();
+        }
+        let look_up = || match crate_name("batch-dsl") {
+            Ok(FoundCrate::Name(name)) if name != "batch_dsl" => name,
+            _ => "batch".to_owned(),
+        };
+        // An editor expands many crates in one process.
+        let package = std::env::var("CARGO_MANIFEST_DIR").ok();
+        let name = NAMES.with_borrow_mut(|names| {
+            Ident::new(names.entry(package).or_insert_with(look_up), self.0)
+        });
+        tokens.extend(quote::quote_spanned!(self.0=> ::#name));
+    }
+}
+
+/// A variable that the user's code can neither see nor shadow.
+pub fn local(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+pub fn mistake(at: &impl ToTokens, message: impl Display) -> darling::Error {
+    syn::Error::new_spanned(at, message).into()
+}
+
+/// The options, or the defaults if they have mistakes.
+pub fn parse_options<T: FromMeta + Default>(tokens: TokenStream, errors: &mut Accumulator) -> T {
+    let parsed = NestedMeta::parse_meta_list(tokens)
+        .map_err(Into::into)
+        .and_then(|list| T::from_list(&list));
+    errors.handle(parsed).unwrap_or_default()
+}
+
+/// The function, or the item's tokens if it is something else.
+pub fn function(
+    item: Item,
+    attribute: &str,
+    errors: &mut Accumulator,
+) -> Result<ItemFn, TokenStream> {
+    match item {
+        Item::Fn(function) => Ok(function),
+        other => {
+            errors.push(
+                syn::Error::new(Span::call_site(), format!("`#[{attribute}]` goes on a function"))
+                    .into(),
+            );
+            Err(other.into_token_stream())
+        }
+    }
+}
+
+/// `load-trades` for `load_trades`.
+pub fn kebab(name: &Ident) -> String {
+    syn::ext::IdentExt::unraw(name).to_string().trim_start_matches('_').replace('_', "-")
+}
+
+pub fn is_capitalized(name: &Ident) -> bool {
+    name.to_string().starts_with(char::is_uppercase)
+}
+
+pub fn is_named(attribute: &Attribute, name: &str) -> bool {
+    attribute.path().segments.last().is_some_and(|last| last.ident == name)
+}
+
+/// Removes the attributes of this name, and returns them.
+pub fn take_attributes(attributes: &mut Vec<Attribute>, name: &str) -> Vec<Attribute> {
+    attributes.extract_if(.., |attribute| is_named(attribute, name)).collect()
+}
+
+/// The `#[cfg]` attributes, for code that exists only if their owner does.
+pub fn cfgs(attributes: &[Attribute]) -> TokenStream {
+    let cfgs = attributes.iter().filter(|attribute| is_named(attribute, "cfg"));
+    quote!(#(#cfgs)*)
+}
+
+/// What is between an attribute's parentheses.
+pub fn arguments_of(attribute: &Attribute) -> TokenStream {
+    attribute.meta.require_list().map(|list| list.tokens.clone()).unwrap_or_default()
+}
+
+pub fn doc_text(attributes: &[Attribute]) -> String {
+    let lines =
+        attributes.iter().filter(|attribute| is_named(attribute, "doc")).filter_map(|attribute| {
+            match literal(&attribute.meta.require_name_value().ok()?.value)? {
+                Lit::Str(line) => Some(line.value().trim().to_owned()),
+                _ => None,
+            }
+        });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+pub fn literal(expression: &Expr) -> Option<&Lit> {
+    match expression {
+        Expr::Lit(expression) => Some(&expression.lit),
+        Expr::Group(group) => literal(&group.expr),
+        _ => None,
+    }
+}
+
+pub fn is_word(expression: &Expr, word: &str) -> bool {
+    matches!(expression, Expr::Path(path) if path.path.is_ident(word))
+}
+
+/// The type without the invisible or visible brackets around it.
+pub fn bare(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => bare(&group.elem),
+        Type::Paren(paren) => bare(&paren.elem),
+        _ => ty,
+    }
+}
+
+pub fn referent(ty: &Type) -> Option<&Type> {
+    if let Type::Reference(reference) = bare(ty) { Some(bare(&reference.elem)) } else { None }
+}
+
+/// `Tx` for `batch::Tx`.
+pub fn type_name(ty: &Type) -> Option<String> {
+    let Type::Path(ty) = bare(ty) else { return None };
+    Some(ty.path.segments.last()?.ident.to_string())
+}
+
+/// `T` for `wrapper<T>`.
+pub fn inside<'t>(ty: &'t Type, wrapper: &str) -> Option<&'t Type> {
+    let Type::Path(ty) = bare(ty) else { return None };
+    let last = ty.path.segments.last().filter(|last| last.ident == wrapper)?;
+    let syn::PathArguments::AngleBracketed(arguments) = &last.arguments else { return None };
+    if let syn::GenericArgument::Type(inner) = arguments.args.first()? { Some(inner) } else { None }
+}
+
+pub fn last_span(path: &Path) -> Span {
+    path.segments.last().map_or_else(Span::call_site, |last| last.ident.span())
+}
+
+/// An option's value as it is written. darling's own `Expr` would read a string as code.
+pub struct Verbatim(pub Expr);
+
+impl FromMeta for Verbatim {
+    fn from_expr(expression: &Expr) -> darling::Result<Self> {
+        Ok(Self(expression.clone()))
+    }
+}
+
+impl ToTokens for Verbatim {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        self.0.to_tokens(tokens);
+    }
+}
+
+/// An option that is a list, such as `listener(a, b)`.
+pub struct List<T>(pub Vec<T>);
+
+impl<T: syn::parse::Parse> FromMeta for List<T> {
+    fn from_meta(meta: &syn::Meta) -> darling::Result<Self> {
+        let parser = syn::punctuated::Punctuated::<T, syn::Token![,]>::parse_terminated;
+        Ok(Self(meta.require_list()?.parse_args_with(parser)?.into_iter().collect()))
+    }
+}
+
+/// A statement that compiles only if `verdict` is fine, with its error at the user's token.
+pub fn report(verdict: &TokenStream, at: Span) -> TokenStream {
+    let (report, verdict_name) = (Ident::new("report", at), local("verdict"));
+    quote!({ let #verdict_name = #verdict; #verdict_name.#report(); })
+}
+
+pub fn search(start: &TokenStream) -> TokenStream {
+    let batch = batch();
+    quote!(#batch::__search!(#start))
+}

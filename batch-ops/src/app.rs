@@ -1,0 +1,91 @@
+use crate::{
+    arguments::{self, Command, Invocation},
+    connections::Connections,
+    exit::{Exit, Refused},
+    inspect, operate, terminal,
+};
+use batch_core::{JobDefinition, Resources};
+use std::process::ExitCode;
+
+/// Runs the command line over every `#[job]` in the program.
+pub fn main() -> ExitCode {
+    App::new().main()
+}
+
+/// The command line, for a program that has resources to give to its steps.
+#[derive(Default)]
+#[must_use]
+pub struct App {
+    resources: Resources,
+}
+
+impl App {
+    /// An app without resources.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Makes a value available to `#[resource]` arguments of its type. It is never stored.
+    pub fn provide<T: Send + Sync + 'static>(mut self, resource: T) -> Self {
+        self.resources.provide(resource);
+        self
+    }
+
+    /// Reads the program's arguments, does what they say, and returns the exit code.
+    ///
+    /// It starts its own tokio runtime, so call it from a `main` that is not async.
+    pub fn main(self) -> ExitCode {
+        let exit = self.run().unwrap_or_else(|refused| {
+            if !refused.message.is_empty() {
+                terminal::error(&refused.message);
+            }
+            refused.exit
+        });
+        ExitCode::from(exit as u8)
+    }
+
+    fn run(self) -> Result<Exit, Refused> {
+        let jobs = JobDefinition::all()?;
+        let invocation = arguments::parse(&jobs)?;
+        if let Command::Jobs = invocation.command {
+            return inspect::jobs(&jobs, invocation.json);
+        }
+        if tokio::runtime::Handle::try_current().is_ok() {
+            return Err(Refused::failed(
+                "batch starts its own runtime; remove `#[tokio::main]` and `async` from `main`",
+            ));
+        }
+        terminal::show_warnings();
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let result = runtime.block_on(async {
+            let connections = Connections::open(&invocation.places).await?;
+            let result = self.dispatch(&invocation, &connections).await;
+            connections.close().await;
+            result
+        });
+        runtime.shutdown_background();
+        result
+    }
+
+    async fn dispatch(
+        self,
+        invocation: &Invocation,
+        connections: &Connections,
+    ) -> Result<Exit, Refused> {
+        let launcher =
+            connections.launcher().resources(self.resources).settings(invocation.settings.clone());
+        let operator = operate::Operator { invocation, connections, launcher };
+        match &invocation.command {
+            Command::Jobs => Ok(Exit::Completed),
+            Command::Run(launch) => operator.run(launch.clone()).await,
+            Command::Restart(id) => operator.restart(*id).await,
+            Command::Stop(id) => operator.stop(*id).await,
+            Command::Abandon(id) => operator.abandon(*id).await,
+            Command::History { job, limit } => {
+                inspect::history(invocation, connections, job.as_deref(), *limit).await
+            }
+            Command::Show(id) => inspect::show(invocation, connections, *id).await,
+            Command::Rejects(id) => inspect::rejects(invocation, connections, *id).await,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! How the program ends.
+
+use batch_core::{BoxError, LaunchError, Status, fault, store::Execution};
+use std::io;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Completed = 0,
+    Failed = 1,
+    Usage = 2,
+    Stopped = 3,
+    AlreadyComplete = 4,
+    RunningElsewhere = 5,
+    Refused = 6,
+}
+
+impl Exit {
+    pub fn after(execution: &Execution) -> Self {
+        match (execution.status, &execution.failure) {
+            (Status::Completed, _) => Self::Completed,
+            (Status::Stopped, _) => Self::Stopped,
+            (_, Some(failure)) if failure.is_refusal() => Self::Refused,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// A command that did not get to do its work. An empty message is not printed.
+#[derive(Debug)]
+pub struct Refused {
+    pub exit: Exit,
+    pub message: String,
+}
+
+impl Refused {
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { exit: Exit::Failed, message: message.into() }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self { exit: Exit::Usage, message: message.into() }
+    }
+}
+
+impl From<BoxError> for Refused {
+    fn from(error: BoxError) -> Self {
+        Self::failed(fault::describe(&*error))
+    }
+}
+
+impl From<io::Error> for Refused {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            // Whoever reads our output has seen enough.
+            io::ErrorKind::BrokenPipe => Self { exit: Exit::Completed, message: String::new() },
+            _ => Self::failed(error.to_string()),
+        }
+    }
+}
+
+impl From<LaunchError> for Refused {
+    fn from(error: LaunchError) -> Self {
+        let exit = match error {
+            LaunchError::Usage(_) => Exit::Usage,
+            LaunchError::AlreadyComplete(_) => Exit::AlreadyComplete,
+            LaunchError::RunningElsewhere(_) => Exit::RunningElsewhere,
+            LaunchError::Abandoned(_) | LaunchError::NotRestartable(_) => Exit::Refused,
+            LaunchError::Repository(_) => Exit::Failed,
+        };
+        Self { exit, message: error.to_string() }
+    }
+}

@@ -1,0 +1,199 @@
+//! The commands that only look: `jobs`, `history`, `show` and `rejects`.
+
+use crate::{
+    arguments::{Invocation, nearest},
+    connections::Connections,
+    exit::{Exit, Refused},
+    report, terminal,
+};
+use batch_core::{
+    Arity, JobDefinition, ParameterDefinition, Phase, Reject,
+    store::{Repository, StepRecord},
+};
+use serde::Serialize;
+use serde_json::json;
+use std::{
+    borrow::Cow,
+    io::{self, BufWriter, Write},
+};
+
+const REJECTS_PER_PAGE: u32 = 1000;
+
+pub fn jobs(jobs: &[&JobDefinition], as_json: bool) -> Result<Exit, Refused> {
+    if jobs.is_empty() {
+        terminal::remark("This program has no job. Put `#[job]` on an async function.");
+    }
+    for job in jobs {
+        if as_json {
+            let parameters = job.parameters.iter().map(|parameter| {
+                let ParameterDefinition { name, help, identifying, type_name, .. } = parameter;
+                json!({"name": name, "type": type_name(), "required": parameter.is_required(), "identifying": identifying, "help": help})
+            });
+            terminal::print_json(
+                &json!({"name": job.name, "about": job.about, "parameters": parameters.collect::<Vec<_>>()}),
+            )?;
+            continue;
+        }
+        terminal::print(
+            format!("{}  {}", job.name, job.about.lines().next().unwrap_or_default()).trim_end(),
+        )?;
+        for parameter in job.parameters {
+            let (name, type_name) = (parameter.name, (parameter.type_name)());
+            let usage = match parameter.arity {
+                Arity::Flag => format!("[--{name}]"),
+                Arity::Many => format!("[--{name} <{type_name}>]..."),
+                _ if parameter.is_required() => format!("--{name} <{type_name}>"),
+                _ => format!("[--{name} <{type_name}>]"),
+            };
+            terminal::print(
+                format!("    {usage:24}  {}", parameter.help.replace('\n', " ")).trim_end(),
+            )?;
+        }
+    }
+    Ok(Exit::Completed)
+}
+
+pub async fn history(
+    invocation: &Invocation,
+    connections: &Connections,
+    job: Option<&str>,
+    limit: u32,
+) -> Result<Exit, Refused> {
+    let executions = connections.repository.executions(job, limit).await?;
+    let known = JobDefinition::all()?;
+    if let Some(job) =
+        job.filter(|job| executions.is_empty() && known.iter().all(|known| known.name != *job))
+    {
+        let suggestion = nearest(job, known.iter().map(|known| known.name));
+        return Err(Refused::usage(format!(
+            "there is no job `{}`{suggestion}",
+            batch_sql::redact(job)
+        )));
+    }
+    if invocation.json {
+        executions
+            .iter()
+            .try_for_each(|execution| terminal::print_json(&report::execution_json(execution)))?;
+    } else if executions.is_empty() {
+        terminal::remark(&format!(
+            "Nothing has run in {}.",
+            connections.repository.sql_database().url()
+        ));
+    } else {
+        let rows = executions.iter().map(|execution| {
+            vec![
+                execution.id.to_string(),
+                execution.instance.job.clone(),
+                execution.exit_status.clone(),
+                execution.started.format("%F %T").to_string(),
+                report::duration(execution),
+                report::parameters(execution),
+            ]
+        });
+        terminal::print(&terminal::table(
+            &["id", "job", "status", "started (UTC)", "took", "parameters"],
+            rows,
+            0..1,
+        ))?;
+    }
+    Ok(Exit::Completed)
+}
+
+pub async fn show(
+    invocation: &Invocation,
+    connections: &Connections,
+    id: i64,
+) -> Result<Exit, Refused> {
+    let report = connections.report(connections.execution(id).await?).await?;
+    report::print(invocation, connections, &report).await?;
+    if invocation.json {
+        return Ok(Exit::Completed);
+    }
+    let execution = &report.execution;
+    let (started, parameters) =
+        (execution.started.format("%F %T UTC"), report::parameters(execution));
+    terminal::print(
+        format!("\nStarted at {started} by {} {parameters}", execution.process).trim_end(),
+    )?;
+    let newest = connections.repository.last_execution(&execution.instance).await?;
+    let next = match newest.filter(|newest| newest.id != id) {
+        Some(newest) => {
+            let failure = execution
+                .failure
+                .as_ref()
+                .map(|failure| format!("\n{}", terminal::error_text(&failure.to_string())));
+            let command = invocation.suggest(&["show", &newest.id.to_string()]);
+            Some(format!(
+                "{}\nIt has been resumed since:\n  {command}",
+                failure.unwrap_or_default()
+            ))
+        }
+        None => report::next_step(invocation, &report),
+    };
+    next.map_or(Ok(()), |next| terminal::print(&next))?;
+    Ok(Exit::Completed)
+}
+
+#[derive(Serialize)]
+struct RejectJson<'a> {
+    step: &'a str,
+    phase: Phase,
+    class: &'a str,
+    message: &'a str,
+    record: Cow<'a, str>,
+    line: Option<u64>,
+    number: u64,
+    source: &'a str,
+}
+
+pub async fn rejects(
+    invocation: &Invocation,
+    connections: &Connections,
+    id: i64,
+) -> Result<Exit, Refused> {
+    let execution = connections.execution(id).await?;
+    let execution =
+        connections.repository.last_execution(&execution.instance).await?.unwrap_or(execution);
+    let mut out = BufWriter::new(io::stdout());
+    let mut listed = 0;
+    for step in connections.repository.steps(&execution).await? {
+        let mut after = 0;
+        loop {
+            let page = connections.rejects(&execution, &step, after, REJECTS_PER_PAGE).await?;
+            let Some(last) = page.last() else { break };
+            (after, listed) = (last.number, listed + page.len());
+            page.iter()
+                .try_for_each(|reject| write_reject(&mut out, &step, reject, invocation.json))?;
+        }
+    }
+    out.flush()?;
+    if listed == 0 {
+        terminal::remark("Nothing was skipped.");
+    }
+    Ok(Exit::Completed)
+}
+
+fn write_reject(
+    out: &mut impl Write,
+    step: &StepRecord,
+    reject: &Reject,
+    as_json: bool,
+) -> io::Result<()> {
+    let Reject { number, line, source, phase, class, message, record } = reject;
+    let (step, record) = (&step.name, String::from_utf8_lossy(record));
+    if as_json {
+        let json = RejectJson {
+            step,
+            phase: *phase,
+            class,
+            message,
+            record,
+            line: *line,
+            number: *number,
+            source,
+        };
+        return writeln!(out, "{}", serde_json::to_string(&json)?);
+    }
+    let text = format!("{}: {class} in {step} ({phase}): {message}\n{record}", reject.place());
+    writeln!(out, "{}", terminal::printable(&text).replace('\n', "\n    "))
+}

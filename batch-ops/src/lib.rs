@@ -1,0 +1,15 @@
+//! The command line of batch.
+//!
+//! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
+
+mod app;
+mod arguments;
+mod connections;
+mod exit;
+mod inspect;
+mod operate;
+mod progress;
+mod report;
+mod terminal;
+
+pub use app::{App, main};

@@ -1,0 +1,173 @@
+//! The commands that change something: `run`, `restart`, `stop` and `abandon`.
+
+use crate::{
+    arguments::Invocation,
+    connections::Connections,
+    exit::{Exit, Refused},
+    progress::Bars,
+    report, terminal,
+};
+use batch_core::{Launch, LaunchError, Launcher, Report, Stopper, store::Execution};
+use std::{io, sync::Arc};
+
+pub struct Operator<'a> {
+    pub invocation: &'a Invocation,
+    pub connections: &'a Connections,
+    pub launcher: Launcher,
+}
+
+impl Operator<'_> {
+    pub async fn run(self, launch: Launch) -> Result<Exit, Refused> {
+        self.attend(async |launcher| launcher.run(launch).await).await
+    }
+
+    pub async fn restart(self, id: i64) -> Result<Exit, Refused> {
+        let execution = self.connections.execution(id).await?;
+        self.attend(async |launcher| launcher.restart(&execution).await).await
+    }
+
+    pub async fn stop(self, id: i64) -> Result<Exit, Refused> {
+        let was_running = self.connections.repository.request_stop(id).await?;
+        let execution = self.connections.execution(id).await?;
+        self.confirm(
+            &execution,
+            &match was_running {
+                true => format!("Execution {id} will stop after its current chunk."),
+                false => format!("Execution {id} has already ended: {}.", execution.exit_status),
+            },
+        )
+    }
+
+    pub async fn abandon(self, id: i64) -> Result<Exit, Refused> {
+        let execution = self.connections.execution(id).await?;
+        let abandoned = self.launcher.abandon(&execution.instance).await?.unwrap_or(execution);
+        let text = format!(
+            "Execution {} is abandoned, and what it committed stays. `run --again` starts from the first record.",
+            abandoned.id
+        );
+        self.confirm(&abandoned, &text)
+    }
+
+    fn confirm(&self, execution: &Execution, text: &str) -> Result<Exit, Refused> {
+        match self.invocation.json {
+            true => terminal::print_json(&report::execution_json(execution))?,
+            false => terminal::print(text)?,
+        }
+        Ok(Exit::Completed)
+    }
+
+    /// Runs a job with a progress bar and a clean stop on signals, then says how it went.
+    async fn attend(
+        &self,
+        launch: impl AsyncFnOnce(&Launcher) -> Result<Report, LaunchError>,
+    ) -> Result<Exit, Refused> {
+        stop_on_signals(self.launcher.stopper())?;
+        let repository = self.connections.repository.sql_database().url();
+        terminal::remark(&match &self.connections.separate_database {
+            Some(database) => format!("repository: {repository}, database: {}", database.url()),
+            None => format!("repository: {repository}"),
+        });
+        let bars = Arc::new(Bars::default());
+        let watched = bars.clone();
+        let launched =
+            launch(&self.launcher.clone().watch(move |running| watched.show(running))).await;
+        bars.show(&[]);
+        let report = match launched {
+            Ok(report) => report,
+            Err(error) => return Err(self.explain(error).await),
+        };
+        // The job has ended as it has, even if no one reads of it.
+        if let Err(error) = report::print(self.invocation, self.connections, &report).await {
+            terminal::remark(&error.message);
+        }
+        if let Some(next) = report::next_step(self.invocation, &report) {
+            terminal::remark(&next);
+        }
+        Ok(Exit::after(&report.execution))
+    }
+
+    async fn explain(&self, error: LaunchError) -> Refused {
+        let execution = match &error {
+            LaunchError::AlreadyComplete(execution)
+            | LaunchError::Abandoned(execution)
+            | LaunchError::NotRestartable(execution)
+            | LaunchError::RunningElsewhere(Some(execution)) => (**execution).clone(),
+            _ => return error.into(),
+        };
+        let id = execution.id.to_string();
+        let Ok(report) = self.connections.report(execution).await else { return error.into() };
+        let advice = match error {
+            LaunchError::AlreadyComplete(_) => {
+                let inputs = report.steps.iter().filter_map(|step| step.checkpoint.input.as_ref());
+                let changed = inputs.filter(|input| input.has_changed().unwrap_or(false));
+                let differs = changed.map(|input| {
+                    format!(
+                        "The content of {} differs from what was read then.\n",
+                        input.path.display()
+                    )
+                });
+                differs.collect::<String>()
+                    + "To run it once more, as a new instance, add --again to `run`."
+            }
+            LaunchError::Abandoned(_) => "To start a new one, add --again to `run`.".to_owned(),
+            LaunchError::NotRestartable(_) => {
+                format!(
+                    "Undo what it committed, give it up, and add --again to `run`:\n  {}",
+                    self.invocation.suggest(&["abandon", &id])
+                )
+            }
+            _ => format!("Wait for it, or stop it:\n  {}", self.invocation.suggest(&["stop", &id])),
+        };
+        if self.invocation.json {
+            terminal::print_json(&report::json(&report)).ok();
+        }
+        let Refused { exit, message } = error.into();
+        Refused { exit, message: format!("{message}\n{advice}") }
+    }
+}
+
+/// The first signal stops the job cleanly, and the second ends the process, which is just as safe.
+fn stop_on_signals(stopper: Stopper) -> io::Result<()> {
+    let mut signals = Signals::listen()?;
+    tokio::spawn(async move {
+        signals.next().await;
+        terminal::remark("Stopping after the current chunk. Signal again to quit at once.");
+        stopper.stop();
+        signals.next().await;
+        std::process::exit(Exit::Stopped as i32);
+    });
+    Ok(())
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

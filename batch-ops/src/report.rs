@@ -1,0 +1,199 @@
+//! Says how an execution went, and what to type next.
+
+use crate::{arguments::Invocation, connections::Connections, exit::Refused, terminal};
+use batch_core::{
+    Counts, Report, Status,
+    store::{Execution, Remedy, grouped},
+};
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+const REJECTS_SHOWN: usize = 10;
+
+/// A live process is heard of several times a second.
+const SILENCE: TimeDelta = TimeDelta::seconds(3);
+
+#[derive(Serialize)]
+pub struct ExecutionJson<'a> {
+    job: &'a str,
+    instance_id: i64,
+    execution_id: i64,
+    status: Status,
+    exit_status: &'a str,
+    parameters: BTreeMap<&'a str, &'a serde_json::Value>,
+    started: DateTime<Utc>,
+    ended: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    steps: Option<Vec<StepJson<'a>>>,
+}
+
+#[derive(Serialize)]
+struct StepJson<'a> {
+    name: &'a str,
+    status: Status,
+    #[serde(flatten)]
+    counts: Counts,
+}
+
+pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
+    ExecutionJson {
+        job: &execution.instance.job,
+        instance_id: execution.instance.id,
+        execution_id: execution.id,
+        status: execution.status,
+        exit_status: &execution.exit_status,
+        parameters: execution
+            .parameters
+            .iter()
+            .map(|parameter| (&*parameter.name, &parameter.value))
+            .collect(),
+        started: execution.started,
+        ended: execution.ended,
+        failure: execution.failure.as_ref().map(ToString::to_string),
+        steps: None,
+    }
+}
+
+pub fn json(report: &Report) -> ExecutionJson<'_> {
+    let steps = report.steps.iter().map(|step| StepJson {
+        name: &step.name,
+        status: step.status,
+        counts: step.checkpoint.counts,
+    });
+    ExecutionJson { steps: Some(steps.collect()), ..execution_json(&report.execution) }
+}
+
+pub fn duration(execution: &Execution) -> String {
+    let taken =
+        (execution.ended.unwrap_or(execution.heartbeat) - execution.started).max(TimeDelta::zero());
+    match taken.num_seconds() {
+        0..60 => format!("{:.2}s", taken.as_seconds_f64()),
+        seconds @ 60..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// `--input /data/trades.csv --dry-run true`.
+pub fn parameters(execution: &Execution) -> String {
+    let given = execution.parameters.iter().filter(|parameter| !parameter.value.is_null());
+    given
+        .map(|parameter| format!("--{} {}", parameter.name, parameter.text()))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+pub async fn print(
+    invocation: &Invocation,
+    connections: &Connections,
+    report: &Report,
+) -> Result<(), Refused> {
+    if invocation.json {
+        return Ok(terminal::print_json(&json(report))?);
+    }
+    let Report { execution, steps } = report;
+    let (job, id) = (&execution.instance.job, execution.id);
+    terminal::print(&format!(
+        "{job}, execution {id}: {} after {}\n",
+        execution.exit_status,
+        duration(execution)
+    ))?;
+    let rows = steps.iter().map(|step| {
+        let counts = step.checkpoint.counts;
+        let numbers = [
+            counts.records(),
+            counts.written,
+            counts.filtered,
+            counts.skipped(),
+            counts.retries,
+            counts.commits,
+        ];
+        [step.name.clone(), step.status.to_string()]
+            .into_iter()
+            .chain(numbers.map(grouped))
+            .collect()
+    });
+    if !steps.is_empty() {
+        let header =
+            ["step", "status", "records", "written", "filtered", "skipped", "retries", "commits"];
+        terminal::print(&terminal::table(&header, rows, 2..8))?;
+    }
+
+    let mut lines = Vec::new();
+    for step in steps.iter().filter(|step| step.checkpoint.counts.skipped() > 0) {
+        let room = (REJECTS_SHOWN - lines.len()).min(step.checkpoint.counts.skipped() as usize);
+        let rejects = connections.rejects(execution, step, 0, room as u32).await?;
+        lines.extend(
+            rejects.iter().map(|reject| {
+                format!("  {}: {}: {}", reject.place(), reject.class, reject.message)
+            }),
+        );
+    }
+    let skipped: u64 = steps.iter().map(|step| step.checkpoint.counts.skipped()).sum();
+    if skipped > lines.len() as u64 {
+        lines.push(format!("  and {} more", grouped(skipped - lines.len() as u64)));
+    }
+    if skipped > 0 {
+        let command = invocation.suggest(&["rejects", &id.to_string()]);
+        terminal::print(&format!(
+            "\nSkipped:\n{}\nTo see the records: {command}",
+            lines.join("\n")
+        ))?;
+    }
+    Ok(())
+}
+
+/// The failure, if any, and the way on.
+pub fn next_step(invocation: &Invocation, report: &Report) -> Option<String> {
+    let Report { execution, steps } = report;
+    let unfinished = steps.iter().filter(|step| step.status != Status::Completed);
+    let committed = match unfinished.map(|step| step.checkpoint.counts.records()).sum() {
+        0 => String::new(),
+        1 => "1 record is committed. ".to_owned(),
+        records => format!("{} records are committed. ", grouped(records)),
+    };
+    let (id, restart) = (execution.id.to_string(), invocation.suggest_restart(execution.id, None));
+    let failure = match (execution.status, &execution.failure) {
+        (Status::Failed, Some(failure)) => failure,
+        (Status::Stopped, _) => {
+            return Some(format!("\n{committed}Resume with the same command, or:\n  {restart}"));
+        }
+        (status, _) if status.is_running() && Utc::now() - execution.heartbeat > SILENCE => {
+            let (process, heard) = (&execution.process, execution.heartbeat.format("%F %T UTC"));
+            return Some(format!(
+                "\n{committed}Its {process} was last heard of at {heard}. If that has died, resume with:\n  {restart}"
+            ));
+        }
+        _ => return None,
+    };
+    let step = failure.step.as_deref().unwrap_or_default().split(':').next().unwrap_or_default();
+    let with = |setting: &str| {
+        invocation.suggest_restart(execution.id, Some(&format!("{step}.{setting}")))
+    };
+    let advice = match &failure.remedy {
+        Remedy::Repair => format!("Remove the cause and run the same command, or:\n  {restart}"),
+        Remedy::RaiseLimit(limit) => {
+            format!(
+                "Repair the input and run the same command, or raise the limit:\n  {}",
+                with(&format!("skip-limit={limit}"))
+            )
+        }
+        Remedy::Set(setting) => format!(
+            "Resume with the option set to what is true of the file, for example:\n  {}",
+            with(setting)
+        ),
+        Remedy::Refused => format!(
+            "Put back what has changed and run the same command. Or undo what is committed, give the instance up, \
+             and add --again to `run`:\n  {}",
+            invocation.suggest(&["abandon", &id])
+        ),
+        Remedy::FinishOther(other) => format!(
+            "Finish that one. Or undo what it committed, give it up, and run this again:\n  {}\n  {}",
+            invocation.suggest(&["restart", &other.to_string()]),
+            invocation.suggest(&["abandon", &other.to_string()])
+        ),
+    };
+    Some(format!("\n{}", terminal::error_text(&format!("{failure}\n{committed}{advice}"))))
+}

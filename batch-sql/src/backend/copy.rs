@@ -1,0 +1,160 @@
+//! PostgreSQL's binary COPY.
+
+use super::Rows;
+use crate::{
+    error::{driver_error, failed},
+    shape::Target,
+};
+use rust_decimal::Decimal;
+use sea_orm::{DbErr, Value, sea_query::ArrayType};
+use sqlx::{
+    Encode, PgConnection, Postgres,
+    error::BoxDynError,
+    postgres::{PgArgumentBuffer, PgDatabaseError},
+};
+
+const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+
+/// Sent in pieces, so that the server works on one while we encode the next.
+const PIECE: usize = 16 * 1024;
+
+/// The server takes binary values on trust, so every type must match exactly.
+pub fn equals_insert(target: &Target) -> bool {
+    target.takes_bulk_load
+        && target.columns.iter().all(|column| {
+            let types: &[&str] = match column.value_type {
+                ArrayType::Bool => &["boolean"],
+                ArrayType::SmallInt => &["smallint"],
+                ArrayType::Int => &["integer"],
+                ArrayType::BigInt => &["bigint"],
+                ArrayType::Float => &["real"],
+                ArrayType::Double => &["double precision"],
+                ArrayType::String => &["text", "character varying", "bpchar"],
+                ArrayType::Bytes => &["bytea"],
+                ArrayType::Decimal => &["numeric"],
+                ArrayType::Uuid => &["uuid"],
+                ArrayType::Json => &["jsonb"],
+                ArrayType::ChronoDate => &["date"],
+                ArrayType::ChronoTime => &["time without time zone"],
+                ArrayType::ChronoDateTime => &["timestamp without time zone"],
+                ArrayType::ChronoDateTimeUtc
+                | ArrayType::ChronoDateTimeLocal
+                | ArrayType::ChronoDateTimeWithTimeZone => &["timestamp with time zone"],
+                _ => &[],
+            };
+            types.contains(&&*column.sql_type) && column.is_saved_as_it_is() && !column.is_generated
+        })
+}
+
+pub async fn send(
+    connection: &mut PgConnection,
+    buffer: &mut PgArgumentBuffer,
+    target: &Target,
+    rows: Rows<'_>,
+) -> Result<(), DbErr> {
+    let sql = format!("COPY {} FROM STDIN (FORMAT binary)", target.table_and_columns);
+    let mut copy = connection.copy_in_raw(&sql).await.map_err(failed)?;
+    buffer.clear();
+    buffer.extend_from_slice(HEADER);
+    for row in 0..rows.count {
+        if let Err(error) = encode_row(buffer, rows, row, target.columns.len()) {
+            copy.abort("a value cannot be encoded").await.map_err(failed)?;
+            return Err(failed(sqlx::Error::Encode(error)));
+        }
+        if buffer.len() >= PIECE {
+            copy.send(buffer.as_slice()).await.map_err(failed)?;
+            buffer.clear();
+        }
+    }
+    buffer.extend_from_slice(&(-1_i16).to_be_bytes());
+    copy.send(buffer.as_slice()).await.map_err(failed)?;
+    copy.finish().await.map(drop).map_err(failed)
+}
+
+fn encode_row(
+    buffer: &mut PgArgumentBuffer,
+    rows: Rows<'_>,
+    row: usize,
+    columns: usize,
+) -> Result<(), BoxDynError> {
+    buffer.extend_from_slice(&i16::try_from(columns)?.to_be_bytes());
+    for column in 0..columns {
+        let start = buffer.len() + 4;
+        buffer.extend_from_slice(&(-1_i32).to_be_bytes());
+        if encode((rows.value)(row, column), buffer)? {
+            let length = i32::try_from(buffer.len() - start)?;
+            buffer[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        }
+    }
+    Ok(())
+}
+
+/// Returns false for NULL.
+fn encode(value: Value, buffer: &mut PgArgumentBuffer) -> Result<bool, BoxDynError> {
+    macro_rules! by_sqlx {
+        ($($variant:ident),*) => {
+            match value {
+                $(Value::$variant(value) => return Ok(!Encode::<Postgres>::encode(value, buffer)?.is_null()),)*
+                Value::Decimal(Some(decimal)) => encode_decimal(decimal, buffer),
+                // sqlx finishes JSON only when it is bound. The 1 is jsonb's version.
+                Value::Json(Some(json)) => {
+                    buffer.push(1);
+                    serde_json::to_writer(&mut **buffer, &json)?;
+                }
+                Value::Decimal(None) | Value::Json(None) => return Ok(false),
+                _ => return Err("the entity gave a value of another type than it declares".into()),
+            }
+        };
+    }
+    by_sqlx!(
+        Bool,
+        SmallInt,
+        Int,
+        BigInt,
+        Float,
+        Double,
+        String,
+        Bytes,
+        Uuid,
+        ChronoDate,
+        ChronoTime,
+        ChronoDateTime,
+        ChronoDateTimeUtc,
+        ChronoDateTimeLocal,
+        ChronoDateTimeWithTimeZone
+    );
+    Ok(true)
+}
+
+/// `numeric` is base-10,000 digits after four header fields. sqlx would allocate for each value.
+fn encode_decimal(decimal: Decimal, buffer: &mut Vec<u8>) {
+    let scale = decimal.scale();
+    let fraction_digits = scale.div_ceil(4);
+    // A mantissa has 96 bits, so three more decimal places still fit.
+    let mut rest = decimal.mantissa().unsigned_abs() * 10_u128.pow(fraction_digits * 4 - scale);
+    let (mut digits, mut count) = ([0_u16; 9], 0);
+    while rest > 0 {
+        let (quotient, digit) = match u64::try_from(rest) {
+            Ok(small) => (u128::from(small / 10_000), small % 10_000),
+            Err(_) => (rest / 10_000, (rest % 10_000) as u64),
+        };
+        (digits[count], rest) = (digit as u16, quotient);
+        count += 1;
+    }
+    let weight = (count as i16 - fraction_digits as i16 - 1) as u16;
+    let sign = if decimal.is_sign_negative() { 0x4000 } else { 0 };
+    for field in
+        [count as u16, weight, sign, scale as u16].iter().chain(digits[..count].iter().rev())
+    {
+        buffer.extend_from_slice(&field.to_be_bytes());
+    }
+}
+
+/// Reads the row from a context such as `COPY trades, line 7`, in whatever language.
+pub fn suspect(error: &DbErr, target: &Target) -> Option<usize> {
+    let error = driver_error(error)?.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?;
+    let context = error.r#where()?.lines().rfind(|line| line.contains("COPY"))?;
+    let (_, after_table) = context.split_once(&target.bare_name)?;
+    let mut numbers = after_table.split(|character: char| !character.is_ascii_digit());
+    numbers.find(|digits| !digits.is_empty())?.parse::<usize>().ok()?.checked_sub(1)
+}

@@ -1,0 +1,432 @@
+use super::{Backend, Dialect, Driver, Rows, bindable};
+use crate::{
+    error::{cannot_connect, does_not_fit, failed, fatal},
+    shape::{Catalog, CatalogColumn, Shape, Target},
+};
+use async_trait::async_trait;
+use batch_core::{
+    DynError,
+    fault::*,
+    store::{Owner, open_locked},
+};
+use futures_util::{FutureExt, future::LocalBoxFuture};
+use sea_orm::{
+    DbBackend, DbErr, ExecResult, QueryResult, Value, Values,
+    sea_query::{ArrayType, SqliteQueryBuilder},
+};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, IntoArguments, Row, SqliteConnection,
+    error::{DatabaseError, ErrorKind},
+    sqlite::{SqliteArguments, SqliteConnectOptions, SqliteError},
+};
+use std::{
+    collections::HashMap,
+    fs::File,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+static DIALECT: Dialect = Dialect {
+    kind: DbBackend::Sqlite,
+    now: "strftime('%Y-%m-%d %H:%M:%f', 'now')",
+    id: "INTEGER PRIMARY KEY AUTOINCREMENT",
+    timestamp: "TIMESTAMP",
+    bytes: "BLOB",
+    decimals_are_text: true,
+    most_binds: 32_766,
+    placeholder: |_| "?".to_owned(),
+    // The plus drops the declared type, so that the value is read as it is stored.
+    portable_key: |column| format!("+{column}"),
+    native_key: |placeholder, _| placeholder.to_owned(),
+};
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Each statement costs a hop to sqlx's thread, so many rows share one.
+const ROWS_PER_INSERT: usize = 256;
+
+/// The digits that survive in a column which stores a decimal as a float.
+const DIGITS_OF_A_FLOAT: u32 = 15;
+
+#[derive(Clone)]
+pub struct Sqlite {
+    options: SqliteConnectOptions,
+}
+
+impl Sqlite {
+    pub fn at(url: &str) -> Result<Self, DbErr> {
+        let options: SqliteConnectOptions = url.parse().map_err(cannot_connect)?;
+        let path = options.get_filename();
+        if url.contains(":memory:") || url.contains("mode=memory") || path.file_name().is_none() {
+            return Err(fatal("a job can resume only from a file; write the URL as sqlite://FILE"));
+        }
+        let folder = std::path::absolute(path).map_err(failed)?.with_file_name("");
+        if !folder.is_dir() {
+            return Err(fatal(format!(
+                "the folder {} does not exist; create it first",
+                folder.display()
+            )));
+        }
+        let options = options.create_if_missing(true).busy_timeout(BUSY_TIMEOUT);
+        Ok(Self { options: options.disable_statement_logging() })
+    }
+}
+
+#[async_trait]
+impl Backend for Sqlite {
+    fn dialect(&self) -> &'static Dialect {
+        &DIALECT
+    }
+
+    async fn connect(&self, read_only: bool) -> Result<Box<dyn Driver>, DbErr> {
+        let mut driver = SqliteDriver {
+            connection: self.options.connect().await.map_err(cannot_connect)?,
+            path: self.options.get_filename().canonicalize().map_err(failed)?,
+            backend: self.clone(),
+            state: Arc::default(),
+            turnstile: None,
+            is_durable: true,
+            old_orphans: None,
+            locks: HashMap::new(),
+        };
+        if driver.scalar::<String>("PRAGMA journal_mode").await? != "wal" {
+            driver.in_turn("PRAGMA journal_mode = WAL").await?;
+        }
+        if read_only {
+            driver.script("PRAGMA query_only = ON").await?;
+        } else {
+            driver.guard_transactions().await?;
+        }
+        Ok(Box::new(driver))
+    }
+}
+
+#[derive(Default)]
+struct TransactionState {
+    /// True from our BEGIN up to our COMMIT or ROLLBACK.
+    is_open: AtomicBool,
+    was_rolled_back: AtomicBool,
+}
+
+struct SqliteDriver {
+    connection: SqliteConnection,
+    path: PathBuf,
+    backend: Sqlite,
+    state: Arc<TransactionState>,
+    turnstile: Option<File>,
+    is_durable: bool,
+    /// Rows that broke a deferred foreign key before this step wrote any.
+    old_orphans: Option<i64>,
+    locks: HashMap<String, File>,
+}
+
+const ORPHANS: &str = "SELECT count(*) FROM sqlite_schema AS t, pragma_foreign_key_check(t.name) \
+                       WHERE t.type = 'table' AND t.sql LIKE '%DEFERRED%'";
+
+impl SqliteDriver {
+    /// Some errors end the transaction, after which each write would commit by itself.
+    async fn guard_transactions(&mut self) -> Result<(), DbErr> {
+        let mut handle = self.connection.lock_handle().await.map_err(failed)?;
+        let (for_commit, for_rollback) = (self.state.clone(), self.state.clone());
+        handle.set_commit_hook(move || !for_commit.is_open.load(SeqCst));
+        handle.set_rollback_hook(move || for_rollback.was_rolled_back.store(true, SeqCst));
+        Ok(())
+    }
+
+    /// Runs a statement that takes the write lock, holding a turnstile while it waits.
+    ///
+    /// SQLite has no queue: without this, a busy step would starve every other writer.
+    async fn in_turn(&mut self, sql: &str) -> Result<(), DbErr> {
+        let turnstile = match self.turnstile.take() {
+            Some(file) => file,
+            None => File::create(self.beside("turn")).map_err(|error| self.unwritable(&error))?,
+        };
+        // After that, its holder is frozen, or waits for the same lock as we would.
+        let deadline = Instant::now() + BUSY_TIMEOUT;
+        while matches!(turnstile.try_lock(), Err(std::fs::TryLockError::WouldBlock))
+            && Instant::now() < deadline
+        {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        let result = self.script(sql).await;
+        self.turnstile = turnstile.unlock().is_ok().then_some(turnstile);
+        result.map(drop)
+    }
+
+    fn beside(&self, suffix: &str) -> PathBuf {
+        let mut name = self.path.clone().into_os_string();
+        name.push(format!("-{suffix}"));
+        name.into()
+    }
+
+    fn unwritable(&self, error: &std::io::Error) -> DbErr {
+        fatal(format!("cannot create a lock file beside {}: {error}", self.path.display()))
+    }
+
+    async fn scalar<T>(&mut self, sql: &'static str) -> Result<T, DbErr>
+    where
+        T: for<'r> sqlx::Decode<'r, sqlx::Sqlite> + sqlx::Type<sqlx::Sqlite>,
+    {
+        let row = sqlx::query(sql).fetch_one(&mut self.connection).await.map_err(failed)?;
+        row.try_get(0).map_err(failed)
+    }
+
+    async fn insert_all(&mut self, target: &Target, rows: Rows<'_>) -> Result<(), DbErr> {
+        let mut batches = target.batches(rows.count, ROWS_PER_INSERT, &DIALECT).map(|batch| {
+            Ok::<_, DbErr>((
+                target.insert_sql(batch.len(), &DIALECT),
+                arguments(target, rows, batch)?,
+            ))
+        });
+        let mut next = batches.next();
+        while let Some((sql, arguments)) = next.transpose()? {
+            // sqlx's thread runs this statement while we encode the next one.
+            let running =
+                sqlx::query_with(AssertSqlSafe(sql), arguments).execute(&mut self.connection);
+            let result;
+            (result, next) = futures_util::future::join(running, async { batches.next() }).await;
+            result.map_err(failed)?;
+        }
+        Ok(())
+    }
+}
+
+fn arguments(
+    target: &Target,
+    rows: Rows<'_>,
+    batch: std::ops::Range<usize>,
+) -> Result<SqliteArguments, DbErr> {
+    let values = target.values(rows, batch);
+    for (value, column) in values.0.iter().zip(target.columns.iter().cycle()) {
+        if let Value::Decimal(Some(decimal)) = value
+            && decimal.mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
+            && decimal.normalize().mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
+            && !keeps_text(&column.sql_type)
+        {
+            return Err(does_not_fit(format!(
+                "column `{}` would round {decimal}, since SQLite stores {} as a float; make it a text column",
+                column.name, column.sql_type
+            )));
+        }
+    }
+    Ok(IntoArguments::<sqlx::Sqlite>::into_arguments(bindable(values)?))
+}
+
+/// SQLite's rules of affinity.
+fn keeps_text(declared_type: &str) -> bool {
+    let declared = declared_type.to_ascii_uppercase();
+    let is_textual = ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
+    declared.is_empty() || (is_textual && !declared.contains("INT"))
+}
+
+#[async_trait]
+impl Driver for SqliteDriver {
+    async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr> {
+        let query = sqlx::query_with(AssertSqlSafe(sql), bindable(values)?);
+        query.execute(&mut self.connection).await.map(Into::into).map_err(failed)
+    }
+
+    async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr> {
+        let query = sqlx::query_with(AssertSqlSafe(sql), bindable(values)?);
+        let rows = query.fetch_all(&mut self.connection).await.map_err(failed)?;
+        Ok(rows.into_iter().map(Into::into).collect())
+    }
+
+    async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
+        let script = sqlx::raw_sql(AssertSqlSafe(sql));
+        script.execute(&mut self.connection).await.map(Into::into).map_err(failed)
+    }
+
+    async fn begin(&mut self, durable: bool) -> Result<(), DbErr> {
+        if durable != self.is_durable {
+            self.script(if durable {
+                "PRAGMA synchronous = FULL"
+            } else {
+                "PRAGMA synchronous = NORMAL"
+            })
+            .await?;
+            self.is_durable = durable;
+        }
+        // A deferred transaction would fail at once, without waiting, when it came to write.
+        self.in_turn("BEGIN IMMEDIATE").await?;
+        self.state.was_rolled_back.store(false, SeqCst);
+        self.state.is_open.store(true, SeqCst);
+        Ok(())
+    }
+
+    async fn commit(&mut self, _more: bool) -> Result<(), DbErr> {
+        self.state.is_open.store(false, SeqCst);
+        let committed = self.script("COMMIT").await;
+        // A failed COMMIT leaves the transaction open.
+        self.state.is_open.store(committed.is_err(), SeqCst);
+        committed.map(drop)
+    }
+
+    async fn rollback(&mut self) -> Result<(), DbErr> {
+        if self.state.is_open.swap(false, SeqCst) && !self.state.was_rolled_back.load(SeqCst) {
+            self.script("ROLLBACK").await?;
+        }
+        Ok(())
+    }
+
+    fn transaction_has_ended(&self) -> bool {
+        self.state.is_open.load(SeqCst) && self.state.was_rolled_back.load(SeqCst)
+    }
+
+    async fn check_constraints(&mut self) -> Result<(), DbErr> {
+        let orphans: i64 = self.scalar(ORPHANS).await?;
+        if orphans > 0 && self.old_orphans.is_none() {
+            let mut outside = self.backend.connect(true).await?;
+            let counted = outside.query(ORPHANS.to_owned(), Values(Vec::new())).await?;
+            self.old_orphans = counted.first().map(|row| row.try_get_by_index(0)).transpose()?;
+            outside.close().await;
+        }
+        if orphans > self.old_orphans.unwrap_or(0) { Err(failed(Orphan)) } else { Ok(()) }
+    }
+
+    async fn lock_schema(&mut self) -> Result<(), DbErr> {
+        // The transaction has the whole file.
+        Ok(())
+    }
+
+    async fn try_lock(&mut self, uuid: &str) -> Result<bool, DbErr> {
+        let file = open_locked(&self.beside(uuid)).map_err(|error| self.unwritable(&error))?;
+        Ok(file.map(|file| self.locks.insert(uuid.to_owned(), file)).is_some())
+    }
+
+    async fn unlock(&mut self, uuid: &str) -> Result<(), DbErr> {
+        let Some(_still_locked) = self.locks.remove(uuid) else { return Ok(()) };
+        std::fs::remove_file(self.beside(uuid)).map_err(|error| self.unwritable(&error))
+    }
+
+    async fn break_lock(&mut self, _uuid: &str) -> Result<(), DbErr> {
+        // Only the end of its process frees a frozen owner's locks.
+        Ok(())
+    }
+
+    async fn displace(&mut self, _owner: &Owner) -> Result<(), DbErr> {
+        // No earlier owner's connection outlives its lock.
+        Ok(())
+    }
+
+    async fn catalog(&mut self, table: &str) -> Result<Option<Catalog>, DbErr> {
+        let (schema, name) = table.split_once("\".\"").map_or_else(
+            || (String::new(), table.to_owned()),
+            |(schema, name)| (format!("{schema}\"."), format!("\"{name}")),
+        );
+        let sql = format!("PRAGMA {schema}table_xinfo({name})");
+        let rows = sqlx::raw_sql(AssertSqlSafe(sql))
+            .fetch_all(&mut self.connection)
+            .await
+            .map_err(failed)?;
+        let column = |row: &sqlx::sqlite::SqliteRow| {
+            let name = row.try_get::<String, _>("name")?;
+            Ok(CatalogColumn { name, sql_type: row.try_get("type")?, is_generated: false })
+        };
+        let columns: Vec<_> =
+            rows.iter().map(column).collect::<Result<_, sqlx::Error>>().map_err(failed)?;
+        if columns.is_empty() {
+            return Ok(None);
+        }
+        // A view or a trigger may send rows elsewhere.
+        let sql = "SELECT 1 FROM sqlite_schema WHERE type IN ('view', 'trigger') AND tbl_name = ? COLLATE NOCASE";
+        let diverts =
+            self.query(sql.to_owned(), Values(vec![name.trim_matches('"').into()])).await?;
+        Ok(Some(Catalog {
+            columns,
+            ignores_case: true,
+            takes_bulk_load: true,
+            keeps_rows: diverts.is_empty(),
+        }))
+    }
+
+    fn creation(&self, shape: &Shape) -> String {
+        let mut table = sea_orm::sea_query::Table::create();
+        let original = (shape.creation)(DbBackend::Sqlite);
+        original.get_table_name().map(|name| table.table(name.clone()));
+        for (definition, column) in original.get_columns().iter().zip(&shape.columns) {
+            let mut definition = definition.clone();
+            match column.value_type {
+                ArrayType::Decimal => definition.text(),
+                // Only `integer` makes a key the row's own id, which saves an index.
+                ArrayType::BigInt | ArrayType::Int => definition.integer(),
+                _ => &mut definition,
+            };
+            table.col(definition);
+        }
+        original.get_indexes().iter().for_each(|index| _ = table.index(&mut index.clone()));
+        original
+            .get_foreign_key_create_stmts()
+            .iter()
+            .for_each(|key| _ = table.foreign_key(&mut key.clone()));
+        table.to_string(SqliteQueryBuilder)
+    }
+
+    fn insert<'a>(
+        &'a mut self,
+        target: &'a Target,
+        rows: Rows<'a>,
+    ) -> LocalBoxFuture<'a, Result<(), DbErr>> {
+        self.insert_all(target, rows).boxed_local()
+    }
+
+    async fn close(self: Box<Self>) {
+        self.connection.close().await.ok();
+    }
+}
+
+/// What COMMIT would say of a deferred foreign key.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", self.message())]
+struct Orphan;
+
+impl DatabaseError for Orphan {
+    fn message(&self) -> &str {
+        "FOREIGN KEY constraint failed"
+    }
+
+    fn as_error(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
+        self
+    }
+
+    fn as_error_mut(&mut self) -> &mut (dyn std::error::Error + Send + Sync + 'static) {
+        self
+    }
+
+    fn into_error(self: Box<Self>) -> batch_core::BoxError {
+        self
+    }
+
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::ForeignKeyViolation
+    }
+}
+
+/// By SQLite's extended result code, whose low byte is the primary code.
+pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
+    if error.try_downcast_ref::<Orphan>().is_some() {
+        return Some(&ForeignKeyViolation);
+    }
+    let code: i32 = error.try_downcast_ref::<SqliteError>()?.code()?.parse().ok()?;
+    Some(match (code, code & 0xff) {
+        (1555 | 2067 | 2579, _) => &UniqueViolation,
+        (787, _) => &ForeignKeyViolation,
+        (1299, _) => &NotNullViolation,
+        (275, _) => &CheckViolation,
+        // RAISE in a trigger.
+        (1811, _) => &Rejected,
+        // Our own commit hook.
+        (531, _) => return None,
+        // A STRICT table's type, a value too big, and a key that is no integer.
+        (3091, _) | (_, 18 | 20) => &InvalidValue,
+        (_, 19) => &ConstraintViolation,
+        // The snapshot is too old to write on.
+        (517, _) => &SerializationFailure,
+        (_, 5 | 6) => &LockTimeout,
+        _ => return None,
+    })
+}

@@ -1,0 +1,105 @@
+//! Sorts database errors into the built-in classes, by their codes.
+
+use crate::backend;
+use batch_core::{
+    DynError, Fault,
+    check::SqlError,
+    fault::{Fatal, Lens, Raises, *},
+};
+use sea_orm::{ConnAcquireErr, DbErr, RuntimeErr};
+use std::sync::Arc;
+
+/// Stands for this crate in implementations for types of other crates.
+pub struct Sql;
+
+macro_rules! raises {
+    ($error:ty: $($class:ty),*) => {$(impl Raises<$class, Sql> for $error {})*};
+}
+
+macro_rules! raises_every_sql_class {
+    ($($error:ty),*) => {$(
+        raises!($error: Transient, Deadlock, SerializationFailure, LockTimeout, ConnectionLost);
+        raises!($error: Timeout, Unavailable, BadItem, InvalidValue, Rejected, ConstraintViolation);
+        raises!($error: UniqueViolation, ForeignKeyViolation, NotNullViolation, CheckViolation);
+        impl SqlError<Sql> for $error {}
+        inventory::submit!(Lens::of::<$error, Sql>());
+    )*};
+}
+raises_every_sql_class!(DbErr, sqlx::Error);
+raises!(DbErr: StaleWrite);
+
+impl Fault<Sql> for DbErr {
+    type Wraps = ();
+
+    fn wrapped(&self) -> Option<&DynError> {
+        Some(match (self, driver_error(self)) {
+            (Self::Conn(_), Some(sqlx::Error::Io(_))) => &Unavailable,
+            (_, Some(error)) => error,
+            (Self::ConnectionAcquire(ConnAcquireErr::Timeout), _) => &Unavailable,
+            (Self::RecordNotUpdated, _) => &StaleWrite,
+            (Self::TryIntoErr { .. }, _) => &InvalidValue,
+            (Self::ConnectionAcquire(_) | Self::Conn(_) | Self::Exec(_) | Self::Query(_), _) => {
+                Fatal::class()
+            }
+            _ => return None,
+        })
+    }
+
+    fn explain(&self) -> Option<String> {
+        match self {
+            Self::Exec(RuntimeErr::Internal(text)) => Some(text.clone()),
+            Self::TryIntoErr { source, .. } => Some(source.to_string()),
+            _ => driver_error(self)?.explain(),
+        }
+    }
+}
+
+impl Fault<Sql> for sqlx::Error {
+    type Wraps = ();
+
+    fn wrapped(&self) -> Option<&DynError> {
+        Some(match self {
+            Self::Database(error) => backend::classify(&**error),
+            Self::Io(_) | Self::Protocol(_) | Self::Tls(_) | Self::WorkerCrashed => &ConnectionLost,
+            Self::PoolTimedOut => &Unavailable,
+            Self::Encode(_) | Self::Decode(_) | Self::ColumnDecode { .. } => &InvalidValue,
+            Self::RowNotFound => return None,
+            _ => Fatal::class(),
+        })
+    }
+
+    fn explain(&self) -> Option<String> {
+        Some(match self {
+            Self::Database(error) => backend::explain(&**error),
+            other => other.to_string(),
+        })
+    }
+}
+
+pub(crate) fn driver_error(error: &DbErr) -> Option<&sqlx::Error> {
+    match error {
+        DbErr::Conn(RuntimeErr::SqlxError(error))
+        | DbErr::Exec(RuntimeErr::SqlxError(error))
+        | DbErr::Query(RuntimeErr::SqlxError(error)) => Some(error),
+        _ => None,
+    }
+}
+
+pub(crate) fn failed(error: impl Into<sqlx::Error>) -> DbErr {
+    DbErr::Exec(RuntimeErr::SqlxError(Arc::new(error.into())))
+}
+
+pub(crate) fn cannot_connect(error: impl Into<sqlx::Error>) -> DbErr {
+    DbErr::Conn(RuntimeErr::SqlxError(Arc::new(error.into())))
+}
+
+/// An error that is no item's fault.
+pub(crate) fn fatal(message: impl Into<String>) -> DbErr {
+    DbErr::Exec(RuntimeErr::Internal(message.into()))
+}
+
+/// An error of the class [`InvalidValue`].
+pub(crate) fn does_not_fit(message: String) -> DbErr {
+    let source = Arc::from(batch_core::BoxError::from(message));
+    DbErr::TryIntoErr { from: "item", into: "column", source }
+}

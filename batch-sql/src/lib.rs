@@ -1,0 +1,26 @@
+//! The job repository, transactions, and table readers and writers of batch, on sea-orm.
+//!
+//! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
+
+mod address;
+mod backend;
+mod database;
+mod error;
+mod insert;
+mod lookup;
+mod repository;
+mod schema;
+mod session;
+mod shape;
+mod table;
+mod tx;
+
+pub use address::redact;
+pub use database::SqlDatabase;
+pub use insert::{Insert, insert};
+pub use lookup::Lookup;
+pub use repository::SqlRepository;
+pub use table::{Table, TableError, table};
+pub use tx::Tx;
+
+pub use {chrono, rust_decimal, sea_orm};

@@ -1,0 +1,427 @@
+//! The history, in tables that Spring Batch's queries can read.
+
+use crate::{
+    SqlDatabase,
+    error::fatal,
+    schema,
+    session::{Session, drive, from_json, from_word, storable, to_json, values},
+};
+use async_trait::async_trait;
+use batch_core::{
+    BoxError, Failure, Status,
+    store::{Database, Execution, Instance, Parameter, Repository, Signal, StepRecord},
+};
+use chrono::{DateTime, TimeDelta, Utc};
+use sea_orm::{DbErr, QueryResult, Value};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    time::Duration,
+};
+
+/// An owner that has been silent for this long is frozen or cut off.
+const LEASE: TimeDelta = TimeDelta::seconds(30);
+
+/// A killed owner's lock can outlive it for a moment.
+const LOCK_TRIES: u32 = 20;
+const LOCK_EVERY: Duration = Duration::from_millis(25);
+
+const SHORT_CONTEXT_LENGTH: usize = 2500;
+
+/// The job repository on SQLite or PostgreSQL. Clones share their connection and locks.
+#[derive(Clone)]
+pub struct SqlRepository {
+    database: SqlDatabase,
+    /// The instances that this process owns, and the connection that holds each one's lock.
+    locks: Arc<Mutex<HashMap<String, Weak<Session>>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ExecutionContext {
+    parameters: Vec<Parameter>,
+    failure: Option<Failure>,
+}
+
+impl SqlRepository {
+    /// Connects, and creates or migrates the tables.
+    pub async fn open(url: &str, table_prefix: &str) -> Result<Self, BoxError> {
+        let parts = [schema::CHECKPOINTS, schema::HISTORY];
+        Ok(Self {
+            database: SqlDatabase::with_tables(url, table_prefix, &parts).await?,
+            locks: Arc::default(),
+        })
+    }
+
+    /// The database that it lives in.
+    pub fn sql_database(&self) -> &SqlDatabase {
+        &self.database
+    }
+
+    /// The execution with this id.
+    pub async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError> {
+        Ok(self.select("WHERE e.JOB_EXECUTION_ID = ?", values![id]).await?.pop())
+    }
+
+    /// The newest executions, of one job or of all.
+    pub async fn executions(
+        &self,
+        job: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<Execution>, BoxError> {
+        let filter = if job.is_some() { "WHERE i.JOB_NAME = ?" } else { "" };
+        let values = job.map(Value::from).into_iter().chain([i64::from(limit).into()]).collect();
+        Ok(self
+            .select(&format!("{filter} ORDER BY e.JOB_EXECUTION_ID DESC LIMIT ?"), values)
+            .await?)
+    }
+
+    /// Asks an execution to stop, in whatever process it runs. False if it has ended.
+    pub async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
+        let sql = "UPDATE BATCH_JOB_EXECUTION SET STATUS = 'STOPPING', VERSION = VERSION + 1 \
+                   WHERE JOB_EXECUTION_ID = ? AND STATUS IN ('STARTED', 'STOPPING')";
+        let ask = |session: Arc<Session>| async move {
+            session.transaction(true, session.change(sql, values![id])).await
+        };
+        Ok(self.database.own.run(ask).await? > 0)
+    }
+
+    async fn fetch(&self, sql: &str, values: Vec<Value>) -> Result<Vec<QueryResult>, DbErr> {
+        let values = &values;
+        self.database
+            .own
+            .run(|session| async move { session.fetch(sql, values.clone()).await })
+            .await
+    }
+
+    async fn select(&self, rest: &str, values: Vec<Value>) -> Result<Vec<Execution>, DbErr> {
+        let sql = format!(
+            "SELECT {INSTANCE}, e.JOB_EXECUTION_ID, e.STATUS, e.EXIT_CODE, e.PROCESS, e.START_TIME, \
+               e.LAST_UPDATED, e.END_TIME, c.SERIALIZED_CONTEXT \
+             FROM BATCH_JOB_EXECUTION e JOIN BATCH_JOB_INSTANCE i ON i.JOB_INSTANCE_ID = e.JOB_INSTANCE_ID \
+             JOIN BATCH_JOB_EXECUTION_CONTEXT c ON c.JOB_EXECUTION_ID = e.JOB_EXECUTION_ID {rest}"
+        );
+        self.fetch(&sql, values).await?.iter().map(execution).collect()
+    }
+
+    async fn newest_instance(&self, job: &str, identity: &str) -> Result<Option<Instance>, DbErr> {
+        let sql = format!(
+            "SELECT {INSTANCE} FROM BATCH_JOB_INSTANCE i WHERE JOB_NAME = ? AND IDENTITY_KEY = ? \
+             ORDER BY GENERATION DESC LIMIT 1"
+        );
+        self.fetch(&sql, values![job, identity]).await?.first().map(instance).transpose()
+    }
+
+    fn locks(&self) -> MutexGuard<'_, HashMap<String, Weak<Session>>> {
+        self.locks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn lock_soon(&self, uuid: &str) -> Result<bool, DbErr> {
+        for _ in 0..LOCK_TRIES {
+            let try_once = |session: Arc<Session>| async move {
+                // A connection is granted its own lock again, so other jobs of this process are checked here.
+                let is_free = !self.locks().contains_key(uuid) && drive!(session, try_lock(uuid))?;
+                Ok(is_free
+                    && self.locks().insert(uuid.to_owned(), Arc::downgrade(&session)).is_none())
+            };
+            if self.database.own.run(try_once).await? {
+                return Ok(true);
+            }
+            tokio::time::sleep(LOCK_EVERY).await;
+        }
+        Ok(false)
+    }
+
+    /// Locks end with their connection, so a new connection takes them again.
+    async fn renew_locks(&self, session: &Arc<Session>) -> Result<(), DbErr> {
+        let current = Arc::downgrade(session);
+        let lapsed = |(uuid, holder): (&String, &Weak<Session>)| {
+            (!holder.ptr_eq(&current)).then(|| uuid.clone())
+        };
+        let lapsed: Vec<_> = self.locks().iter().filter_map(lapsed).collect();
+        for uuid in lapsed {
+            if drive!(session, try_lock(&uuid))? {
+                self.locks().insert(uuid, current.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// By the database's clock, since the owner's may differ from ours.
+    async fn has_gone_silent(&self, instance: &Instance) -> Result<bool, DbErr> {
+        let sql = "SELECT max(LAST_UPDATED), {now} FROM BATCH_JOB_EXECUTION \
+                   WHERE JOB_INSTANCE_ID = ? AND STATUS IN ('STARTED', 'STOPPING')";
+        let rows = self.fetch(sql, values![instance.id]).await?;
+        let (heard, now): (Option<DateTime<Utc>>, DateTime<Utc>) =
+            only(&rows)?.try_get_many_by_index()?;
+        Ok(heard.is_some_and(|heard| now - heard > LEASE))
+    }
+}
+
+#[async_trait]
+impl Repository for SqlRepository {
+    fn database(&self) -> Arc<dyn Database> {
+        Arc::new(self.database.clone())
+    }
+
+    async fn instance(
+        &self,
+        job: &str,
+        identity: &str,
+        generation: i64,
+    ) -> Result<Instance, BoxError> {
+        let newest = self.newest_instance(job, identity).await?;
+        if let Some(instance) = newest.filter(|instance| instance.generation >= generation) {
+            return Ok(instance);
+        }
+        let sql = "INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION) \
+                   VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        let key =
+            if generation == 0 { identity.to_owned() } else { format!("{identity}-{generation}") };
+        let row = &values![job, key, uuid::Uuid::new_v4().to_string(), identity, generation];
+        // Starting its first execution makes it durable.
+        let create = |session: Arc<Session>| async move {
+            session.transaction(false, session.change(sql, row.clone())).await
+        };
+        self.database.own.run(create).await?;
+        Ok(self.newest_instance(job, identity).await?.ok_or("the new instance has vanished")?)
+    }
+
+    async fn lock(&self, instance: &Instance) -> Result<bool, BoxError> {
+        let uuid = &*instance.uuid;
+        if self.lock_soon(uuid).await? {
+            return Ok(true);
+        }
+        if self.locks().contains_key(uuid) || !self.has_gone_silent(instance).await? {
+            return Ok(false);
+        }
+        self.database.own.run(|session| async move { drive!(session, break_lock(uuid)) }).await?;
+        Ok(self.lock_soon(uuid).await?)
+    }
+
+    async fn unlock(&self, instance: &Instance) {
+        let holder = self.locks().remove(&instance.uuid).and_then(|holder| holder.upgrade());
+        if let Some(session) = holder {
+            // If this fails, the lock ends with the connection.
+            drive!(session, unlock(&instance.uuid)).ok();
+        }
+    }
+
+    async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError> {
+        let newest = "WHERE e.JOB_INSTANCE_ID = ? ORDER BY e.JOB_EXECUTION_ID DESC LIMIT 1";
+        Ok(self.select(newest, values![instance.id]).await?.pop())
+    }
+
+    async fn unfinished(&self, job: &str) -> Result<Vec<Execution>, BoxError> {
+        let newest = "WHERE i.FINISHED = 'N' AND i.JOB_NAME = ? AND e.JOB_EXECUTION_ID = \
+                      (SELECT max(JOB_EXECUTION_ID) FROM BATCH_JOB_EXECUTION WHERE JOB_INSTANCE_ID = i.JOB_INSTANCE_ID)";
+        Ok(self.select(newest, values![job]).await?)
+    }
+
+    async fn start(
+        &self,
+        instance: &Instance,
+        parameters: &[Parameter],
+    ) -> Result<Execution, BoxError> {
+        let start = |session: Arc<Session>| async move {
+            session.transaction(true, insert_execution(&session, instance, parameters)).await
+        };
+        let id = self.database.own.run(start).await?;
+        Ok(self.execution(id).await?.ok_or("the new execution has vanished")?)
+    }
+
+    async fn steps(&self, execution: &Execution) -> Result<Vec<StepRecord>, BoxError> {
+        let sql = "SELECT s.STATUS, c.SERIALIZED_CONTEXT FROM BATCH_JOB_EXECUTION e \
+                   JOIN BATCH_STEP_EXECUTION s ON s.JOB_EXECUTION_ID = e.JOB_EXECUTION_ID \
+                   JOIN BATCH_STEP_EXECUTION_CONTEXT c ON c.STEP_EXECUTION_ID = s.STEP_EXECUTION_ID \
+                   WHERE e.JOB_INSTANCE_ID = ? AND e.JOB_EXECUTION_ID <= ? \
+                   ORDER BY e.JOB_EXECUTION_ID, s.STEP_EXECUTION_ID";
+        let rows = self.fetch(sql, values![execution.instance.id, execution.id]).await?;
+        let records = rows.iter().map(|row| {
+            let (status, context): (String, String) = row.try_get_many_by_index()?;
+            Ok(StepRecord { status: from_word(&status)?, ..from_json(&context)? })
+        });
+        Ok(StepRecord::newest_of_each(records.collect::<Result<Vec<_>, DbErr>>()?))
+    }
+
+    async fn report(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {
+        let reports_an_end = steps.iter().any(|step| !step.status.is_running());
+        let report = |session: Arc<Session>| async move {
+            let signal = session
+                .transaction(reports_an_end, store_report(&session, execution, steps))
+                .await?;
+            if signal != Signal::Superseded {
+                self.renew_locks(&session).await?;
+            }
+            Ok(signal)
+        };
+        Ok(self.database.own.run(report).await?)
+    }
+
+    async fn end(&self, execution: &Execution) -> Result<(), BoxError> {
+        let end = |session: Arc<Session>| async move {
+            session.transaction(true, store_end(&session, execution)).await
+        };
+        Ok(self.database.own.run(end).await?)
+    }
+}
+
+const INSTANCE: &str =
+    "i.JOB_INSTANCE_ID, i.INSTANCE_UUID, i.JOB_NAME, i.IDENTITY_KEY, i.GENERATION";
+
+fn instance(row: &QueryResult) -> Result<Instance, DbErr> {
+    let (id, uuid, job, identity, generation) = row.try_get_many_by_index()?;
+    Ok(Instance { id, uuid, job, identity, generation })
+}
+
+fn execution(row: &QueryResult) -> Result<Execution, DbErr> {
+    let ExecutionContext { parameters, failure } = from_json(&row.try_get_by_index::<String>(12)?)?;
+    Ok(Execution {
+        instance: instance(row)?,
+        id: row.try_get_by_index(5)?,
+        status: from_word(&row.try_get_by_index::<String>(6)?)?,
+        exit_status: row.try_get_by_index(7)?,
+        process: row.try_get_by_index(8)?,
+        started: row.try_get_by_index(9)?,
+        heartbeat: row.try_get_by_index(10)?,
+        ended: row.try_get_by_index(11)?,
+        parameters,
+        failure,
+    })
+}
+
+fn only(rows: &[QueryResult]) -> Result<&QueryResult, DbErr> {
+    rows.first().ok_or_else(|| fatal("a row of the history has been deleted"))
+}
+
+fn exit_message(failure: Option<&Failure>) -> Value {
+    storable(&failure.map(Failure::to_string).unwrap_or_default())
+}
+
+async fn insert_execution(
+    session: &Session,
+    instance: &Instance,
+    parameters: &[Parameter],
+) -> Result<i64, DbErr> {
+    let sql = "INSERT INTO BATCH_JOB_EXECUTION \
+               (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS) \
+               VALUES (?, {now}, {now}, {now}, 'STARTED', 'EXECUTING', ?) RETURNING JOB_EXECUTION_ID";
+    let host = whoami::hostname().unwrap_or_else(|_| "an unnamed host".to_owned());
+    let process = format!("process {} on {host}", std::process::id());
+    let id: i64 =
+        only(&session.fetch(sql, values![instance.id, process]).await?)?.try_get_by_index(0)?;
+    for parameter in parameters {
+        let sql = "INSERT INTO BATCH_JOB_EXECUTION_PARAMS \
+                   (JOB_EXECUTION_ID, PARAMETER_NAME, PARAMETER_TYPE, PARAMETER_VALUE, IDENTIFYING) VALUES (?, ?, ?, ?, ?)";
+        let value = if parameter.value.is_null() {
+            Value::String(None)
+        } else {
+            storable(&parameter.text())
+        };
+        let identifying = if parameter.identifying { "Y" } else { "N" };
+        session
+            .change(sql, values![id, &parameter.name, &parameter.type_name, value, identifying])
+            .await?;
+    }
+    store_context(
+        session,
+        "JOB",
+        id,
+        &ExecutionContext { parameters: parameters.to_vec(), failure: None },
+    )
+    .await?;
+    Ok(id)
+}
+
+/// `level` is `JOB` or `STEP`.
+async fn store_context(
+    session: &Session,
+    level: &str,
+    id: i64,
+    context: &(impl Serialize + Sync),
+) -> Result<(), DbErr> {
+    let sql = format!(
+        "INSERT INTO BATCH_{level}_EXECUTION_CONTEXT ({level}_EXECUTION_ID, SHORT_CONTEXT, SERIALIZED_CONTEXT) \
+         VALUES (?, ?, ?) ON CONFLICT ({level}_EXECUTION_ID) DO UPDATE \
+         SET SHORT_CONTEXT = excluded.SHORT_CONTEXT, SERIALIZED_CONTEXT = excluded.SERIALIZED_CONTEXT"
+    );
+    let json = to_json(context)?;
+    let short: String = json.chars().take(SHORT_CONTEXT_LENGTH).collect();
+    session.change(&sql, values![id, short, json]).await.map(drop)
+}
+
+async fn store_report(
+    session: &Session,
+    execution: i64,
+    steps: &[StepRecord],
+) -> Result<Signal, DbErr> {
+    let sql = "UPDATE BATCH_JOB_EXECUTION SET LAST_UPDATED = {now} \
+               WHERE JOB_EXECUTION_ID = ? AND STATUS IN ('STARTED', 'STOPPING') RETURNING STATUS";
+    let rows = session.fetch(sql, values![execution]).await?;
+    let Some(row) = rows.first() else { return Ok(Signal::Superseded) };
+    for step in steps {
+        store_step(session, step).await?;
+    }
+    Ok(Signal::of(from_word(&row.try_get_by_index::<String>(0)?)?))
+}
+
+async fn store_step(session: &Session, step: &StepRecord) -> Result<(), DbErr> {
+    let share = step.checkpoint.counts.since(&step.earlier);
+    let columns: [(&str, Value); 13] = [
+        ("STATUS", step.status.to_string().into()),
+        ("EXIT_CODE", step.status.exit_status(step.checkpoint.counts.skipped()).into()),
+        ("EXIT_MESSAGE", exit_message(step.failure.as_ref())),
+        ("COMMIT_COUNT", share.commits.into()),
+        ("READ_COUNT", share.read.into()),
+        ("FILTER_COUNT", share.filtered.into()),
+        ("WRITE_COUNT", share.written.into()),
+        ("READ_SKIP_COUNT", share.read_skips.into()),
+        ("WRITE_SKIP_COUNT", share.write_skips.into()),
+        ("PROCESS_SKIP_COUNT", share.process_skips.into()),
+        ("SKIP_COUNT", share.skipped().into()),
+        ("ROLLBACK_COUNT", share.rollbacks.into()),
+        ("RETRY_COUNT", share.retries.into()),
+    ];
+    let names = columns.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+    let sql = format!(
+        "INSERT INTO BATCH_STEP_EXECUTION (JOB_EXECUTION_ID, STEP_NAME, CREATE_TIME, START_TIME, LAST_UPDATED, END_TIME, {}) \
+         VALUES (?, ?, {{now}}, {{now}}, {{now}}, {}{}) ON CONFLICT (JOB_EXECUTION_ID, STEP_NAME) DO UPDATE \
+         SET VERSION = BATCH_STEP_EXECUTION.VERSION + 1, LAST_UPDATED = excluded.LAST_UPDATED, \
+           END_TIME = coalesce(BATCH_STEP_EXECUTION.END_TIME, excluded.END_TIME){} RETURNING STEP_EXECUTION_ID",
+        names.join(", "),
+        if step.status.is_running() { "NULL" } else { "{now}" },
+        ", ?".repeat(names.len()),
+        names.iter().map(|name| format!(", {name} = excluded.{name}")).collect::<Vec<_>>().concat(),
+    );
+    let row =
+        values![step.execution, &step.name].into_iter().chain(columns.map(|(_, value)| value));
+    let id = only(&session.fetch(&sql, row.collect()).await?)?.try_get_by_index(0)?;
+    store_context(session, "STEP", id, step).await
+}
+
+async fn store_end(session: &Session, execution: &Execution) -> Result<(), DbErr> {
+    // The last heartbeat is the end of a process that died, and just now for any other.
+    let end = |table: &str, condition: &str| {
+        format!(
+            "UPDATE {table} SET STATUS = ?, EXIT_CODE = ?, EXIT_MESSAGE = ?, VERSION = VERSION + 1, \
+             END_TIME = coalesce(END_TIME, LAST_UPDATED) WHERE JOB_EXECUTION_ID = ? {condition}"
+        )
+    };
+    let running = "AND STATUS IN ('STARTED', 'STOPPING')";
+    let Execution { id, status, exit_status, failure, parameters, instance, .. } = execution;
+    let row = values![status.to_string(), exit_status, exit_message(failure.as_ref()), *id];
+    let condition = if *status == Status::Abandoned { "" } else { running };
+    if session.change(&end("BATCH_JOB_EXECUTION", condition), row.clone()).await? == 0 {
+        return Ok(());
+    }
+    session.change(&end("BATCH_STEP_EXECUTION", running), row).await?;
+    if failure.is_some() {
+        let context = ExecutionContext { parameters: parameters.clone(), failure: failure.clone() };
+        store_context(session, "JOB", *id, &context).await?;
+    }
+    if status.is_final() {
+        let sql = "UPDATE BATCH_JOB_INSTANCE SET FINISHED = 'Y', VERSION = VERSION + 1 WHERE JOB_INSTANCE_ID = ?";
+        session.change(sql, values![instance.id]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! Our own tables, and their versioned migrations.
+
+use crate::{
+    error::fatal,
+    session::{Session, drive, values},
+    shape::quoted,
+};
+use batch_core::fault;
+use sea_orm::DbErr;
+
+/// A set of tables with its own version. A migration is never changed once it is released.
+pub struct Part {
+    name: &'static str,
+    migrations: &'static [&'static str],
+}
+
+/// In every database that a step writes to, and in the repository's.
+pub const CHECKPOINTS: Part =
+    Part { name: "checkpoints", migrations: &[include_str!("migrations/checkpoints-1.sql")] };
+
+/// In the repository's database.
+pub const HISTORY: Part =
+    Part { name: "history", migrations: &[include_str!("migrations/history-1.sql")] };
+
+const VERSIONS: &str =
+    "CREATE TABLE BATCH_SCHEMA (PART TEXT PRIMARY KEY, VERSION BIGINT NOT NULL);\n";
+
+/// Brings the parts up to date. If they are, it needs no lock and no right to create tables.
+pub async fn migrate(session: &Session, parts: &[Part]) -> Result<(), DbErr> {
+    if pending(session, parts, false).await?.is_empty() {
+        return Ok(());
+    }
+    let migration = async {
+        drive!(session, lock_schema())?;
+        let ddl = pending(session, parts, true).await?;
+        if ddl.is_empty() {
+            return Ok(());
+        }
+        match drive!(session, script(&ddl)) {
+            Err(error) if !fault::is::<fault::Transient>(&error) => Err(fatal(format!(
+                "cannot create batch's tables: {}\nHave someone who may create tables run this:\n\n{ddl}",
+                fault::describe(&error)
+            ))),
+            result => result.map(drop),
+        }
+    };
+    session.transaction(true, migration).await
+}
+
+/// The statements that are yet to run.
+async fn pending(session: &Session, parts: &[Part], is_locked: bool) -> Result<String, DbErr> {
+    let has_versions = has_table(session, "BATCH_SCHEMA").await?;
+    // Without the lock, another process may create both between these two looks.
+    if is_locked && !has_versions && has_table(session, "BATCH_JOB_INSTANCE").await? {
+        return Err(fatal(format!(
+            "it has {}* tables that are not ours, probably Spring Batch's, and they stay untouched; \
+             choose another prefix with --table-prefix",
+            session.address.prefix
+        )));
+    }
+    let mut ddl = if has_versions { String::new() } else { VERSIONS.to_owned() };
+    for &Part { name, migrations } in parts {
+        let mut stored = 0;
+        if has_versions {
+            let found = session
+                .fetch("SELECT VERSION FROM BATCH_SCHEMA WHERE PART = ?", values![name])
+                .await?;
+            stored = found.first().map_or(Ok(0), |row| row.try_get_by_index::<i64>(0))?;
+        }
+        let known = migrations.len();
+        let Some(missing) =
+            usize::try_from(stored).ok().and_then(|stored| migrations.get(stored..))
+        else {
+            return Err(fatal(format!(
+                "its {name} tables have version {stored}, and this program knows up to {known}; \
+                 build it with a newer batch"
+            )));
+        };
+        if !missing.is_empty() {
+            ddl.extend(missing.iter().copied());
+            ddl += &format!(
+                "DELETE FROM BATCH_SCHEMA WHERE PART = '{name}';\n\
+                 INSERT INTO BATCH_SCHEMA (PART, VERSION) VALUES ('{name}', {known});\n"
+            );
+        }
+    }
+    let dialect = session.dialect();
+    let ddl = ddl.replace("{id}", dialect.id).replace("{timestamp}", dialect.timestamp);
+    Ok(session.own_sql(&ddl.replace("{bytes}", dialect.bytes)))
+}
+
+async fn has_table(session: &Session, template: &str) -> Result<bool, DbErr> {
+    Ok(session.catalog(&quoted(&session.own_sql(template).to_lowercase())).await?.is_some())
+}

@@ -1,0 +1,237 @@
+//! One connection, shared by reference, that remembers when it has broken.
+
+use crate::{
+    address::redact,
+    backend::{self, Backend, Dialect, Driver},
+    error::fatal,
+    shape::Catalog,
+};
+use batch_core::fault::{self, ConnectionLost, Transient};
+use sea_orm::{DbErr, QueryResult, Value, Values};
+use std::{
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+
+/// A database, and the prefix of our tables in it.
+#[derive(Clone)]
+pub struct Address {
+    pub backend: Arc<dyn Backend>,
+    /// Its URL without the password.
+    pub shown: Arc<str>,
+    pub prefix: Arc<str>,
+}
+
+impl Address {
+    pub fn parse(url: &str, prefix: &str) -> Result<Self, DbErr> {
+        let is_name = prefix.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        if !is_name
+            || prefix.len() > 30
+            || !prefix.starts_with(|first: char| first.is_ascii_alphabetic())
+        {
+            return Err(fatal(
+                "the table prefix must be a letter, then up to 29 letters, digits and underscores",
+            ));
+        }
+        Ok(Self { backend: backend::open(url)?, shown: redact(url).into(), prefix: prefix.into() })
+    }
+
+    pub async fn connect(&self, read_only: bool) -> Result<Session, DbErr> {
+        let driver = Mutex::new(Some(Open(self.backend.connect(read_only).await?)));
+        Ok(Session { address: self.clone(), driver, lost: OnceLock::new() })
+    }
+}
+
+/// rustc cannot prove a future `Send` that holds a guard of a bare `Box<dyn _>`.
+pub struct Open(pub Box<dyn Driver>);
+
+pub struct Session {
+    pub address: Address,
+    driver: Mutex<Option<Open>>,
+    lost: OnceLock<DbErr>,
+}
+
+/// Calls a method of a session's [`Driver`].
+macro_rules! drive {
+    ($session:expr, $($call:tt)*) => {
+        match $session.driver().await {
+            Ok(mut driver) => $session.note(driver.0.$($call)*.await),
+            Err(error) => Err(error),
+        }
+    };
+}
+pub(crate) use drive;
+
+impl Session {
+    pub fn dialect(&self) -> &'static Dialect {
+        self.address.backend.dialect()
+    }
+
+    pub fn place(&self) -> &str {
+        &self.address.shown
+    }
+
+    pub fn lost(&self) -> Option<&DbErr> {
+        self.lost.get()
+    }
+
+    pub async fn driver(&self) -> Result<MappedMutexGuard<'_, Open>, DbErr> {
+        if let Some(error) = self.lost() {
+            return Err(error.clone());
+        }
+        let driver = MutexGuard::try_map(self.driver.lock().await, Option::as_mut);
+        driver.map_err(|_| fatal("the connection is closed"))
+    }
+
+    pub fn note<T>(&self, result: Result<T, DbErr>) -> Result<T, DbErr> {
+        result.inspect_err(|error| {
+            if fault::is::<ConnectionLost>(error) {
+                self.lost.get_or_init(|| error.clone());
+            }
+        })
+    }
+
+    /// A connection that cannot roll back is given up.
+    pub async fn rollback(&self) {
+        if let Err(error) = drive!(self, rollback()) {
+            self.lost.get_or_init(|| error);
+        }
+    }
+
+    pub async fn close(&self) {
+        let driver = self.driver.lock().await.take();
+        if let Some(driver) = driver.filter(|_| self.lost().is_none()) {
+            driver.0.close().await;
+        }
+    }
+
+    pub async fn catalog(&self, table: &str) -> Result<Option<Catalog>, DbErr> {
+        drive!(self, catalog(table))
+    }
+
+    /// Commits if `work` succeeds, and rolls back if not.
+    pub async fn transaction<T>(
+        &self,
+        durable: bool,
+        work: impl Future<Output = Result<T, DbErr>>,
+    ) -> Result<T, DbErr> {
+        let committed = async {
+            drive!(self, begin(durable))?;
+            let value = work.await?;
+            drive!(self, commit(false)).map(|()| value)
+        };
+        let result = committed.await;
+        if result.is_err() {
+            self.rollback().await;
+        }
+        result
+    }
+
+    /// Fills in a statement on our own tables: `{now}`, each `?`, and the prefix for `BATCH_`.
+    pub fn own_sql(&self, template: &str) -> String {
+        let dialect = self.dialect();
+        let sql = template.replace("BATCH_", &self.address.prefix).replace("{now}", dialect.now);
+        let pieces = sql.split('?').enumerate().map(|(number, piece)| match number {
+            0 => piece.to_owned(),
+            _ => (dialect.placeholder)(number) + piece,
+        });
+        pieces.collect()
+    }
+
+    /// Runs a statement on our own tables, and returns how many rows it changed.
+    pub async fn change(&self, template: &str, values: Vec<Value>) -> Result<u64, DbErr> {
+        Ok(drive!(self, execute(self.own_sql(template), Values(values)))?.rows_affected())
+    }
+
+    /// Runs a query on our own tables.
+    pub async fn fetch(
+        &self,
+        template: &str,
+        values: Vec<Value>,
+    ) -> Result<Vec<QueryResult>, DbErr> {
+        drive!(self, query(self.own_sql(template), Values(values)))
+    }
+}
+
+/// How long to wait for a server that has gone away to come back.
+const PATIENCE: Duration = Duration::from_secs(60);
+const TRY_EVERY: Duration = Duration::from_millis(200);
+
+/// A connection that opens on first use and again after a loss, for work that is safe to repeat.
+pub struct Reconnecting {
+    pub address: Address,
+    read_only: bool,
+    session: Mutex<Option<Arc<Session>>>,
+}
+
+impl Reconnecting {
+    pub fn new(address: Address, read_only: bool, session: Option<Session>) -> Self {
+        Self { address, read_only, session: Mutex::new(session.map(Arc::new)) }
+    }
+
+    /// Runs `work` with the connection to itself, and again after a transient failure.
+    ///
+    /// A read-only connection repeats only after a loss, and leaves the rest to the step's rules.
+    pub async fn run<T, F>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T, DbErr>
+    where
+        F: Future<Output = Result<T, DbErr>>,
+    {
+        let mut slot = self.session.lock().await;
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            // It is out of the slot meanwhile, so that a cancelled call leaves no open transaction.
+            let session = match slot.take() {
+                Some(session) => Ok(session),
+                None => self.address.connect(self.read_only).await.map(Arc::new),
+            };
+            let result = match session {
+                Ok(session) => {
+                    let result = work(session.clone()).await;
+                    *slot = session.lost().is_none().then_some(session);
+                    result
+                }
+                Err(error) => Err(error),
+            };
+            let may_repeat = (slot.is_none() || !self.read_only) && Instant::now() < deadline;
+            match result {
+                Err(error) if may_repeat && fault::is::<Transient>(&error) => {
+                    tokio::time::sleep(TRY_EVERY).await
+                }
+                result => return result,
+            }
+        }
+    }
+
+    pub async fn close(&self) {
+        if let Some(session) = self.session.lock().await.take() {
+            session.close().await;
+        }
+    }
+}
+
+/// Text as every database can store it.
+pub fn storable(text: &str) -> Value {
+    text.replace('\0', "\u{fffd}").into()
+}
+
+pub fn to_json(value: &impl serde::Serialize) -> Result<String, DbErr> {
+    serde_json::to_string(value).map_err(|error| DbErr::Json(error.to_string()))
+}
+
+pub fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, DbErr> {
+    serde_json::from_str(json)
+        .map_err(|error| fatal(format!("what batch has stored is damaged: {error}")))
+}
+
+/// Reads a word such as `FAILED` or `write` as its enum.
+pub fn from_word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T, DbErr> {
+    from_json(&to_json(&word)?)
+}
+
+macro_rules! values {
+    ($($value:expr),* $(,)?) => {
+        vec![$(sea_orm::Value::from($value)),*]
+    };
+}
+pub(crate) use values;

@@ -1,0 +1,55 @@
+#![doc = include_str!("../README.md")]
+
+extern crate self as batch;
+
+pub use batch_core::*;
+#[cfg(any(feature = "csv", feature = "json"))]
+pub use batch_io::*;
+pub use batch_macros::{Fault, job, retry, retry_listener, skip_listener, step, tasklet};
+#[cfg(feature = "cli")]
+pub use batch_ops::{App, main};
+#[cfg(feature = "sqlite")]
+pub use batch_sql::*;
+
+/// What a file of jobs needs.
+pub mod prelude {
+    #[cfg(feature = "json")]
+    pub use crate::to_json_lines;
+    pub use crate::{
+        Attempt, BoxError, Counts, DynError, Exhausted, Fault, Job, JobResult, Pipeline, Reject,
+        fault::{
+            BadItem, CheckViolation, ConnectionLost, ConstraintViolation, Deadlock,
+            ForeignKeyViolation, InvalidValue, LockTimeout, NotNullViolation, ParseError,
+            RateLimited, Rejected, SerializationFailure, StaleWrite, Timeout, Transient,
+            Unavailable, UniqueViolation,
+        },
+        iter, job, read, retry, retry_listener, skip_listener, step, tasklet, try_iter, try_stream,
+    };
+    #[cfg(feature = "sqlite")]
+    pub use crate::{
+        Lookup, Tx,
+        chrono::NaiveDate,
+        insert,
+        rust_decimal::Decimal,
+        sea_orm::{
+            self, ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait,
+            IntoActiveModel, PaginatorTrait, QueryFilter, Set,
+        },
+        table,
+    };
+    #[cfg(feature = "csv")]
+    pub use crate::{csv, to_csv};
+    pub use std::{
+        path::{Path, PathBuf},
+        process::ExitCode,
+    };
+}
+
+/// What a module with a sea-orm entity needs, without a dependency on sea-orm.
+#[cfg(feature = "sqlite")]
+pub mod entity {
+    pub use crate::{
+        chrono::NaiveDate,
+        sea_orm::{self, entity::prelude::*},
+    };
+}

@@ -1,0 +1,11 @@
+//! Example jobs, a file each. `cargo run -- jobs` lists them.
+
+mod convert_trades;
+mod export_trades;
+mod import_payments;
+mod import_trades;
+mod trade;
+
+fn main() -> std::process::ExitCode {
+    batch::main()
+}
