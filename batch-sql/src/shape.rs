@@ -9,7 +9,10 @@ use sea_orm::{
     ColumnTrait, DbBackend, DbErr, EntityTrait, IdenStatic, Iterable, ModelTrait, Schema, Values,
     sea_query::{ArrayType, Expr, Query, TableCreateStatement},
 };
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
 /// Stands for the value or column inside an entity's `save_as` and `select_as`.
 const HOLE: &str = "\u{1}";
@@ -95,6 +98,7 @@ impl Shape {
             columns: columns.collect::<Result<_, DbErr>>()?,
             takes_bulk_load: catalog.takes_bulk_load,
             keeps_rows: catalog.keeps_rows,
+            inserts: Default::default(),
         })
     }
 }
@@ -123,6 +127,8 @@ pub struct Target {
     pub columns: Vec<TargetColumn>,
     pub takes_bulk_load: bool,
     pub keeps_rows: bool,
+    /// The statement for each power of two.
+    inserts: [OnceLock<Arc<str>>; 16],
 }
 
 #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only COPY reads some fields"))]
@@ -157,7 +163,14 @@ impl Target {
         })
     }
 
-    pub fn insert_sql(&self, rows: usize, dialect: &Dialect) -> String {
+    /// `rows` is the size of one of [`Target::batches`].
+    pub fn insert_sql(&self, rows: usize, dialect: &Dialect) -> Arc<str> {
+        self.inserts[rows.ilog2() as usize]
+            .get_or_init(|| self.compose_insert(rows, dialect).into())
+            .clone()
+    }
+
+    fn compose_insert(&self, rows: usize, dialect: &Dialect) -> String {
         let mut sql = format!("INSERT INTO {} VALUES ", self.table_and_columns);
         for row in 0..rows {
             for (index, column) in self.columns.iter().enumerate() {

@@ -154,7 +154,7 @@ impl Ahead {
             spares.send(front.faults.new_chunk()).ok();
         }
         let name = format!("{} ahead", front.faults.scope.step);
-        let front = spawn_thread(name, async move || {
+        let front = spawn_thread(&name, async move |_| {
             tokio::select! {
                 biased;
                 () = ready_in.closed() => {}

@@ -49,7 +49,8 @@ async fn run(job: &Job, head: StepHead, size: usize, build: Build<'_>) -> Result
     let (name, settings) = (step.scope().step.clone(), step.scope().settings.clone());
     let plan = catching(async { build(step.resources()) }).await;
     let _stop_if_dropped = step.scope().stop.clone().drop_guard();
-    let ended = spawn_thread(name.clone(), async move || {
+    let ended = spawn_thread(&name, async move |reactor| {
+        step.reactor = reactor;
         let result = catching(async {
             let mut plan = plan??;
             if let Some(limit) = settings.skip_limit {

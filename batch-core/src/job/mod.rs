@@ -9,6 +9,7 @@ mod resources;
 mod settings;
 mod step_run;
 mod tasklet;
+mod thread;
 
 pub use body::{Job, JobError, JobResult, Step, StepHead};
 pub use chunk_step::ChunkStep;
@@ -20,19 +21,4 @@ pub use settings::Settings;
 pub use tasklet::Tasklet;
 
 pub(crate) use step_run::{Scope, StepRun};
-
-use crate::Failure;
-use tokio::{runtime::Handle, sync::oneshot};
-
-/// Runs `work` on a new thread, so that its future need not be `Send` and may block.
-pub(crate) fn spawn_thread<T: Send + 'static>(
-    name: String,
-    work: impl AsyncFnOnce() -> T + Send + 'static,
-) -> Result<oneshot::Receiver<T>, Failure> {
-    let (done, result) = oneshot::channel();
-    let runtime = Handle::current();
-    let thread = std::thread::Builder::new().name(name.replace('\0', ""));
-    let spawned = thread.spawn(move || runtime.block_on(async { done.send(work().await).ok() }));
-    spawned.map_err(|error| Failure::of(&error).at("cannot start a thread"))?;
-    Ok(result)
-}
+pub(crate) use thread::spawn_thread;

@@ -1,6 +1,6 @@
 //! A step in progress, and how the history follows it.
 
-use super::{Launcher, Progress, body::other_arguments, settings::StepSettings};
+use super::{Launcher, Progress, body::other_arguments, settings::StepSettings, thread::within};
 use crate::{
     BoxError, Context, Counts, Failure, Status,
     engine::Halt,
@@ -15,7 +15,10 @@ use std::{
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
-use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedRwLockReadGuard, RwLock},
+};
 use tokio_util::sync::CancellationToken;
 
 /// How long a step waits for a database that has gone away to come back.
@@ -120,6 +123,8 @@ pub(crate) struct StepRun {
     earlier: Option<StepRecord>,
     /// Where its checkpoint is.
     home: Arc<dyn Database>,
+    /// Drives its connection.
+    pub(super) reactor: Handle,
     _running: Option<OwnedRwLockReadGuard<()>>,
 }
 
@@ -153,7 +158,15 @@ impl StepRun {
         };
         let running = shared.running.clone().try_read_owned().ok();
         let home = launcher.repository.database();
-        Self { shared: shared.clone(), scope, record, earlier, home, _running: running }
+        Self {
+            shared: shared.clone(),
+            scope,
+            record,
+            earlier,
+            home,
+            reactor: Handle::current(),
+            _running: running,
+        }
     }
 
     pub fn scope(&self) -> &Scope {
@@ -210,7 +223,9 @@ impl StepRun {
     pub async fn claim_again(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match self.home.claim(&self.owner(), &Checkpoint::default()).await {
+            match within(&self.reactor, self.home.claim(&self.owner(), &Checkpoint::default()))
+                .await
+            {
                 Err(error) if fault::is::<Transient>(&*error) && Instant::now() < deadline => {
                     self.scope.wait(RECONNECT_EVERY).await?;
                 }

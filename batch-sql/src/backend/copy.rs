@@ -18,6 +18,10 @@ const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 /// Sent in pieces, so that the server works on one while we encode the next.
 const PIECE: usize = 16 * 1024;
 
+/// The server sets up a buffer for up to 1000 rows, at a cost that grows with their square.
+/// For these sizes it is quicker without, and a volatile condition turns the buffer off.
+const SLOW_TO_BUFFER: std::ops::Range<usize> = 500..3000;
+
 /// The server takes binary values on trust, so every type must match exactly.
 pub fn equals_insert(target: &Target) -> bool {
     target.takes_bulk_load
@@ -52,7 +56,8 @@ pub async fn send(
     target: &Target,
     rows: Rows<'_>,
 ) -> Result<(), DbErr> {
-    let sql = format!("COPY {} FROM STDIN (FORMAT binary)", target.table_and_columns);
+    let row_by_row = if SLOW_TO_BUFFER.contains(&rows.count) { " WHERE random() < 2" } else { "" };
+    let sql = format!("COPY {} FROM STDIN (FORMAT binary){row_by_row}", target.table_and_columns);
     let mut copy = connection.copy_in_raw(&sql).await.map_err(failed)?;
     buffer.clear();
     buffer.extend_from_slice(HEADER);

@@ -5,6 +5,7 @@ mod copy;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod sqlite;
+mod sqlite_insert;
 
 use crate::{
     error::{does_not_fit, fatal},

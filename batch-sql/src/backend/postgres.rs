@@ -99,8 +99,11 @@ impl PostgresDriver {
             return copy::send(&mut self.connection, &mut self.buffer, target, rows).await;
         }
         for batch in target.batches(rows.count, ROWS_PER_INSERT, &DIALECT) {
-            self.execute(target.insert_sql(batch.len(), &DIALECT), target.values(rows, batch))
-                .await?;
+            self.execute(
+                target.insert_sql(batch.len(), &DIALECT).to_string(),
+                target.values(rows, batch),
+            )
+            .await?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
-use super::{Backend, Dialect, Driver, Rows, bindable};
+use super::{Backend, Dialect, Driver, Rows, bindable, sqlite_insert};
 use crate::{
-    error::{cannot_connect, does_not_fit, failed, fatal},
+    error::{cannot_connect, failed, fatal},
     shape::{Catalog, CatalogColumn, Shape, Target},
 };
 use async_trait::async_trait;
@@ -11,13 +11,13 @@ use batch_core::{
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use sea_orm::{
-    DbBackend, DbErr, ExecResult, QueryResult, Value, Values,
+    DbBackend, DbErr, ExecResult, QueryResult, Values,
     sea_query::{ArrayType, SqliteQueryBuilder},
 };
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, IntoArguments, Row, SqliteConnection,
+    AssertSqlSafe, ConnectOptions, Connection, Row, SqliteConnection,
     error::{DatabaseError, ErrorKind},
-    sqlite::{SqliteArguments, SqliteConnectOptions, SqliteError},
+    sqlite::{SqliteConnectOptions, SqliteError},
 };
 use std::{
     collections::HashMap,
@@ -30,7 +30,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-static DIALECT: Dialect = Dialect {
+pub static DIALECT: Dialect = Dialect {
     kind: DbBackend::Sqlite,
     now: "strftime('%Y-%m-%d %H:%M:%f', 'now')",
     id: "INTEGER PRIMARY KEY AUTOINCREMENT",
@@ -45,12 +45,6 @@ static DIALECT: Dialect = Dialect {
 };
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Each statement costs a hop to sqlx's thread, so many rows share one.
-const ROWS_PER_INSERT: usize = 256;
-
-/// The digits that survive in a column which stores a decimal as a float.
-const DIGITS_OF_A_FLOAT: u32 = 15;
 
 #[derive(Clone)]
 pub struct Sqlite {
@@ -174,53 +168,6 @@ impl SqliteDriver {
         let row = sqlx::query(sql).fetch_one(&mut self.connection).await.map_err(failed)?;
         row.try_get(0).map_err(failed)
     }
-
-    async fn insert_all(&mut self, target: &Target, rows: Rows<'_>) -> Result<(), DbErr> {
-        let mut batches = target.batches(rows.count, ROWS_PER_INSERT, &DIALECT).map(|batch| {
-            Ok::<_, DbErr>((
-                target.insert_sql(batch.len(), &DIALECT),
-                arguments(target, rows, batch)?,
-            ))
-        });
-        let mut next = batches.next();
-        while let Some((sql, arguments)) = next.transpose()? {
-            // sqlx's thread runs this statement while we encode the next one.
-            let running =
-                sqlx::query_with(AssertSqlSafe(sql), arguments).execute(&mut self.connection);
-            let result;
-            (result, next) = futures_util::future::join(running, async { batches.next() }).await;
-            result.map_err(failed)?;
-        }
-        Ok(())
-    }
-}
-
-fn arguments(
-    target: &Target,
-    rows: Rows<'_>,
-    batch: std::ops::Range<usize>,
-) -> Result<SqliteArguments, DbErr> {
-    let values = target.values(rows, batch);
-    for (value, column) in values.0.iter().zip(target.columns.iter().cycle()) {
-        if let Value::Decimal(Some(decimal)) = value
-            && decimal.mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
-            && decimal.normalize().mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
-            && !keeps_text(&column.sql_type)
-        {
-            return Err(does_not_fit(format!(
-                "column `{}` would round {decimal}, since SQLite stores {} as a float; make it a text column",
-                column.name, column.sql_type
-            )));
-        }
-    }
-    Ok(IntoArguments::<sqlx::Sqlite>::into_arguments(bindable(values)?))
-}
-
-/// SQLite's rules of affinity.
-fn keeps_text(declared_type: &str) -> bool {
-    let declared = declared_type.to_ascii_uppercase();
-    let is_textual = ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
-    declared.is_empty() || (is_textual && !declared.contains("INT"))
 }
 
 #[async_trait]
@@ -371,7 +318,7 @@ impl Driver for SqliteDriver {
         target: &'a Target,
         rows: Rows<'a>,
     ) -> LocalBoxFuture<'a, Result<(), DbErr>> {
-        self.insert_all(target, rows).boxed_local()
+        sqlite_insert::insert(&mut self.connection, target, rows).boxed_local()
     }
 
     async fn close(self: Box<Self>) {
