@@ -77,7 +77,7 @@ def crash_import(job: Job, kills: int, rng: random.Random) -> tuple[int, str]:
     landed = rounds = execution = 0
     while landed < kills:
         job.database.reset()
-        while landed < kills and job.is_killed_after(rng.uniform(0, 0.03 + 2 * seconds / kills)):
+        while landed < kills and job.is_killed_after(rng.uniform(0, 0.02 + 1.2 * seconds / kills)):
             landed += 1
         execution, rounds = job.finish(), rounds + 1
         require(list(job.database.rows()) == unbroken, f"{job.name} left other rows than an unbroken run")

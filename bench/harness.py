@@ -23,7 +23,9 @@ TRADES = (
 
 
 def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    run = subprocess.run(command, capture_output=True, text=True)
+    require(run.returncode == 0, f"{command}: {run.stderr}")
+    return run.stdout
 
 
 def require(holds: bool, problem: str) -> None:

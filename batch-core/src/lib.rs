@@ -42,13 +42,17 @@ pub use fault::{BoxError, Class, DynError, Fault};
 pub use job::*;
 pub use pipeline::*;
 pub use rules::{
-    Always, Attempt, Attempted, Backoff, Deliveries, Exhausted, Limit, Never, Recover, Retry,
-    RetryCache, RetryPolicy, RetryRule, SharedCache, SkipPolicy, SkipRule, StatefulRetry,
+    Always, Attempt, Attempted, Attempts, Backoff, Deliveries, Exhausted, Limit, Never, Next,
+    Recover, Retry, RetryCache, RetryPolicy, RetryRule, SharedCache, SkipPolicy, SkipRule,
+    StatefulRetry,
 };
 pub use store::{Counts, Failure, Phase, Position, Reject, Status};
 
 #[doc(hidden)]
-pub use inventory;
+pub use {
+    inventory,
+    rules::{pause, pause_blocking},
+};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

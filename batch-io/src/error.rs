@@ -29,7 +29,7 @@ impl Fault for ReadError {
 /// An item that the file's format cannot hold. It is an [`InvalidValue`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct WriteError(pub BoxError);
+pub struct WriteError(#[source] pub BoxError);
 
 impl Fault for WriteError {
     type Wraps = (InvalidValue, ());

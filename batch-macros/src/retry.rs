@@ -120,15 +120,15 @@ impl Retry {
         let ReturnType::Type(_, output) = &sig.output else {
             return Err(mistake(&sig.ident, "a function that is retried returns a `Result`"));
         };
-        let [retry, key, attempted, result, spent] =
-            ["retry", "key", "attempted", "result", "spent"].map(local);
+        let [retry, key, attempts, body, attempted, result, spent] =
+            ["retry", "key", "attempts", "body", "attempted", "result", "spent"].map(local);
         let (asyncness, wait) = (sig.asyncness, sig.asyncness.map(|_| quote!(.await)));
-        let attempt = if asyncness.is_some() { quote!(attempt) } else { quote!(attempt_blocking) };
+        let pause = if asyncness.is_some() { quote!(pause.await) } else { quote!(pause_blocking) };
         let bind_key = self
             .key
             .as_ref()
             .map(|value| quote!(let #key = ::std::string::ToString::to_string(&#value);));
-        let pass_key = self.key.as_ref().map(|_| quote!(&#key,));
+        let pass_key = self.key.as_ref().map(|_| quote!(&#key));
         let when_spent = match &self.recover {
             Some(recover) => {
                 let arguments = forwarded(sig)?;
@@ -147,7 +147,12 @@ impl Retry {
             #checks
             let #retry = #value;
             #bind_key
-            let #attempted = #retry.#attempt(#pass_key #asyncness || -> #output #block)#wait;
+            let mut #attempts = #retry.attempts(#pass_key);
+            let #attempted = #batch::__attempt!(#attempts, {
+                #[allow(unused_mut)]
+                let mut #body = #asyncness || -> #output #block;
+                #body()#wait
+            }, #pause);
             match #attempted {
                 #batch::Attempted::Finished(#result) => #result,
                 #batch::Attempted::Spent(#spent) => #when_spent,

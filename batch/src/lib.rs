@@ -45,11 +45,14 @@ pub mod prelude {
     };
 }
 
-/// What a module with a sea-orm entity needs, without a dependency on sea-orm.
+/// For declaring sea-orm entities without a dependency on sea-orm.
 #[cfg(feature = "sqlite")]
 pub mod entity {
-    pub use crate::{
-        chrono::NaiveDate,
-        sea_orm::{self, entity::prelude::*},
-    };
+    /// What a module with an entity needs.
+    pub mod prelude {
+        pub use crate::{
+            chrono::NaiveDate,
+            sea_orm::{self, entity::prelude::*},
+        };
+    }
 }

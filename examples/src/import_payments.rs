@@ -4,7 +4,7 @@ use batch::{prelude::*, sea_orm::sea_query::Query};
 use std::collections::HashSet;
 
 mod payment {
-    use batch::entity::*;
+    use batch::entity::prelude::*;
 
     #[derive(Clone, Debug, PartialEq, DeriveEntityModel, serde::Deserialize)]
     #[sea_orm(table_name = "payments")]

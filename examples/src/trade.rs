@@ -1,6 +1,6 @@
 //! A trade: as a line of the input, as a row of `trades`, and how one becomes the other.
 
-use batch::{entity::*, prelude::Fault};
+use batch::{entity::prelude::*, prelude::Fault};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Deserialize)]

@@ -3,6 +3,8 @@
 //! A pipeline's type lists its stages ([`Stages`]). A check is a [`Search`] through such a list,
 //! one method call a move, which ends in a verdict whose `report` compiles only if all is well.
 
+#![allow(clippy::type_complexity, reason = "the types are the program here")]
+
 mod search;
 mod stages;
 mod verdict;

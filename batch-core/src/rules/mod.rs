@@ -10,7 +10,7 @@ mod stateful;
 pub use backoff::Backoff;
 pub use recover::Recover;
 pub use retry::{Attempt, RetryPolicy, RetryRule};
-pub use retrying::{Attempted, Retry};
+pub use retrying::{Attempted, Attempts, Next, Retry, pause, pause_blocking};
 pub use skip::{Limit, SkipPolicy, SkipRule};
 pub use stateful::{Deliveries, Exhausted, RetryCache, SharedCache, StatefulRetry};
 

@@ -49,11 +49,11 @@ impl Retry {
     }
 
     /// Calls `operation` until it succeeds. Returns the last error once retries are spent.
-    pub async fn call<T, E: AsError<Kind>, Kind>(
+    pub async fn call<T, E: AsError<Kind>, Kind, F: Future<Output = Result<T, E>>>(
         &self,
-        operation: impl AsyncFnMut() -> Result<T, E>,
+        operation: impl FnMut() -> F,
     ) -> Result<T, E> {
-        self.attempt(operation).await.or_recover(Err)
+        self.attempts().run(operation).await.or_recover(Err)
     }
 
     /// [`Retry::call`] for code that is not async. It sleeps between attempts.
@@ -61,53 +61,108 @@ impl Retry {
         &self,
         operation: impl FnMut() -> Result<T, E>,
     ) -> Result<T, E> {
-        self.attempt_blocking(operation).or_recover(Err)
+        self.attempts().run_blocking(operation).or_recover(Err)
     }
 
-    /// Like [`Retry::call`], but tells spent retries from other ends, so that you can recover.
-    pub async fn attempt<T, E: AsError<Kind>, Kind>(
-        &self,
-        mut operation: impl AsyncFnMut() -> Result<T, E>,
-    ) -> Attempted<T, E> {
-        let mut tries = Tries::default();
-        loop {
-            let delay = match self.after(operation().await, &mut tries) {
-                ControlFlow::Continue(delay) => delay,
-                ControlFlow::Break(end) => return end,
-            };
-            tokio::time::sleep(delay).await;
-        }
-    }
-
-    /// [`Retry::attempt`] for code that is not async.
-    pub fn attempt_blocking<T, E: AsError<Kind>, Kind>(
-        &self,
-        mut operation: impl FnMut() -> Result<T, E>,
-    ) -> Attempted<T, E> {
-        let mut tries = Tries::default();
-        loop {
-            match self.after(operation(), &mut tries) {
-                ControlFlow::Continue(delay) => std::thread::sleep(delay),
-                ControlFlow::Break(end) => return end,
-            }
-        }
-    }
-
-    fn after<T, E: AsError<Kind>, Kind>(
-        &self,
-        result: Result<T, E>,
-        tries: &mut Tries,
-    ) -> ControlFlow<Attempted<T, E>, Duration> {
-        let Err(error) = result else { return ControlFlow::Break(Attempted::Finished(result)) };
-        match self.judge(error.as_error(), tries) {
-            Verdict::RetryIn(delay) => ControlFlow::Continue(delay),
-            Verdict::Spent(_) => ControlFlow::Break(Attempted::Spent(error)),
-            Verdict::NotRetried => ControlFlow::Break(Attempted::Finished(Err(error))),
-        }
+    /// The attempts at one operation, which tell spent retries from other ends.
+    pub fn attempts<E>(&self) -> impl Attempts<E, Spent = E> {
+        InPlace { retry: self, tries: Tries::default() }
     }
 
     pub(super) fn judge(&self, error: &DynError, tries: &mut Tries) -> Verdict {
         self.rules.judge(error, tries, None)
+    }
+}
+
+/// What to do next: wait and call the operation, or end.
+pub type Next<T, E, Spent> = ControlFlow<Attempted<T, E, Spent>, Duration>;
+
+/// The attempts at one operation that fails with `E`.
+pub trait Attempts<E>: Sized {
+    /// What is left when no attempts are.
+    type Spent;
+
+    /// What to do before the first call.
+    fn first<T>(&mut self) -> Next<T, E, Self::Spent>;
+
+    /// What to do after a call.
+    fn after<T, Kind>(&mut self, result: Result<T, E>) -> Next<T, E, Self::Spent>
+    where
+        E: AsError<Kind>;
+
+    /// Calls `operation` as often as the rules allow.
+    async fn run<T, Kind, F: Future<Output = Result<T, E>>>(
+        mut self,
+        mut operation: impl FnMut() -> F,
+    ) -> Attempted<T, E, Self::Spent>
+    where
+        E: AsError<Kind>,
+    {
+        crate::__attempt!(self, operation().await, pause.await)
+    }
+
+    /// [`Attempts::run`] for code that is not async.
+    fn run_blocking<T, Kind>(
+        mut self,
+        mut operation: impl FnMut() -> Result<T, E>,
+    ) -> Attempted<T, E, Self::Spent>
+    where
+        E: AsError<Kind>,
+    {
+        crate::__attempt!(self, operation(), pause_blocking)
+    }
+}
+
+/// The loop, as a macro: behind an async closure, rustc could not prove a function's future `Send`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __attempt {
+    ($attempts:ident, $call:expr, $pause:ident $(.$wait:tt)?) => {{
+        let mut next = $crate::Attempts::first(&mut $attempts);
+        loop {
+            let delay = match next {
+                ::core::ops::ControlFlow::Continue(delay) => delay,
+                ::core::ops::ControlFlow::Break(end) => break end,
+            };
+            $crate::$pause(delay)$(.$wait)?;
+            let result = $call;
+            next = $crate::Attempts::after(&mut $attempts, result);
+        }
+    }};
+}
+
+#[doc(hidden)]
+pub async fn pause(delay: Duration) {
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+}
+
+#[doc(hidden)]
+pub use std::thread::sleep as pause_blocking;
+
+struct InPlace<'a> {
+    retry: &'a Retry,
+    tries: Tries,
+}
+
+impl<E> Attempts<E> for InPlace<'_> {
+    type Spent = E;
+
+    fn first<T>(&mut self) -> Next<T, E, E> {
+        ControlFlow::Continue(Duration::ZERO)
+    }
+
+    fn after<T, Kind>(&mut self, result: Result<T, E>) -> Next<T, E, E>
+    where
+        E: AsError<Kind>,
+    {
+        let Err(error) = result else { return ControlFlow::Break(Attempted::Finished(result)) };
+        match self.retry.judge(error.as_error(), &mut self.tries) {
+            Verdict::RetryIn(delay) => ControlFlow::Continue(delay),
+            Verdict::Spent(_) => ControlFlow::Break(Attempted::Spent(error)),
+            Verdict::NotRetried => ControlFlow::Break(Attempted::Finished(Err(error))),
+        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Retry across deliveries of one message.
 
-use super::{Attempted, Retry, Tries, Verdict};
+use super::{Attempted, Attempts, Next, Retry, Tries, Verdict};
 use crate::fault::{self, AsError, Class};
 use hashlink::LruCache;
 use std::{
     ops::ControlFlow,
     sync::{Mutex, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// An item's attempts are spent, so its operation was not called again.
@@ -24,6 +24,7 @@ pub struct Exhausted {
 pub struct Deliveries {
     attempts: u32,
     tries: Tries,
+    not_before: Option<Instant>,
     last_error_if_spent: Option<String>,
 }
 
@@ -33,8 +34,16 @@ impl Deliveries {
         self.attempts
     }
 
-    fn exhausted(self) -> Option<Exhausted> {
-        Some(Exhausted { attempts: self.attempts, last_error: self.last_error_if_spent? })
+    fn next<T, E>(self) -> Next<T, E, Exhausted> {
+        let Self { attempts, last_error_if_spent, not_before, .. } = self;
+        match last_error_if_spent {
+            Some(last_error) => {
+                ControlFlow::Break(Attempted::Spent(Exhausted { attempts, last_error }))
+            }
+            None => ControlFlow::Continue(
+                not_before.map_or(Duration::ZERO, |due| due.duration_since(Instant::now())),
+            ),
+        }
     }
 }
 
@@ -122,74 +131,55 @@ impl<C: RetryCache> StatefulRetry<C> {
         self
     }
 
-    /// Handles one delivery. Once attempts are spent, it stays spent until [`Self::forget`].
-    pub async fn attempt<T, E: AsError<Kind>, Kind>(
-        &self,
-        key: &str,
-        mut operation: impl AsyncFnMut() -> Result<T, E>,
-    ) -> Attempted<T, E, Exhausted> {
-        loop {
-            if let Some(exhausted) = self.cache.get(key).and_then(Deliveries::exhausted) {
-                return Attempted::Spent(exhausted);
-            }
-            let (delay, next) = self.after(key, operation().await);
-            if !delay.is_zero() {
-                tokio::time::sleep(delay).await;
-            }
-            if let ControlFlow::Break(result) = next {
-                return Attempted::Finished(result);
-            }
-        }
-    }
-
-    /// [`StatefulRetry::attempt`] for code that is not async.
-    pub fn attempt_blocking<T, E: AsError<Kind>, Kind>(
-        &self,
-        key: &str,
-        mut operation: impl FnMut() -> Result<T, E>,
-    ) -> Attempted<T, E, Exhausted> {
-        loop {
-            if let Some(exhausted) = self.cache.get(key).and_then(Deliveries::exhausted) {
-                return Attempted::Spent(exhausted);
-            }
-            let (delay, next) = self.after(key, operation());
-            std::thread::sleep(delay);
-            if let ControlFlow::Break(result) = next {
-                return Attempted::Finished(result);
-            }
-        }
+    /// The attempts in one delivery of an item. Once spent, they stay so until [`Self::forget`].
+    pub fn attempts<'a, E>(&'a self, key: &'a str) -> impl Attempts<E, Spent = Exhausted> {
+        Delivery { retry: self, key }
     }
 
     /// Forgets an item that has been recovered.
     pub fn forget(&self, key: &str) {
         self.cache.remove(key);
     }
+}
 
-    /// Returns how long to back off, and whether this delivery then ends.
-    fn after<T, E: AsError<Kind>, Kind>(
-        &self,
-        key: &str,
-        result: Result<T, E>,
-    ) -> (Duration, ControlFlow<Result<T, E>>) {
+struct Delivery<'a, C> {
+    retry: &'a StatefulRetry<C>,
+    key: &'a str,
+}
+
+impl<C: RetryCache, E> Attempts<E> for Delivery<'_, C> {
+    type Spent = Exhausted;
+
+    /// The back-off is waited out here, so that it does not hold up the caller's rollback.
+    fn first<T>(&mut self) -> Next<T, E, Exhausted> {
+        self.retry.cache.get(self.key).unwrap_or_default().next()
+    }
+
+    fn after<T, Kind>(&mut self, result: Result<T, E>) -> Next<T, E, Exhausted>
+    where
+        E: AsError<Kind>,
+    {
+        let StatefulRetry { retry, cache, recoverable } = self.retry;
         let Some(error) = result.as_ref().err().map(AsError::as_error) else {
-            self.forget(key);
-            return (Duration::ZERO, ControlFlow::Break(result));
+            cache.remove(self.key);
+            return ControlFlow::Break(Attempted::Finished(result));
         };
-        let mut known = self.cache.get(key).unwrap_or_default();
+        let mut known = cache.get(self.key).unwrap_or_default();
         known.attempts = known.attempts.saturating_add(1);
-        let delay = match self.retry.judge(error, &mut known.tries) {
-            Verdict::RetryIn(delay) => delay,
+        match retry.judge(error, &mut known.tries) {
+            Verdict::RetryIn(delay) => known.not_before = Instant::now().checked_add(delay),
             // An error that is not retried spends the attempts too, or its message would circle for ever.
             Verdict::Spent(_) | Verdict::NotRetried => {
-                known.last_error_if_spent = Some(fault::describe(error));
-                Duration::ZERO
+                known.last_error_if_spent = Some(fault::describe(error))
             }
-        };
-        self.cache.put(key, known);
+        }
+        cache.put(self.key, known);
+        let is_recoverable =
+            fault::most_specific(error, recoverable.iter().map(|class| (class, ()))).is_some();
         // A cache that keeps nothing must not make a recoverable error loop.
-        let recoverable = self.recoverable.iter().map(|class| (class, ()));
-        let stays =
-            fault::most_specific(error, recoverable).is_some() && self.cache.get(key).is_some();
-        (delay, if stays { ControlFlow::Continue(()) } else { ControlFlow::Break(result) })
+        match cache.get(self.key).filter(|_| is_recoverable) {
+            Some(known) => known.next(),
+            None => ControlFlow::Break(Attempted::Finished(result)),
+        }
     }
 }

@@ -183,8 +183,7 @@ impl Records {
             }
             if !self.splitter.text().iter().all(u8::is_ascii_whitespace) {
                 let raw = self.raw();
-                let has_quotes =
-                    raw.len() + 1 != self.splitter.text().len() + self.splitter.ends().len();
+                let has_quotes = raw.contains(&b'"');
                 break (raw, !has_quotes && self.splitter.ends().len() == self.header.names.len());
             }
         };

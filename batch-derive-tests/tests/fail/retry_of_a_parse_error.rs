@@ -1,0 +1,9 @@
+use batch::prelude::*;
+use batch_derive_tests::*;
+
+#[step(retry(ParseError))]
+fn load(input: &Path) -> impl Pipeline {
+    read(csv::<Row>(input)).process(price).write(insert::<trade::Entity>())
+}
+
+fn main() {}

@@ -1,0 +1,217 @@
+//! Connections that drop, servers that crash, and users without rights.
+
+use crate::support::*;
+use std::{
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicI32, Ordering::SeqCst},
+    },
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+
+#[step(chunk = 10)]
+fn load_numbers(#[resource] script: &Script) -> impl Pipeline {
+    read(script.reader(1..=100))
+        .process(script.processor())
+        .process(to_item)
+        .write(insert::<item::Entity>())
+}
+
+/// A URL through which the connection that has copied three chunks is cut at its next `word`.
+async fn cutting(db: &Db, word: &'static str, after_forwarding: bool) -> String {
+    let (server, database) = db.url.rsplit_once('@').unwrap().1.split_once('/').unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!(
+        "postgres://postgres@{}/{database}?sslmode=disable",
+        listener.local_addr().unwrap()
+    );
+    let (server, copies) = (server.to_owned(), Arc::new(AtomicI32::new(0)));
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let (mut upstream, copies) =
+                (TcpStream::connect(&server).await.unwrap(), copies.clone());
+            [&client, &upstream].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+            tokio::spawn(async move {
+                let (mut request, mut reply, mut is_due) = ([0; 65536], [0; 65536], false);
+                loop {
+                    tokio::select! {
+                        read = client.read(&mut request) => {
+                            let Ok(length @ 1..) = read else { break };
+                            let text = String::from_utf8_lossy(&request[..length]);
+                            is_due |= text.contains("FROM STDIN") && copies.fetch_add(1, SeqCst) == 2;
+                            let cuts = is_due && text.contains(word);
+                            if (after_forwarding || !cuts) && upstream.write_all(&request[..length]).await.is_err() {
+                                break;
+                            }
+                            if cuts {
+                                // The server's side stays open, as when a network drops packets.
+                                drop(client);
+                                while upstream.read(&mut reply).await.is_ok_and(|length| length > 0) {}
+                                break;
+                            }
+                        }
+                        read = upstream.read(&mut reply) => {
+                            let Ok(length @ 1..) = read else { break };
+                            client.write_all(&reply[..length]).await.ok();
+                        }
+                    }
+                }
+            });
+        }
+    });
+    url
+}
+
+async fn load_through(url: &str, script: &Script) -> Ran {
+    let launcher = Launcher::new(SqlRepository::open(url, "BATCH_").await.unwrap());
+    run_with(launcher.provide(script.clone()), load_numbers()).await
+}
+
+fn all() -> Vec<i64> {
+    (1..=100).collect()
+}
+
+/// A server that only this test uses, so that it can be crashed.
+struct Server(tempfile::TempDir);
+
+impl Server {
+    fn control(folder: &Path, action: &str) -> String {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/postgres");
+        let output = Command::new(script).arg(action).arg(folder).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    async fn start() -> (Self, Db) {
+        let server = Self(tempfile::tempdir().unwrap());
+        let db = Db::at(Self::control(server.0.path(), "start")).await;
+        // What is committed lazily then stays in memory for long enough to be lost.
+        db.execute("ALTER SYSTEM SET wal_writer_delay = '10s'").await;
+        db.execute("SELECT pg_reload_conf()").await;
+        (server, db)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        Self::control(self.0.path(), "stop");
+    }
+}
+
+#[step(chunk = 10)]
+fn load_across_a_crash(cluster: PathBuf, #[resource] script: &Script) -> impl Pipeline {
+    let mut cluster = Some(cluster);
+    let crash = async move |items: &[item::Model], _: &Tx| {
+        if let Some(cluster) = cluster.take_if(|_| items[0].id == 61) {
+            Server::control(&cluster, "stop");
+            std::thread::spawn(move || Server::control(&cluster, "start"));
+        }
+        Ok::<_, DbErr>(())
+    };
+    read(script.reader(1..=100)).process(to_item).write(insert::<item::Entity>()).write(crash)
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+#[ignore = "needs PostgreSQL's server programs"]
+async fn a_server_crash_that_loses_commits_loses_and_doubles_no_row() {
+    let (server, db) = Server::start().await;
+    db.create(&["items"]).await;
+    let script = Script::default();
+    let launcher = Launcher::new(SqlRepository::open(&db.url, "BATCH_").await.unwrap())
+        .provide(script.clone());
+    let ran = run_with(launcher, load_across_a_crash(server.0.path().to_owned())).await.completed();
+    assert_eq!((db.ids("items").await, ran.counts().written), (all(), 100));
+    assert!(script.calls("read").len() > 100, "the crash was meant to lose commits");
+
+    // What a step has reported is on the disk.
+    Server::control(server.0.path(), "stop");
+    Server::control(server.0.path(), "start");
+    assert_eq!(db.ids("items").await, all());
+    assert_eq!(db.column::<String>("SELECT STATUS FROM BATCH_JOB_EXECUTION").await, ["COMPLETED"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+#[ignore = "needs PostgreSQL's server programs"]
+async fn an_unlogged_table_that_a_crash_has_emptied_is_not_resumed() {
+    let (server, db) = Server::start().await;
+    db.execute("CREATE UNLOGGED TABLE items (id bigint)").await;
+    db.run(&Script::default().broken("process", 55), load_numbers()).await.failed(&[]);
+    Server::control(server.0.path(), "stop");
+    Server::control(server.0.path(), "start");
+    db.run(&Script::default(), load_numbers())
+        .await
+        .refused(&["50 records were committed", "now empty"]);
+}
+
+on_postgres! {
+    async fn a_connection_that_drops_in_a_write_or_before_commit_is_survived(db) {
+        for word in ["PGCOPY", "\"sequence\":3", "COMMIT"] {
+            db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE items (id bigint UNIQUE)").await;
+            let script = Script::default();
+            let counts = load_through(&cutting(db, word, false).await, &script).await.completed().counts();
+            assert_eq!((db.ids("items").await, script.calls("process")), (all(), all()), "{word}");
+            assert_eq!((counts.written, counts.retries, counts.rollbacks), (100, 1, 1), "{word}");
+        }
+    }
+
+    async fn a_commit_whose_answer_is_lost_is_not_repeated(db) {
+        db.create(&["items"]).await;
+        let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default()).await.completed().counts();
+        assert_eq!(db.ids("items").await, all());
+        assert_eq!((counts.written, counts.commits, counts.retries, counts.rollbacks), (100, 10, 1, 0));
+    }
+
+    async fn a_commit_that_is_still_in_flight_is_not_doubled(db) {
+        db.execute(
+            "CREATE TABLE items (id bigint);
+             CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(1); RETURN NULL; END $$;
+             CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON items INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.id = 25) EXECUTE FUNCTION dawdle()",
+        ).await;
+        let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default()).await.completed().counts();
+        assert_eq!((db.ids("items").await, counts.retries), (all(), 1));
+    }
+
+    async fn every_connection_ended_by_the_server_is_opened_again(db) {
+        #[step(chunk = 10)]
+        fn copy(url: String) -> impl Pipeline {
+            let end_all = async move |item: &item::Model| {
+                if item.id == 35 {
+                    let sql = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+                    Db::at(url.clone()).await.execute(sql).await;
+                }
+                Ok::<_, DbErr>(())
+            };
+            read(table::<item::Entity>().page_size(5)).check(end_all).write(async |item: &item::Model, tx: &Tx| add_row(tx, "copies", item.id).await)
+        }
+        db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items AS SELECT generate_series(1::bigint, 100) AS id").await;
+        db.run(&Script::default(), copy(db.url.clone())).await.completed();
+        assert_eq!(db.ids("copies").await, all());
+    }
+
+    async fn no_retry_turns_the_reconnection_off(db) {
+        #[step(chunk = 10, retry(Transient), no_retry(ConnectionLost))]
+        fn brittle(#[resource] script: &Script) -> impl Pipeline {
+            read(script.reader(1..=100)).process(to_item).write(insert::<item::Entity>())
+        }
+        db.create(&["items"]).await;
+        let url = cutting(db, "COMMIT", true).await;
+        run_with(Launcher::new(SqlRepository::open(&url, "BATCH_").await.unwrap()).provide(Script::default()), brittle()).await.failed(&[]);
+        assert_eq!(db.run(&Script::default(), brittle()).await.completed().counts().written, 100);
+        assert_eq!(db.ids("items").await, all());
+    }
+
+    async fn a_user_who_may_not_create_tables_is_given_the_ddl_and_can_then_work(db) {
+        let user = format!("clerk_{}", std::process::id());
+        db.execute(&format!("CREATE USER {user}; REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE TABLE items (id bigint)")).await;
+        let url = db.url.replace("postgres@", &format!("{user}@"));
+        let message = SqlRepository::open(&url, "BATCH_").await.err().unwrap().to_string();
+        db.execute(message.split_once("run this:").unwrap().1).await;
+        db.execute(&format!("GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA public TO {user}")).await;
+        load_through(&url, &Script::default()).await.completed();
+        assert_eq!(db.ids("items").await, all());
+    }
+}

@@ -1,0 +1,247 @@
+//! CSV as people save it.
+
+use crate::support::*;
+use batch::store::MemoryRepository;
+use serde::{Deserialize, Serialize};
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Row {
+    code: String,
+    unit_price: Decimal,
+    day: NaiveDate,
+    note: Option<String>,
+}
+
+type Rows = Arc<Mutex<Vec<Row>>>;
+
+#[step(chunk = 2, skip(ParseError, limit = unlimited))]
+fn parse(input: &Path, #[resource] rows: Rows) -> impl Pipeline {
+    read(csv::<Row>(input))
+        .write(move |row: &Row| Ok::<_, Planted>(rows.lock().unwrap().push(row.clone())))
+}
+
+struct Parsed {
+    ran: Ran,
+    rows: Vec<Row>,
+    /// Each reject's line, record and message.
+    rejects: Vec<(u64, String, String)>,
+}
+
+async fn parse_with(content: impl AsRef<[u8]>, options: &[&str]) -> Parsed {
+    let (folder, rows, repository) =
+        (tempfile::tempdir().unwrap(), Rows::default(), MemoryRepository::default());
+    let input = folder.path().join("in.csv");
+    std::fs::write(&input, content).unwrap();
+    let ran = run_with(
+        Launcher::new(repository.clone()).provide(rows.clone()).settings(settings(options)),
+        parse(&input),
+    )
+    .await;
+    let rejects = repository
+        .database()
+        .rejects(&ran.0.execution.instance.uuid, "parse", 0, 100)
+        .await
+        .unwrap();
+    let rejects = rejects.into_iter().map(|reject| {
+        (reject.line.unwrap(), String::from_utf8(reject.record).unwrap(), reject.message)
+    });
+    let rows = rows.lock().unwrap().clone();
+    Parsed { ran, rows, rejects: rejects.collect() }
+}
+
+fn row(code: &str, price: &str, note: Option<&str>) -> Row {
+    let day = NaiveDate::from_ymd_opt(2026, 3, 2).unwrap();
+    Row {
+        code: code.to_owned(),
+        unit_price: price.parse().unwrap(),
+        day,
+        note: note.map(str::to_owned),
+    }
+}
+
+const HEADER: &str = "code,unit_price,day,note\n";
+const CLEAN: &str =
+    "code,unit_price,day,note\n007,1234567890123456.78,2026-03-02,Müller\n#2,10.50,2026-03-02,\n";
+
+#[tokio::test]
+async fn every_way_to_save_a_file_gives_the_same_rows() {
+    let utf16: Vec<u8> =
+        format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let variants = [
+        CLEAN.to_owned(),
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.trim_end().to_owned(),
+        CLEAN.replace(',', ";"),
+        CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', "|"),
+        CLEAN.replace(HEADER, " CODE ,Unit Price,\"Day\",Note\n"),
+        format!("Prices by code, March\n\"as of\",today\n\n{CLEAN}"),
+        CLEAN.replace('\n', "\n,,,\n\n  \n"),
+        CLEAN.replace('\n', ",\n"),
+        CLEAN.replace(",10.50,", ", 10.50 ,"),
+        CLEAN.replacen("2026-03-02", "2026/03/02", 1).replace("2026-03-02", "2 Mar 2026"),
+        "note,extra,day,code,unit_price\nMüller,x,2026-03-02,007,1234567890123456.78\n,y,2026-03-02,#2,10.50\n".to_owned(),
+    ];
+    for content in variants.map(String::into_bytes).into_iter().chain([utf16]) {
+        let Parsed { ran, rows, rejects } = parse_with(&content, &[]).await;
+        let shown = String::from_utf8_lossy(&content);
+        assert_eq!(
+            rows,
+            [row("007", "1234567890123456.78", Some("Müller")), row("#2", "10.50", None)],
+            "{shown}"
+        );
+        assert_eq!(
+            (rows[1].unit_price.to_string(), rejects, ran.completed().counts().records()),
+            ("10.50".to_owned(), vec![], 2)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_reject_has_its_first_line_its_record_and_its_cause() {
+    for line_break in ["\n", "\r\n"] {
+        let content = format!(
+            "title\n{HEADER}a,1,2026-03-02,\"two\nlines\"\n\nb,x,2026-03-02,\"more\nlines\"\nc,1\nd,1,2026-03-02,12\"\ne,,2026-03-02,\nf,1,2026-03-02,\""
+        );
+        let parsed = parse_with(content.replace('\n', line_break), &[]).await;
+        assert_eq!(
+            parsed.rows,
+            [row("a", "1", Some(&format!("two{line_break}lines"))), row("d", "1", Some("12\""))]
+        );
+        let expected = [
+            (
+                6,
+                format!("b,x,2026-03-02,\"more{line_break}lines\""),
+                "column `unit_price`: \"x\" is not a number",
+            ),
+            (8, "c,1".to_owned(), "it has 2 field(s), and the header has 4"),
+            (
+                10,
+                "e,,2026-03-02,".to_owned(),
+                "column `unit_price`: it is empty, and must be a number",
+            ),
+            (11, "f,1,2026-03-02,\"".to_owned(), "a quote is not closed at the end of its field"),
+        ];
+        assert_eq!(
+            parsed.rejects,
+            expected.map(|(line, record, message)| (line, record, message.to_owned()))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_problem_of_the_whole_file_fails_the_step_and_skips_nothing() {
+    let swallowing = format!(
+        "{HEADER}a,1,2026-03-02,\"open\nb,1,2026-03-02,\nc,1,2026-03-02,\"said \"\"so\"\"\"\n"
+    );
+    for (content, words) in [
+        ("".to_owned(), "it is empty"),
+        ("a,1,2026-03-02,\n".to_owned(), "no line near its top names"),
+        (CLEAN.replace("unit_price", "cost"), "no column `unit_price`, only code, cost, day, note"),
+        (CLEAN.replace("note", "notes"), "no column `note`, but it has `notes`"),
+        (CLEAN.replace("note", "day"), "`day` twice"),
+        (swallowing, "in.csv:2: a quote opens here and runs on to line 4"),
+        (
+            format!("{HEADER}a,1,2026-03-02,\"open\nb,1,2026-03-02,\n"),
+            "in.csv:2: a quote opens here",
+        ),
+        (
+            format!("{HEADER}a,1,2026-03-02,\"{}", "x".repeat(17 << 20)),
+            "in.csv:2: the record is larger than 16 MB",
+        ),
+    ] {
+        let parsed = parse_with(content, &[]).await;
+        assert_eq!(parsed.ran.failed(&["in.csv", words]).counts().records(), 0);
+    }
+}
+
+#[tokio::test]
+async fn what_is_ambiguous_fails_the_step_and_names_the_option_that_settles_it() {
+    for (line, setting, settled) in [
+        (&b"a,1,02/03/2026,\n"[..], "date-order=dmy", row("a", "1", None)),
+        (b"a,\"1,234\",2026-03-02,\n", "decimal-mark=comma", row("a", "1.234", None)),
+        (b"a,1,2026-03-02,M\xfcller\n", "encoding=windows-1252", row("a", "1", Some("Müller"))),
+    ] {
+        let content = [HEADER.as_bytes(), line].concat();
+        assert_eq!(
+            parse_with(&content, &[]).await.ran.failed(&["in.csv:2: "]).remedy(),
+            Remedy::Set(setting.to_owned())
+        );
+        assert_eq!(parse_with(&content, &[&format!("parse.{setting}")]).await.rows, [settled]);
+    }
+}
+
+#[tokio::test]
+async fn a_decimal_that_would_be_rounded_is_a_reject() {
+    let parsed =
+        parse_with(format!("{HEADER}a,0.12345678901234567890123456789012,2026-03-02,\n"), &[])
+            .await;
+    assert!(parsed.rejects[0].2.contains("at most 28 digits"), "{:?}", parsed.rejects);
+}
+
+#[tokio::test]
+async fn random_fields_written_and_read_back_across_a_restart_are_the_same() {
+    #[step]
+    fn write(rows: Vec<Row>, output: &Path) -> impl Pipeline {
+        read(iter(rows)).write(to_csv(output))
+    }
+
+    #[step(chunk = 100)]
+    fn read_back(
+        input: &Path,
+        #[resource] script: Script,
+        #[resource] rows: Rows,
+    ) -> impl Pipeline {
+        read(csv::<Row>(input)).write(move |chunk: &[Row]| {
+            let mut rows = rows.lock().unwrap();
+            script.call("write", rows.len() as i64).map(|()| rows.extend_from_slice(chunk))
+        })
+    }
+
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut text = || {
+        (0..random.usize(1..200))
+            .map(|_| random.choice([',', '"', '\n', '\r', ' ', 'é', 'a', ';']).unwrap())
+            .collect::<String>()
+    };
+    let written: Vec<_> = (0..2000).map(|_| row(&text(), "-0.010", Some(&text()))).collect();
+    let (db, rows) = (Db::sqlite().await, Rows::default());
+    run_with(
+        Launcher::new(MemoryRepository::default()),
+        write(written.clone(), &db.path("rows.csv")),
+    )
+    .await
+    .completed();
+    let launcher = db.launcher().await.provide(rows.clone());
+    run_with(
+        launcher.clone().provide(Script::default().broken("write", 1500)),
+        read_back(&db.path("rows.csv")),
+    )
+    .await
+    .failed(&[]);
+    run_with(launcher.provide(Script::default()), read_back(&db.path("rows.csv")))
+        .await
+        .completed();
+    assert!(*rows.lock().unwrap() == written);
+}
+
+#[tokio::test]
+async fn random_bytes_never_panic() {
+    let mut random = fastrand::Rng::with_seed(11);
+    for _ in 0..300 {
+        let noise = (0..random.usize(..60))
+            .map(|_| *random.choice(b",,,\"\"\n\r1.-/ a\xc3\xa9\0").unwrap());
+        let content: Vec<u8> = HEADER.bytes().chain(noise).collect();
+        let (db, rows) = (tempfile::tempdir().unwrap(), Rows::default());
+        std::fs::write(db.path().join("in.csv"), &content).unwrap();
+        let ran = run_with(
+            Launcher::new(MemoryRepository::default()).provide(rows),
+            parse(&db.path().join("in.csv")),
+        )
+        .await;
+        assert!(!format!("{:?}", ran.0.execution.failure).contains("panicked"), "{content:?}");
+    }
+}

@@ -1,0 +1,16 @@
+//! The library's tests, through its public API. One binary, since each costs a link.
+
+#[macro_use]
+mod support;
+
+mod connections;
+mod csv_files;
+mod jobs;
+mod model;
+mod output_files;
+mod policies;
+mod restart;
+mod retry_attribute;
+mod skip_and_retry;
+mod tables;
+mod transactions;

@@ -1,0 +1,243 @@
+//! The step that a case describes.
+
+use super::{
+    case::{Case, Failing, Stage},
+    world::{Tx, World},
+};
+use batch::*;
+use std::sync::Arc;
+
+#[derive(Debug)]
+pub struct Item {
+    number: u64,
+    part: u32,
+    id: u32,
+}
+
+impl Item {
+    fn pass(&self, world: &World, stage: Stage) -> Result<Self, Failing> {
+        world.pass(stage, self.number, self.part).map(|()| Self { ..*self })
+    }
+}
+
+pub fn step(case: &Arc<Case>, world: &World) -> impl Step + use<> {
+    let (world, chunk) = (world.clone(), case.chunk);
+    ChunkStep::new("model", move |_| Ok(with_rules(pipeline(&world), &world.case))).chunk(chunk)
+}
+
+/// Applies `$add` to the pipeline if the case has the stage. Each branch has its own type.
+macro_rules! optionally {
+    ($pipeline:ident, $has:expr, $add:expr => $rest:expr) => {
+        if $has {
+            let $pipeline = $add;
+            $rest
+        } else {
+            $rest
+        }
+    };
+}
+
+fn pipeline(world: &World) -> Plan {
+    let [splitting, asking, booking] = [(); 3].map(|()| world.clone());
+    let split = move |number: &u64| {
+        let ids = splitting.case.records[*number as usize - 1].items();
+        let items = (0..).zip(ids).map(|(part, id)| Item { number: *number, part, id });
+        splitting.pass(Stage::Split, *number, 0).map(|()| items.collect::<Vec<_>>())
+    };
+    let ask = async move |item: &Item| item.pass(&asking, Stage::Ask);
+    let book = async move |item: &Item, tx: &Tx| {
+        tx.change(|tables| tables.rows.side.push(item.id));
+        item.pass(&booking, Stage::Book)
+    };
+    let source = read(Numbers(world.clone(), 0)).flat_map(split);
+    optionally!(source, world.case.has(Stage::Ask), source.process(ask) =>
+        optionally!(source, world.case.has(Stage::Book), source.process(book) => with_writers(source, world)))
+}
+
+fn with_writers<S: batch::check::Stages>(source: Source<Item, S>, world: &World) -> Plan {
+    let (case, sending) = (&world.case, world.clone());
+    let send = move |item: &Item| -> Result<(), BoxError> {
+        sending.lock().alive()?;
+        item.pass(&sending, Stage::Service)?;
+        sending.lock().sent.insert(item.id);
+        Ok(())
+    };
+    let (table, file) = (Table(world.clone(), 0), File(world.clone(), Vec::new()));
+    macro_rules! sending {
+        ($pipeline:expr) => {
+            match case.service_takes_slices {
+                true => {
+                    $pipeline.write(move |items: &[Item]| items.iter().try_for_each(&send)).plan()
+                }
+                false => $pipeline.write(send).plan(),
+            }
+        };
+    }
+    macro_rules! finish {
+        ($sink:expr) => {
+            if case.has(Stage::Service) { sending!($sink) } else { $sink.plan() }
+        };
+    }
+    match (case.has(Stage::Table), case.has(Stage::File)) {
+        (true, true) => finish!(source.write(table).write(file)),
+        (true, false) => finish!(source.write(table)),
+        (false, true) => finish!(source.write(file)),
+        (false, false) => sending!(source),
+    }
+}
+
+fn with_rules(mut plan: Plan, case: &Case) -> Plan {
+    macro_rules! class {
+        ($failing:ident) => {
+            (
+                Failing::$failing,
+                Class::pattern(stringify!($failing), |link| {
+                    link.downcast_ref() == Some(&Failing::$failing)
+                }),
+            )
+        };
+    }
+    for (failing, class) in [class!(Minor), class!(Major), class!(Stubborn), class!(Duplicate)] {
+        if let Some(limit) = case.limit(failing) {
+            plan = plan.skip(SkipRule::new([class]).limit(Limit::Count(limit)));
+        }
+    }
+    plan = plan
+        .retry(RetryRule::new([class!(Hiccup).1]).limit(2))
+        .retry(RetryRule::new([class!(Stubborn).1]).limit(1));
+    if case.listens { plan.listener(Audit) } else { plan }
+}
+
+struct Audit;
+
+#[skip_listener]
+impl Audit {
+    #[skip_listener(read)]
+    fn unread(_: &Failing, reject: &Reject, tx: &Tx) {
+        tx.change(|tables| tables.rows.audit.push(reject.number));
+    }
+
+    #[skip_listener(process)]
+    fn unsplit(number: &u64, _: &Failing, tx: &Tx) {
+        tx.change(|tables| tables.rows.audit.push(*number));
+    }
+
+    /// A writer of slices fails for all of a record's items, and each is reported.
+    #[skip_listener(process)]
+    #[skip_listener(write)]
+    fn failed(item: &Item, _: &Failing, reject: &Reject, tx: &Tx) {
+        assert_eq!(item.number, reject.number, "the listener was shown another record's item");
+        if item.part == 0 || tx.change(|tables| tables.rows.audit.last() != Some(&item.number)) {
+            tx.change(|tables| tables.rows.audit.push(item.number));
+        }
+    }
+}
+
+struct Numbers(World, u64);
+
+impl Reader for Numbers {
+    type Item = u64;
+    type Error = Failing;
+
+    fn name(&self) -> String {
+        "records".to_owned()
+    }
+
+    async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        self.1 = from.map_or(Ok(0), Position::parse)?;
+        Ok(())
+    }
+
+    async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<u64, Failing>> {
+        self.1 = self.0.case.records.get(self.1 as usize)?.number;
+        record.keep(self.1.to_string().as_bytes(), None);
+        Some(self.0.pass(Stage::Read, self.1, 0).map(|()| self.1))
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        Position::of(&self.1)
+    }
+}
+
+/// The number is the index of the item that it is at.
+struct Table(World, usize);
+
+impl Writer<Item> for Table {
+    type Error = Failing;
+    const DESTINATION: Destination = Destination::Database;
+
+    async fn write(&mut self, items: &[Item], context: &Context<'_>) -> Result<(), Failing> {
+        let (Self(world, at), tx) = (self, context.get::<Tx>().unwrap());
+        let written = items.iter().enumerate().try_for_each(|(index, item)| {
+            *at = index;
+            if tx.change(|tables| tables.rows.items.contains(&item.id)) {
+                return Err(Failing::Duplicate);
+            }
+            let deferred = item.pass(world, Stage::Deferred).err();
+            tx.change(|tables| {
+                tables.rows.items.push(item.id);
+                tables.deferred = tables.deferred.or(deferred);
+            });
+            item.pass(world, Stage::Table).map(drop)
+        });
+        written.inspect_err(|_| {
+            if world.case.errors_roll_back {
+                tx.end_on_its_own();
+            }
+        })
+    }
+
+    fn suspect(&self, _: &Failing) -> Option<usize> {
+        [None, Some(self.1), Some((self.1 * 7 + 3) % 5)][usize::from(self.0.case.hints)]
+    }
+}
+
+/// The numbers are the lines that it has not flushed.
+struct File(World, Vec<u32>);
+
+impl Writer<Item> for File {
+    type Error = Failing;
+    const DESTINATION: Destination = Destination::File;
+
+    async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        let length: u64 = from.map_or(Ok(0), Position::parse)?;
+        assert!(
+            length <= self.0.lock().synced as u64,
+            "a checkpoint covers lines that were never synced"
+        );
+        self.rewind(length)
+    }
+
+    async fn write(&mut self, items: &[Item], _: &Context<'_>) -> Result<(), Failing> {
+        items.iter().try_for_each(|item| {
+            self.1.push(item.id);
+            item.pass(&self.0, Stage::File).map(drop)
+        })
+    }
+
+    fn mark(&self) -> u64 {
+        (self.0.lock().part.len() + self.1.len()) as u64
+    }
+
+    fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
+        let mut state = self.0.lock();
+        state.alive()?;
+        state.part.truncate(mark as usize);
+        state.synced = state.synced.min(state.part.len());
+        self.1.truncate(mark as usize - state.part.len());
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<Position, BoxError> {
+        self.0.lock().durably(false, |state| state.part.append(&mut self.1))?;
+        Position::of(&self.mark())
+    }
+
+    fn sync(&mut self) -> Result<(), BoxError> {
+        self.0.lock().durably(false, |state| state.synced = state.part.len())
+    }
+
+    fn publish(&mut self) -> Result<(), BoxError> {
+        self.0.lock().durably(false, |state| state.published = Some(state.part.clone()))
+    }
+}

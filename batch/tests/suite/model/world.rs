@@ -1,0 +1,333 @@
+//! A database, a file and a repository in memory, to which accidents happen.
+
+use super::case::{Case, Failing, Stage};
+use async_trait::async_trait;
+use batch::{
+    BoxError, Context, DynError, Handle, Reject,
+    fault::{ConnectionLost, Fatal},
+    store::*,
+};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Accident {
+    /// If not, only the step's connection is lost.
+    kills_process: bool,
+    /// Whether all that was not synced is lost.
+    pub cuts_power: bool,
+}
+
+impl Accident {
+    pub fn random(random: &mut fastrand::Rng) -> Self {
+        Self { kills_process: random.bool(), cuts_power: random.bool() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rows {
+    pub items: Vec<u32>,
+    pub side: Vec<u32>,
+    pub audit: Vec<u64>,
+}
+
+#[derive(Clone, Default)]
+pub struct Tables {
+    pub rows: Rows,
+    pub rejects: Vec<Reject>,
+    pub checkpoint: Checkpoint,
+    /// The violation that the next check will report.
+    pub deferred: Option<Failing>,
+}
+
+#[derive(Default)]
+pub struct State {
+    accident: Option<(usize, Accident)>,
+    pub durable_steps: usize,
+    is_dead: bool,
+    committed: Option<Tables>,
+    on_disk: Option<Tables>,
+    pub part: Vec<u32>,
+    pub synced: usize,
+    pub published: Option<Vec<u32>>,
+    pub sent: HashSet<u32>,
+    hiccuped: HashSet<u64>,
+    pub hiccups: u64,
+    processed: HashMap<(Stage, u64, u32), u32>,
+}
+
+impl State {
+    pub fn stored(&self) -> &Tables {
+        self.committed.as_ref().unwrap()
+    }
+
+    pub fn cut_power(&mut self) {
+        self.committed = self.on_disk.clone();
+        self.part.truncate(self.synced);
+    }
+
+    pub fn has_processed_each_once(&self) -> bool {
+        self.processed.values().all(|&successes| successes == 1)
+    }
+
+    pub fn alive(&self) -> Result<(), BoxError> {
+        if self.is_dead { Err(Fatal("the process is dead".to_owned()).into()) } else { Ok(()) }
+    }
+
+    /// A moment just before or after something becomes lasting.
+    pub fn durable_step(&mut self, is_commit: bool) -> Result<(), BoxError> {
+        self.alive()?;
+        self.durable_steps += 1;
+        let Some((_, accident)) = self.accident.take_if(|(at, _)| *at < self.durable_steps) else {
+            return Ok(());
+        };
+        self.is_dead = accident.kills_process || !is_commit;
+        match (accident.cuts_power, self.is_dead) {
+            (true, true) => self.cut_power(),
+            (true, false) => self.committed = self.on_disk.clone(),
+            (false, _) => {}
+        }
+        self.alive().and(Err(ConnectionLost.into()))
+    }
+
+    /// Makes a change lasting, with a chance of an accident on either side.
+    pub fn durably(
+        &mut self,
+        is_commit: bool,
+        change: impl FnOnce(&mut Self),
+    ) -> Result<(), BoxError> {
+        self.durable_step(is_commit)?;
+        change(self);
+        self.durable_step(is_commit)
+    }
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub case: Arc<Case>,
+    state: Arc<Mutex<State>>,
+}
+
+impl World {
+    pub fn new(case: Arc<Case>, accident: Option<(usize, Accident)>) -> Self {
+        Self { case, state: Arc::new(Mutex::new(State { accident, ..State::default() })) }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// Whether the process had died.
+    pub fn revive(&self) -> bool {
+        let mut state = self.lock();
+        state.hiccuped.clear();
+        std::mem::take(&mut state.is_dead)
+    }
+
+    /// Fails as the case says, for this part of this record.
+    pub fn pass(&self, stage: Stage, number: u64, part: u32) -> Result<(), Failing> {
+        let (record, mut state) = (self.case.records[number as usize - 1], self.lock());
+        match record
+            .failing
+            .filter(|(own, _)| *own == stage && (stage <= Stage::Split || part + 1 == record.parts))
+        {
+            Some((_, Failing::Hiccup)) if state.hiccuped.insert(number) => {
+                state.hiccups += 1;
+                Err(Failing::Hiccup)
+            }
+            Some((_, failing)) if failing != Failing::Hiccup => Err(failing),
+            _ => {
+                if matches!(stage, Stage::Split | Stage::Ask) {
+                    *state.processed.entry((stage, number, part)).or_default() += 1;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Database for World {
+    async fn claim(
+        &self,
+        _: &Owner,
+        fresh: &Checkpoint,
+    ) -> Result<(Box<dyn Transaction>, Checkpoint), BoxError> {
+        let mut state = self.lock();
+        state.durably(false, |state| {
+            state
+                .committed
+                .get_or_insert_with(|| Tables { checkpoint: fresh.clone(), ..Tables::default() });
+            state.on_disk = state.committed.clone();
+        })?;
+        Ok((
+            Box::new(Tx { world: self.clone(), open: Mutex::default() }),
+            state.stored().checkpoint.clone(),
+        ))
+    }
+
+    async fn checkpoint(&self, _: &str, _: &str) -> Result<Option<Checkpoint>, BoxError> {
+        Ok(self.lock().committed.as_ref().map(|tables| tables.checkpoint.clone()))
+    }
+
+    async fn rejects(&self, _: &str, _: &str, _: u64, _: u32) -> Result<Vec<Reject>, BoxError> {
+        Ok(self.lock().stored().rejects.clone())
+    }
+}
+
+#[derive(Default)]
+struct Open {
+    tables: Option<Tables>,
+    savepoint: Option<Tables>,
+    is_durable: bool,
+    is_lost: bool,
+}
+
+pub struct Tx {
+    world: World,
+    open: Mutex<Open>,
+}
+
+impl Tx {
+    pub fn change<T>(&self, change: impl FnOnce(&mut Tables) -> T) -> T {
+        change(self.open.lock().unwrap().tables.as_mut().expect("a transaction is open"))
+    }
+
+    pub fn end_on_its_own(&self) {
+        *self.open.lock().unwrap() = Open::default();
+    }
+}
+
+impl Handle for Tx {
+    const IN_TRANSACTION: bool = true;
+
+    fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
+        context.transaction()
+    }
+}
+
+#[async_trait]
+impl Transaction for Tx {
+    async fn begin(&self, is_durable: bool) -> Result<(), BoxError> {
+        let (state, mut open) = (self.world.lock(), self.open.lock().unwrap());
+        state.alive()?;
+        assert!(open.tables.is_none() && !open.is_lost, "begun twice, or on a lost connection");
+        *open = Open { tables: state.committed.clone(), is_durable, ..Open::default() };
+        Ok(())
+    }
+
+    async fn savepoint(&self) -> Result<(), BoxError> {
+        let tables = self.change(|tables| tables.clone());
+        assert!(
+            self.open.lock().unwrap().savepoint.replace(tables).is_none(),
+            "a savepoint was left behind"
+        );
+        Ok(())
+    }
+
+    async fn release(&self) -> Result<(), BoxError> {
+        self.open.lock().unwrap().savepoint.take().expect("a savepoint is set");
+        Ok(())
+    }
+
+    async fn rollback_to_savepoint(&self) -> Result<(), BoxError> {
+        let mut open = self.open.lock().unwrap();
+        open.tables = Some(open.savepoint.take().ok_or("the transaction has ended")?);
+        Ok(())
+    }
+
+    async fn check_constraints(&self) -> Result<(), BoxError> {
+        self.change(|tables| tables.deferred).map_or(Ok(()), |failing| Err(failing.into()))
+    }
+
+    async fn commit(&self, commit: Commit<'_>) -> Result<(), BoxError> {
+        self.check_constraints().await?;
+        let mut open = self.open.lock().unwrap();
+        let mut tables = open.tables.take().unwrap();
+        tables.rejects.extend_from_slice(commit.rejects);
+        tables.checkpoint = commit.checkpoint.clone();
+        let committed = self.world.lock().durably(true, |state| {
+            state.committed = Some(tables);
+            if open.is_durable {
+                state.on_disk = state.committed.clone();
+            }
+        });
+        committed.inspect_err(|error| open.is_lost = error.is::<ConnectionLost>())
+    }
+
+    async fn rollback(&self) {
+        let mut open = self.open.lock().unwrap();
+        (open.tables, open.savepoint) = (None, None);
+    }
+
+    fn lost(&self) -> Option<BoxError> {
+        self.open.lock().unwrap().is_lost.then(|| ConnectionLost.into())
+    }
+
+    fn is_database_error(&self, _: &DynError) -> bool {
+        false
+    }
+
+    async fn close(&self) {}
+}
+
+/// A repository in a database of its own, which a dead process cannot write to.
+pub struct Mortal(pub MemoryRepository, pub World);
+
+#[async_trait]
+impl Repository for Mortal {
+    fn database(&self) -> Arc<dyn Database> {
+        Arc::new(self.1.clone())
+    }
+
+    async fn instance(
+        &self,
+        job: &str,
+        identity: &str,
+        generation: i64,
+    ) -> Result<Instance, BoxError> {
+        self.0.instance(job, identity, generation).await
+    }
+
+    async fn lock(&self, instance: &Instance) -> Result<bool, BoxError> {
+        self.0.lock(instance).await
+    }
+
+    async fn unlock(&self, instance: &Instance) {
+        self.0.unlock(instance).await;
+    }
+
+    async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError> {
+        self.0.last_execution(instance).await
+    }
+
+    async fn unfinished(&self, job: &str) -> Result<Vec<Execution>, BoxError> {
+        self.0.unfinished(job).await
+    }
+
+    async fn start(
+        &self,
+        instance: &Instance,
+        parameters: &[Parameter],
+    ) -> Result<Execution, BoxError> {
+        self.1.lock().durable_step(false)?;
+        self.0.start(instance, parameters).await
+    }
+
+    async fn steps(&self, execution: &Execution) -> Result<Vec<StepRecord>, BoxError> {
+        self.0.steps(execution).await
+    }
+
+    async fn report(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {
+        self.1.lock().durable_step(false)?;
+        self.0.report(execution, steps).await
+    }
+
+    async fn end(&self, execution: &Execution) -> Result<(), BoxError> {
+        self.1.lock().durable_step(false)?;
+        self.0.end(execution).await?;
+        self.1.lock().durable_step(false)
+    }
+}

@@ -1,0 +1,167 @@
+//! Files are written exactly once, and get their name only when they are whole.
+
+use crate::support::*;
+use batch::{FileWriter, Format, WriteError};
+
+struct WithFooter(Script);
+
+impl Format<i64> for WithFooter {
+    fn encode(&mut self, ids: &[i64], _: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
+        for id in ids {
+            out.extend(format!("{id},").bytes());
+            self.0.call("encode", *id).map_err(|error| WriteError(error.into()))?;
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, _: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
+        out.extend(b"end");
+        self.0.call("footer", 0).map_err(|error| WriteError(error.into()))
+    }
+}
+
+/// Fails right after the writer before it has flushed, synced or been renamed.
+struct Saboteur(Script);
+
+impl batch::Writer<i64> for Saboteur {
+    type Error = Planted;
+    const DESTINATION: batch::Destination = batch::Destination::File;
+
+    async fn write(&mut self, ids: &[i64], _: &Context<'_>) -> Result<(), Planted> {
+        self.0.call("last", ids[0])
+    }
+
+    fn flush(&mut self) -> Result<Position, BoxError> {
+        self.0.call("flush", self.0.calls("last").last().copied().unwrap_or(0))?;
+        Ok(Position::default())
+    }
+
+    fn sync(&mut self) -> Result<(), BoxError> {
+        Ok(self.0.call("sync", 0)?)
+    }
+
+    fn publish(&mut self) -> Result<(), BoxError> {
+        Ok(self.0.call("renamed", 0)?)
+    }
+}
+
+#[step(chunk = 2, skip(Planted::Bad(..)))]
+fn export(output: &Path, #[resource] script: &Script) -> impl Pipeline {
+    let step =
+        read(script.reader(1..=5)).write(FileWriter::new(output, WithFooter(script.clone())));
+    step.write(Saboteur(script.clone())).write(|_: &[i64]| Ok::<_, Planted>(()))
+}
+
+#[tasklet]
+fn afterwards(#[resource] script: &Script) -> Result<(), Planted> {
+    script.call("afterwards", 0)
+}
+
+async fn run(db: &Db, script: &Script) -> Ran {
+    let body = async |job: &Job| {
+        job.run(export(&db.path("out"))).await?;
+        Ok(job.run(afterwards()).await?)
+    };
+    Ran(db
+        .launcher()
+        .await
+        .provide(script.clone())
+        .launch(Launch::new("test"), body)
+        .await
+        .unwrap())
+}
+
+on_every_database! {
+    async fn a_failure_at_any_station_ends_in_the_same_bytes(db) {
+        for (stage, id, is_read_again) in [("read", 1, true), ("encode", 4, true), ("flush", 3, true), ("sync", 0, true), ("footer", 0, false), ("renamed", 0, false)] {
+            let db = &if db.is_postgres() { Db::postgres().await } else { Db::sqlite().await };
+            let script = Script::default().broken(stage, id);
+            run(db, &script).await.failed(&["broken item"]);
+            assert_eq!((script.calls("afterwards").len(), db.path("out").exists()), (0, stage == "renamed"), "{stage}");
+            let script = Script::default();
+            assert_eq!(run(db, &script).await.completed().counts().written, 5);
+            assert_eq!((db.read("out"), !script.calls("read").is_empty()), ("1,2,3,4,5,end".to_owned(), is_read_again), "{stage}");
+            assert!(!db.path("out.part").exists());
+        }
+    }
+
+    async fn a_rename_that_fails_is_done_by_the_restart(db) {
+        #[step]
+        fn blocked(output: PathBuf, #[resource] script: &Script) -> impl Pipeline {
+            let folder = output.clone();
+            read(script.reader(1..=1)).check(move |_: &i64| std::fs::create_dir(&folder)).write(to_json_lines(output))
+        }
+        db.run(&Script::default(), blocked(db.path("out"))).await.failed(&["cannot give the output the name"]);
+        std::fs::remove_dir(db.path("out")).unwrap();
+        db.run(&Script::default(), blocked(db.path("out"))).await.completed();
+        assert_eq!(db.read("out"), "1\n");
+    }
+
+    async fn bytes_beyond_the_checkpoint_are_cut_off(db) {
+        run(db, &Script::default().broken("read", 3)).await.failed(&[]);
+        db.file("out.part", db.read("out.part") + "3,4,and half of");
+        run(db, &Script::default()).await.completed();
+        assert_eq!(db.read("out"), "1,2,3,4,5,end");
+    }
+
+    async fn a_part_that_is_short_changed_or_missing_is_refused(db) {
+        db.file("out", "yesterday's");
+        run(db, &Script::default().broken("read", 3)).await.failed(&[]);
+        for content in ["1,", "7,2,"] {
+            db.file("out.part", content);
+            run(db, &Script::default()).await.refused(&["out.part"]);
+        }
+        std::fs::remove_file(db.path("out.part")).unwrap();
+        run(db, &Script::default()).await.refused(&["out.part is missing"]);
+        assert_eq!(db.read("out"), "yesterday's");
+    }
+
+    async fn a_part_that_another_process_holds_is_not_taken_over(db) {
+        let held = batch::store::open_locked(&db.file("out.part", "theirs")).unwrap();
+        run(db, &Script::default()).await.refused(&["another process is writing"]);
+        assert_eq!(db.read("out.part"), "theirs");
+        drop(held);
+        run(db, &Script::default()).await.completed();
+    }
+
+    async fn a_skipped_item_leaves_no_bytes(db) {
+        run(db, &Script::default().bad("encode", [1, 4])).await.completed();
+        assert_eq!(db.read("out"), "2,3,5,end");
+    }
+
+    async fn a_commit_that_fails_takes_its_lines_out_of_the_file(db) {
+        #[step(skip(ForeignKeyViolation))]
+        fn both(output: &Path) -> impl Pipeline {
+            read(iter(1..=3)).process(to_item).write(to_csv(output)).write(insert::<item::Entity>())
+        }
+        db.execute(
+            "CREATE TABLE allowed (id bigint PRIMARY KEY); INSERT INTO allowed VALUES (2), (3);
+             CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
+        ).await;
+        db.run(&Script::default(), both(&db.path("out"))).await.completed();
+        assert_eq!((db.ids("items").await, db.read("out")), (vec![2, 3], "id\n2\n3\n".to_owned()));
+    }
+}
+
+on_sqlite! {
+    async fn chunks_that_wait_for_one_commit_are_saved_when_a_later_one_fails(db) {
+        #[step(chunk = 2, skip(Planted::Bad(..)))]
+        fn lines(output: &Path, #[resource] script: &Script) -> impl Pipeline {
+            read(script.reader(1..=6)).process(script.processor()).write(to_json_lines(output))
+        }
+        let ran = db.run(&Script::default().bad("process", [2]).broken("process", 6), lines(&db.path("out"))).await.failed(&[]);
+        assert_eq!(db.skipped(&ran).await, [(2, Phase::Process)]);
+        let script = Script::default();
+        db.run(&script, lines(&db.path("out"))).await.completed();
+        assert_eq!((script.calls("read"), db.read("out")), (vec![5, 6], "1\n3\n4\n5\n6\n".to_owned()));
+    }
+
+    async fn a_named_header_is_written_even_without_items(db) {
+        #[step]
+        fn nothing(output: &Path) -> impl Pipeline {
+            read(iter(Vec::<(i32, i32)>::new())).write(to_csv(output).separator(b';').header(["a", "b"]))
+        }
+        db.run(&Script::default(), nothing(&db.path("out"))).await.completed();
+        assert_eq!(db.read("out"), "a;b\n");
+    }
+}

@@ -1,0 +1,117 @@
+//! A database of its own for each test.
+
+use batch::sea_orm::{ConnectOptions, ConnectionTrait, Database, DatabaseConnection, Statement};
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+/// Makes each function a test on SQLite and one on PostgreSQL.
+macro_rules! on_every_database {
+    ($(async fn $name:ident($db:ident) $body:block)*) => {$(
+        async fn $name($db: &Db) $body
+
+        mod $name {
+            #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+            async fn sqlite() {
+                super::$name(&super::Db::sqlite().await).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+            #[ignore = "needs PostgreSQL: scripts/postgres run cargo test --workspace -- --include-ignored"]
+            async fn postgres() {
+                super::$name(&super::Db::postgres().await).await;
+            }
+        }
+    )*};
+}
+
+macro_rules! on_sqlite {
+    ($(async fn $name:ident($db:ident) $body:block)*) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+        async fn $name() {
+            let $db = &Db::sqlite().await;
+            $body
+        }
+    )*};
+}
+
+macro_rules! on_postgres {
+    ($(async fn $name:ident($db:ident) $body:block)*) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+        #[ignore = "needs PostgreSQL: scripts/postgres run cargo test --workspace -- --include-ignored"]
+        async fn $name() {
+            let $db = &Db::postgres().await;
+            $body
+        }
+    )*};
+}
+
+pub struct Db {
+    pub url: String,
+    /// The test's own way in, apart from batch's connections.
+    pub connection: DatabaseConnection,
+    folder: tempfile::TempDir,
+}
+
+impl Db {
+    pub async fn sqlite() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Self::at(format!("sqlite://{}?mode=rwc", folder.path().join("test.db").display()))
+            .await;
+        Self { folder, ..db }
+    }
+
+    pub async fn postgres() -> Self {
+        static NUMBER: AtomicU32 = AtomicU32::new(0);
+        let server = std::env::var("BATCH_TEST_POSTGRES_URL")
+            .expect("BATCH_TEST_POSTGRES_URL names a server");
+        let name =
+            format!("test_{}_{}", std::process::id(), NUMBER.fetch_add(1, Ordering::Relaxed));
+        Self::at(server.clone()).await.execute(&format!("CREATE DATABASE {name}")).await;
+        Self::at(format!("{}/{name}", server.rsplit_once('/').unwrap().0)).await
+    }
+
+    pub async fn at(url: String) -> Self {
+        let mut options = ConnectOptions::new(&url);
+        options.max_connections(4).sqlx_logging(false);
+        Self {
+            connection: Database::connect(options).await.unwrap(),
+            url,
+            folder: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        self.url.starts_with("postgres")
+    }
+
+    /// A path in the test's own folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        std::fs::write(self.path(name), content).unwrap();
+        self.path(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub async fn execute(&self, sql: &str) {
+        self.connection.execute_unprepared(sql).await.unwrap();
+    }
+
+    /// The first column of each row.
+    pub async fn column<T: batch::sea_orm::TryGetable>(&self, sql: &str) -> Vec<T> {
+        let statement = Statement::from_string(self.connection.get_database_backend(), sql);
+        let rows = self.connection.query_all_raw(statement).await.unwrap();
+        rows.iter().map(|row| row.try_get_by_index(0).unwrap()).collect()
+    }
+
+    pub async fn count(&self, table_and_condition: &str) -> i64 {
+        self.column(&format!("SELECT count(*) FROM {table_and_condition}")).await[0]
+    }
+}

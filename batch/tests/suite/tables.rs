@@ -1,0 +1,225 @@
+//! `insert` gives the result of a plain INSERT, and `table` reads every row once.
+
+use crate::support::*;
+use batch::chrono::{DateTime, Utc};
+
+mod wide {
+    use batch::entity::prelude::*;
+
+    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+    #[sea_orm(table_name = "wide")]
+    pub struct Model {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub region: String,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub day: Date,
+        pub amount: Option<Decimal>,
+        pub flag: bool,
+        pub ratio: f64,
+        pub bytes: Option<Vec<u8>>,
+        pub uuid: Uuid,
+        pub at: DateTimeUtc,
+        #[sea_orm(column_type = "JsonBinary")]
+        pub json: Option<Json>,
+    }
+
+    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
+    pub enum Relation {}
+
+    impl ActiveModelBehavior for ActiveModel {}
+}
+
+mod price {
+    use batch::entity::prelude::*;
+
+    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+    #[sea_orm(table_name = "prices")]
+    pub struct Model {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub id: i32,
+        pub amount: Decimal,
+    }
+
+    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
+    pub enum Relation {}
+
+    impl ActiveModelBehavior for ActiveModel {}
+}
+
+#[step(skip(BadItem))]
+fn insert_ids(last: i64) -> impl Pipeline {
+    read(iter(1..=last)).process(to_item).write(insert::<item::Entity>())
+}
+
+#[step(skip(BadItem))]
+fn insert_prices(amounts: Vec<Decimal>) -> impl Pipeline {
+    let prices = (0..).zip(amounts).map(|(id, amount)| price::Model { id, amount });
+    read(iter(prices)).write(insert::<price::Entity>().create_table())
+}
+
+#[step(chunk = 1, skip(ParseError))]
+fn copy_ids(page: u32, #[resource] script: &Script) -> impl Pipeline {
+    let id = |item: &item::Model| Ok::<_, Planted>(item.id);
+    let copy = async |id: &i64, tx: &Tx| add_row(tx, "copies", *id).await;
+    read(table::<item::Entity>().page_size(page))
+        .process(id)
+        .process(script.processor())
+        .write(copy)
+}
+
+on_every_database! {
+    async fn every_type_comes_back_as_it_went_in(db) {
+        #[step(chunk = 3)]
+        fn store(#[resource] rows: Vec<wide::Model>) -> impl Pipeline {
+            read(iter(rows)).write(insert::<wide::Entity>().create_table())
+        }
+
+        #[step(chunk = 1)]
+        fn compare(#[resource] rows: Vec<wide::Model>, #[resource] script: Script) -> impl Pipeline {
+            read(table::<wide::Entity>().page_size(2)).write(move |row: &wide::Model| {
+                let place = rows.iter().position(|stored| stored == row && stored.amount.map(|amount| amount.scale()) == row.amount.map(|amount| amount.scale()));
+                script.call("found", place.unwrap() as i64)
+            })
+        }
+
+        let amounts = [Some("1234567890123456.78"), Some("10.50"), None, Some("-0.0001")];
+        let rows: Vec<_> = (0..4_u32).map(|n| wide::Model {
+            region: ["o'hare ?", "zürich $1"][n as usize / 2].to_owned(),
+            day: NaiveDate::from_ymd_opt(1999 + n as i32, 12, 31).unwrap(),
+            amount: amounts[n as usize].map(|amount| amount.parse().unwrap()),
+            flag: n % 2 == 0,
+            ratio: 0.1 + f64::from(n),
+            bytes: (n > 0).then(|| vec![0, 255, n as u8]),
+            uuid: batch::entity::prelude::Uuid::from_u128(n.into()),
+            at: DateTime::<Utc>::from_timestamp_micros(1_700_000_000_123_456).unwrap(),
+            json: (n > 0).then(|| serde_json::json!({"n": [n, "é"]})),
+        }).collect();
+        let script = Script::default().fail("found", [1], Planted::Broken, 1);
+        let launcher = db.launcher().await.provide(rows).provide(script.clone());
+        let body = async |job: &Job| {
+            job.run(store()).await?;
+            Ok(job.run(compare()).await.map(drop)?)
+        };
+        Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).failed(&["broken"]);
+        Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).completed();
+        assert_eq!(script.calls("found"), [0, 1, 1, 2, 3]);
+    }
+
+    async fn random_decimals_are_stored_exactly(db) {
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut any = || Decimal::from_i128_with_scale(random.i128(-(1 << 95)..1 << 95) >> random.u32(..96), random.u32(..=28));
+        let amounts: Vec<_> = (0..2000).map(|_| any()).chain([Decimal::MAX, Decimal::MIN, Decimal::ZERO]).collect();
+        db.run(&Script::default(), insert_prices(amounts.clone())).await.completed();
+        let stored = db.column::<String>("SELECT CAST(amount AS text) FROM prices ORDER BY id").await;
+        assert_eq!(stored, amounts.iter().map(ToString::to_string).collect::<Vec<_>>());
+    }
+
+    async fn a_missing_table_or_column_is_named(db) {
+        db.run(&Script::default(), insert_ids(1)).await.failed(&["no table `items`", ".create_table()"]);
+        db.run(&Script::default(), copy_ids(1)).await.failed(&["no table `items`"]);
+        db.execute("CREATE TABLE items (code bigint)").await;
+        db.run(&Script::default(), insert_ids(1)).await.failed(&["no column `id`, only code"]);
+    }
+
+    async fn a_chunk_may_have_more_values_than_a_statement_can_bind(db) {
+        // A column of another type rules COPY out.
+        db.execute("CREATE TABLE items (id integer)").await;
+        db.run(&Script::default(), insert_ids(70_000).chunk(70_000)).await.completed();
+        assert_eq!(db.count("(SELECT DISTINCT id FROM items) AS once").await, 70_000);
+    }
+
+    async fn a_restart_reads_the_row_that_failed_and_none_that_came_later(db) {
+        db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint PRIMARY KEY); INSERT INTO items VALUES (10), (9)").await;
+        db.run(&Script::default().broken("process", 10), copy_ids(20)).await.failed(&["items, record 2"]);
+        db.execute("INSERT INTO items VALUES (11)").await;
+        db.run(&Script::default(), copy_ids(20)).await.completed();
+        assert_eq!(db.ids("copies").await, [9, 10]);
+    }
+
+    async fn a_key_that_is_not_unique_or_is_null_loses_no_row(db) {
+        db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint); INSERT INTO items VALUES (1), (2), (2), (3), (NULL)").await;
+        db.run(&Script::default(), copy_ids(2)).await.failed(&["NULL in the entity's primary key"]);
+        db.execute("DELETE FROM items WHERE id IS NULL").await;
+        db.run(&Script::default(), copy_ids(2)).await.failed(&["must be unique"]);
+    }
+
+    async fn a_step_does_not_read_its_own_inserts(db) {
+        #[step(chunk = 2)]
+        fn double() -> impl Pipeline {
+            let rows = table::<item::Entity>().filter(item::Column::Id.gt(1)).page_size(2);
+            read(rows).process(|item: &item::Model| to_item(&(item.id + 100))).write(insert::<item::Entity>())
+        }
+        db.execute("CREATE TABLE items (id bigint PRIMARY KEY); INSERT INTO items VALUES (1), (2), (3), (4), (5), (6), (7), (8), (9), (10)").await;
+        assert_eq!(db.run(&Script::default(), double()).await.completed().counts().written, 9);
+    }
+
+    async fn a_row_that_cannot_be_decoded_is_one_skip(db) {
+        #[step(skip(ParseError))]
+        fn scan() -> impl Pipeline {
+            read(table::<price::Entity>()).write(|_: &price::Model| Ok::<_, Planted>(()))
+        }
+        db.execute(&format!("CREATE TABLE prices (id integer PRIMARY KEY, amount {})", if db.is_postgres() { "numeric" } else { "text" })).await;
+        db.execute("INSERT INTO prices VALUES (1, '1.5'), (2, 'NaN'), (3, '2')").await;
+        let ran = db.run(&Script::default(), scan()).await.completed();
+        assert_eq!((ran.counts().written, db.skipped(&ran).await), (2, vec![(2, Phase::Read)]));
+    }
+}
+
+on_sqlite! {
+    async fn a_decimal_that_a_float_column_would_round_is_refused(db) {
+        db.execute("CREATE TABLE prices (id integer, amount numeric(18, 2))").await;
+        let amounts = ["10.50", "1234567890123456.78"].map(|amount| amount.parse().unwrap());
+        let ran = db.run(&Script::default(), insert_prices(amounts.to_vec())).await.completed();
+        assert!(db.rejects(&ran).await[0].message.contains("would round 1234567890123456.78"));
+        assert_eq!((db.count("prices").await, db.column::<String>("PRAGMA journal_mode").await), (1, vec!["wal".to_owned()]));
+    }
+}
+
+on_postgres! {
+    async fn a_column_of_another_type_gets_the_value_and_not_its_bits(db) {
+        db.execute("CREATE TABLE items (id double precision)").await;
+        db.run(&Script::default(), insert_ids(2)).await.completed();
+        assert_eq!(db.column::<f64>("SELECT id FROM items ORDER BY id").await, [1.0, 2.0]);
+    }
+
+    async fn rules_and_views_apply_as_they_do_to_insert(db) {
+        for definition in [
+            "CREATE TABLE items (id bigint); CREATE RULE divert AS ON INSERT TO items DO INSTEAD INSERT INTO real VALUES (NEW.id)",
+            "CREATE VIEW items AS SELECT id FROM real",
+        ] {
+            db.execute(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE real (id bigint); {definition}")).await;
+            db.run(&Script::default(), insert_ids(2)).await.completed();
+            assert_eq!(db.ids("real").await, [1, 2]);
+        }
+    }
+
+    async fn a_generated_column_is_not_overridden(db) {
+        db.execute("CREATE TABLE items (id bigint GENERATED ALWAYS AS IDENTITY)").await;
+        db.run(&Script::default(), insert_ids(1)).await.failed(&["GENERATED ALWAYS"]);
+    }
+
+    async fn row_security_applies_and_defaults_are_kept(db) {
+        let user = format!("tenant_{}", std::process::id());
+        db.launcher().await.stopper();
+        db.execute(&format!(
+            "CREATE USER {user}; CREATE TABLE items (id bigint, source text DEFAULT 'import');
+             ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON items USING (true);
+             GRANT ALL ON ALL TABLES IN SCHEMA public TO {user}"
+        )).await;
+        let repository = SqlRepository::open(&db.url.replace("postgres@", &format!("{user}@")), "BATCH_").await.unwrap();
+        run_with(Launcher::new(repository), insert_ids(2)).await.completed();
+        assert_eq!(db.count("items WHERE source = 'import'").await, 2);
+    }
+
+    async fn a_misleading_hint_skips_no_good_row(db) {
+        // Buffered, COPY finds the later violation first; and the trigger's error names no line.
+        db.execute(
+            "CREATE TABLE items (id bigint PRIMARY KEY CHECK (id <> 9)); INSERT INTO items VALUES (2);
+             CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'COPY items, line 1'; END $$;
+             CREATE TRIGGER picky AFTER INSERT ON items FOR EACH ROW WHEN (NEW.id = 5) EXECUTE FUNCTION refuse()",
+        ).await;
+        let ran = db.run(&Script::default(), insert_ids(10)).await.completed();
+        assert_eq!(db.skipped(&ran).await, [2, 5, 9].map(|number| (number, Phase::Write)));
+        assert_eq!(db.ids("items").await, [1, 2, 3, 4, 6, 7, 8, 10]);
+    }
+}
