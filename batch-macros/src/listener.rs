@@ -2,7 +2,10 @@
 
 use crate::{
     signature::{handle, in_transaction},
-    support::{arguments_of, batch, cfgs, is_named, local, mistake, referent, type_name},
+    support::{
+        arguments_of, batch, batch_at, cfgs, is_named, local, local_at, mistake, referent,
+        type_name,
+    },
 };
 use darling::error::Accumulator;
 use proc_macro2::{Span, TokenStream};
@@ -281,12 +284,12 @@ impl Hook {
             .filter_map(|input| if let Input::Handle(ty) = input { Some(ty) } else { None });
         let (in_transaction, wait) =
             (in_transaction(handles), self.is_async.then(|| quote!(.await)));
-        let returned = Ident::new("outcome", outcome.span().located_at(self.output));
-        let finish = quote_spanned!(self.output=> #batch::Outcome::into_result(#returned));
+        let (returned, batch_here) = (local_at("returned", self.output), batch_at(self.output));
+        let finish = quote_spanned!(self.output=> #batch_here::Outcome::into_result(#returned));
         quote! {
             #cfgs
             #registry.on(#batch::Moment::#moment, #in_transaction, |#listener, #event| ::std::boxed::Box::pin(async move {
-                let #outcome = #function(#(#arguments),*)#wait;
+                let #returned = #function(#(#arguments),*)#wait;
                 #finish
             }));
         }

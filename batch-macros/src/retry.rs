@@ -7,7 +7,8 @@ use crate::{
     },
     signature::name_of,
     support::{
-        List, Verbatim, arguments_of, batch, function, local, mistake, search, take_attributes,
+        List, Verbatim, arguments_of, batch, batch_at, function, local, local_at, mistake, search,
+        take_attributes,
     },
 };
 use darling::{FromMeta, error::Accumulator};
@@ -120,8 +121,10 @@ impl Retry {
         let ReturnType::Type(_, output) = &sig.output else {
             return Err(mistake(&sig.ident, "a function that is retried returns a `Result`"));
         };
-        let [retry, key, attempts, body, attempted, result, spent] =
-            ["retry", "key", "attempts", "body", "attempted", "result", "spent"].map(local);
+        let [retry, key, attempts, body, attempted, result] =
+            ["retry", "key", "attempts", "body", "attempted", "result"].map(local);
+        let spent =
+            local_at("spent", self.key.as_ref().map_or_else(Span::call_site, Spanned::span));
         let (asyncness, wait) = (sig.asyncness, sig.asyncness.map(|_| quote!(.await)));
         let pause = if asyncness.is_some() { quote!(pause.await) } else { quote!(pause_blocking) };
         let bind_key = self
@@ -137,8 +140,14 @@ impl Retry {
                 quote!(#call #wait #forget)
             }
             None => {
-                let at = self.key.as_ref().map_or_else(Span::call_site, Spanned::span);
-                let converted = quote_spanned!(at=> ::core::convert::From::from(#spent));
+                let at = spent.span();
+                let batch = batch_at(at);
+                let converted = match self.key {
+                    Some(_) => {
+                        quote_spanned!(at=> #batch::check::MayBeExhausted::exhausted(#spent))
+                    }
+                    None => quote!(#spent),
+                };
                 quote!(::core::result::Result::Err(#converted))
             }
         };
@@ -166,13 +175,17 @@ impl Retry {
             let ty = class.ty();
             search(&quote!(#batch::check::returns::<#output, #ty>()))
         };
-        let rules = self.classes().map(|class| class.check("for_retry", &returns(class)));
+        let rules = self.classes().map(|class| {
+            class.check("for_retry", &returns(class), &["MayPassLater", "RaisedByTheFunction"])
+        });
         let exceptions = self
             .exceptions
             .iter()
             .map(|class| check_exception(class, self.classes(), &returns(class)));
-        let recoverable =
-            self.recoverable.iter().map(|class| class.check("for_exception", &returns(class)));
+        let recoverable = self
+            .recoverable
+            .iter()
+            .map(|class| class.check("for_exception", &returns(class), &["RaisedByTheFunction"]));
         rules.chain(exceptions).chain(recoverable).collect()
     }
 

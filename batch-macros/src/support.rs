@@ -194,10 +194,27 @@ impl<T: syn::parse::Parse> FromMeta for List<T> {
     }
 }
 
-/// A statement that compiles only if `verdict` is fine, with its error at the user's token.
-pub fn report(verdict: &TokenStream, at: Span) -> TokenStream {
-    let (report, verdict_name) = (Ident::new("report", at), local("verdict"));
-    quote!({ let #verdict_name = #verdict; #verdict_name.#report(); })
+/// A variable about which errors are reported at the user's token, with no word of a macro.
+pub fn local_at(name: &str, at: Span) -> Ident {
+    Ident::new(&format!("__batch_{name}"), at)
+}
+
+/// Compiles only if `verdict` is against none of `rules`, which are traits of `batch::check`.
+pub fn report(verdict: &TokenStream, rules: &[&str], at: Span) -> TokenStream {
+    let (batch, batch_here, name, subject) =
+        (batch(), batch_at(at), local("verdict"), local_at("subject", at));
+    let checks = rules.iter().map(|rule| {
+        let method = Ident::new(&heck::AsSnakeCase(rule).to_string(), Span::call_site());
+        let rule = Ident::new(rule, at);
+        let holds = quote::quote_spanned!(at=> #batch_here::check::#rule::holds(#subject));
+        quote!(let #subject = #name.#method(); #holds;)
+    });
+    quote!(if false {
+        #[allow(unused_imports)]
+        use #batch::check::Innocent as _;
+        let #name = #verdict;
+        #(#checks)*
+    })
 }
 
 pub fn search(start: &TokenStream) -> TokenStream {

@@ -56,3 +56,16 @@ pub mod entity {
         };
     }
 }
+
+/// The manual's code is compiled and run with the tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../docs/jobs-and-steps.md")]
+    struct JobsAndSteps;
+    #[doc = include_str!("../../docs/skip-and-retry.md")]
+    struct SkipAndRetry;
+    #[doc = include_str!("../../docs/files.md")]
+    struct Files;
+    #[doc = include_str!("../../docs/databases.md")]
+    struct Databases;
+}

@@ -1,7 +1,7 @@
 //! The compile-time check of rules and listeners. Only the attributes call it.
 //!
 //! A pipeline's type lists its stages ([`Stages`]). A check is a [`Search`] through such a list,
-//! one method call a move, which ends in a verdict whose `report` compiles only if all is well.
+//! one method call a move, which ends in a verdict that compiles only if all is well.
 
 #![allow(clippy::type_complexity, reason = "the types are the program here")]
 
@@ -13,15 +13,29 @@ pub use search::*;
 pub use stages::*;
 pub use verdict::*;
 
-use crate::{Listener, Pipeline, Plan, Recover, RetryRule, fault::Fallible};
+use crate::{Plan, RetryRule, fault::Fallible};
 use std::marker::PhantomData;
 
 /// The stages of a pipeline.
-pub struct Of<S>(PhantomData<S>);
+pub struct Of<S>(pub(crate) PhantomData<S>);
 
-pub fn of<P: Pipeline>(pipeline: P) -> (Of<P::Stages>, Plan) {
-    (Of(PhantomData), pipeline.plan())
+/// Stands for a pipeline without a writer, so that the message need not list its stages.
+pub struct NoWriterYet;
+
+impl<I, S> crate::Source<I, S> {
+    #[doc(hidden)]
+    pub fn returned_by_step(self) -> NoWriterYet {
+        NoWriterYet
+    }
 }
+
+pub trait ReturnedByStep: Sized {
+    fn returned_by_step(self) -> Self {
+        self
+    }
+}
+
+impl<T> ReturnedByStep for T {}
 
 impl<S: Stages> Of<S> {
     pub fn raises<C>(&self) -> Search<Look<S::Errors, C, NoStageRaises, Passed>> {
@@ -53,7 +67,7 @@ impl<S: Stages> Of<S> {
 type Recovers<S, I, O, C> = Look<
     <S as Stages>::Shapes,
     Maps<I, O>,
-    NoStageHasShape,
+    NoStageHasShape<O>,
     Look<(AnyError, <S as Stages>::Errors), C, NoStageRaises, Passed>,
 >;
 
@@ -61,19 +75,13 @@ type Recovers<S, I, O, C> = Look<
 pub struct Known<Facts, Owner>(Box<dyn FnOnce(Owner) -> Owner>, PhantomData<Facts>);
 
 impl<Facts, Owner> Known<Facts, Owner> {
+    pub(crate) fn new(add: impl FnOnce(Owner) -> Owner + 'static) -> Self {
+        Self(Box::new(add), PhantomData)
+    }
+
     pub fn add_to(self, owner: Owner) -> Owner {
         self.0(owner)
     }
-}
-
-pub fn listener<L: Listener>(listener: L) -> Known<L::Needs, Plan> {
-    Known(Box::new(|plan| plan.listener(listener)), PhantomData)
-}
-
-pub fn recovery<R: Recover<Shape>, Shape: 'static>(
-    recover: R,
-) -> Known<(R::Item, R::Output, R::Cause), RetryRule> {
-    Known(Box::new(|rule| rule.recover(recover)), PhantomData)
 }
 
 /// Whether a function that returns `R` can fail with `C`.
@@ -118,8 +126,8 @@ impl<S, Skips, P: InPhase<S>, I, E, Rest: Needs<S, Skips>> Needs<S, Skips>
         Look<
             P::Items,
             Takes<I>,
-            NoStageTakes<P>,
-            Look<(AnyError, P::Errors), E, NotRaisedIn<P>, Rest::Search>,
+            NoStageTakes<I>,
+            Look<(AnyError, P::Errors), E, NotRaisedInPhase, Rest::Search>,
         >,
     >;
 }

@@ -1,6 +1,5 @@
 //! How a check ends, and every message that it can give.
 
-use super::{Maps, Takes};
 use crate::fault::*;
 use std::{error::Error, marker::PhantomData};
 
@@ -21,16 +20,12 @@ impl Fine {
     pub fn or<V>(self, _: V) -> Self {
         self
     }
-
-    pub fn report(self) {}
 }
 
 impl Moot {
     pub fn and<V>(self, _: V) -> Self {
         self
     }
-
-    pub fn report(self) {}
 }
 
 impl<C, Why> Missing<C, Why> {
@@ -43,41 +38,61 @@ impl<C, Why> Missing<C, Why> {
     }
 }
 
-/// Each reason's `report` needs a trait that nothing implements, for the sake of its message.
+/// For each reason, a method gives the guilty type if that is the verdict's reason, and `Fine` if not.
+/// Only `Fine` has the reason's trait, whose message the user then sees, with nothing of ours around it.
 macro_rules! reasons {
-    ($(#[$message:meta] $why:ident $(<$extra:ident>)?: [$($generic:ident),*] $wanted:ty => $subject:ident: $rule:ident $(<$argument:ident>)?;)*) => {$(
-        pub struct $why $(<$extra>)? (PhantomData<($($extra,)?)>);
-
-        #[$message]
-        pub trait $rule $(<$argument>)? {}
-
-        impl<$($generic),*> Missing<$wanted, $why $(<$extra>)?> {
-            pub fn report(self) where $subject: $rule $(<$argument>)? {}
+    ($(#[$message:meta] $why:ident $(<$generic:ident>)?: $subject:ident.$method:ident(): $rule:ident;)*) => {
+        pub trait Innocent {
+            $(fn $method(&self) -> Fine {
+                Fine
+            })*
         }
-    )*};
+
+        impl Innocent for Fine {}
+        impl Innocent for Moot {}
+        impl<C, Why> Innocent for Missing<C, Why> {}
+
+        $(
+            pub struct $why $(<$generic>)? (PhantomData<($($generic,)?)>);
+
+            #[$message]
+            pub trait $rule: Sized {
+                fn holds(self) {}
+            }
+
+            #[diagnostic::do_not_recommend]
+            impl $rule for Fine {}
+
+            impl<T, $($generic)?> Missing<T, $why $(<$generic>)?> {
+                pub fn $method(&self) -> $subject {
+                    unreachable!("checks are compiled, and never run")
+                }
+            }
+        )*
+    };
 }
 
 reasons! {
     #[diagnostic::on_unimplemented(
         message = "no stage of this step can fail with `{Self}`",
         label = "this would never apply",
-        note = "remove it; or, if a stage's error wraps `{Self}`, put `#[derive(Fault)]` on that error",
+        note = "remove it; or, if a stage's error wraps it, put `#[derive(Fault)]` on that error",
     )]
-    NoStageRaises: [C] C => C: RaisedByAStage;
+    NoStageRaises: T.raised_by_a_stage(): RaisedByAStage;
 
     #[diagnostic::on_unimplemented(
         message = "this function cannot fail with `{Self}`",
         label = "this would never apply",
-        note = "remove it; or, if the function's error wraps `{Self}`, put `#[derive(Fault)]` on that error",
+        note = "remove it; or, if the function's error wraps it, put `#[derive(Fault)]` on that error",
     )]
-    NeverReturned: [C] C => C: RaisedByTheFunction;
+    NeverReturned: T.raised_by_the_function(): RaisedByTheFunction;
 
     #[diagnostic::on_unimplemented(
         message = "no per-item writer of this step can fail with `{Self}`",
         label = "`no_rollback` would never apply",
-        note = "it applies to a writer that is a function of one item; for other stages, write `skip({Self})`",
+        note = "it applies to a writer that is a function of one item; for other stages, name it in `skip(..)` instead",
     )]
-    NoItemWriterRaises: [C] C => C: RaisedByAnItemWriter;
+    NoItemWriterRaises: T.raised_by_an_item_writer(): RaisedByAnItemWriter;
 
     #[diagnostic::on_unimplemented(
         message = "`{Self}` is not a part of any rule, so there is nothing to carve it out of",
@@ -85,56 +100,56 @@ reasons! {
         note = "remove it, or have the rule name a class above it, such as `BadItem`, `ConstraintViolation` or `Transient`",
         note = "an error of your own is a part of the classes that its `#[derive(Fault)]` says it wraps",
     )]
-    CarvesNothing<C>: [C, Wider] Wider => C: PartOfARule;
+    CarvesNothing<C>: C.part_of_a_rule(): PartOfARule;
 
     #[diagnostic::on_unimplemented(
         message = "this step never skips, so its skip listener would never be called",
         label = "a skip listener",
         note = "add `skip(..)` or `skip_policy = ..` to the step, or remove the listener",
     )]
-    NeverSkips: [C] C => C: StepThatSkips;
+    NeverSkips: T.step_that_skips(): StepThatSkips;
 
     #[diagnostic::on_unimplemented(
-        message = "this listener waits for a `{Self}`, but no `{P}` stage of this step takes one",
+        message = "this listener waits for a `{Self}`, but no stage in its phase takes one",
         label = "it would never be called",
         note = "a skip listener's first argument is the input of the stage that failed",
     )]
-    NoStageTakes<P>: [I, P] Takes<I> => I: InputOfAStage<P>;
+    NoStageTakes<I>: I.input_of_a_stage(): InputOfAStage;
 
     #[diagnostic::on_unimplemented(
-        message = "this listener waits for `{Self}`, but no `{P}` stage of this step can fail with it",
+        message = "this listener waits for `{Self}`, but no stage in its phase can fail with it",
         label = "it would never be called",
-        note = "name another error or phase; or, if a stage's error wraps `{Self}`, put `#[derive(Fault)]` on that error",
+        note = "name another error or phase; or, if a stage's error wraps it, put `#[derive(Fault)]` on that error",
     )]
-    NotRaisedIn<P>: [C, P] C => C: RaisedInPhase<P>;
+    NotRaisedInPhase: T.raised_in_its_phase(): RaisedInItsPhase;
 
     #[diagnostic::on_unimplemented(
-        message = "no stage of this step turns `&{Self}` into `{O}`",
+        message = "no stage of this step turns this function's item into a `{Self}`",
         label = "this function could stand in for no stage",
         note = "`recover` takes a stage's item and the error, and returns that stage's result; a writer's is `Result<(), _>`",
     )]
-    NoStageHasShape: [I, O] Maps<I, O> => I: TurnedInto<O>;
+    NoStageHasShape<O>: O.output_of_a_stage(): OutputOfAStage;
 
     #[diagnostic::on_unimplemented(
         message = "`{Self}` is no item's fault, so skipping would lose a good record",
         label = "this cannot be skipped",
-        note = "write `retry({Self})`",
+        note = "name it in `retry(..)` instead",
     )]
-    NoItemToBlame: [C] C => C: BlamesAnItem;
+    NoItemToBlame: T.blames_an_item(): BlamesAnItem;
 
     #[diagnostic::on_unimplemented(
         message = "a record that does not parse will not parse the next time",
         label = "a retry can never succeed",
-        note = "write `skip({Self})`",
+        note = "name it in `skip(..)` instead",
     )]
-    RetryIsFutile: [C] C => C: MayPassLater;
+    RetryIsFutile: T.may_pass_later(): MayPassLater;
 
     #[diagnostic::on_unimplemented(
         message = "`{Self}` comes from the database, which has already undone the write",
         label = "the item cannot count as written",
         note = "write `skip(..)` or `retry(..)` for a database's errors",
     )]
-    ComesFromSql: [C] C => C: SurvivesWithoutRollback;
+    ComesFromSql: T.survives_without_rollback(): SurvivesWithoutRollback;
 }
 
 /// A class as a rule names it, before any stage is looked at.
@@ -198,4 +213,21 @@ pub mod screens {
 
     impl<C: Error> IsAnError for &Named<C> {}
     impl<C> IsNoError for Named<C> {}
+}
+
+/// An error that can say that an item's attempts are spent.
+#[diagnostic::on_unimplemented(
+    message = "once attempts are spent, this function has nothing to return",
+    label = "with a key, a later delivery does not run the function",
+    note = "add `recover = ..`, or give `{Self}` a variant with `#[from] Exhausted`"
+)]
+pub trait MayBeExhausted {
+    fn exhausted(spent: crate::Exhausted) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: From<crate::Exhausted>> MayBeExhausted for E {
+    fn exhausted(spent: crate::Exhausted) -> Self {
+        spent.into()
+    }
 }

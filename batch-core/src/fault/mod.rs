@@ -30,8 +30,8 @@ pub trait Raises<C, Via = ()> {}
     note = "name a built-in class, or give this type `#[derive(Debug, thiserror::Error)]`"
 )]
 pub trait ErrorClass {
-    /// Whether this one link of a chain is of the class.
-    fn describes(link: &DynError) -> bool;
+    /// Every error of this type.
+    fn class() -> Class;
 
     /// The link as this type.
     fn cast(link: &DynError) -> Option<&Self>;
@@ -39,8 +39,8 @@ pub trait ErrorClass {
 
 #[diagnostic::do_not_recommend]
 impl<E: Error + 'static> ErrorClass for E {
-    fn describes(link: &DynError) -> bool {
-        link.is::<E>()
+    fn class() -> Class {
+        Class { name: short_type_name::<E>(), describes: |link| link.is::<E>(), is_pattern: false }
     }
 
     fn cast(link: &DynError) -> Option<&Self> {
@@ -59,7 +59,7 @@ pub struct Class {
 impl Class {
     /// Every error of type `E`.
     pub fn of<E: ErrorClass>() -> Self {
-        Self { name: short_type_name::<E>(), describes: E::describes, is_pattern: false }
+        E::class()
     }
 
     /// The errors that `describes` accepts. A pattern is more specific than its type.

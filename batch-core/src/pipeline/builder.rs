@@ -3,7 +3,7 @@ use super::{
     erased::{Check, Emit, Erased, Filter, FlatMap, Map, Stage},
 };
 use crate::{
-    check::{Processes, Reads, Stages},
+    check::{Of, Processes, Reads, Stages},
     fault::IntoError,
 };
 use std::{convert::Infallible, marker::PhantomData};
@@ -105,12 +105,17 @@ impl<I, S> Sink<I, S> {
     label = "expected `read(..)`, any processors, then `.write(..)`",
     note = "end it with `.write(..)`, and with no semicolon"
 )]
-pub trait Pipeline {
+pub trait Pipeline: Sized {
     #[doc(hidden)]
     type Stages: Stages;
 
     /// Erases its types, ready for rules and listeners.
     fn plan(self) -> Plan;
+
+    #[doc(hidden)]
+    fn checked(self) -> (Of<Self::Stages>, Plan) {
+        (Of(PhantomData), self.plan())
+    }
 }
 
 #[diagnostic::do_not_recommend]

@@ -1,6 +1,7 @@
 use super::Context;
 use crate::{
-    BoxError, DynError, Phase,
+    BoxError, DynError, Phase, Plan,
+    check::Known,
     fault::{self, ErrorClass, IntoError},
 };
 use async_trait::async_trait;
@@ -9,8 +10,8 @@ use std::any::Any;
 
 /// Hears of a step's skips and retries. `#[skip_listener]` and `#[retry_listener]` implement it.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a listener",
-    note = "put `#[skip_listener]` or `#[retry_listener]` on its `impl` block"
+    message = "this is not a listener",
+    note = "put `#[skip_listener(..)]` or `#[retry_listener]` on the function, or on the struct's `impl` block"
 )]
 pub trait Listener: Send + Sized + 'static {
     /// What it expects of a step, for the compile-time check. `()` expects nothing.
@@ -18,6 +19,11 @@ pub trait Listener: Send + Sized + 'static {
 
     /// Says what it listens for.
     fn register(hooks: &mut Hooks<Self>);
+
+    #[doc(hidden)]
+    fn checked(self) -> Known<Self::Needs, Plan> {
+        Known::new(|plan: Plan| plan.listener(self))
+    }
 }
 
 /// When a listener is called.
@@ -88,6 +94,7 @@ pub trait Outcome<Kind> {
     fn into_result(self) -> Result<(), BoxError>;
 }
 
+#[diagnostic::do_not_recommend]
 impl Outcome<()> for () {
     fn into_result(self) -> Result<(), BoxError> {
         Ok(())

@@ -1,4 +1,8 @@
-use crate::fault::{self, BoxError, DynError, IntoError};
+use crate::{
+    RetryRule,
+    check::Known,
+    fault::{self, BoxError, DynError, IntoError},
+};
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::{
     any::{Any, TypeId},
@@ -12,7 +16,7 @@ use std::{
     label = "expected `fn(&Item, &YourError) -> Result<Output, _>`, plain or async",
     note = "`Item` and `Output` are the failing stage's; a writer's output is `()`"
 )]
-pub trait Recover<Shape>: Send + Sync + 'static {
+pub trait Recover<Shape>: Sized + Send + Sync + 'static {
     /// The input of the stages that it stands in for.
     type Item;
     /// Their output.
@@ -23,6 +27,12 @@ pub trait Recover<Shape>: Send + Sync + 'static {
 
     #[doc(hidden)]
     fn erase(self) -> Recovery;
+
+    #[doc(hidden)]
+    #[allow(clippy::type_complexity)]
+    fn checked(self) -> Known<(Self::Item, Self::Output, Self::Cause), RetryRule> {
+        Known::new(|rule: RetryRule| rule.recover(self))
+    }
 }
 
 type Recovering<'a> = LocalBoxFuture<'a, Result<Box<dyn Any>, BoxError>>;

@@ -76,7 +76,7 @@ impl Class {
     pub fn value(&self) -> TokenStream {
         let (batch, ty, link) = (batch_at(self.span()), &self.ty, local("link"));
         let Some((name, pattern)) = &self.pattern else {
-            return quote_spanned!(self.span()=> #batch::Class::of::<#ty>());
+            return quote_spanned!(self.span()=> <#ty as #batch::fault::ErrorClass>::class());
         };
         let error = local("error");
         quote!(#batch::Class::pattern(#name, |#link| {
@@ -85,14 +85,14 @@ impl Class {
     }
 
     /// Checks that the class suits the kind of rule, which `screen` names, and then `verdict`.
-    pub fn check(&self, screen: &str, verdict: &TokenStream) -> TokenStream {
+    pub fn check(&self, screen: &str, verdict: &TokenStream, rules: &[&str]) -> TokenStream {
         let (batch, ty, screen) = (batch(), &self.ty, Ident::new(screen, Span::call_site()));
         let screened = quote!({
             #[allow(unused_imports)]
             use #batch::check::screens::*;
             (&&&#batch::check::named::<#ty>()).#screen().and(#verdict)
         });
-        report(&screened, self.span())
+        report(&screened, rules, self.span())
     }
 }
 
@@ -106,7 +106,11 @@ pub fn check_exception<'c>(
     let mut searches = ruled
         .map(|Class { ty: wider, .. }| search(&quote!(#batch::check::carves::<#ty, #wider>())));
     let Some(first) = searches.next() else { return TokenStream::new() };
-    exception.check("for_exception", &quote!(#first #(.or(#searches))* .and(#raised)))
+    exception.check(
+        "for_exception",
+        &quote!(#first #(.or(#searches))* .and(#raised)),
+        &["PartOfARule", "RaisedByAStage", "RaisedByTheFunction"],
+    )
 }
 
 /// `kind` is `skip` or `retry`.

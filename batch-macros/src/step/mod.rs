@@ -5,7 +5,7 @@ mod wiring;
 
 use crate::{
     signature::Arguments,
-    support::{batch, batch_at, function, kebab, local, mistake, parse_options},
+    support::{batch, batch_at, function, kebab, local, local_at, mistake, parse_options},
 };
 use darling::error::Accumulator;
 use options::Options;
@@ -46,11 +46,10 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
         chunk.map(|chunk| (quote!(let #size: usize = #chunk;), quote!(.chunk(#size)))).unzip();
     let Returned { closure_output, traits, is_result } = returned;
     let at_body = block.stmts.last().map_or(block.span(), Spanned::span);
-    let pipeline = local("pipeline");
-    let pipeline_at_body = syn::Ident::new("pipeline", pipeline.span().located_at(at_body));
+    let pipeline = local_at("pipeline", at_body);
     let unwrap = is_result.then(|| quote!(.map_err(#batch::fault::IntoError::into_error)?));
     let batch_at_body = batch_at(at_body);
-    let split = quote_spanned!(at_body=> #batch_at_body::check::of(#pipeline_at_body));
+    let split = quote_spanned!(at_body=> #batch_at_body::Pipeline::checked(#pipeline));
     sig.output = parse_quote! {
         -> #batch::ChunkStep<impl ::core::ops::FnOnce(&#batch::Resources) -> ::core::result::Result<#batch::Plan, #batch::BoxError>>
     };
@@ -67,7 +66,9 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
                 #values
                 #[allow(unused_mut)]
                 let mut #body = || #closure_output #block;
-                let #pipeline = #body()#unwrap;
+                #[allow(unused_imports)]
+                use #batch::check::ReturnedByStep as _;
+                let #pipeline = #body()#unwrap.returned_by_step();
                 let (#stages, #plan) = #split;
                 #checks
                 #(let #plan = #listeners.add_to(#plan);)*

@@ -4,7 +4,7 @@ use super::options::{Options, all};
 use crate::{
     rules::{Class, check_exception, policy},
     signature::Arguments,
-    support::{batch, batch_at, is_capitalized, local, report, search},
+    support::{batch, batch_at, is_capitalized, local_at, report, search},
 };
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
@@ -26,12 +26,11 @@ impl Wiring {
         wiring.retries(options, stages);
         for class in all(&options.no_rollback) {
             let (ty, value) = (class.ty(), class.value());
-            wiring.checks.extend(
-                class.check(
-                    "for_no_rollback",
-                    &search(&quote!(#stages.item_writer_raises::<#ty>())),
-                ),
-            );
+            wiring.checks.extend(class.check(
+                "for_no_rollback",
+                &search(&quote!(#stages.item_writer_raises::<#ty>())),
+                &["SurvivesWithoutRollback", "RaisedByAnItemWriter"],
+            ));
             wiring.calls.extend(quote!(.no_rollback(#value)));
         }
         wiring.listeners(options, arguments, stages);
@@ -43,8 +42,9 @@ impl Wiring {
             let value = self.bind(rule.value(), Span::call_site());
             self.calls.extend(quote!(.skip(#value)));
         }
-        self.checks
-            .extend(options.skipped().map(|class| class.check("for_skip", &raises(stages, class))));
+        self.checks.extend(options.skipped().map(|class| {
+            class.check("for_skip", &raises(stages, class), &["BlamesAnItem", "RaisedByAStage"])
+        }));
         for class in all(&options.no_skip) {
             let value = class.value();
             self.checks.extend(check_exception(class, options.skipped(), &raises(stages, class)));
@@ -62,15 +62,19 @@ impl Wiring {
             if let Some(recover) = &rule.options.recover {
                 let (batch, at) = (batch_at(recover.span()), recover.span());
                 let function = self.bind(recover, at);
-                let known = self.bind(quote_spanned!(at=> #batch::check::recovery(#function)), at);
-                self.checks.extend(report(&search(&quote!(#stages.recovers(&#known))), at));
+                let known = self.bind(quote_spanned!(at=> #batch::Recover::checked(#function)), at);
+                self.checks.extend(report(
+                    &search(&quote!(#stages.recovers(&#known))),
+                    &["OutputOfAStage", "RaisedByAStage"],
+                    at,
+                ));
                 value = quote!(#known.add_to(#value));
             }
             self.calls.extend(quote!(.retry(#value)));
         }
-        self.checks.extend(
-            options.retried().map(|class| class.check("for_retry", &raises(stages, class))),
-        );
+        self.checks.extend(options.retried().map(|class| {
+            class.check("for_retry", &raises(stages, class), &["MayPassLater", "RaisedByAStage"])
+        }));
         for class in all(&options.no_retry) {
             let value = class.value();
             self.checks.extend(check_exception(class, options.retried(), &raises(stages, class)));
@@ -90,15 +94,28 @@ impl Wiring {
             let value = match listener {
                 // A listener function has a struct of the same name, which implements the trait.
                 Expr::Path(function) if is_function(&function.path, arguments) => {
-                    quote_spanned!(at=> #function {})
+                    {
+                        // The import shadows the stand-in only if there is such a struct.
+                        let this = Ident::new("ThisFunction", at);
+                        quote!({
+                            #[allow(dead_code)]
+                            struct #this {}
+                            {
+                                #[allow(unused_imports)]
+                                use #function as #this;
+                                #this {}
+                            }
+                        })
+                    }
                 }
                 other => other.to_token_stream(),
             };
             let value = self.bind(value, at);
             let batch_here = batch_at(at);
-            let known = self.bind(quote_spanned!(at=> #batch_here::check::listener(#value)), at);
+            let known = self.bind(quote_spanned!(at=> #batch_here::Listener::checked(#value)), at);
             self.checks.extend(report(
                 &search(&quote!(#stages.suits(&#known, #batch::check::#skips))),
+                &["StepThatSkips", "InputOfAStage", "RaisedInItsPhase", "RaisedByAStage"],
                 at,
             ));
             self.listeners.push(known);
@@ -108,8 +125,7 @@ impl Wiring {
     /// Errors about the variable are reported at `at`.
     fn bind(&mut self, value: impl ToTokens, at: Span) -> Ident {
         let number = self.values.clone().into_iter().count();
-        let mut name = local(&format!("option{number}"));
-        name.set_span(name.span().located_at(at));
+        let name = local_at(&format!("option{number}"), at);
         self.values.extend(quote!(let #name = #value;));
         name
     }
