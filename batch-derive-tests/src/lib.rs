@@ -2,8 +2,6 @@
 
 #![allow(missing_docs)]
 
-use batch::prelude::*;
-
 #[derive(Debug, serde::Deserialize)]
 pub struct Row {
     pub id: i64,

@@ -80,7 +80,10 @@ impl Class {
         };
         let error = local("error");
         quote!(#batch::Class::pattern(#name, |#link| {
-            <#ty as #batch::fault::ErrorClass>::cast(#link).is_some_and(|#error| ::core::matches!(#error, #pattern))
+            let #error = <#ty as #batch::fault::ErrorClass>::cast(#link);
+            // The grammar asks for braces on a unit variant too.
+            #[allow(clippy::unneeded_struct_pattern)]
+            #error.is_some_and(|#error| ::core::matches!(#error, #pattern))
         }))
     }
 

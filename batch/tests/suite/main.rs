@@ -1,5 +1,7 @@
 //! The library's tests, through its public API. One binary, since each costs a link.
 
+#![allow(clippy::unit_arg, reason = "`Ok(effect())` keeps a one-line stage on one line")]
+
 #[macro_use]
 mod support;
 
