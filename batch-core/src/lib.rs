@@ -46,7 +46,7 @@ pub use rules::{
     Recover, Retry, RetryCache, RetryPolicy, RetryRule, SharedCache, SkipPolicy, SkipRule,
     StatefulRetry,
 };
-pub use store::{Counts, Failure, Phase, Position, Reject, Status};
+pub use store::{Counts, Execution, Failure, Phase, Position, Reject, Status, StepRecord};
 
 #[doc(hidden)]
 pub use {

@@ -3,7 +3,7 @@
 use crate::error::{cannot, shown};
 use batch_core::{
     BoxError,
-    fault::Refusal,
+    fault::{NeedsSetting, Refusal},
     store::{Digest, InputFile},
 };
 use encoding_rs::Encoding;
@@ -30,7 +30,7 @@ pub struct Prefix {
 }
 
 /// Hashes the file's own bytes, beneath the decoder.
-struct Tap(File, Arc<Mutex<Digest>>);
+struct Tap(io::Chain<io::Cursor<Vec<u8>>, File>, Arc<Mutex<Digest>>);
 
 impl Read for Tap {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -46,6 +46,8 @@ pub struct Input {
     path: PathBuf,
     encoding: Option<&'static Encoding>,
     text: Box<dyn Read + Send>,
+    /// If so, bytes that are not of its encoding arrive as U+FFFD.
+    pub is_transcoded: bool,
     /// `None` for a pipe.
     size: Option<u64>,
     file_digest: Arc<Mutex<Digest>>,
@@ -63,9 +65,10 @@ impl Input {
     /// Without an encoding, the text is UTF-8 unless it starts with another byte order mark.
     pub fn open(path: &Path, encoding: Option<&str>) -> Result<Self, BoxError> {
         let encoding = encoding.map(|label| {
-            let unknown =
+            let message =
                 format!("there is no encoding {label:?}; try utf-8, windows-1252 or shift_jis");
-            Encoding::for_label(label.as_bytes()).ok_or_else(|| cannot("read", path, unknown))
+            Encoding::for_label(label.as_bytes())
+                .ok_or(NeedsSetting { message, settings: vec!["encoding=windows-1252".to_owned()] })
         });
         // Naming UTF-8 would have the decoder replace bad bytes, and we want to see them.
         Self::decoding(
@@ -75,19 +78,26 @@ impl Input {
     }
 
     fn decoding(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, BoxError> {
-        let file = File::open(path).map_err(|error| cannot("open", path, error))?;
+        let mut file = File::open(path).map_err(|error| cannot("open", path, error))?;
         let size = file
             .metadata()
             .ok()
             .filter(|metadata| metadata.is_file())
             .map(|metadata| metadata.len());
-        let file_digest = Arc::default();
+        let mut mark = Vec::new();
+        (&mut file).take(3).read_to_end(&mut mark).map_err(|error| cannot("read", path, error))?;
+        let is_transcoded = Encoding::for_bom(&mark)
+            .map(|(marked, _)| marked)
+            .or(encoding)
+            .is_some_and(|used| used != encoding_rs::UTF_8);
+        let (file, file_digest) = (io::Cursor::new(mark).chain(file), Arc::default());
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
         Ok(Self {
             path: path.to_owned(),
             encoding,
             text: Box::new(decoder.build(Tap(file, Arc::clone(&file_digest)))),
+            is_transcoded,
             size,
             file_digest,
             buffer: vec![0; BUFFER],

@@ -2,6 +2,7 @@
 //!
 //! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
 
+mod chores;
 #[cfg(feature = "csv")]
 mod csv;
 mod error;
@@ -11,6 +12,7 @@ mod input;
 mod json_lines;
 mod output;
 
+pub use chores::{Chore, delete_old_files, move_file, run_program};
 #[cfg(feature = "csv")]
 pub use csv::{Csv, CsvFormat, DateOrder, DecimalMark, csv, to_csv};
 pub use error::{ReadError, WriteError};

@@ -2,9 +2,9 @@
 
 use crate::error::{WriteError, cannot, shown};
 use batch_core::{
-    BoxError, Context, Destination, Position, Writer,
+    BoxError, Context, Destination, Failure, Position, StepOutcome, Writer,
     fault::Refusal,
-    store::{Digest, open_locked},
+    store::{Digest, Remedy, open_locked},
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -23,7 +23,12 @@ pub trait Format<I>: Send + 'static {
     fn encode(&mut self, items: &[I], is_start: bool, out: &mut Vec<u8>) -> Result<(), WriteError>;
 
     /// Appends what follows the last item.
-    fn end(&mut self, _is_start: bool, _out: &mut Vec<u8>) -> Result<(), WriteError> {
+    fn end(
+        &mut self,
+        _outcome: &StepOutcome,
+        _is_start: bool,
+        _out: &mut Vec<u8>,
+    ) -> Result<(), WriteError> {
         Ok(())
     }
 }
@@ -32,13 +37,14 @@ pub trait Format<I>: Send + 'static {
 #[must_use]
 pub struct FileWriter<F> {
     pub(crate) format: F,
+    path: PathBuf,
     file: PartFile,
 }
 
 impl<F> FileWriter<F> {
     /// Writes to `path`, in place of any file that is there.
     pub fn new(path: impl AsRef<Path>, format: F) -> Self {
-        Self { format, file: PartFile::new(path.as_ref()) }
+        Self { format, path: path.as_ref().to_owned(), file: PartFile::new(path.as_ref()) }
     }
 }
 
@@ -46,7 +52,21 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
     type Error = WriteError;
     const DESTINATION: Destination = Destination::File;
 
-    async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        // Through a link, so that the rename replaces its target.
+        let mut path =
+            if self.path.is_symlink() { self.path.canonicalize()? } else { self.path.clone() };
+        if let Some(replaying) = context.replay() {
+            let extension = path.extension().map(|extension| format!(".{}", extension.display()));
+            path.set_extension(replaying.label.clone() + &extension.unwrap_or_default());
+        }
+        refuse_to_replace(&path, context.input())?;
+        create_folder_of(&path).map_err(|error| cannot("create the folder of", &path, error))?;
+        self.file = PartFile::new(&path);
         self.file.open(from.map(Position::parse).transpose()?)
     }
 
@@ -76,8 +96,8 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         self.file.sync().map_err(|error| cannot("sync", &self.file.part, error))
     }
 
-    fn seal(&mut self) -> Result<(), BoxError> {
-        self.format.end(self.file.length() == 0, &mut self.file.pending)?;
+    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
+        self.format.end(outcome, self.file.length() == 0, &mut self.file.pending)?;
         self.file.is_sealed = true;
         // A rollback of the commit that follows must not take the ending back.
         self.flush().map(drop)
@@ -88,6 +108,43 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
             .publish()
             .map_err(|error| cannot("give the output the name", &self.file.path, error))
     }
+}
+
+/// The rename at the end would destroy these, or fail only then.
+fn refuse_to_replace(path: &Path, input: Option<&Path>) -> Result<(), BoxError> {
+    let Ok(metadata) = path.metadata() else { return Ok(()) };
+    // Opening a database's file here would end its locks when we close it, so its log tells.
+    let has_log = || Path::new(&format!("{}-wal", path.display())).exists();
+    let problem = match input.filter(|input| input.canonicalize().ok() == path.canonicalize().ok())
+    {
+        _ if !metadata.is_file() => "it is not a plain file",
+        Some(_) => "it is the step's input",
+        None if has_log() => "it is a database that is in use",
+        None => return Ok(()),
+    };
+    Err(cannot("write", path, format!("{problem}; choose another name")))
+}
+
+pub(crate) fn part_of(path: &Path) -> PathBuf {
+    let mut part = path.as_os_str().to_owned();
+    part.push(".part");
+    part.into()
+}
+
+/// Creates the folders that a file is in, each so that it survives a power cut.
+pub(crate) fn create_folder_of(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing: Vec<_> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
+    std::fs::create_dir_all(path.with_file_name(""))?;
+    missing.into_iter().try_for_each(sync_folder_of)
+}
+
+/// Makes a file's name survive a power cut. Only Unix has a way to, and needs it.
+pub(crate) fn sync_folder_of(path: &Path) -> io::Result<()> {
+    if cfg!(unix) {
+        File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()?;
+    }
+    Ok(())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,11 +172,9 @@ struct PartFile {
 
 impl PartFile {
     fn new(path: &Path) -> Self {
-        let mut part = path.as_os_str().to_owned();
-        part.push(".part");
         Self {
             path: path.to_owned(),
-            part: part.into(),
+            part: part_of(path),
             file: None,
             pending: Vec::new(),
             flushed: Digest::default(),
@@ -136,8 +191,6 @@ impl PartFile {
     }
 
     fn open(&mut self, committed: Option<Committed>) -> Result<(), BoxError> {
-        self.await_syncing().map_err(|error| cannot("sync", &self.part, error))?;
-        *self = Self::new(&self.path);
         let committed = committed.unwrap_or_else(|| Committed {
             length: 0,
             hash: Digest::of(&[]),
@@ -146,18 +199,22 @@ impl PartFile {
         self.is_sealed = committed.is_sealed;
         let unreadable = |error| cannot("read", &self.part, error);
         let is_renamed = committed.is_sealed && !self.part.exists();
-        // Renaming over a device, a pipe or a folder would replace it, or fail only at the end.
-        if !committed.is_sealed && self.path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return Err(cannot("write", &self.path, "it is not a plain file"));
-        }
+
         let file = if is_renamed || (committed.length > 0 && !self.part.exists()) {
             File::open(&self.path).ok().filter(|_| is_renamed)
         } else {
             let locked =
                 open_locked(&self.part).map_err(|error| cannot("create", &self.part, error))?;
-            let busy =
-                format!("another process is writing {}; end it, or wait for it", shown(&self.part));
-            Some(locked.ok_or(Refusal(busy))?)
+            let busy = format!("another process is writing {}", shown(&self.part));
+            let file =
+                locked.ok_or_else(|| Failure { remedy: Remedy::Wait, ..Failure::new(busy) })?;
+            if let Some(replaced) =
+                self.path.metadata().ok().filter(|replaced| !replaced.permissions().readonly())
+            {
+                file.set_permissions(replaced.permissions())
+                    .map_err(|error| cannot("protect", &self.part, error))?;
+            }
+            Some(file)
         };
         if let Some(file) = &file {
             let limit = if is_renamed { u64::MAX } else { committed.length };
@@ -172,7 +229,7 @@ impl PartFile {
         }
         self.file = file.filter(|_| !is_renamed);
         self.synced_ahead = committed.length;
-        let prepared = self.cut_to_flushed().and_then(|()| self.sync_folder());
+        let prepared = self.cut_to_flushed().and_then(|()| sync_folder_of(&self.part));
         prepared.map_err(|error| cannot("write", &self.part, error))
     }
 
@@ -231,15 +288,7 @@ impl PartFile {
             fs::rename(&self.part, &self.path)?;
             self.file = None;
         }
-        self.sync_folder()
-    }
-
-    /// Makes the file's name survive a power cut. Only Unix has a way to, and needs it.
-    fn sync_folder(&self) -> io::Result<()> {
-        if cfg!(unix) {
-            File::open(std::path::absolute(&self.part)?.with_file_name(""))?.sync_all()?;
-        }
-        Ok(())
+        sync_folder_of(&self.part)
     }
 }
 

@@ -92,8 +92,12 @@ fn wrapping(
     let is_transparent = attributes.iter().any(|attribute| {
         is_named(attribute, "error") && arguments_of(attribute).to_string() == "transparent"
     });
-    let Some((member, field)) =
-        fields.members().zip(fields).find(|(_, field)| is_transparent || is_cause(field))
+    let Some((member, field)) = fields
+        .members()
+        .zip(fields)
+        .filter_map(|(member, field)| Some((rank(field, is_transparent)?, (member, field))))
+        .min_by_key(|(rank, _)| *rank)
+        .map(|(_, found)| found)
     else {
         return Ok(class_in(outer)?.map(of_class));
     };
@@ -117,8 +121,13 @@ fn wrapping(
     }))
 }
 
-fn is_cause(field: &Field) -> bool {
+/// As for thiserror, a marked field comes before one named `source`.
+fn rank(field: &Field, is_transparent: bool) -> Option<u8> {
     let is_marked =
         |attribute| ["from", "source", "fault"].iter().any(|marker| is_named(attribute, marker));
-    field.attrs.iter().any(is_marked) || field.ident.as_ref().is_some_and(|name| name == "source")
+    (is_transparent || field.attrs.iter().any(is_marked)).then_some(0).or(field
+        .ident
+        .as_ref()
+        .filter(|name| *name == "source")
+        .map(|_| 1))
 }

@@ -3,29 +3,42 @@
 use crate::{
     signature::name_of,
     support::{
-        Verbatim, arguments_of, batch, batch_at, cfgs, doc_text, function, inside, kebab, literal,
-        local, mistake, parse_options, referent, take_attributes, type_name,
+        List, Verbatim, arguments_of, batch, batch_at, cfgs, doc_text, function, inside, kebab,
+        literal, local, mistake, parse_options, referent, take_attributes, type_name,
     },
 };
-use darling::{FromMeta, error::Accumulator};
+use darling::{FromMeta, error::Accumulator, util::Flag};
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
-use syn::{FnArg, Ident, Item, Lit, LitStr, PatType, Signature, Type, spanned::Spanned};
+use syn::{Expr, FnArg, Ident, Item, Lit, LitStr, PatType, Signature, Type, spanned::Spanned};
 
 /// The command line's own flags.
-const GLOBAL_FLAGS: [&str; 7] =
-    ["database-url", "repository-url", "table-prefix", "json", "set", "again", "help"];
+const GLOBAL_FLAGS: [&str; 9] = [
+    "database-url",
+    "repository-url",
+    "table-prefix",
+    "auto-migrate",
+    "reason",
+    "json",
+    "set",
+    "again",
+    "help",
+];
 
 #[derive(Default, FromMeta)]
 struct Options {
     name: Option<LitStr>,
     restartable: Option<bool>,
+    repeatable: Flag,
+    exclusive: Flag,
+    listener: Option<List<Expr>>,
 }
 
 #[derive(Default, FromMeta)]
 struct ParameterOptions {
     default: Option<Verbatim>,
     identity: Option<bool>,
+    rehearsal: Flag,
     validate: Option<Verbatim>,
 }
 
@@ -51,13 +64,26 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
 
     let (batch, ident, about) = (batch(), &function.sig.ident, doc_text(&function.attrs));
     let name = options.name.map_or_else(|| kebab(ident), |name| name.value());
-    let restartable = options.restartable.unwrap_or(true);
+    let (restartable, repeatable, exclusive) = (
+        options.restartable.unwrap_or(true),
+        options.repeatable.is_present(),
+        options.exclusive.is_present(),
+    );
     let (job, arguments) = (local("job"), local("arguments"));
     let codecs = parameters.iter().map(Parameter::codec);
     let definitions = parameters.iter().map(Parameter::definition);
     let values = parameters.iter().map(|parameter| parameter.value(&arguments));
-    let result = local("result");
-    let returned = quote_spanned!(function.sig.output.span()=> #ident(#job, #(#values),*).await);
+    let names = parameters.iter().map(|Parameter { cfgs, name, .. }| quote!(#cfgs #name));
+    let listeners = options.listener.iter().flat_map(|list| &list.0);
+    let listeners = listeners.map(|value| {
+        crate::listener::value(value, |name| {
+            parameters.iter().any(|parameter| parameter.name == *name)
+        })
+    });
+    // An argument may have the function's own name.
+    let (function_name, result) = (local("function"), local("result"));
+    let returned =
+        quote_spanned!(function.sig.output.span()=> #function_name(#job, #(#names),*).await);
     quote! {
         #function
         const _: () = {
@@ -66,8 +92,14 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
                 name: #name,
                 about: #about,
                 restartable: #restartable,
+                repeatable: #repeatable,
+                exclusive: #exclusive,
                 parameters: &[#(#definitions),*],
                 body: |#job, #arguments| ::std::boxed::Box::pin(async move {
+                    let #function_name = #ident;
+                    #(#values)*
+
+                    #(#job.listen(#listeners).await?;)*
                     let #result: #batch::JobResult = #returned;
                     #result
                 }),
@@ -108,6 +140,7 @@ fn validate(signature: &Signature, options: &Options, errors: &mut Accumulator) 
 }
 
 struct Parameter {
+    name: Ident,
     flag: String,
     help: String,
     arity: &'static str,
@@ -125,7 +158,7 @@ impl Parameter {
             .iter()
             .map(arguments_of)
             .collect::<Vec<_>>();
-        let options = parse_options(quote!(#(#options),*), errors);
+        let options: ParameterOptions = parse_options(quote!(#(#options),*), errors);
         let unnamed =
             || mistake(&argument.pat, "a job's argument becomes a flag, so give it a name");
         let name = errors.handle(name_of(argument).ok_or_else(unnamed))?;
@@ -148,7 +181,13 @@ impl Parameter {
             _ => ("One", &*argument.ty),
         };
         let (codec, cfgs) = (format_ident!("BATCH_CODEC_{index}"), cfgs(&argument.attrs));
-        Some(Self { flag, help, arity, ty: ty.clone(), codec, cfgs, options })
+        if options.rehearsal.is_present() && arity != "Flag" {
+            errors.push(mistake(
+                &argument.ty,
+                "a rehearsal is switched on by a flag, so make this a `bool`",
+            ));
+        }
+        Some(Self { name: name.clone(), flag, help, arity, ty: ty.clone(), codec, cfgs, options })
     }
 
     fn codec(&self) -> TokenStream {
@@ -162,9 +201,9 @@ impl Parameter {
             (Ident::new(self.arity, Span::call_site()), options.identity.unwrap_or(true));
         let default = options.default.as_ref().map(|Verbatim(default)| match literal(default) {
             Some(Lit::Str(text)) => quote!(|| (#codec.parse)(#text)),
-            _ => quote!(|| (#codec.store)(&#default)),
+            _ => quote!(|| (#codec.store)(&(#default))),
         });
-        let stored = local("stored");
+        let (stored, rehearsal) = (local("stored"), options.rehearsal.is_present());
         let validate = options.validate.as_ref().map(|validate| {
             quote!(|#stored| (#validate)(&(#codec.restore)(#stored)?).map_err(|why| ::std::string::ToString::to_string(&why)))
         });
@@ -179,6 +218,7 @@ impl Parameter {
             help: #help,
             arity: #batch::Arity::#arity,
             identifying: #identifying,
+            rehearsal: #rehearsal,
             default: #default,
             validate: #validate,
             type_name: #codec.type_name,
@@ -187,11 +227,11 @@ impl Parameter {
     }
 
     fn value(&self, arguments: &Ident) -> TokenStream {
-        let Self { flag, codec, cfgs, .. } = self;
+        let Self { name, flag, codec, cfgs, .. } = self;
         let method = format_ident!(
             "{}",
             if self.arity == "Flag" { "one".to_owned() } else { self.arity.to_lowercase() }
         );
-        quote!(#cfgs #arguments.#method(#flag, &#codec)?)
+        quote!(#cfgs let #name = #arguments.#method(#flag, &#codec)?;)
     }
 }

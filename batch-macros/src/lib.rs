@@ -21,7 +21,7 @@ pub fn job(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, job::expand)
 }
 
-/// Makes a function that returns a pipeline a step, and checks its rules against its stages.
+/// Makes a step of a function that returns a pipeline, or of an `impl` block, and checks its rules against its stages.
 #[proc_macro_attribute]
 pub fn step(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, step::expand)
@@ -31,6 +31,12 @@ pub fn step(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn tasklet(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, tasklet::expand)
+}
+
+/// Lets a function, or methods of an `impl` block, hear of jobs, steps, chunks and stages' calls.
+#[proc_macro_attribute]
+pub fn listener(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand_attribute(options, item, listener::expand_other)
 }
 
 /// Lets a function, or methods of an `impl` block, hear of skips in `read`, `process` or `write`.

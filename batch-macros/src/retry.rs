@@ -7,8 +7,8 @@ use crate::{
     },
     signature::name_of,
     support::{
-        List, Verbatim, arguments_of, batch, batch_at, function, local, local_at, mistake, search,
-        take_attributes,
+        List, Verbatim, WithoutImpl, arguments_of, batch, batch_at, function, local, local_at,
+        mistake, search, take_attributes,
     },
 };
 use darling::{FromMeta, error::Accumulator};
@@ -118,7 +118,10 @@ impl Retry {
     /// The function's new body.
     fn around(&self, function: &ItemFn) -> darling::Result<TokenStream> {
         let (ItemFn { sig, block, .. }, batch) = (function, batch());
-        let ReturnType::Type(_, output) = &sig.output else {
+        let (inferred, _) = WithoutImpl::apply(&sig.output, syn::parse_quote!(_));
+        let (ReturnType::Type(_, output), _) =
+            &WithoutImpl::apply(&sig.output, syn::parse_quote!(()))
+        else {
             return Err(mistake(&sig.ident, "a function that is retried returns a `Result`"));
         };
         let [retry, key, attempts, body, attempted, result] =
@@ -130,7 +133,7 @@ impl Retry {
         let bind_key = self
             .key
             .as_ref()
-            .map(|value| quote!(let #key = ::std::string::ToString::to_string(&#value);));
+            .map(|value| quote!(let #key = ::std::string::ToString::to_string(&(#value));));
         let pass_key = self.key.as_ref().map(|_| quote!(&#key));
         let when_spent = match &self.recover {
             Some(recover) => {
@@ -159,7 +162,7 @@ impl Retry {
             let mut #attempts = #retry.attempts(#pass_key);
             let #attempted = #batch::__attempt!(#attempts, {
                 #[allow(unused_mut)]
-                let mut #body = #asyncness || -> #output #block;
+                let mut #body = #asyncness || #inferred #block;
                 #body()#wait
             }, #pause);
             match #attempted {
@@ -199,7 +202,7 @@ impl Retry {
                 static CACHE: #batch::SharedCache = #batch::SharedCache::new(#batch::SharedCache::DEFAULT_CAPACITY);
                 &CACHE
             });
-            let cache = self.cache.as_ref().map_or(own_cache, |cache| quote!(&#cache));
+            let cache = self.cache.as_ref().map_or(own_cache, |cache| quote!(&(#cache)));
             quote!(.stateful(#cache) #(.recoverable(#recoverable))*)
         });
         quote!(#batch::Retry::new() #(.rule(#rules))* #(.no_retry(#exceptions))* #(.policy(#policy))* #stateful)

@@ -1,7 +1,9 @@
 //! The arguments of a step or tasklet.
 
-use crate::support::{batch, cfgs, inside, local, mistake, referent, take_attributes, type_name};
-use darling::error::Accumulator;
+use crate::support::{
+    Verbatim, batch, cfgs, inside, local, mistake, referent, take_attributes, type_name,
+};
+use darling::{FromMeta, error::Accumulator, util::Flag};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::{FnArg, Ident, Pat, PatType, Signature, Type, spanned::Spanned};
@@ -13,7 +15,19 @@ pub fn name_of(argument: &PatType) -> Option<&Ident> {
 /// `T` if the argument is `&T`, and the engine lends a `T`.
 pub fn handle(ty: &Type) -> Option<&Type> {
     referent(ty).filter(|lent| {
-        matches!(type_name(lent).as_deref(), Some("Tx" | "Lookup" | "Reject" | "Attempt"))
+        matches!(
+            type_name(lent).as_deref(),
+            Some(
+                "Tx" | "Lookup"
+                    | "Reject"
+                    | "Attempt"
+                    | "WriteCount"
+                    | "Progress"
+                    | "StepRecord"
+                    | "Execution"
+                    | "Report"
+            )
+        )
     })
 }
 
@@ -21,6 +35,14 @@ pub fn handle(ty: &Type) -> Option<&Type> {
 pub fn in_transaction<'t>(handles: impl IntoIterator<Item = &'t Type>) -> TokenStream {
     let (batch, handles) = (batch(), handles.into_iter());
     quote!(false #(|| <#handles as #batch::Handle>::IN_TRANSACTION)*)
+}
+
+/// The options that `#[step]` and `#[tasklet]` share.
+#[derive(Default, FromMeta)]
+pub struct HeadOptions {
+    start_limit: Option<Verbatim>,
+    allow_start_if_complete: Flag,
+    database: Option<Verbatim>,
 }
 
 /// Arguments by where their values come from.
@@ -47,7 +69,10 @@ impl Arguments {
             take_attributes(&mut argument.attrs, "doc");
             if !take_attributes(&mut argument.attrs, "resource").is_empty() {
                 arguments.resources.push(argument);
-            } else if handle(&argument.ty).is_some() {
+            } else if handle(&argument.ty)
+                .and_then(type_name)
+                .is_some_and(|name| matches!(&*name, "Tx" | "Lookup" | "WriteCount"))
+            {
                 arguments.handles.push(argument);
             } else {
                 if name_of(&argument).is_none() {
@@ -68,7 +93,7 @@ impl Arguments {
     }
 
     /// Binds `head` to the step's name and recorded arguments.
-    pub fn record(&self, step: &str, head: &Ident) -> TokenStream {
+    pub fn record(&self, step: &str, options: &HeadOptions, head: &Ident) -> TokenStream {
         let batch = batch();
         let recorded = self.recorded.iter().filter_map(|argument| {
             let (name, cfgs) = (name_of(argument)?, cfgs(&argument.attrs));
@@ -76,7 +101,12 @@ impl Arguments {
             let value = quote_spanned!(argument.ty.span()=> &#name);
             Some(quote!(#cfgs let #head = #head.argument(#label, #value);))
         });
-        quote!(let #head = #batch::StepHead::new(#step); #(#recorded)*)
+        let (limit, database) = (options.start_limit.iter(), options.database.iter());
+        let restarts = options
+            .allow_start_if_complete
+            .is_present()
+            .then(|| quote!(.allow_start_if_complete()));
+        quote!(let #head = #batch::StepHead::new(#step) #(.start_limit(#limit))* #(.database(#database))* #restarts; #(#recorded)*)
     }
 
     /// Binds each `#[resource]` argument: `&T`, `Arc<T>`, or a clone of a `T`.

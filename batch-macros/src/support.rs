@@ -5,7 +5,7 @@ use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use std::fmt::Display;
-use syn::{Attribute, Expr, Ident, Item, ItemFn, Lit, Path, Type};
+use syn::{Attribute, Expr, Ident, Item, ItemFn, Lit, Path, ReturnType, Type, visit_mut::VisitMut};
 
 /// Expands as far as it can even when there are mistakes, so that each is reported once.
 pub fn expand_attribute(
@@ -159,10 +159,41 @@ pub fn type_name(ty: &Type) -> Option<String> {
 
 /// `T` for `wrapper<T>`.
 pub fn inside<'t>(ty: &'t Type, wrapper: &str) -> Option<&'t Type> {
+    first_argument(ty).filter(|_| type_name(ty).is_some_and(|name| name == wrapper))
+}
+
+/// `T` for `Any<T, ..>`.
+pub fn first_argument(ty: &Type) -> Option<&Type> {
     let Type::Path(ty) = bare(ty) else { return None };
-    let last = ty.path.segments.last().filter(|last| last.ident == wrapper)?;
+    let last = ty.path.segments.last()?;
     let syn::PathArguments::AngleBracketed(arguments) = &last.arguments else { return None };
     if let syn::GenericArgument::Type(inner) = arguments.args.first()? { Some(inner) } else { None }
+}
+
+/// Replaces each `impl Trait` in a return type, which a closure or a turbofish may not have.
+pub struct WithoutImpl {
+    replacement: Type,
+    traits: Vec<Path>,
+}
+
+impl WithoutImpl {
+    /// Also returns the traits.
+    pub fn apply(declared: &ReturnType, replacement: Type) -> (ReturnType, Vec<Path>) {
+        let (mut visitor, mut output) =
+            (Self { replacement, traits: Vec::new() }, declared.clone());
+        visitor.visit_return_type_mut(&mut output);
+        (output, visitor.traits)
+    }
+}
+
+impl VisitMut for WithoutImpl {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        let Type::ImplTrait(opaque) = ty else { return syn::visit_mut::visit_type_mut(self, ty) };
+        if let Some(syn::TypeParamBound::Trait(bound)) = opaque.bounds.first() {
+            self.traits.push(bound.path.clone());
+        }
+        *ty = self.replacement.clone();
+    }
 }
 
 pub fn last_span(path: &Path) -> Span {

@@ -2,7 +2,7 @@ use crate::{
     arguments::{self, Command, Invocation},
     connections::Connections,
     exit::{Exit, Refused},
-    inspect, operate, terminal,
+    inspect, maintain, operate, terminal,
 };
 use batch_core::{JobDefinition, Resources};
 use std::process::ExitCode;
@@ -17,6 +17,7 @@ pub fn main() -> ExitCode {
 #[must_use]
 pub struct App {
     resources: Resources,
+    databases: Vec<(String, String)>,
 }
 
 impl App {
@@ -28,6 +29,12 @@ impl App {
     /// Makes a value available to `#[resource]` arguments of its type. It is never stored.
     pub fn provide<T: Send + Sync + 'static>(mut self, resource: T) -> Self {
         self.resources.provide(resource);
+        self
+    }
+
+    /// Adds a database that `#[step(database = ..)]` and `table(..).database(..)` can name.
+    pub fn database(mut self, name: impl Into<String>, url: impl Into<String>) -> Self {
+        self.databases.push((name.into(), url.into()));
         self
     }
 
@@ -46,9 +53,11 @@ impl App {
 
     fn run(self) -> Result<Exit, Refused> {
         let jobs = JobDefinition::all()?;
-        let invocation = arguments::parse(&jobs)?;
-        if let Command::Jobs = invocation.command {
-            return inspect::jobs(&jobs, invocation.json);
+        let invocation = arguments::parse(&jobs, self.databases.clone())?;
+        match invocation.command {
+            Command::Jobs => return inspect::jobs(&jobs, invocation.json),
+            Command::Schema => return maintain::schema(&invocation.places),
+            _ => {}
         }
         if tokio::runtime::Handle::try_current().is_ok() {
             return Err(Refused::failed(
@@ -72,20 +81,27 @@ impl App {
         invocation: &Invocation,
         connections: &Connections,
     ) -> Result<Exit, Refused> {
-        let launcher =
-            connections.launcher().resources(self.resources).settings(invocation.settings.clone());
+        let launcher = connections
+            .launcher
+            .clone()
+            .resources(self.resources)
+            .settings(invocation.settings.clone());
         let operator = operate::Operator { invocation, connections, launcher };
         match &invocation.command {
-            Command::Jobs => Ok(Exit::Completed),
+            Command::Jobs | Command::Schema => Ok(Exit::Completed),
+            Command::Migrate => maintain::migrate(connections).await,
+            Command::Prune { age, job } => {
+                maintain::prune(invocation, connections, *age, job.as_deref()).await
+            }
             Command::Run(launch) => operator.run(launch.clone()).await,
-            Command::Restart(id) => operator.restart(*id).await,
+            Command::Restart(id, actions) => operator.restart(*id, actions.clone()).await,
             Command::Stop(id) => operator.stop(*id).await,
             Command::Abandon(id) => operator.abandon(*id).await,
             Command::History { job, limit } => {
                 inspect::history(invocation, connections, job.as_deref(), *limit).await
             }
             Command::Show(id) => inspect::show(invocation, connections, *id).await,
-            Command::Rejects(id) => inspect::rejects(invocation, connections, *id).await,
+            Command::Rejects(command) => operator.rejects(command).await,
         }
     }
 }

@@ -3,35 +3,18 @@
 use crate::{
     connections::Places,
     exit::{Exit, Refused},
+    grammar::{PLACES, grammar, program},
+    rejects::RejectsCommand,
 };
-use batch_core::{Arity, JobDefinition, Launch, ParameterDefinition, Settings, StepName};
-use batch_sql::{SqlDatabase, redact};
-use clap::{Arg, ArgAction, ArgMatches, parser::ValueSource, value_parser};
-use std::collections::BTreeMap;
+use batch_core::{
+    JobDefinition, Launch, ParameterDefinition, Settings, StepName,
+    store::{Action, Override},
+};
+use batch_sql::{Tables, redact};
+use clap::{ArgMatches, parser::ValueSource};
+use std::{collections::BTreeMap, time::Duration};
 
 const CONFIGURATION: &str = "batch.toml";
-
-/// Flag, variable, the name of its value, and help.
-const PLACES: [[&str; 4]; 3] = [
-    [
-        "database-url",
-        "DATABASE_URL",
-        "URL",
-        "The database that steps read and write [default: sqlite://batch.db]",
-    ],
-    [
-        "repository-url",
-        "BATCH_REPOSITORY_URL",
-        "URL",
-        "The database for the history of jobs [default: the same]",
-    ],
-    [
-        "table-prefix",
-        "BATCH_TABLE_PREFIX",
-        "PREFIX",
-        "The prefix of batch's own tables [default: BATCH_]",
-    ],
-];
 
 pub enum Command {
     Jobs,
@@ -39,9 +22,12 @@ pub enum Command {
     History { job: Option<String>, limit: u32 },
     Show(i64),
     Stop(i64),
-    Restart(i64),
+    Restart(i64, Vec<Action>),
     Abandon(i64),
-    Rejects(i64),
+    Rejects(RejectsCommand),
+    Schema,
+    Migrate,
+    Prune { age: Duration, job: Option<String> },
 }
 
 pub struct Invocation {
@@ -49,6 +35,7 @@ pub struct Invocation {
     pub places: Places,
     pub settings: Settings,
     pub json: bool,
+    pub reason: Option<String>,
     program: String,
     /// The flags that named databases, without passwords.
     place_flags: Vec<String>,
@@ -56,6 +43,21 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    /// These actions and each `--set`, as they are recorded.
+    pub fn overrides(&self, actions: Vec<Action>) -> Vec<Override> {
+        let actions = self.assignments.iter().cloned().map(Action::Set).chain(actions);
+        actions
+            .map(|action| Override { action, user: user(), reason: self.reason.clone() })
+            .collect()
+    }
+
+    /// The steps that `--set` names.
+    pub fn steps_set(&self) -> impl Iterator<Item = &str> {
+        self.assignments
+            .iter()
+            .filter_map(|assignment| Some(assignment.split_once('=')?.0.rsplit_once('.')?.0))
+    }
+
     /// A command for the user to type next, on the same databases.
     pub fn suggest(&self, words: &[&str]) -> String {
         let all = std::iter::once(&*self.program)
@@ -88,7 +90,14 @@ impl Invocation {
     }
 }
 
-pub fn parse(jobs: &[&'static JobDefinition]) -> Result<Invocation, Refused> {
+pub fn user() -> String {
+    whoami::username().unwrap_or_else(|_| "an unnamed user".to_owned())
+}
+
+pub fn parse(
+    jobs: &[&'static JobDefinition],
+    named: Vec<(String, String)>,
+) -> Result<Invocation, Refused> {
     let matches = grammar(jobs).try_get_matches().map_err(usage_error)?;
     let levels: Vec<_> =
         std::iter::successors(Some(&matches), |level| Some(level.subcommand()?.1)).collect();
@@ -96,7 +105,7 @@ pub fn parse(jobs: &[&'static JobDefinition]) -> Result<Invocation, Refused> {
         .iter()
         .flat_map(|level| level.get_many("set").into_iter().flatten().cloned())
         .collect();
-    let given = |flag: &str| matches.get_one::<String>(flag).filter(|value| !value.is_empty());
+    let given = |flag: &str| matches.get_one::<String>(flag);
     let typed = PLACES
         .iter()
         .filter(|[flag, ..]| matches.value_source(flag) == Some(ValueSource::CommandLine));
@@ -106,16 +115,39 @@ pub fn parse(jobs: &[&'static JobDefinition]) -> Result<Invocation, Refused> {
         .collect();
 
     let mut file = configuration()?;
-    let [database, repository, prefix] =
-        PLACES.map(|[flag, ..]| given(flag).cloned().or(file.remove(flag)));
+    let values = PLACES.map(|[flag, ..]| given(flag).cloned().or(file.remove(flag)));
+    // An unset variable in a script must not send the job to the default database.
+    if let Some(([flag, variable, ..], _)) =
+        PLACES.iter().zip(&values).find(|(_, value)| value.as_deref() == Some(""))
+    {
+        return Err(Refused::usage(format!(
+            "--{flag} or {variable} is empty; give it a value, or leave it out"
+        )));
+    }
+    let [database, repository, prefix, migrate] = values;
+    let (command, reason) = (command(&matches)?, given("reason").cloned());
+    let migrate = migrate
+        .map_or(Ok(true), |migrate| migrate.parse())
+        .map_err(|_| Refused::usage("--auto-migrate takes true or false"))?;
+    let tables = Tables {
+        prefix: prefix.unwrap_or(Tables::default().prefix),
+        migrate: migrate || matches!(command, Command::Migrate),
+    };
     let database = database.unwrap_or_else(|| "sqlite://batch.db".to_owned());
     let places = Places {
         repository: repository.unwrap_or_else(|| database.clone()),
         database,
-        prefix: prefix.unwrap_or_else(|| SqlDatabase::DEFAULT_PREFIX.to_owned()),
+        tables,
+        named,
     };
+    if matches!(&command, Command::Restart(_, actions) if !actions.is_empty()) && reason.is_none() {
+        return Err(Refused::usage(
+            "this is recorded for whoever audits the run; say why with --reason",
+        ));
+    }
     Ok(Invocation {
-        command: command(&matches)?,
+        command,
+        reason,
         places,
         settings: settings(&assignments)?,
         json: matches.get_flag("json"),
@@ -123,82 +155,6 @@ pub fn parse(jobs: &[&'static JobDefinition]) -> Result<Invocation, Refused> {
         place_flags,
         assignments,
     })
-}
-
-fn program() -> String {
-    let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
-    // Not global, because clap keeps a global flag's values from one level only.
-    let command = |name: &'static str, about: &'static str| {
-        let set =
-            Arg::new("set").long("set").value_name("STEP.OPTION=VALUE").action(ArgAction::Append);
-        let set = set.help(
-            "Overrides a step's chunk, skip-limit, separator, encoding, date-order or decimal-mark",
-        );
-        clap::Command::new(name).about(about).arg(set.help_heading("Global options"))
-    };
-    let of_execution = |name, about| {
-        let id = Arg::new("id").value_name("ID").required(true).value_parser(value_parser!(i64));
-        command(name, about).arg(id.help("An execution's id, as `history` shows it"))
-    };
-    let places = PLACES.map(|[flag, variable, value, help]| {
-        Arg::new(flag).long(flag).env(variable).hide_env_values(true).value_name(value).help(help)
-    });
-    let flag =
-        |name: &'static str, help| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
-    let globals = places.into_iter().chain([flag("json", "Prints JSON on standard output")]);
-    let again = flag("again", "Starts a new instance if the last one is completed or abandoned")
-        .global(true);
-    let jobs = jobs
-        .iter()
-        .map(|job| command(job.name, job.about).args(job.parameters.iter().map(parameter)));
-    let limit = Arg::new("limit")
-        .long("limit")
-        .value_name("N")
-        .default_value("20")
-        .value_parser(value_parser!(u32));
-    command("batch", "Runs batch jobs, and resumes them where they were interrupted")
-        .name(program())
-        .args(globals.map(|global| global.global(true).help_heading("Global options")))
-        .subcommand_required(true)
-        .arg_required_else_help(true)
-        .subcommands([
-            command("jobs", "Lists the jobs and their parameters"),
-            (command("run", "Starts a job, or resumes it").arg(again).subcommands(jobs))
-                .subcommand_value_name("JOB")
-                .subcommand_help_heading("Jobs")
-                .disable_help_subcommand(true)
-                .subcommand_required(true),
-            command("history", "Lists the newest executions")
-                .args([Arg::new("job").value_name("JOB"), limit]),
-            of_execution(
-                "show",
-                "Shows an execution's steps, counts and failure, and what to type next",
-            ),
-            of_execution("stop", "Stops a running execution after its current chunk"),
-            of_execution("restart", "Resumes a failed or stopped execution's instance"),
-            of_execution(
-                "abandon",
-                "Gives up an unfinished instance, so that `run --again` can start afresh",
-            ),
-            of_execution("rejects", "Lists the records that an execution's instance has skipped"),
-        ])
-}
-
-fn parameter(definition: &ParameterDefinition) -> Arg {
-    let flag = Arg::new(definition.name)
-        .long(definition.name)
-        .help(definition.help)
-        .required(definition.is_required());
-    let flag = flag.value_name((definition.type_name)()).allow_negative_numbers(true);
-    match definition.arity {
-        Arity::One | Arity::Optional => flag,
-        Arity::Many => flag.action(ArgAction::Append),
-        Arity::Flag => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
-    }
 }
 
 /// clap quotes what it does not understand, which may be a URL in the wrong place.
@@ -233,10 +189,8 @@ fn command(matches: &ArgMatches) -> Result<Command, Refused> {
                     .flatten()
                     .map(|text| (*name, text.as_str()))
             });
-            Command::Run(Launch {
-                again: flags.get_flag("again"),
-                ..job.bind(&given.collect::<Vec<_>>())?
-            })
+            let launch = job.bind(&given.collect::<Vec<_>>())?;
+            Command::Run(Launch { again: launch.again || flags.get_flag("again"), ..launch })
         }
         "history" => Command::History {
             job: own.get_one("job").cloned(),
@@ -244,11 +198,46 @@ fn command(matches: &ArgMatches) -> Result<Command, Refused> {
         },
         "show" => Command::Show(id()),
         "stop" => Command::Stop(id()),
-        "restart" => Command::Restart(id()),
+        "restart" => Command::Restart(id(), actions(own)?),
         "abandon" => Command::Abandon(id()),
-        "rejects" => Command::Rejects(id()),
+        "rejects" => Command::Rejects(RejectsCommand {
+            id: id(),
+            step: own.get_one("step").cloned(),
+            phase: own.get_one("phase").cloned(),
+            class: own.get_one("class").cloned(),
+            all: own.get_flag("all"),
+            export: own.get_one("export").cloned(),
+            replay: own.contains_id("replay").then(|| own.get_one("replay").cloned()),
+        }),
+        "schema" => Command::Schema,
+        "migrate" => Command::Migrate,
+        "prune" => Command::Prune {
+            age: own.get_one("older-than").copied().unwrap_or(Duration::MAX),
+            job: own.get_one("job").cloned(),
+        },
         _ => Command::Jobs,
     })
+}
+
+fn actions(restart: &ArgMatches) -> Result<Vec<Action>, Refused> {
+    let given = |flag: &str| restart.get_many::<String>(flag).into_iter().flatten().cloned();
+    let parameters = given("param").map(|pair| {
+        let (name, text) =
+            pair.split_once('=').ok_or_else(|| Refused::usage("write --param NAME=VALUE"))?;
+        Ok(Action::Parameter { name: name.to_owned(), text: text.to_owned() })
+    });
+    let records = given("skip-record").map(|pair| {
+        let parsed = pair
+            .rsplit_once('=')
+            .and_then(|(step, place)| Some((step.to_owned(), place.parse().ok()?)));
+        let (step, place) =
+            parsed.ok_or_else(|| Refused::usage("write --skip-record STEP=LINE"))?;
+        Ok(Action::SkipRecord { step, place })
+    });
+    parameters
+        .chain(records)
+        .chain(given("pass").map(Action::Pass).chain(given("redo").map(Action::Redo)).map(Ok))
+        .collect()
 }
 
 fn settings(assignments: &[String]) -> Result<Settings, Refused> {

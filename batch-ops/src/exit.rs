@@ -1,6 +1,9 @@
 //! How the program ends.
 
-use batch_core::{BoxError, LaunchError, Status, fault, store::Execution};
+use batch_core::{
+    BoxError, LaunchError, Status, fault,
+    store::{Execution, Remedy},
+};
 use std::io;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +22,7 @@ impl Exit {
         match (execution.status, &execution.failure) {
             (Status::Completed, _) => Self::Completed,
             (Status::Stopped, _) => Self::Stopped,
+            (_, Some(failure)) if failure.remedy == Remedy::Wait => Self::RunningElsewhere,
             (_, Some(failure)) if failure.is_refusal() => Self::Refused,
             _ => Self::Failed,
         }
@@ -62,7 +66,10 @@ impl From<LaunchError> for Refused {
     fn from(error: LaunchError) -> Self {
         let exit = match error {
             LaunchError::Usage(_) => Exit::Usage,
-            LaunchError::AlreadyComplete(_) => Exit::AlreadyComplete,
+            LaunchError::Pruned(ref instance) if instance.ending == Some(Status::Abandoned) => {
+                Exit::Refused
+            }
+            LaunchError::AlreadyComplete(_) | LaunchError::Pruned(_) => Exit::AlreadyComplete,
             LaunchError::RunningElsewhere(_) => Exit::RunningElsewhere,
             LaunchError::Abandoned(_) | LaunchError::NotRestartable(_) => Exit::Refused,
             LaunchError::Repository(_) => Exit::Failed,

@@ -1,4 +1,4 @@
-//! The commands that only look: `jobs`, `history`, `show` and `rejects`.
+//! The commands that only look: `jobs`, `history` and `show`.
 
 use crate::{
     arguments::{Invocation, nearest},
@@ -6,18 +6,8 @@ use crate::{
     exit::{Exit, Refused},
     report, terminal,
 };
-use batch_core::{
-    Arity, JobDefinition, ParameterDefinition, Phase, Reject,
-    store::{Repository, StepRecord},
-};
-use serde::Serialize;
+use batch_core::{Arity, JobDefinition, ParameterDefinition};
 use serde_json::json;
-use std::{
-    borrow::Cow,
-    io::{self, BufWriter, Write},
-};
-
-const REJECTS_PER_PAGE: u32 = 1000;
 
 pub fn jobs(jobs: &[&JobDefinition], as_json: bool) -> Result<Exit, Refused> {
     if jobs.is_empty() {
@@ -59,7 +49,7 @@ pub async fn history(
     job: Option<&str>,
     limit: u32,
 ) -> Result<Exit, Refused> {
-    let executions = connections.repository.executions(job, limit).await?;
+    let executions = connections.repository().executions(job, limit).await?;
     let known = JobDefinition::all()?;
     if let Some(job) =
         job.filter(|job| executions.is_empty() && known.iter().all(|known| known.name != *job))
@@ -75,10 +65,7 @@ pub async fn history(
             .iter()
             .try_for_each(|execution| terminal::print_json(&report::execution_json(execution)))?;
     } else if executions.is_empty() {
-        terminal::remark(&format!(
-            "Nothing has run in {}.",
-            connections.repository.sql_database().url()
-        ));
+        terminal::remark(&format!("Nothing has run in {}.", connections.repository_url()));
     } else {
         let rows = executions.iter().map(|execution| {
             vec![
@@ -115,7 +102,11 @@ pub async fn show(
     terminal::print(
         format!("\nStarted at {started} by {} {parameters}", execution.process).trim_end(),
     )?;
-    let newest = connections.repository.last_execution(&execution.instance).await?;
+    execution
+        .overrides
+        .iter()
+        .try_for_each(|change| terminal::print(&format!("Overridden with {change}")))?;
+    let newest = connections.repository().last_execution(&execution.instance).await?;
     let next = match newest.filter(|newest| newest.id != id) {
         Some(newest) => {
             let failure = execution
@@ -132,68 +123,4 @@ pub async fn show(
     };
     next.map_or(Ok(()), |next| terminal::print(&next))?;
     Ok(Exit::Completed)
-}
-
-#[derive(Serialize)]
-struct RejectJson<'a> {
-    step: &'a str,
-    phase: Phase,
-    class: &'a str,
-    message: &'a str,
-    record: Cow<'a, str>,
-    line: Option<u64>,
-    number: u64,
-    source: &'a str,
-}
-
-pub async fn rejects(
-    invocation: &Invocation,
-    connections: &Connections,
-    id: i64,
-) -> Result<Exit, Refused> {
-    let execution = connections.execution(id).await?;
-    let execution =
-        connections.repository.last_execution(&execution.instance).await?.unwrap_or(execution);
-    let mut out = BufWriter::new(io::stdout());
-    let mut listed = 0;
-    for step in connections.repository.steps(&execution).await? {
-        let mut after = 0;
-        loop {
-            let page = connections.rejects(&execution, &step, after, REJECTS_PER_PAGE).await?;
-            let Some(last) = page.last() else { break };
-            (after, listed) = (last.number, listed + page.len());
-            page.iter()
-                .try_for_each(|reject| write_reject(&mut out, &step, reject, invocation.json))?;
-        }
-    }
-    out.flush()?;
-    if listed == 0 {
-        terminal::remark("Nothing was skipped.");
-    }
-    Ok(Exit::Completed)
-}
-
-fn write_reject(
-    out: &mut impl Write,
-    step: &StepRecord,
-    reject: &Reject,
-    as_json: bool,
-) -> io::Result<()> {
-    let Reject { number, line, source, phase, class, message, record } = reject;
-    let (step, record) = (&step.name, String::from_utf8_lossy(record));
-    if as_json {
-        let json = RejectJson {
-            step,
-            phase: *phase,
-            class,
-            message,
-            record,
-            line: *line,
-            number: *number,
-            source,
-        };
-        return writeln!(out, "{}", serde_json::to_string(&json)?);
-    }
-    let text = format!("{}: {class} in {step} ({phase}): {message}\n{record}", reject.place());
-    writeln!(out, "{}", terminal::printable(&text).replace('\n', "\n    "))
 }

@@ -6,9 +6,12 @@ mod app;
 mod arguments;
 mod connections;
 mod exit;
+mod grammar;
 mod inspect;
+mod maintain;
 mod operate;
 mod progress;
+mod rejects;
 mod report;
 mod terminal;
 

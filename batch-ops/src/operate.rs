@@ -1,13 +1,16 @@
 //! The commands that change something: `run`, `restart`, `stop` and `abandon`.
 
 use crate::{
-    arguments::Invocation,
+    arguments::{Invocation, user},
     connections::Connections,
     exit::{Exit, Refused},
     progress::Bars,
     report, terminal,
 };
-use batch_core::{Launch, LaunchError, Launcher, Report, Stopper, store::Execution};
+use batch_core::{
+    Launch, LaunchError, Launcher, Report, Stopper,
+    store::{Action, Execution},
+};
 use std::{io, sync::Arc};
 
 pub struct Operator<'a> {
@@ -18,16 +21,20 @@ pub struct Operator<'a> {
 
 impl Operator<'_> {
     pub async fn run(self, launch: Launch) -> Result<Exit, Refused> {
+        let launch = Launch { overrides: self.invocation.overrides(Vec::new()), ..launch };
         self.attend(async |launcher| launcher.run(launch).await).await
     }
 
-    pub async fn restart(self, id: i64) -> Result<Exit, Refused> {
+    pub async fn restart(self, id: i64, actions: Vec<Action>) -> Result<Exit, Refused> {
         let execution = self.connections.execution(id).await?;
-        self.attend(async |launcher| launcher.restart(&execution).await).await
+        self.attend(async |launcher| {
+            launcher.restart(&execution.instance, self.invocation.overrides(actions)).await
+        })
+        .await
     }
 
     pub async fn stop(self, id: i64) -> Result<Exit, Refused> {
-        let was_running = self.connections.repository.request_stop(id).await?;
+        let was_running = self.connections.repository().request_stop(id).await?;
         let execution = self.connections.execution(id).await?;
         self.confirm(
             &execution,
@@ -40,7 +47,11 @@ impl Operator<'_> {
 
     pub async fn abandon(self, id: i64) -> Result<Exit, Refused> {
         let execution = self.connections.execution(id).await?;
-        let abandoned = self.launcher.abandon(&execution.instance).await?.unwrap_or(execution);
+        let abandoned = self
+            .launcher
+            .abandon(&execution.instance, &user(), self.invocation.reason.clone())
+            .await?
+            .unwrap_or(execution);
         let text = format!(
             "Execution {} is abandoned, and what it committed stays. `run --again` starts from the first record.",
             abandoned.id
@@ -57,12 +68,12 @@ impl Operator<'_> {
     }
 
     /// Runs a job with a progress bar and a clean stop on signals, then says how it went.
-    async fn attend(
+    pub async fn attend(
         &self,
         launch: impl AsyncFnOnce(&Launcher) -> Result<Report, LaunchError>,
     ) -> Result<Exit, Refused> {
         stop_on_signals(self.launcher.stopper())?;
-        let repository = self.connections.repository.sql_database().url();
+        let repository = self.connections.repository_url();
         terminal::remark(&match &self.connections.separate_database {
             Some(database) => format!("repository: {repository}, database: {}", database.url()),
             None => format!("repository: {repository}"),
@@ -80,6 +91,15 @@ impl Operator<'_> {
         if let Err(error) = report::print(self.invocation, self.connections, &report).await {
             terminal::remark(&error.message);
         }
+        for step in self
+            .invocation
+            .steps_set()
+            .filter(|set| report.steps.iter().all(|step| report::name_in_code(&step.name) != *set))
+        {
+            terminal::remark(&format!(
+                "warning: --set had no effect, since the step {step} did not run"
+            ));
+        }
         if let Some(next) = report::next_step(self.invocation, &report) {
             terminal::remark(&next);
         }
@@ -92,6 +112,13 @@ impl Operator<'_> {
             | LaunchError::Abandoned(execution)
             | LaunchError::NotRestartable(execution)
             | LaunchError::RunningElsewhere(Some(execution)) => (**execution).clone(),
+            LaunchError::Pruned(_) => {
+                let Refused { exit, message } = error.into();
+                return Refused {
+                    exit,
+                    message: format!("{message}\nTo start a new one, add --again to `run`."),
+                };
+            }
             _ => return error.into(),
         };
         let id = execution.id.to_string();

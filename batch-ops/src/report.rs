@@ -26,6 +26,8 @@ pub struct ExecutionJson<'a> {
     ended: Option<DateTime<Utc>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    overrides: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     steps: Option<Vec<StepJson<'a>>>,
 }
@@ -34,6 +36,10 @@ pub struct ExecutionJson<'a> {
 struct StepJson<'a> {
     name: &'a str,
     status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_status: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<&'a str>,
     #[serde(flatten)]
     counts: Counts,
 }
@@ -53,6 +59,7 @@ pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
         started: execution.started,
         ended: execution.ended,
         failure: execution.failure.as_ref().map(ToString::to_string),
+        overrides: execution.overrides.iter().map(ToString::to_string).collect(),
         steps: None,
     }
 }
@@ -61,6 +68,8 @@ pub fn json(report: &Report) -> ExecutionJson<'_> {
     let steps = report.steps.iter().map(|step| StepJson {
         name: &step.name,
         status: step.status,
+        exit_status: step.own_exit_status.as_deref(),
+        failure: step.failure.as_ref().map(|failure| &*failure.cause),
         counts: step.checkpoint.counts,
     });
     ExecutionJson { steps: Some(steps.collect()), ..execution_json(&report.execution) }
@@ -110,7 +119,7 @@ pub async fn print(
             counts.retries,
             counts.commits,
         ];
-        [step.name.clone(), step.status.to_string()]
+        [step.name.clone(), step.own_exit_status.clone().unwrap_or_else(|| step.status.to_string())]
             .into_iter()
             .chain(numbers.map(grouped))
             .collect()
@@ -121,22 +130,32 @@ pub async fn print(
         terminal::print(&terminal::table(&header, rows, 2..8))?;
     }
 
+    for failure in
+        steps.iter().filter(|step| step.failure_is_outcome).filter_map(|step| step.failure.as_ref())
+    {
+        terminal::print(&format!("\nThe job went on after {failure}"))?;
+    }
     let mut lines = Vec::new();
-    for step in steps.iter().filter(|step| step.checkpoint.counts.skipped() > 0) {
-        let room = (REJECTS_SHOWN - lines.len()).min(step.checkpoint.counts.skipped() as usize);
-        let rejects = connections.rejects(execution, step, 0, room as u32).await?;
-        lines.extend(
-            rejects.iter().map(|reject| {
-                format!("  {}: {}: {}", reject.place(), reject.class, reject.message)
-            }),
-        );
+    for step in steps {
+        let visit = |reject: batch_core::Reject| {
+            let has_room = lines.len() < REJECTS_SHOWN;
+            lines
+                .extend(has_room.then(|| {
+                    format!("  {}: {}: {}", reject.place(), reject.class, reject.message)
+                }));
+            Ok(has_room)
+        };
+        connections.each_reject(execution, step, visit).await?;
     }
     let skipped: u64 = steps.iter().map(|step| step.checkpoint.counts.skipped()).sum();
     if skipped > lines.len() as u64 {
         lines.push(format!("  and {} more", grouped(skipped - lines.len() as u64)));
     }
     if skipped > 0 {
-        let command = invocation.suggest(&["rejects", &id.to_string()]);
+        let command = invocation.suggest(&[
+            "rejects",
+            &execution.replay.as_ref().map_or(id, |replay| replay.execution).to_string(),
+        ]);
         terminal::print(&format!(
             "\nSkipped:\n{}\nTo see the records: {command}",
             lines.join("\n")
@@ -145,10 +164,17 @@ pub async fn print(
     Ok(())
 }
 
+/// `load` for `europe/load:2026`.
+pub fn name_in_code(step: &str) -> &str {
+    let without_key = step.split(':').next().unwrap_or(step);
+    without_key.rsplit('/').next().unwrap_or(without_key)
+}
+
 /// The failure, if any, and the way on.
 pub fn next_step(invocation: &Invocation, report: &Report) -> Option<String> {
     let Report { execution, steps } = report;
-    let unfinished = steps.iter().filter(|step| step.status != Status::Completed);
+    let unfinished =
+        steps.iter().filter(|step| !step.status.is_final() && !step.failure_is_outcome);
     let committed = match unfinished.map(|step| step.checkpoint.counts.records()).sum() {
         0 => String::new(),
         1 => "1 record is committed. ".to_owned(),
@@ -168,7 +194,7 @@ pub fn next_step(invocation: &Invocation, report: &Report) -> Option<String> {
         }
         _ => return None,
     };
-    let step = failure.step.as_deref().unwrap_or_default().split(':').next().unwrap_or_default();
+    let step = name_in_code(failure.step.as_deref().unwrap_or_default());
     let with = |setting: &str| {
         invocation.suggest_restart(execution.id, Some(&format!("{step}.{setting}")))
     };
@@ -180,15 +206,22 @@ pub fn next_step(invocation: &Invocation, report: &Report) -> Option<String> {
                 with(&format!("skip-limit={limit}"))
             )
         }
-        Remedy::Set(setting) => format!(
-            "Resume with the option set to what is true of the file, for example:\n  {}",
-            with(setting)
-        ),
+        Remedy::Set(settings) => {
+            let commands: Vec<_> = settings.iter().map(|setting| with(setting)).collect();
+            format!(
+                "Resume with the option set to what is true of the file:\n  {}",
+                commands.join("\n  ")
+            )
+        }
         Remedy::Refused => format!(
             "Put back what has changed and run the same command. Or undo what is committed, give the instance up, \
              and add --again to `run`:\n  {}",
             invocation.suggest(&["abandon", &id])
         ),
+        Remedy::OtherDatabase => {
+            "Run the same command with the --database-url that it had before.".to_owned()
+        }
+        Remedy::Wait => "Wait for that process, or end it, and run the same command.".to_owned(),
         Remedy::FinishOther(other) => format!(
             "Finish that one. Or undo what it committed, give it up, and run this again:\n  {}\n  {}",
             invocation.suggest(&["restart", &other.to_string()]),

@@ -5,12 +5,25 @@
 /// It works on URLs that do not parse too, since those are the ones that get quoted in errors.
 pub fn redact(url: &str) -> String {
     let lowercase = url.to_ascii_lowercase();
-    let parameter = lowercase.find("password=").map(|at| at + "password=".len());
+    let value_after = |word: &str| {
+        let rest = &url[lowercase.find(word)? + word.len()..];
+        Some(url.len() - rest.trim_start().strip_prefix('=')?.len())
+    };
+    let parameter = ["password", "pwd"].into_iter().filter_map(value_after).min();
     let head = &url[..parameter.unwrap_or(url.len())];
-    let user = head.find("://").map_or(0, |scheme| scheme + 3);
-    let password = head.rfind('@').filter(|&at| at > user).and_then(|at| {
-        let colon = head[user..at].find(':')?;
-        Some(user + colon + 1..at)
+    let user = head.find("://").map(|scheme| scheme + 3);
+    let colon = head[user.unwrap_or(0)..].find(':').map(|colon| user.unwrap_or(0) + colon + 1);
+    let password = colon.and_then(|start| match head[start..].rfind('@') {
+        Some(at) => Some(start..start + at),
+        // Without its `@`, a password stands where a port would.
+        None => {
+            let port = head[start..].split(['/', '?']).next()?;
+            (user.is_some()
+                && port.parse::<u16>().is_err()
+                && !head.starts_with("sqlite")
+                && !head.contains('['))
+            .then_some(start..head.len())
+        }
     });
     let mut shown = head.to_owned();
     if let Some(password) = password {
@@ -33,7 +46,9 @@ mod tests {
                 "postgres://db/books?user=ann&Password=***",
             ),
             ("postgres:/ann:s3cret@db", "postgres:***@db"),
-            ("host=db password=s3cret", "host=db password=***"),
+            ("host=db password = s3cret", "host=db password =***"),
+            ("Server=db;Uid=a;Pwd=s3cret", "Server=db;Uid=a;Pwd=***"),
+            ("postgres://ann:s3cret%40db/books", "postgres://ann:***"),
             ("postgres://ann@db:5432/books", "postgres://ann@db:5432/books"),
             ("sqlite://batch.db", "sqlite://batch.db"),
         ] {

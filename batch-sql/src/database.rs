@@ -1,9 +1,8 @@
 use crate::{
-    Lookup, Tx,
-    address::redact,
+    Lookup, Tx, backend,
     error::driver_error,
     schema::{self, Part},
-    session::{Address, Reconnecting, from_json, from_word, values},
+    session::{Address, Reconnecting, Session, from_json, from_word, values},
 };
 use async_trait::async_trait;
 use batch_core::{
@@ -11,39 +10,95 @@ use batch_core::{
     fault::{self, Fatal, Unavailable},
     store::{Checkpoint, Database, Owner, Transaction},
 };
-use sea_orm::{DbErr, QueryResult};
+use sea_orm::{DatabaseConnection, DbErr, QueryResult};
 use std::sync::Arc;
+use tokio::sync::OnceCell;
+
+/// How batch's own tables are named, and who creates them. A `&str` is taken as the prefix.
+#[derive(Clone, Debug)]
+pub struct Tables {
+    /// `BATCH_` by default.
+    pub prefix: String,
+    /// Whether tables that are missing or old are migrated on first use. If not, that is an error.
+    pub migrate: bool,
+}
+
+impl Default for Tables {
+    fn default() -> Self {
+        "BATCH_".into()
+    }
+}
+
+impl From<&str> for Tables {
+    fn from(prefix: &str) -> Self {
+        Self { prefix: prefix.to_owned(), migrate: true }
+    }
+}
 
 /// A SQLite or PostgreSQL database that steps read and write. Clones share their connections.
 #[derive(Clone)]
 pub struct SqlDatabase {
     /// For our own tables.
     pub(crate) own: Arc<Reconnecting>,
-    pub(crate) lookup: Lookup,
+    lookup: Lookup,
+    parts: &'static [Part],
+    may_migrate: bool,
+    is_prepared: Arc<OnceCell<()>>,
 }
 
 impl SqlDatabase {
-    /// The prefix of batch's own tables, unless another is chosen.
-    pub const DEFAULT_PREFIX: &str = "BATCH_";
-
-    /// Connects, and creates or migrates the tables for checkpoints and rejects.
-    pub async fn open(url: &str, table_prefix: &str) -> Result<Self, BoxError> {
-        Self::with_tables(url, table_prefix, &[schema::CHECKPOINTS]).await
+    /// Checks the URL. It connects on first use, and one that is only read gets none of our tables.
+    pub fn new(url: &str, tables: impl Into<Tables>) -> Result<Self, BoxError> {
+        // A URL that does not parse cannot be redacted for certain, so it is not shown.
+        let opened = backend::open(url).map_err(|error| {
+            Fatal(format!("a database's URL is not valid: {}", fault::describe(&error)))
+        })?;
+        Self::on(opened, url, &tables.into())
     }
 
-    pub(crate) async fn with_tables(
+    /// Connects as a service's own pool does.
+    ///
+    /// The connections are its own, since they hold locks and long transactions that would starve the pool.
+    pub fn like(pool: &DatabaseConnection, tables: impl Into<Tables>) -> Result<Self, BoxError> {
+        let (opened, url) = backend::like(pool)?;
+        Self::on(opened, &url, &tables.into())
+    }
+
+    /// Connects, and creates or migrates the tables for checkpoints and rejects.
+    pub async fn open(url: &str, tables: impl Into<Tables>) -> Result<Self, BoxError> {
+        let database = Self::new(url, tables)?;
+        database.prepare().await.map(|()| database)
+    }
+
+    fn on(
+        backend: Arc<dyn backend::Backend>,
         url: &str,
-        prefix: &str,
-        parts: &[Part],
+        tables: &Tables,
     ) -> Result<Self, BoxError> {
-        let opened = async {
-            let address = Address::parse(url, prefix)?;
-            let session = address.connect(false).await?;
-            schema::migrate(&session, parts).await?;
-            let own = Arc::new(Reconnecting::new(address.clone(), false, Some(session)));
-            Ok(Self { own, lookup: Lookup::at(address) })
+        let address = Address::new(backend, url, &tables.prefix)?;
+        let own = Arc::new(Reconnecting::new(address.clone(), false));
+        Ok(Self {
+            own,
+            lookup: Lookup::at(address),
+            parts: schema::OF_DATA,
+            may_migrate: tables.migrate,
+            is_prepared: Arc::default(),
+        })
+    }
+
+    pub(crate) fn with_history(self) -> Self {
+        Self { parts: schema::OF_REPOSITORY, is_prepared: Arc::default(), ..self }
+    }
+
+    /// Makes sure of our tables, once. A server that is not there is reported at once.
+    pub async fn prepare(&self) -> Result<(), BoxError> {
+        let prepare = async || {
+            let session = self.own.address.connect(false).await?;
+            schema::migrate(&session, self.parts, self.may_migrate).await?;
+            self.own.adopt(session).await;
+            Ok(())
         };
-        opened.await.map_err(|error: DbErr| {
+        self.is_prepared.get_or_try_init(|| prepare()).await.copied().map_err(|error: DbErr| {
             let advice = match driver_error(&error) {
                 _ if fault::is::<Unavailable>(&error) => {
                     "\nCheck the host and port, and that the server is running."
@@ -51,9 +106,21 @@ impl SqlDatabase {
                 Some(_) => "\nCheck the URL, and that this user may use what it names.",
                 None => "",
             };
-            Fatal(format!("cannot open {}: {}{advice}", redact(url), fault::describe(&error)))
-                .into()
+            Fatal(format!("cannot open {}: {}{advice}", self.url(), fault::describe(&error))).into()
         })
+    }
+
+    /// Whether a step has ever written to it. It creates nothing.
+    pub async fn has_our_tables(&self) -> Result<bool, BoxError> {
+        let session = self.own.address.connect(true).await?;
+        let found = schema::exists(&session).await;
+        session.close().await;
+        Ok(found?)
+    }
+
+    /// The statements that create our tables in an empty database.
+    pub fn ddl(&self) -> String {
+        schema::from_scratch(&self.own.address, self.parts)
     }
 
     /// Its URL, without the password.
@@ -85,6 +152,10 @@ impl Database for SqlDatabase {
         Ok((Box::new(tx), checkpoint))
     }
 
+    async fn prepare(&self) -> Result<(), BoxError> {
+        Self::prepare(self).await
+    }
+
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError> {
         let sql = "SELECT STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?";
         let rows = self
@@ -101,10 +172,10 @@ impl Database for SqlDatabase {
         after: u64,
         limit: u32,
     ) -> Result<Vec<Reject>, BoxError> {
-        let sql = "SELECT RECORD_NUMBER, LINE_NUMBER, SOURCE_NAME, PHASE, ERROR_CLASS, MESSAGE, RECORD \
+        let sql = "SELECT RECORD_NUMBER, LINE_NUMBER, SOURCE_NAME, PHASE, ERROR_CLASS, MESSAGE, RECORD, RESOLVED_BY \
                    FROM BATCH_REJECT WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND RECORD_NUMBER > ? \
                    ORDER BY RECORD_NUMBER LIMIT ?";
-        let page = |session: Arc<crate::session::Session>| async move {
+        let page = |session: Arc<Session>| async move {
             session.fetch(sql, values![instance, step, after, i64::from(limit)]).await
         };
         Ok(self.own.run(page).await?.iter().map(reject).collect::<Result<_, _>>()?)
@@ -112,7 +183,7 @@ impl Database for SqlDatabase {
 }
 
 fn reject(row: &QueryResult) -> Result<Reject, DbErr> {
-    let (number, line, source, phase, class, message, record): (
+    let (number, line, source, phase, class, message, record, resolved_by): (
         i64,
         Option<i64>,
         _,
@@ -120,7 +191,18 @@ fn reject(row: &QueryResult) -> Result<Reject, DbErr> {
         _,
         _,
         _,
+        Option<i64>,
     ) = row.try_get_many_by_index()?;
-    let (number, line) = (number.unsigned_abs(), line.map(i64::unsigned_abs));
-    Ok(Reject { number, line, source, phase: from_word(&phase)?, class, message, record })
+    let (number, line, is_resolved) =
+        (number.unsigned_abs(), line.map(i64::unsigned_abs), resolved_by.is_some());
+    Ok(Reject {
+        number,
+        line,
+        source,
+        phase: from_word(&phase)?,
+        class,
+        message,
+        record,
+        is_resolved,
+    })
 }

@@ -30,6 +30,7 @@ raises!(DbErr: StaleWrite);
 
 impl Fault<Sql> for DbErr {
     type Wraps = ();
+    const IS_SQL: bool = true;
 
     fn wrapped(&self) -> Option<&DynError> {
         Some(match (self, driver_error(self)) {
@@ -56,12 +57,14 @@ impl Fault<Sql> for DbErr {
 
 impl Fault<Sql> for sqlx::Error {
     type Wraps = ();
+    const IS_SQL: bool = true;
 
     fn wrapped(&self) -> Option<&DynError> {
         Some(match self {
             Self::Database(error) => backend::classify(&**error),
             Self::Io(_) | Self::Protocol(_) | Self::Tls(_) | Self::WorkerCrashed => &ConnectionLost,
             Self::PoolTimedOut => &Unavailable,
+            _ if text_read_as_float(self).is_some() => Fatal::class(),
             Self::Encode(_) | Self::Decode(_) | Self::ColumnDecode { .. } => &InvalidValue,
             Self::RowNotFound => return None,
             _ => Fatal::class(),
@@ -69,11 +72,21 @@ impl Fault<Sql> for sqlx::Error {
     }
 
     fn explain(&self) -> Option<String> {
-        Some(match self {
-            Self::Database(error) => backend::explain(&**error),
-            other => other.to_string(),
+        Some(match (self, text_read_as_float(self)) {
+            (Self::Database(error), _) => backend::explain(&**error),
+            (_, Some(column)) => format!(
+                "sea-orm's own queries cannot read the column {column} as a number, since SQLite keeps it \
+                 as text; select it as a `String` or leave it out, or read the rows with `table`"
+            ),
+            (other, None) => other.to_string(),
         })
     }
+}
+
+/// The column, if this is how sea-orm fails on an exact decimal in SQLite. Every row would.
+fn text_read_as_float(error: &sqlx::Error) -> Option<&str> {
+    let sqlx::Error::ColumnDecode { index, source } = error else { return None };
+    source.to_string().ends_with("`REAL`) is not compatible with SQL type `TEXT`").then_some(index)
 }
 
 pub(crate) fn driver_error(error: &DbErr) -> Option<&sqlx::Error> {

@@ -18,7 +18,7 @@ pub struct Lookup {
 
 impl Lookup {
     pub(crate) fn at(address: Address) -> Self {
-        Self { connection: Arc::new(Reconnecting::new(address, true, None)) }
+        Self { connection: Arc::new(Reconnecting::new(address, true)) }
     }
 
     pub(crate) async fn close(&self) {

@@ -1,15 +1,17 @@
 //! The history, in tables that Spring Batch's queries can read.
 
 use crate::{
-    SqlDatabase,
+    SqlDatabase, Tables,
     error::fatal,
-    schema,
     session::{Session, drive, from_json, from_word, storable, to_json, values},
 };
 use async_trait::async_trait;
 use batch_core::{
-    BoxError, Failure, Status,
-    store::{Database, Execution, Instance, Parameter, Repository, Signal, StepRecord},
+    BoxError, Failure, Launch, Status,
+    store::{
+        Database, Execution, Instance, Lock, Override, Parameter, Replay, Repository, Signal,
+        StepRecord,
+    },
 };
 use chrono::{DateTime, TimeDelta, Utc};
 use sea_orm::{DbErr, QueryResult, Value};
@@ -41,16 +43,25 @@ pub struct SqlRepository {
 struct ExecutionContext {
     parameters: Vec<Parameter>,
     failure: Option<Failure>,
+    overrides: Vec<Override>,
+    replay: Option<Replay>,
 }
 
 impl SqlRepository {
     /// Connects, and creates or migrates the tables.
-    pub async fn open(url: &str, table_prefix: &str) -> Result<Self, BoxError> {
-        let parts = [schema::CHECKPOINTS, schema::HISTORY];
-        Ok(Self {
-            database: SqlDatabase::with_tables(url, table_prefix, &parts).await?,
-            locks: Arc::default(),
-        })
+    pub async fn open(url: &str, tables: impl Into<Tables>) -> Result<Self, BoxError> {
+        Self::inside(SqlDatabase::new(url, tables)?).await
+    }
+
+    /// Keeps the history in this database, and creates or migrates the tables.
+    pub async fn inside(database: SqlDatabase) -> Result<Self, BoxError> {
+        let database = database.with_history();
+        database.prepare().await.map(|()| Self { database, locks: Arc::default() })
+    }
+
+    /// The statements that create a repository's tables in that database, if it is empty.
+    pub fn ddl(database: SqlDatabase) -> String {
+        database.with_history().ddl()
     }
 
     /// The database that it lives in.
@@ -58,35 +69,11 @@ impl SqlRepository {
         &self.database
     }
 
-    /// The execution with this id.
-    pub async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError> {
-        Ok(self.select("WHERE e.JOB_EXECUTION_ID = ?", values![id]).await?.pop())
-    }
-
-    /// The newest executions, of one job or of all.
-    pub async fn executions(
+    pub(crate) async fn fetch(
         &self,
-        job: Option<&str>,
-        limit: u32,
-    ) -> Result<Vec<Execution>, BoxError> {
-        let filter = if job.is_some() { "WHERE i.JOB_NAME = ?" } else { "" };
-        let values = job.map(Value::from).into_iter().chain([i64::from(limit).into()]).collect();
-        Ok(self
-            .select(&format!("{filter} ORDER BY e.JOB_EXECUTION_ID DESC LIMIT ?"), values)
-            .await?)
-    }
-
-    /// Asks an execution to stop, in whatever process it runs. False if it has ended.
-    pub async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
-        let sql = "UPDATE BATCH_JOB_EXECUTION SET STATUS = 'STOPPING', VERSION = VERSION + 1 \
-                   WHERE JOB_EXECUTION_ID = ? AND STATUS IN ('STARTED', 'STOPPING')";
-        let ask = |session: Arc<Session>| async move {
-            session.transaction(true, session.change(sql, values![id])).await
-        };
-        Ok(self.database.own.run(ask).await? > 0)
-    }
-
-    async fn fetch(&self, sql: &str, values: Vec<Value>) -> Result<Vec<QueryResult>, DbErr> {
+        sql: &str,
+        values: Vec<Value>,
+    ) -> Result<Vec<QueryResult>, DbErr> {
         let values = &values;
         self.database
             .own
@@ -110,6 +97,11 @@ impl SqlRepository {
              ORDER BY GENERATION DESC LIMIT 1"
         );
         self.fetch(&sql, values![job, identity]).await?.first().map(instance).transpose()
+    }
+
+    /// Two repositories in one database may have jobs of one name.
+    fn name_of(&self, lock: Lock<'_>) -> String {
+        format!("{}{}", self.database.own.address.prefix.to_lowercase(), lock.name())
     }
 
     fn locks(&self) -> MutexGuard<'_, HashMap<String, Weak<Session>>> {
@@ -148,10 +140,16 @@ impl SqlRepository {
     }
 
     /// By the database's clock, since the owner's may differ from ours.
-    async fn has_gone_silent(&self, instance: &Instance) -> Result<bool, DbErr> {
-        let sql = "SELECT max(LAST_UPDATED), {now} FROM BATCH_JOB_EXECUTION \
-                   WHERE JOB_INSTANCE_ID = ? AND STATUS IN ('STARTED', 'STOPPING')";
-        let rows = self.fetch(sql, values![instance.id]).await?;
+    async fn has_gone_silent(&self, lock: Lock<'_>) -> Result<bool, DbErr> {
+        let (condition, value) = match lock {
+            Lock::Instance(instance) => ("i.JOB_INSTANCE_ID = ?", values![instance.id]),
+            Lock::Job(job) => ("i.ENDING = '' AND i.JOB_NAME = ?", values![job]),
+        };
+        let sql = format!(
+            "SELECT max(e.LAST_UPDATED), {{now}} FROM BATCH_JOB_INSTANCE i JOIN BATCH_JOB_EXECUTION e \
+             ON e.JOB_INSTANCE_ID = i.JOB_INSTANCE_ID WHERE {condition} AND e.STATUS IN ('STARTED', 'STOPPING')"
+        );
+        let rows = self.fetch(&sql, value).await?;
         let (heard, now): (Option<DateTime<Utc>>, DateTime<Utc>) =
             only(&rows)?.try_get_many_by_index()?;
         Ok(heard.is_some_and(|heard| now - heard > LEASE))
@@ -187,24 +185,46 @@ impl Repository for SqlRepository {
         Ok(self.newest_instance(job, identity).await?.ok_or("the new instance has vanished")?)
     }
 
-    async fn lock(&self, instance: &Instance) -> Result<bool, BoxError> {
-        let uuid = &*instance.uuid;
+    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
+        let uuid = &*self.name_of(lock);
         if self.lock_soon(uuid).await? {
             return Ok(true);
         }
-        if self.locks().contains_key(uuid) || !self.has_gone_silent(instance).await? {
+        if self.locks().contains_key(uuid) || !self.has_gone_silent(lock).await? {
             return Ok(false);
         }
         self.database.own.run(|session| async move { drive!(session, break_lock(uuid)) }).await?;
         Ok(self.lock_soon(uuid).await?)
     }
 
-    async fn unlock(&self, instance: &Instance) {
-        let holder = self.locks().remove(&instance.uuid).and_then(|holder| holder.upgrade());
+    async fn unlock(&self, lock: Lock<'_>) {
+        let name = self.name_of(lock);
+        let holder = self.locks().remove(&name).and_then(|holder| holder.upgrade());
         if let Some(session) = holder {
             // If this fails, the lock ends with the connection.
-            drive!(session, unlock(&instance.uuid)).ok();
+            drive!(session, unlock(&name)).ok();
         }
+    }
+
+    async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError> {
+        Ok(self.select("WHERE e.JOB_EXECUTION_ID = ?", values![id]).await?.pop())
+    }
+
+    async fn executions(&self, job: Option<&str>, limit: u32) -> Result<Vec<Execution>, BoxError> {
+        let filter = if job.is_some() { "WHERE i.JOB_NAME = ?" } else { "" };
+        let values = job.map(Value::from).into_iter().chain([i64::from(limit).into()]).collect();
+        Ok(self
+            .select(&format!("{filter} ORDER BY e.JOB_EXECUTION_ID DESC LIMIT ?"), values)
+            .await?)
+    }
+
+    async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
+        let sql = "UPDATE BATCH_JOB_EXECUTION SET STATUS = 'STOPPING', VERSION = VERSION + 1 \
+                   WHERE JOB_EXECUTION_ID = ? AND STATUS IN ('STARTED', 'STOPPING')";
+        let ask = |session: Arc<Session>| async move {
+            session.transaction(true, session.change(sql, values![id])).await
+        };
+        Ok(self.database.own.run(ask).await? > 0)
     }
 
     async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError> {
@@ -213,18 +233,14 @@ impl Repository for SqlRepository {
     }
 
     async fn unfinished(&self, job: &str) -> Result<Vec<Execution>, BoxError> {
-        let newest = "WHERE i.FINISHED = 'N' AND i.JOB_NAME = ? AND e.JOB_EXECUTION_ID = \
+        let newest = "WHERE i.ENDING = '' AND i.JOB_NAME = ? AND e.JOB_EXECUTION_ID = \
                       (SELECT max(JOB_EXECUTION_ID) FROM BATCH_JOB_EXECUTION WHERE JOB_INSTANCE_ID = i.JOB_INSTANCE_ID)";
         Ok(self.select(newest, values![job]).await?)
     }
 
-    async fn start(
-        &self,
-        instance: &Instance,
-        parameters: &[Parameter],
-    ) -> Result<Execution, BoxError> {
+    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError> {
         let start = |session: Arc<Session>| async move {
-            session.transaction(true, insert_execution(&session, instance, parameters)).await
+            session.transaction(true, insert_execution(&session, instance, launch)).await
         };
         let id = self.database.own.run(start).await?;
         Ok(self.execution(id).await?.ok_or("the new execution has vanished")?)
@@ -267,26 +283,37 @@ impl Repository for SqlRepository {
 }
 
 const INSTANCE: &str =
-    "i.JOB_INSTANCE_ID, i.INSTANCE_UUID, i.JOB_NAME, i.IDENTITY_KEY, i.GENERATION";
+    "i.JOB_INSTANCE_ID, i.INSTANCE_UUID, i.JOB_NAME, i.IDENTITY_KEY, i.GENERATION, i.ENDING";
 
 fn instance(row: &QueryResult) -> Result<Instance, DbErr> {
-    let (id, uuid, job, identity, generation) = row.try_get_many_by_index()?;
-    Ok(Instance { id, uuid, job, identity, generation })
+    let (id, uuid, job, identity, generation, ending): (_, _, _, _, _, String) =
+        row.try_get_many_by_index()?;
+    Ok(Instance {
+        id,
+        uuid,
+        job,
+        identity,
+        generation,
+        ending: (!ending.is_empty()).then(|| from_word(&ending)).transpose()?,
+    })
 }
 
 fn execution(row: &QueryResult) -> Result<Execution, DbErr> {
-    let ExecutionContext { parameters, failure } = from_json(&row.try_get_by_index::<String>(12)?)?;
+    let ExecutionContext { parameters, failure, overrides, replay } =
+        from_json(&row.try_get_by_index::<String>(13)?)?;
     Ok(Execution {
         instance: instance(row)?,
-        id: row.try_get_by_index(5)?,
-        status: from_word(&row.try_get_by_index::<String>(6)?)?,
-        exit_status: row.try_get_by_index(7)?,
-        process: row.try_get_by_index(8)?,
-        started: row.try_get_by_index(9)?,
-        heartbeat: row.try_get_by_index(10)?,
-        ended: row.try_get_by_index(11)?,
+        id: row.try_get_by_index(6)?,
+        status: from_word(&row.try_get_by_index::<String>(7)?)?,
+        exit_status: row.try_get_by_index(8)?,
+        process: row.try_get_by_index(9)?,
+        started: row.try_get_by_index(10)?,
+        heartbeat: row.try_get_by_index(11)?,
+        ended: row.try_get_by_index(12)?,
         parameters,
         failure,
+        overrides,
+        replay,
     })
 }
 
@@ -301,7 +328,7 @@ fn exit_message(failure: Option<&Failure>) -> Value {
 async fn insert_execution(
     session: &Session,
     instance: &Instance,
-    parameters: &[Parameter],
+    launch: &Launch,
 ) -> Result<i64, DbErr> {
     let sql = "INSERT INTO BATCH_JOB_EXECUTION \
                (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS) \
@@ -310,7 +337,18 @@ async fn insert_execution(
     let process = format!("process {} on {host}", std::process::id());
     let id: i64 =
         only(&session.fetch(sql, values![instance.id, process]).await?)?.try_get_by_index(0)?;
-    for parameter in parameters {
+    let Launch { parameters, overrides, replay, .. } = launch.clone();
+    let purpose = (parameters.iter().any(|parameter| parameter.rehearses).then_some("REHEARSAL"))
+        .or(replay.as_ref().map(|_| "REPLAY"));
+    if let Some(purpose) = purpose {
+        session
+            .change(
+                "UPDATE BATCH_JOB_INSTANCE SET PURPOSE = ? WHERE JOB_INSTANCE_ID = ?",
+                values![purpose, instance.id],
+            )
+            .await?;
+    }
+    for parameter in &parameters {
         let sql = "INSERT INTO BATCH_JOB_EXECUTION_PARAMS \
                    (JOB_EXECUTION_ID, PARAMETER_NAME, PARAMETER_TYPE, PARAMETER_VALUE, IDENTIFYING) VALUES (?, ?, ?, ?, ?)";
         let value = if parameter.value.is_null() {
@@ -327,7 +365,7 @@ async fn insert_execution(
         session,
         "JOB",
         id,
-        &ExecutionContext { parameters: parameters.to_vec(), failure: None },
+        &ExecutionContext { parameters, failure: None, overrides, replay },
     )
     .await?;
     Ok(id)
@@ -369,7 +407,7 @@ async fn store_step(session: &Session, step: &StepRecord) -> Result<(), DbErr> {
     let share = step.checkpoint.counts.since(&step.earlier);
     let columns: [(&str, Value); 13] = [
         ("STATUS", step.status.to_string().into()),
-        ("EXIT_CODE", step.status.exit_status(step.checkpoint.counts.skipped()).into()),
+        ("EXIT_CODE", storable(&step.exit_status())),
         ("EXIT_MESSAGE", exit_message(step.failure.as_ref())),
         ("COMMIT_COUNT", share.commits.into()),
         ("READ_COUNT", share.read.into()),
@@ -408,20 +446,22 @@ async fn store_end(session: &Session, execution: &Execution) -> Result<(), DbErr
         )
     };
     let running = "AND STATUS IN ('STARTED', 'STOPPING')";
-    let Execution { id, status, exit_status, failure, parameters, instance, .. } = execution;
-    let row = values![status.to_string(), exit_status, exit_message(failure.as_ref()), *id];
+    let Execution { id, status, exit_status, failure, instance, .. } = execution;
+    let row =
+        values![status.to_string(), storable(exit_status), exit_message(failure.as_ref()), *id];
     let condition = if *status == Status::Abandoned { "" } else { running };
     if session.change(&end("BATCH_JOB_EXECUTION", condition), row.clone()).await? == 0 {
         return Ok(());
     }
     session.change(&end("BATCH_STEP_EXECUTION", running), row).await?;
-    if failure.is_some() {
-        let context = ExecutionContext { parameters: parameters.clone(), failure: failure.clone() };
+    if *status != Status::Completed {
+        let Execution { parameters, failure, overrides, replay, .. } = execution.clone();
+        let context = ExecutionContext { parameters, failure, overrides, replay };
         store_context(session, "JOB", *id, &context).await?;
     }
     if status.is_final() {
-        let sql = "UPDATE BATCH_JOB_INSTANCE SET FINISHED = 'Y', VERSION = VERSION + 1 WHERE JOB_INSTANCE_ID = ?";
-        session.change(sql, values![instance.id]).await?;
+        let sql = "UPDATE BATCH_JOB_INSTANCE SET ENDING = ?, VERSION = VERSION + 1 WHERE JOB_INSTANCE_ID = ?";
+        session.change(sql, values![status.to_string(), instance.id]).await?;
     }
     Ok(())
 }

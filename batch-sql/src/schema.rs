@@ -2,7 +2,7 @@
 
 use crate::{
     error::fatal,
-    session::{Session, drive, values},
+    session::{Address, Session, drive, values},
     shape::quoted,
 };
 use batch_core::fault;
@@ -15,20 +15,28 @@ pub struct Part {
 }
 
 /// In every database that a step writes to, and in the repository's.
-pub const CHECKPOINTS: Part =
+const CHECKPOINTS: Part =
     Part { name: "checkpoints", migrations: &[include_str!("migrations/checkpoints-1.sql")] };
 
 /// In the repository's database.
-pub const HISTORY: Part =
+const HISTORY: Part =
     Part { name: "history", migrations: &[include_str!("migrations/history-1.sql")] };
+
+pub const OF_DATA: &[Part] = &[CHECKPOINTS];
+pub const OF_REPOSITORY: &[Part] = &[CHECKPOINTS, HISTORY];
 
 const VERSIONS: &str =
     "CREATE TABLE BATCH_SCHEMA (PART TEXT PRIMARY KEY, VERSION BIGINT NOT NULL);\n";
 
 /// Brings the parts up to date. If they are, it needs no lock and no right to create tables.
-pub async fn migrate(session: &Session, parts: &[Part]) -> Result<(), DbErr> {
+pub async fn migrate(session: &Session, parts: &[Part], may_migrate: bool) -> Result<(), DbErr> {
     if pending(session, parts, false).await?.is_empty() {
         return Ok(());
+    }
+    if !may_migrate {
+        return Err(fatal(
+            "batch's tables are missing or old, and it is not to create them; run `migrate`, or apply what `schema` prints",
+        ));
     }
     let migration = async {
         drive!(session, lock_schema())?;
@@ -49,7 +57,7 @@ pub async fn migrate(session: &Session, parts: &[Part]) -> Result<(), DbErr> {
 
 /// The statements that are yet to run.
 async fn pending(session: &Session, parts: &[Part], is_locked: bool) -> Result<String, DbErr> {
-    let has_versions = has_table(session, "BATCH_SCHEMA").await?;
+    let has_versions = exists(session).await?;
     // Without the lock, another process may create both between these two looks.
     if is_locked && !has_versions && has_table(session, "BATCH_JOB_INSTANCE").await? {
         return Err(fatal(format!(
@@ -59,7 +67,7 @@ async fn pending(session: &Session, parts: &[Part], is_locked: bool) -> Result<S
         )));
     }
     let mut ddl = if has_versions { String::new() } else { VERSIONS.to_owned() };
-    for &Part { name, migrations } in parts {
+    for part @ &Part { name, migrations } in parts {
         let mut stored = 0;
         if has_versions {
             let found = session
@@ -76,17 +84,38 @@ async fn pending(session: &Session, parts: &[Part], is_locked: bool) -> Result<S
                  build it with a newer batch"
             )));
         };
-        if !missing.is_empty() {
-            ddl.extend(missing.iter().copied());
-            ddl += &format!(
-                "DELETE FROM BATCH_SCHEMA WHERE PART = '{name}';\n\
-                 INSERT INTO BATCH_SCHEMA (PART, VERSION) VALUES ('{name}', {known});\n"
-            );
-        }
+        ddl += &part.upgrade(missing);
     }
-    let dialect = session.dialect();
-    let ddl = ddl.replace("{id}", dialect.id).replace("{timestamp}", dialect.timestamp);
-    Ok(session.own_sql(&ddl.replace("{bytes}", dialect.bytes)))
+    Ok(in_dialect(&session.address, &ddl))
+}
+
+pub fn from_scratch(address: &Address, parts: &[Part]) -> String {
+    let tables = parts.iter().map(|part| part.upgrade(part.migrations));
+    in_dialect(address, &(VERSIONS.to_owned() + &tables.collect::<String>()))
+}
+
+pub async fn exists(session: &Session) -> Result<bool, DbErr> {
+    has_table(session, "BATCH_SCHEMA").await
+}
+
+impl Part {
+    fn upgrade(&self, missing: &[&str]) -> String {
+        let (name, version) = (self.name, self.migrations.len());
+        let record = format!(
+            "DELETE FROM BATCH_SCHEMA WHERE PART = '{name}';\n\
+             INSERT INTO BATCH_SCHEMA (PART, VERSION) VALUES ('{name}', {version});\n"
+        );
+        if missing.is_empty() { String::new() } else { missing.concat() + &record }
+    }
+}
+
+fn in_dialect(address: &Address, ddl: &str) -> String {
+    let dialect = address.backend.dialect();
+    address.own_sql(
+        &ddl.replace("{id}", dialect.id)
+            .replace("{timestamp}", dialect.timestamp)
+            .replace("{bytes}", dialect.bytes),
+    )
 }
 
 async fn has_table(session: &Session, template: &str) -> Result<bool, DbErr> {

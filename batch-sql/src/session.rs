@@ -2,7 +2,7 @@
 
 use crate::{
     address::redact,
-    backend::{self, Backend, Dialect, Driver},
+    backend::{Backend, Dialect, Driver},
     error::fatal,
     shape::Catalog,
 };
@@ -24,7 +24,7 @@ pub struct Address {
 }
 
 impl Address {
-    pub fn parse(url: &str, prefix: &str) -> Result<Self, DbErr> {
+    pub fn new(backend: Arc<dyn Backend>, url: &str, prefix: &str) -> Result<Self, DbErr> {
         let is_name = prefix.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         if !is_name
             || prefix.len() > 30
@@ -34,7 +34,18 @@ impl Address {
                 "the table prefix must be a letter, then up to 29 letters, digits and underscores",
             ));
         }
-        Ok(Self { backend: backend::open(url)?, shown: redact(url).into(), prefix: prefix.into() })
+        Ok(Self { backend, shown: redact(url).into(), prefix: prefix.into() })
+    }
+
+    /// Fills in a statement on our own tables: `{now}`, each `?`, and the prefix for `BATCH_`.
+    pub fn own_sql(&self, template: &str) -> String {
+        let dialect = self.backend.dialect();
+        let sql = template.replace("BATCH_", &self.prefix).replace("{now}", dialect.now);
+        let pieces = sql.split('?').enumerate().map(|(number, piece)| match number {
+            0 => piece.to_owned(),
+            _ => (dialect.placeholder)(number) + piece,
+        });
+        pieces.collect()
     }
 
     pub async fn connect(&self, read_only: bool) -> Result<Session, DbErr> {
@@ -128,15 +139,8 @@ impl Session {
         result
     }
 
-    /// Fills in a statement on our own tables: `{now}`, each `?`, and the prefix for `BATCH_`.
     pub fn own_sql(&self, template: &str) -> String {
-        let dialect = self.dialect();
-        let sql = template.replace("BATCH_", &self.address.prefix).replace("{now}", dialect.now);
-        let pieces = sql.split('?').enumerate().map(|(number, piece)| match number {
-            0 => piece.to_owned(),
-            _ => (dialect.placeholder)(number) + piece,
-        });
-        pieces.collect()
+        self.address.own_sql(template)
     }
 
     /// Runs a statement on our own tables, and returns how many rows it changed.
@@ -166,8 +170,13 @@ pub struct Reconnecting {
 }
 
 impl Reconnecting {
-    pub fn new(address: Address, read_only: bool, session: Option<Session>) -> Self {
-        Self { address, read_only, session: Mutex::new(session.map(Arc::new)) }
+    pub fn new(address: Address, read_only: bool) -> Self {
+        Self { address, read_only, session: Mutex::default() }
+    }
+
+    /// Uses a connection that is open already, unless it has one.
+    pub async fn adopt(&self, session: Session) {
+        self.session.lock().await.get_or_insert_with(|| Arc::new(session));
     }
 
     /// Runs `work` with the connection to itself, and again after a transient failure.

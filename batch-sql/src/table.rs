@@ -23,7 +23,13 @@ use std::{collections::VecDeque, marker::PhantomData};
 ///
 /// It ends at the highest key that it saw at its first start, and resumes after the last committed one.
 pub fn table<E: EntityTrait>() -> Table<E> {
-    Table { filter: Condition::all(), page_size: 1000, pages: None, entity: PhantomData }
+    Table {
+        filter: Condition::all(),
+        page_size: 1000,
+        database: None,
+        pages: None,
+        entity: PhantomData,
+    }
 }
 
 /// The reader that [`table`] returns.
@@ -31,6 +37,7 @@ pub fn table<E: EntityTrait>() -> Table<E> {
 pub struct Table<E> {
     filter: Condition,
     page_size: u32,
+    database: Option<String>,
     pages: Option<Pages>,
     entity: PhantomData<fn() -> E>,
 }
@@ -39,6 +46,11 @@ impl<E> Table<E> {
     /// Reads only the rows that match.
     pub fn filter(self, condition: impl IntoCondition) -> Self {
         Self { filter: self.filter.add(condition.into_condition()), ..self }
+    }
+
+    /// Reads the database of this name, in place of the step's.
+    pub fn database(self, name: impl Into<String>) -> Self {
+        Self { database: Some(name.into()), ..self }
     }
 
     /// Sets how many rows one query fetches. The default is 1000.
@@ -54,7 +66,7 @@ pub enum TableError {
     #[error(transparent)]
     Row(ParseError),
     /// The query failed, which is no row's fault.
-    #[error(transparent)]
+    #[error("{0}")]
     Query(#[from] DbErr),
 }
 
@@ -65,7 +77,8 @@ impl Fault for TableError {
     fn wrapped(&self) -> Option<&DynError> {
         Some(match self {
             Self::Row(error) => error,
-            Self::Query(error) => error,
+            // Its source can be retried, but skipping it would count a record that does not exist.
+            Self::Query(_) => Fatal::class(),
         })
     }
 }
@@ -86,9 +99,12 @@ impl<E: EntityTrait<Model: 'static>> Reader for Table<E> {
         from: Option<&Position>,
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
-        let database = context
-            .database::<SqlDatabase>()
-            .ok_or_else(|| fatal("`table` needs a SQL database"))?;
+        let database = match &self.database {
+            Some(name) => (context.named_database::<SqlDatabase>(name)).ok_or_else(|| {
+                fatal(format!("there is no database named {name:?}; add it with `App::database`"))
+            })?,
+            None => context.database().ok_or_else(|| fatal("`table` needs a SQL database"))?,
+        };
         let address = database.own.address.clone();
         let shape = Shape::of::<E>(address.backend.dialect());
         let keys: Vec<_> = E::PrimaryKey::iter().map(|key| key.into_column().as_str()).collect();
@@ -349,10 +365,7 @@ impl Pages {
         page.and_where_option(self.bounds.after.as_ref().map(|key| self.compared_with(">", key)));
         page.and_where_option(self.bounds.last.as_ref().map(|key| self.compared_with("<=", key)));
         let page: Statement = self.dialect.kind.build(page.limit(u64::from(self.page_size) + 1));
-        let rows = self.lookup.query_all_raw(page).await.map_err(|error| {
-            // Skipping a failed page would count a record that does not exist.
-            if fault::is::<BadItem>(&error) { fatal(fault::describe(&error)) } else { error }
-        })?;
+        let rows = self.lookup.query_all_raw(page).await?;
         self.has_more = rows.len() > self.page_size as usize;
         self.rows = rows.into();
         Ok(())

@@ -5,9 +5,9 @@ use crate::{
 };
 use async_trait::async_trait;
 use batch_core::{
-    BoxError, Context, DynError, Handle, Reject,
+    BoxError, Context, Handle, Reject,
     fault::{self, Fatal},
-    store::{Checkpoint, Commit, Owner, Transaction},
+    store::{Checkpoint, Owner, Replay, Transaction},
 };
 use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement};
 use std::sync::{
@@ -15,7 +15,7 @@ use std::sync::{
     atomic::{AtomicI64, Ordering::Relaxed},
 };
 
-const REJECTS_PER_INSERT: usize = 50;
+const REJECTS_PER_STATEMENT: usize = 50;
 
 /// The transaction of a chunk or a tasklet. Any sea-orm query can run in it.
 ///
@@ -101,7 +101,7 @@ impl Tx {
         ))
     }
 
-    async fn store(&self, rejects: &[Reject]) -> Result<(), DbErr> {
+    async fn insert_rejects(&self, rejects: &[Reject]) -> Result<(), DbErr> {
         let Owner { instance, step, execution } = &self.owner;
         let sql = format!(
             "INSERT INTO BATCH_REJECT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, RECORD_NUMBER, \
@@ -109,7 +109,7 @@ impl Tx {
             vec!["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"; rejects.len()].join(", ")
         );
         let rows = rejects.iter().flat_map(
-            |Reject { number, line, source, phase, class, message, record }| {
+            |Reject { number, line, source, phase, class, message, record, .. }| {
                 let (source, message) = (storable(source), storable(message));
                 values![
                     instance,
@@ -208,27 +208,46 @@ impl Transaction for Tx {
         Ok(inside!(self, check_constraints())?)
     }
 
-    async fn commit(&self, commit: Commit<'_>) -> Result<(), BoxError> {
-        for rejects in commit.rejects.chunks(REJECTS_PER_INSERT) {
-            self.store(rejects).await?;
+    async fn store(&self, rejects: &[Reject]) -> Result<(), BoxError> {
+        for rejects in rejects.chunks(REJECTS_PER_STATEMENT) {
+            self.insert_rejects(rejects).await?;
         }
+        Ok(())
+    }
+
+    async fn resolve(&self, replay: &Replay, numbers: &[u64]) -> Result<(), BoxError> {
+        for numbers in numbers.chunks(REJECTS_PER_STATEMENT) {
+            let sql = self.session.own_sql(&format!(
+                "UPDATE BATCH_REJECT SET RESOLVED_BY = ? WHERE INSTANCE_UUID = ? AND STEP_NAME = ? \
+                 AND RESOLVED_BY IS NULL AND RECORD_NUMBER IN ({})",
+                vec!["?"; numbers.len()].join(", ")
+            ));
+            let mut row = values![self.owner.execution, &replay.instance, &replay.stored_as];
+            row.extend(numbers.iter().map(|&number| sea_orm::Value::from(number)));
+            if inside!(self, execute(sql, sea_orm::Values(row)))?.rows_affected()
+                != numbers.len() as u64
+            {
+                return Err(
+                    fatal("another replay has resolved some of these rejects meanwhile").into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, checkpoint: &Checkpoint, more: bool) -> Result<(), BoxError> {
         // Last, and awaited: it also fails in an aborted transaction, whose COMMIT would not.
         let sql = self.session.own_sql(
             "UPDATE BATCH_CHECKPOINT SET STATE = ?, FENCE = FENCE + 1 \
              WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND JOB_EXECUTION_ID = ? AND FENCE = ?",
         );
         let Owner { instance, step, execution } = &self.owner;
-        let row = values![
-            to_json(commit.checkpoint)?,
-            instance,
-            step,
-            *execution,
-            self.fence.load(Relaxed)
-        ];
+        let row =
+            values![to_json(checkpoint)?, instance, step, *execution, self.fence.load(Relaxed)];
         if inside!(self, execute(sql, sea_orm::Values(row)))?.rows_affected() != 1 {
             return Err(taken_over().into());
         }
-        drive!(self.session, commit(commit.more))?;
+        drive!(self.session, commit(more))?;
         self.fence.fetch_add(1, Relaxed);
         Ok(())
     }
@@ -239,10 +258,6 @@ impl Transaction for Tx {
 
     fn lost(&self) -> Option<BoxError> {
         Some(self.session.lost()?.clone().into())
-    }
-
-    fn is_database_error(&self, error: &DynError) -> bool {
-        fault::is::<DbErr>(error) || fault::is::<sqlx::Error>(error)
     }
 
     async fn close(&self) {

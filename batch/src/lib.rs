@@ -3,9 +3,8 @@
 extern crate self as batch;
 
 pub use batch_core::*;
-#[cfg(any(feature = "csv", feature = "json"))]
 pub use batch_io::*;
-pub use batch_macros::{Fault, job, retry, retry_listener, skip_listener, step, tasklet};
+pub use batch_macros::{Fault, job, listener, retry, retry_listener, skip_listener, step, tasklet};
 #[cfg(feature = "cli")]
 pub use batch_ops::{App, main};
 #[cfg(feature = "sqlite")]
@@ -16,20 +15,23 @@ pub mod prelude {
     #[cfg(feature = "json")]
     pub use crate::to_json_lines;
     pub use crate::{
-        Attempt, BoxError, Counts, DynError, Exhausted, Fault, Job, JobResult, Pipeline, Reject,
+        Attempt, BoxError, Counts, DynError, Execution, Exhausted, ExitStatus, Fault, Job,
+        JobResult, Pipeline, Progress, Reject, Repeated, Report, Resume, StepOutcome, StepRecord,
+        WriteCount, WriterExt, delete_old_files,
         fault::{
             BadItem, CheckViolation, ConnectionLost, ConstraintViolation, Deadlock,
             ForeignKeyViolation, InvalidValue, LockTimeout, NotNullViolation, ParseError,
             RateLimited, Rejected, SerializationFailure, StaleWrite, Timeout, Transient,
             Unavailable, UniqueViolation,
         },
-        iter, job, read, retry, retry_listener, skip_listener, step, tasklet, try_iter, try_stream,
+        iter, job, listener, move_file, read, retry, retry_listener, run_program, skip_listener,
+        step, tasklet, try_iter, try_stream,
     };
     #[cfg(feature = "sqlite")]
     pub use crate::{
         Lookup, Tx,
         chrono::NaiveDate,
-        insert,
+        insert, run_sql,
         rust_decimal::Decimal,
         sea_orm::{
             self, ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait,
@@ -40,6 +42,7 @@ pub mod prelude {
     #[cfg(feature = "csv")]
     pub use crate::{csv, to_csv};
     pub use std::{
+        ops::ControlFlow,
         path::{Path, PathBuf},
         process::ExitCode,
     };

@@ -7,7 +7,7 @@ const HEADER: [&str; 8] =
     ["id", "account", "symbol", "quantity", "price", "traded_on", "note", "value"];
 
 #[step]
-fn dump_trades(output: &Path) -> impl Pipeline {
+pub fn dump_trades(output: &Path) -> impl Pipeline {
     read(table::<trade::Entity>()).write(to_csv(output).header(HEADER))
 }
 

@@ -4,7 +4,7 @@ use crate::trade::{self, BadQuantity, TradeCsv, price};
 use batch::prelude::*;
 
 #[step(skip(ParseError, BadQuantity, ConstraintViolation, limit = 100), retry(Transient))]
-fn load_trades(input: &Path) -> impl Pipeline {
+pub fn load_trades(input: &Path) -> impl Pipeline {
     read(csv::<TradeCsv>(input)).process(price).write(insert::<trade::Entity>().create_table())
 }
 

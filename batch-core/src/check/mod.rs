@@ -48,10 +48,10 @@ impl<S: Stages> Of<S> {
         Search(PhantomData)
     }
 
-    pub fn suits<N: Needs<S, Skips>, Skips>(
+    pub fn suits<N: Needs<S, Rules>, Rules>(
         &self,
         _: &Known<N, Plan>,
-        _: Skips,
+        _: Rules,
     ) -> Search<N::Search> {
         Search(PhantomData)
     }
@@ -94,11 +94,14 @@ pub fn carves<C, Wider>() -> Search<Look<(C, ()), Wider, CarvesNothing<C>, Passe
     Search(PhantomData)
 }
 
-/// A skip listener's need: a step that skips, and an item and an error in one phase.
-pub struct SkipsIn<Phase, I, E, Rest>(PhantomData<(Phase, I, E, Rest)>);
+/// A listener's need: a step that skips.
+pub struct Skips<Rest>(PhantomData<Rest>);
 
-/// A retry listener's need: an error in any phase.
-pub struct Fails<E, Rest>(PhantomData<(E, Rest)>);
+/// A listener's need: an item and an error in one phase.
+pub struct Hears<Phase, I, E, Rest>(PhantomData<(Phase, I, E, Rest)>);
+
+/// Stands for the item of a listener that takes none.
+pub enum AnyItem {}
 
 /// Stands for `dyn Error`, which every step can raise.
 pub enum AnyError {}
@@ -108,30 +111,50 @@ pub struct Skipping;
 pub const SKIPS: (Skipping, ()) = (Skipping, ());
 pub const NEVER_SKIPS: () = ();
 
-pub trait Needs<S, Skips> {
+pub trait Needs<S, Rules> {
     type Search;
 }
 
-impl<S, Skips> Needs<S, Skips> for () {
+impl<S, Rules> Needs<S, Rules> for () {
     type Search = Passed;
 }
 
-impl<S, Skips, P: InPhase<S>, I, E, Rest: Needs<S, Skips>> Needs<S, Skips>
-    for SkipsIn<P, I, E, Rest>
+impl<S, Rules, Rest: Needs<S, Rules>> Needs<S, Rules> for Skips<Rest> {
+    type Search = Look<Rules, Skipping, NeverSkips, Rest::Search>;
+}
+
+impl<S, Rules, P: InPhase<S>, I, E, Rest: Needs<S, Rules>> Needs<S, Rules>
+    for Hears<P, I, E, Rest>
 {
     type Search = Look<
-        Skips,
-        Skipping,
-        NeverSkips,
-        Look<
-            P::Items,
-            Takes<I>,
-            NoStageTakes<I>,
-            Look<(AnyError, P::Errors), E, NotRaisedInPhase, Rest::Search>,
-        >,
+        (Takes<AnyItem>, P::Items),
+        Takes<I>,
+        NoStageTakes<I>,
+        Look<(AnyError, P::Errors), E, NotRaisedInPhase, Rest::Search>,
     >;
 }
 
-impl<S: Stages, Skips, E, Rest: Needs<S, Skips>> Needs<S, Skips> for Fails<E, Rest> {
-    type Search = Look<(AnyError, S::Errors), E, NoStageRaises, Rest::Search>;
+/// Called as `(&&shared).keeping_state()`: it keeps the state if the struct implements `Resume`.
+pub mod resume {
+    use crate::{Resume, Shared};
+
+    pub trait Resumes<S> {
+        fn keeping_state(&self) -> Shared<S>;
+    }
+
+    impl<S: Resume + Send + 'static> Resumes<S> for &Shared<S> {
+        fn keeping_state(&self) -> Shared<S> {
+            (*self).clone().resumable()
+        }
+    }
+
+    pub trait StartsAfresh<S> {
+        fn keeping_state(&self) -> Shared<S>;
+    }
+
+    impl<S> StartsAfresh<S> for Shared<S> {
+        fn keeping_state(&self) -> Self {
+            self.clone()
+        }
+    }
 }

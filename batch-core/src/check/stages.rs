@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-pub struct Reads<E>(PhantomData<E>);
+pub struct Reads<I, E>(PhantomData<(I, E)>);
 pub struct Processes<I, O, E, Earlier>(PhantomData<(I, O, E, Earlier)>);
 pub struct Writes<I, E, Earlier>(PhantomData<(I, E, Earlier)>);
 pub struct WritesEach<I, E, Earlier>(PhantomData<(I, E, Earlier)>);
@@ -20,9 +20,12 @@ pub trait Stages {
     type ProcessItems;
     type WriteItems;
     type Shapes;
+    /// Every type that any stage reads or takes.
+    type Items;
 }
 
-impl<E> Stages for Reads<E> {
+impl<I, E> Stages for Reads<I, E> {
+    type Items = (Takes<I>, ());
     type Errors = (E, ());
     type ReadErrors = (E, ());
     type ProcessErrors = ();
@@ -34,6 +37,7 @@ impl<E> Stages for Reads<E> {
 }
 
 impl<I, O, E, S: Stages> Stages for Processes<I, O, E, S> {
+    type Items = (Takes<I>, S::Items);
     type Errors = (E, S::Errors);
     type ReadErrors = S::ReadErrors;
     type ProcessErrors = (E, S::ProcessErrors);
@@ -47,6 +51,7 @@ impl<I, O, E, S: Stages> Stages for Processes<I, O, E, S> {
 macro_rules! writer {
     ($writes:ident, $item_writer_errors:ty) => {
         impl<I, E, S: Stages> Stages for $writes<I, E, S> {
+            type Items = (Takes<I>, S::Items);
             type Errors = (E, S::Errors);
             type ReadErrors = S::ReadErrors;
             type ProcessErrors = S::ProcessErrors;
@@ -61,12 +66,18 @@ macro_rules! writer {
 writer!(Writes, S::ItemWriterErrors);
 writer!(WritesEach, (E, S::ItemWriterErrors));
 
-/// The phases, named as messages show them.
+/// The phases, as the attributes name them.
 #[allow(non_camel_case_types)]
 pub mod phase {
     pub enum read {}
     pub enum process {}
     pub enum write {}
+    pub enum any {}
+}
+
+impl<S: Stages> InPhase<S> for phase::any {
+    type Items = S::Items;
+    type Errors = S::Errors;
 }
 
 pub trait InPhase<S> {
@@ -75,7 +86,7 @@ pub trait InPhase<S> {
 }
 
 impl<S: Stages> InPhase<S> for phase::read {
-    type Items = (Takes<()>, ());
+    type Items = ();
     type Errors = S::ReadErrors;
 }
 

@@ -110,14 +110,14 @@ reasons! {
     NeverSkips: T.step_that_skips(): StepThatSkips;
 
     #[diagnostic::on_unimplemented(
-        message = "this listener waits for a `{Self}`, but no stage in its phase takes one",
+        message = "this listener waits for a `{Self}`, but no stage that it listens to has one",
         label = "it would never be called",
-        note = "a skip listener's first argument is the input of the stage that failed",
+        note = "a listener's item is the stage's input; for `after_read` and `after_process`, its output",
     )]
     NoStageTakes<I>: I.input_of_a_stage(): InputOfAStage;
 
     #[diagnostic::on_unimplemented(
-        message = "this listener waits for `{Self}`, but no stage in its phase can fail with it",
+        message = "this listener waits for `{Self}`, but no stage that it listens to can fail with it",
         label = "it would never be called",
         note = "name another error or phase; or, if a stage's error wraps it, put `#[derive(Fault)]` on that error",
     )]

@@ -5,7 +5,7 @@ use crate::{
     BoxError, Counts, Phase, Position,
     pipeline::erased::{Entry, Items, Outlet, Records, Wiring},
     rules::{Allowance, Recovery, Tries},
-    store::{InputFile, Milestone},
+    store::{ExportFormat, InputFile, Milestone},
 };
 use std::{
     collections::{BTreeMap, HashMap},
@@ -24,6 +24,10 @@ pub struct Output {
 impl Output {
     pub fn outlet(&mut self) -> Outlet<'_> {
         Outlet { items: &mut *self.items, entries: &mut self.entries }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
     }
 
     pub fn of(&self, record: usize) -> &[Entry] {
@@ -67,7 +71,11 @@ pub enum Spot {
 
 /// A record that is left out.
 pub struct Skip {
+    /// The record, or the first of its group.
     pub record: usize,
+    /// How many records that stands for, and the one at which the error arose.
+    pub weight: usize,
+    pub origin: usize,
     pub phase: Phase,
     pub error: BoxError,
     pub class: &'static str,
@@ -79,6 +87,25 @@ pub struct Skip {
     pub lasting: bool,
     /// Whether it has been held against the limits.
     pub admitted: bool,
+}
+
+impl Skip {
+    pub fn by_operator(record: usize, error: BoxError) -> Self {
+        let (phase, class, allowance) = (Phase::Read, "SkippedByOperator", Allowance::Operator);
+        Self {
+            record,
+            weight: 1,
+            origin: record,
+            phase,
+            error,
+            class,
+            allowance,
+            store: 0,
+            items: Vec::new(),
+            lasting: true,
+            admitted: false,
+        }
+    }
 }
 
 /// What happens in place of a stage whose retries are spent.
@@ -97,9 +124,9 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn add(&mut self, skip: &Skip) {
-        *self.counts.skips_in(skip.phase) += 1;
+        *self.counts.skips_in(skip.phase) += skip.weight as u64;
         if let Allowance::Rule { class, .. } = skip.allowance {
-            *self.by_class.entry(class).or_default() += 1;
+            *self.by_class.entry(class.key()).or_default() += skip.weight as u64;
         }
     }
 }
@@ -117,7 +144,15 @@ pub struct Chunk {
     pub reaches: Option<Milestone>,
     pub share_read: Option<f64>,
     pub input: Option<InputFile>,
+    pub export: Option<ExportFormat>,
+    /// Whether its size ended it, and if so whether no record follows all the same.
+    pub is_full: bool,
+    pub ends_input: bool,
     pub next_is_ready: bool,
+    /// For each record, the first of its group. Empty without groups.
+    leaders: Vec<usize>,
+    /// In a replay: each record's group, and the number of the reject that it is.
+    pub replays: Vec<(usize, u64)>,
     /// Why reading ahead went no further.
     pub halt: Option<Halt>,
 
@@ -162,8 +197,50 @@ impl Chunk {
         self.is_skipped.get(record) == Some(&true)
     }
 
+    /// A group counts as its first record.
     pub fn unskipped(&self) -> Vec<usize> {
-        (0..self.records.len()).filter(|&record| !self.is_skipped(record)).collect()
+        (0..self.records.len())
+            .filter(|&record| !self.is_skipped(record) && self.leader_of(record) == record)
+            .collect()
+    }
+
+    pub fn leader_of(&self, record: usize) -> usize {
+        self.leaders.get(record).copied().unwrap_or(record)
+    }
+
+    /// How many records this one stands for.
+    pub fn weight(&self, leader: usize) -> usize {
+        self.leaders
+            .get(leader..)
+            .unwrap_or_default()
+            .iter()
+            .take_while(|&&own| own == leader)
+            .count()
+            .max(1)
+    }
+
+    /// A record that could not be read takes its whole group with it.
+    pub fn set_groups(&mut self, leaders: &[usize]) {
+        let ends = leaders.iter().skip(1).copied().chain([self.records.len()]);
+        self.leaders = leaders
+            .iter()
+            .zip(ends)
+            .flat_map(|(&leader, end)| std::iter::repeat_n(leader, end - leader))
+            .collect();
+        self.is_skipped.clear();
+        for skip in std::mem::take(&mut self.skips) {
+            let record = self.leader_of(skip.record);
+            if !self.is_skipped(record) {
+                self.add_skip(Skip { record, weight: self.weight(record), ..skip });
+            }
+        }
+    }
+
+    /// Whether the reader has failed at this line before, and so cannot get past it.
+    pub fn repeats_line(&self, record: usize) -> bool {
+        record > 0
+            && self.records.line(record).is_some()
+            && self.records.line(record) == self.records.line(record - 1)
     }
 
     /// A stage's input for these records.
@@ -217,14 +294,19 @@ impl Chunk {
         output.clear(shown.len());
     }
 
-    /// Adds the chunk's records to `counts`. Output `written` lists what the writers got.
-    pub fn count(&self, written: usize, counts: &mut Counts) {
+    /// The records that any of these writers has taken.
+    pub fn written(&self, writers: &[usize]) -> Vec<usize> {
+        let mut records = self.unskipped();
+        records.retain(|&record| {
+            writers.iter().any(|&output| !self.outputs[output].of(record).is_empty())
+        });
+        records
+    }
+
+    /// Adds the chunk's records to `counts`.
+    pub fn count(&self, written: &[usize], counts: &mut Counts) {
         let (records, skips) = (self.records.len(), self.ledger.counts);
-        let reached_writers = (0..records)
-            .filter(|&record| {
-                !self.is_skipped(record) && !self.outputs[written].of(record).is_empty()
-            })
-            .count() as u64;
+        let reached_writers = written.iter().map(|&record| self.weight(record) as u64).sum::<u64>();
         counts.read += records as u64 - skips.read_skips;
         counts.written += reached_writers;
         counts.filtered += records as u64 - skips.skipped() - reached_writers;

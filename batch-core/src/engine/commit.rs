@@ -1,17 +1,18 @@
 //! One chunk's transaction: write, tell the listeners, checkpoint, commit; and again if it fails.
 
 use super::{
-    Engine, Halt, catching,
+    Engine, Halt,
     chunk::Chunk,
     faults::{Run, Trouble},
-    narrow::{Narrowing, marks, rewind},
+    narrow::{Marks, Narrowing},
+    tx::ChunkTx,
 };
 use crate::{
-    BoxError, Class, Context, Destination, Event, Failure, Moment, Reject, RetryRule,
+    BoxError, Class, Destination, Event, Failure, Moment, Reject, RetryRule,
     fault::{self, ConnectionLost, Transient},
     pipeline::erased::{OnSlices, Role, Work},
     rules::Verdict,
-    store::{Checkpoint, Commit, Milestone},
+    store::{Checkpoint, Milestone},
 };
 use std::time::{Duration, Instant};
 
@@ -23,8 +24,8 @@ const MOST_HELD_REJECTS: usize = 1000;
 
 pub enum Delivered {
     Committed,
-    /// The server crashed, and took chunks with it that had not reached its disk.
-    CommitsWereLost,
+    /// Earlier chunks are gone, in a server crash or a rollback under `chunk = all`.
+    GoBack,
 }
 
 /// Why a transaction is rolled back.
@@ -52,33 +53,50 @@ impl From<BoxError> for Setback {
 impl Engine<'_> {
     /// Writes and commits the chunk, in as many transactions as that takes.
     pub(super) async fn deliver(&mut self, chunk: &mut Chunk) -> Result<Delivered, Halt> {
-        let marks = marks(&mut self.back.transactional);
+        let marks = Marks::of(&mut self.back.transactional, &self.faults)?;
         loop {
             let Err(mut setback) = self.transact(chunk).await else {
                 return Ok(Delivered::Committed);
             };
-            self.tx.rollback().await;
+            let mut undoes_step = self.tx.spans_step && !matches!(setback, Setback::Again);
+            if undoes_step {
+                self.tx.rollback().await
+            } else {
+                self.tx.undo_chunk().await
+            }
             let in_flight = self.in_flight.take();
-            if let Some(error) = self.tx.lost() {
+            if let Some(error) =
+                self.tx.inner.lost().filter(|_| !matches!(setback, Setback::Halt(_)))
+            {
                 if let Some(delivered) = self.restart_in_place(chunk, error, in_flight).await? {
                     return Ok(delivered);
                 }
-                setback = Setback::Again;
+                (setback, undoes_step) = (Setback::Again, self.tx.spans_step);
             }
-            let rewound = rewind(&mut self.back.transactional, &marks);
-            let waited = self.wait_out(chunk, setback).await;
-            self.count_retries(chunk);
-            waited?;
+            let rewound = marks.rewind(&mut self.back.transactional, &self.faults);
+            self.is_damaged |= rewound.is_err();
+            self.wait_out(chunk, setback).await?;
             rewound?;
+            self.count_retries(chunk);
+            if undoes_step {
+                self.earlier_tries.insert(chunk.records_before, std::mem::take(&mut chunk.tries));
+                self.drop_uncommitted();
+                return Ok(Delivered::GoBack);
+            }
             self.forget_transaction(chunk);
         }
+    }
+
+    /// Whether the transaction is needed before the commit.
+    fn begins_early(&self) -> bool {
+        self.writes_to_database || self.tx.spans_step
     }
 
     async fn transact(&mut self, chunk: &mut Chunk) -> Result<(), Setback> {
         let durable = !self.replay_is_invisible
             || chunk.reaches.is_some()
             || self.last_durable.elapsed() >= DURABLE_EVERY;
-        if self.writes_to_database {
+        if self.begins_early() {
             self.tx.begin(durable).await?;
         }
         self.write(chunk, durable).await?;
@@ -86,30 +104,39 @@ impl Engine<'_> {
         self.count_retries(chunk);
         let next = self.checkpoint_after(chunk).map_err(Halt::from)?;
 
-        let held = self.held_rejects.len();
-        self.held_rejects.extend(rejects);
-        let must_commit = self.writes_to_database || durable || self.listeners_await(chunk);
-        if !must_commit && self.held_rejects.len() < MOST_HELD_REJECTS {
+        let must_commit = self.begins_early() || durable || self.listeners_await(chunk);
+        if !must_commit && self.held_rejects.len() + rejects.len() < MOST_HELD_REJECTS {
+            self.held_rejects.extend(rejects);
             self.progress = next;
             return Ok(());
         }
-        let committed = self.commit(next, durable, chunk).await;
-        self.held_rejects.truncate(held);
-        committed
+        if !self.begins_early() {
+            self.tx.begin(durable).await?;
+        }
+        self.store(chunk, &rejects).await?;
+        if self.tx.spans_step && chunk.reaches.is_none() {
+            self.tx.inner.release().await?;
+            self.progress = next;
+            return Ok(());
+        }
+        self.commit(next, durable, chunk).await
     }
 
     /// The database and files first, then the survivors to the destinations that cannot roll back.
     async fn write(&mut self, chunk: &mut Chunk, durable: bool) -> Result<(), Setback> {
-        let tx = self.writes_to_database.then_some(&*self.tx);
+        let tx = self.writes_to_database.then_some(&self.tx);
         let run = self.faults.run(&self.progress.counts, Some(&self.progress), tx);
         let stages = &mut self.back.transactional;
         Narrowing { run, stages, rolls_back: true, durable }
             .settle(chunk, chunk.unskipped())
             .await?;
 
+        // In one long transaction, a later chunk may yet satisfy a deferred constraint.
         let others_will_know = !self.back.external.is_empty() || self.listeners_await(chunk);
-        if let Some(tx) = tx.filter(|_| others_will_know && chunk.records.len() > 0) {
-            tx.check_constraints().await.map_err(|error| self.deferred(chunk, error))?;
+        if let Some(tx) =
+            tx.filter(|tx| others_will_know && !tx.spans_step && chunk.records.len() > 0)
+        {
+            tx.inner.check_constraints().await.map_err(|error| self.deferred(chunk, error))?;
         }
         run.check_shares(chunk)?;
 
@@ -134,7 +161,10 @@ impl Engine<'_> {
 
     /// A deferred constraint names no record, so the chunk is written again under closer watch.
     fn deferred(&self, chunk: &mut Chunk, error: BoxError) -> Setback {
-        if chunk.checks_each_write || self.faults.skip.allowance(&*error).is_none() {
+        if chunk.checks_each_write
+            || self.tx.spans_step
+            || self.faults.skip.allowance(&*error).is_none()
+        {
             return error.into();
         }
         chunk.checks_each_write = true;
@@ -147,21 +177,20 @@ impl Engine<'_> {
         let run = self.rules();
         let mut rejects = Vec::with_capacity(chunk.skips.len());
         for skip in &chunk.skips {
-            let reject = run.reject(chunk, skip);
-            let context = Context { event: Some(&reject), ..run.context };
-            let items =
-                skip.items.iter().map(|&item| Some(chunk.outputs[skip.store].items.at(item)));
-            for item in items.chain(skip.items.is_empty().then_some(None)) {
-                let event = Event { item, error: &*skip.error, context };
+            let reject = run.reject(chunk, skip, skip.origin);
+            let event = Event::new(run.context).about(&reject).with_error(&*skip.error);
+            let items = skip
+                .items
+                .iter()
+                .map(|&item| event.with_item(&*chunk.outputs[skip.store].items, item));
+            for event in items.chain(skip.items.is_empty().then_some(event)) {
                 let failure =
-                    match catching(self.faults.listeners.tell(Moment::Skip(skip.phase), event))
-                        .await
-                    {
-                        Ok(Ok(())) => continue,
+                    match self.faults.listeners.try_tell(Moment::Skip(skip.phase), event).await {
+                        Ok(Ok(_)) => continue,
+                        Ok(Err(_)) if self.tx.inner.lost().is_some() => return Err(Setback::Again),
                         // A deadlock can strike any statement of the transaction, a listener's too.
                         Ok(Err(error))
-                            if fault::is::<Transient>(&*error)
-                                && self.tx.is_database_error(&*error) =>
+                            if fault::is::<Transient>(&*error) && fault::is_sql(&*error) =>
                         {
                             return Err(error.into());
                         }
@@ -172,7 +201,13 @@ impl Engine<'_> {
                     Halt::from(failure.at("a skip listener failed").at(reject.place())).into()
                 );
             }
-            rejects.push(reject);
+            match skip.weight {
+                1 => rejects.push(reject),
+                group => rejects.extend(
+                    (skip.record..skip.record + group)
+                        .map(|member| run.reject(chunk, skip, member)),
+                ),
+            }
         }
         Ok(rejects)
     }
@@ -180,12 +215,28 @@ impl Engine<'_> {
     fn checkpoint_after(&mut self, chunk: &Chunk) -> Result<Checkpoint, BoxError> {
         let mut next = self.progress.clone();
         next.sequence = self.saved.sequence + 1;
-        chunk.count(self.written_output, &mut next.counts);
+        next.arguments = self.step.arguments_digest().to_owned();
+        next.is_redacted = self.faults.is_redacted;
+        let written = chunk.written(&self.back.written());
+        chunk.count(&written, &mut next.counts);
+        if self.tx.spans_step {
+            next.counts.commits = next.counts.commits.min(self.saved.counts.commits + 1);
+        }
         for (&class, skips) in &chunk.ledger.by_class {
             *next.skips.entry(class.to_owned()).or_default() += skips;
         }
-        next.reader = chunk.end.clone().or(next.reader);
-        next.input = chunk.input.clone().or(next.input);
+        if let Some(end) = &chunk.end {
+            next.reader = Some(end.clone());
+            (next.input, next.export) = (chunk.input.clone(), chunk.export.clone());
+            next.state = self.faults.capture_state()?;
+            if let Some(tally) = &mut self.back.tally {
+                let (items, entries) = (
+                    &*chunk.outputs[tally.wiring.store].items,
+                    chunk.input(tally.wiring, &written),
+                );
+                next.tally = Some((tally.add)(next.tally.as_ref(), items, &entries)?);
+            }
+        }
         next.writers = self.back.writers().map(OnSlices::flush).collect::<Result<_, _>>()?;
         next.milestone = match chunk.reaches {
             Some(Milestone::Read) if !self.back.has(Role::Writer(Destination::File)) => {
@@ -196,6 +247,25 @@ impl Engine<'_> {
         Ok(next)
     }
 
+    async fn store(&self, chunk: &Chunk, rejects: &[Reject]) -> Result<(), BoxError> {
+        for rejects in
+            [&self.held_rejects[..], rejects].into_iter().filter(|rejects| !rejects.is_empty())
+        {
+            self.tx.inner.store(rejects).await?;
+        }
+        if let Some(replaying) = &self.faults.scope.replaying {
+            let resolved = chunk.replays.iter().filter(|(leader, _)| !chunk.is_skipped(*leader));
+            self.tx
+                .inner
+                .resolve(
+                    &replaying.replay,
+                    &resolved.map(|(_, number)| *number).collect::<Vec<_>>(),
+                )
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn commit(
         &mut self,
         next: Checkpoint,
@@ -203,14 +273,11 @@ impl Engine<'_> {
         chunk: &mut Chunk,
     ) -> Result<(), Setback> {
         self.back.writers().try_for_each(OnSlices::sync).map_err(Halt::from)?;
-        if !self.writes_to_database {
-            self.tx.begin(durable).await?;
-        }
         let more = chunk.next_is_ready && self.writes_to_database;
-        let checkpoint = &*self.in_flight.insert(next);
         let committed =
-            self.tx.commit(Commit { checkpoint, rejects: &self.held_rejects, more }).await;
+            self.faults.scope.commit(&*self.tx.inner, self.in_flight.insert(next), more).await;
         committed.map_err(|error| self.deferred(chunk, error))?;
+        self.tx.note_commit();
         if durable {
             self.last_durable = Instant::now();
         }
@@ -261,14 +328,14 @@ impl Engine<'_> {
     ) -> Result<Option<Delivered>, Halt> {
         let by_default = RetryRule::new([Class::of::<ConnectionLost>()]);
         let delay = self.retry_transaction(chunk, error, Some(&by_default)).await?;
-        self.tx.close().await;
+        self.tx.inner.close().await;
         self.faults.scope.wait(delay).await?;
         let (tx, stored) = self.step.claim_again().await?;
-        self.tx = tx;
+        self.tx = ChunkTx::new(tx, self.tx.spans_step);
         let delivered = match in_flight {
             Some(attempted) if attempted.sequence == stored.sequence => Some(Delivered::Committed),
             _ if stored.sequence == self.saved.sequence => None,
-            _ => Some(Delivered::CommitsWereLost),
+            _ => Some(Delivered::GoBack),
         };
         match delivered {
             Some(_) => self.adopt(stored),
@@ -292,7 +359,10 @@ impl Engine<'_> {
     }
 
     fn rules(&self) -> Run<'_> {
-        let tx = self.writes_to_database.then_some(&*self.tx);
-        self.faults.run(&self.progress.counts, Some(&self.progress), tx)
+        self.faults.run(
+            &self.progress.counts,
+            Some(&self.progress),
+            self.writes_to_database.then_some(&self.tx),
+        )
     }
 }

@@ -1,21 +1,27 @@
 //! Applies the skip and retry rules to a chunk's errors.
 
 use super::{
-    Halt, catching,
+    Halt,
     chunk::{Chunk, Skip, Spot},
+    tx::ChunkTx,
 };
 use crate::{
-    Attempt, Class, Context, Counts, Event, Failure, Limit, Moment, Phase, Reject, RetryRule,
+    Attempt, Class, Context, Counts, Event, Failure, Limit, Moment, Phase, Position, Reject,
+    RetryRule,
     fault::{self, BoxError, DynError, ParseError},
     job::Scope,
     pipeline::{
-        Listeners,
+        Listeners, State,
         erased::{Items, Origin},
     },
     rules::{Allowance, RetryRules, SkipRules, Verdict},
-    store::{Checkpoint, Remedy, Transaction, checkpoint::place, grouped},
+    store::{Checkpoint, Remedy, checkpoint::place, grouped},
 };
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 /// How many of a chunk's errors a failure lists.
 const ERRORS_LISTED: usize = 5;
@@ -28,10 +34,15 @@ pub struct Faults {
     pub skip: SkipRules,
     pub retry: RetryRules,
     pub no_rollback: Vec<Class>,
-    pub listeners: Listeners,
+    pub listeners: Arc<Listeners>,
     pub origin: Origin,
     pub outputs: Vec<fn() -> Box<dyn Items>>,
     pub scope: Scope,
+    pub state: Option<Arc<dyn State>>,
+    pub is_shared: bool,
+    pub is_redacted: bool,
+    /// Finds an item in its group.
+    pub member: Option<fn(&dyn Any, usize) -> Option<&dyn Any>>,
 }
 
 impl Faults {
@@ -43,9 +54,28 @@ impl Faults {
         &'a self,
         counts: &'a Counts,
         committed: Option<&'a Checkpoint>,
-        tx: Option<&'a dyn Transaction>,
+        tx: Option<&'a ChunkTx>,
     ) -> Run<'a> {
-        Run { faults: self, committed, context: Context { tx, ..self.scope.context(counts) } }
+        let context = Context { tx: tx.map(|tx| &*tx.inner), ..self.scope.context(counts) };
+        Run { faults: self, committed, tx, context }
+    }
+
+    pub fn capture_state(&self) -> Result<Option<Position>, BoxError> {
+        self.state.as_ref().map(|state| state.capture()).transpose()
+    }
+
+    pub fn restore_state(&self, saved: Option<&Position>) -> Result<(), BoxError> {
+        self.state.as_ref().zip(saved).map_or(Ok(()), |(state, saved)| state.restore(saved))
+    }
+
+    /// An error's text may quote its item, so a step that redacts gives only the class.
+    fn describe(&self, error: &DynError, class: &str) -> Failure {
+        let failure = Failure::of(error);
+        if self.is_redacted {
+            Failure { cause: format!("{class} (redacted)"), ..failure }
+        } else {
+            failure
+        }
     }
 }
 
@@ -101,6 +131,7 @@ pub struct Run<'a> {
     pub faults: &'a Faults,
     /// Unknown to the thread that reads ahead, whose skips are admitted later.
     pub committed: Option<&'a Checkpoint>,
+    pub tx: Option<&'a ChunkTx>,
     pub context: Context<'a>,
 }
 
@@ -133,13 +164,14 @@ impl Run<'_> {
             None if was_spent => &[],
             None => &[Moment::FailedAttempt, Moment::Exhausted],
         };
-        let context = Context { tx: None, event: Some(&attempt), ..self.context };
+        let event =
+            Event::new(Context { tx: None, ..self.context }).about(&attempt).with_error(error);
         for &moment in moments {
-            let told = self.faults.listeners.tell(moment, Event { item: None, error, context });
-            let told = catching(told).await.and_then(|told| Ok(told?));
-            told.map_err(|failure| {
-                self.locate(chunk, trouble, failure.at("a retry listener failed"))
-            })?;
+            self.faults
+                .listeners
+                .tell(moment, event)
+                .await
+                .map_err(|failure| self.locate(chunk, trouble, failure))?;
         }
         if let Some(delay) = retry_in {
             chunk.retries += 1;
@@ -152,6 +184,16 @@ impl Run<'_> {
             trouble.retried = Retried::Spent;
         }
         Ok(verdict)
+    }
+
+    pub async fn tell_of_error(&self, chunk: &Chunk, trouble: &Trouble) -> Result<(), Failure> {
+        let mut event =
+            Event::new(Context { tx: None, ..self.context }).with_error(&*trouble.error);
+        if let [item] = trouble.items[..] {
+            event = event.with_item(&*chunk.outputs[trouble.store].items, item);
+        }
+        let told = self.faults.listeners.tell(Moment::Error(trouble.phase), event).await;
+        told.map(drop).map_err(|failure| self.locate(chunk, trouble, failure))
     }
 
     /// Leaves the record out, or fails if no rule covers the error. The skip is not yet admitted.
@@ -167,13 +209,15 @@ impl Run<'_> {
         };
         let Trouble { error, error_type, phase, store, items, .. } = trouble;
         let class = match (allowance, fault::builtin_name(&*error)) {
-            (Allowance::Rule { class, .. }, Some(builtin)) if is_general(class) => builtin,
-            (Allowance::Rule { class, .. }, _) => class,
-            (Allowance::Policy, builtin) => builtin.unwrap_or(error_type),
+            (Allowance::Rule { class, .. }, Some(builtin)) if is_general(class.name()) => builtin,
+            (Allowance::Rule { class, .. }, _) => class.name(),
+            (_, builtin) => builtin.unwrap_or(error_type),
         };
-        let admitted = false;
+        let (weight, origin, admitted) = (chunk.weight(record), record, false);
         chunk.add_skip(Skip {
             record,
+            weight,
+            origin,
             phase,
             error,
             class,
@@ -201,23 +245,23 @@ impl Run<'_> {
     fn admit(&self, chunk: &mut Chunk, index: usize) -> Result<(), Halt> {
         let skip = &chunk.skips[index];
         let Some(committed) = self.committed.filter(|_| !skip.admitted) else { return Ok(()) };
-        if let Some(policy) = &self.faults.skip.policy {
+        if let (Some(policy), Allowance::Policy) = (&self.faults.skip.policy, skip.allowance) {
             let (mut so_far, own) = (committed.counts, chunk.ledger.counts);
             so_far.read_skips += own.read_skips;
             so_far.process_skips += own.process_skips;
             so_far.write_skips += own.write_skips;
-            let place = self.place(chunk, skip.record);
+            let place = self.place(chunk, skip.origin);
             if !guarded(|| policy.should_skip(&*skip.error, &so_far))
                 .map_err(|panic| panic.at(&place))?
             {
-                return Err(Failure::of(&*skip.error).at(place).into());
+                return Err(self.faults.describe(&*skip.error, skip.class).at(place).into());
             }
         }
         chunk.ledger.add(skip);
         chunk.skips[index].admitted = true;
         match chunk.skips[index].allowance {
             Allowance::Rule { rule, .. } => self.check_limit(chunk, rule, None),
-            Allowance::Policy => Ok(()),
+            Allowance::Policy | Allowance::Operator => Ok(()),
         }
     }
 
@@ -226,11 +270,11 @@ impl Run<'_> {
         let records = chunk.records_before + chunk.records.len() as u64;
         let at_most = match (chunk.reaches, chunk.share_read) {
             _ if chunk.end.is_none() => None,
-            (Some(_), _) => Some(records),
-            (None, Some(share)) if share > 0.0 => {
+            (reaches, _) if reaches.is_some() || chunk.ends_input => Some(records),
+            (_, Some(share)) if share > 0.0 => {
                 Some((records as f64 / share * ESTIMATE_MARGIN) as u64)
             }
-            (None, _) => None,
+            _ => None,
         };
         let Some(at_most) = at_most else { return Ok(()) };
         let rules = self.faults.skip.rules.iter().enumerate();
@@ -244,7 +288,7 @@ impl Run<'_> {
             committed.into_iter().chain(chunk.ledger.by_class.get(class)).sum::<u64>()
         };
         let limit = self.faults.skip.rules[rule].allowed();
-        let skips = self.faults.skip.rules[rule].class_names().into_iter().map(used).sum();
+        let skips = self.faults.skip.rules[rule].class_keys().into_iter().map(used).sum();
         if limit.allows(skips, records) {
             return Ok(());
         }
@@ -261,42 +305,67 @@ impl Run<'_> {
             chunk.skips.iter().filter(|skip| skip.admitted).filter(same_rule).collect();
         listed.sort_by_key(|skip| skip.record);
         for skip in &listed[listed.len().saturating_sub(ERRORS_LISTED)..] {
-            cause +=
-                &format!("\n{}: {}", self.place(chunk, skip.record), fault::describe(&*skip.error));
+            cause += &format!(
+                "\n{}: {}",
+                self.place(chunk, skip.origin),
+                self.faults.describe(&*skip.error, skip.class).cause
+            );
         }
         Err(Failure { remedy: Remedy::RaiseLimit(higher.to_string()), ..Failure::new(cause) }
             .into())
     }
 
-    pub fn reject(&self, chunk: &Chunk, skip: &Skip) -> Reject {
-        let origin = &self.faults.origin;
-        let unparsed =
-            fault::find::<ParseError>(&*skip.error).filter(|_| skip.phase == Phase::Read);
-        let record = match (chunk.records.raw(skip.record), chunk.outputs[0].of(skip.record)) {
-            ([], [read]) => (origin.render)(chunk.outputs[0].items.at(read.item)).into_bytes(),
-            ([], _) => unparsed.map(ParseError::record).unwrap_or_default().to_vec(),
-            (raw, _) => raw.to_vec(),
+    /// The reject of one of the records that a skip stands for.
+    pub fn reject(&self, chunk: &Chunk, skip: &Skip, record: usize) -> Reject {
+        let unparsed = fault::find::<ParseError>(&*skip.error)
+            .filter(|_| skip.phase == Phase::Read && record == skip.origin);
+        let mut message = self.faults.describe(&*skip.error, skip.class).cause;
+        if record != skip.origin {
+            message =
+                format!("skipped with its group: {}: {message}", self.place(chunk, skip.origin));
+        }
+        let raw = match chunk.records.raw(record) {
+            _ if self.faults.is_redacted => Vec::new(),
+            [] => (self
+                .read_item(chunk, record)
+                .map(|item| (self.faults.origin.render)(item).into_bytes()))
+            .unwrap_or_else(|| unparsed.map(ParseError::record).unwrap_or_default().to_vec()),
+            raw => raw.to_vec(),
         };
         Reject {
-            number: chunk.number(skip.record),
-            line: chunk.records.line(skip.record).or(unparsed.and_then(ParseError::line)),
-            source: origin.name.clone(),
+            number: chunk.number(record),
+            line: chunk.records.line(record).or(unparsed.and_then(ParseError::line)),
+            source: self.faults.origin.name.clone(),
             phase: skip.phase,
             class: skip.class.to_owned(),
-            message: fault::describe(&*skip.error),
-            record,
+            message,
+            record: raw,
+            is_resolved: false,
         }
+    }
+
+    /// What the reader made of a record.
+    fn read_item<'c>(&self, chunk: &'c Chunk, record: usize) -> Option<&'c dyn Any> {
+        let read = &chunk.outputs[0];
+        let entry = read.of(record).first()?;
+        let Some(member) = self.faults.member else { return Some(read.items.at(entry.item)) };
+        let leader = chunk.leader_of(record);
+        let first = (leader..=record).find_map(|member| read.of(member).first())?;
+        member(
+            chunk.outputs[1].items.at(chunk.outputs[1].of(leader).first()?.item),
+            entry.item - first.item,
+        )
     }
 
     /// Whether a per-item writer's error is only logged.
     pub fn needs_no_rollback(&self, error: &DynError) -> bool {
         let classes = self.faults.no_rollback.iter().map(|class| (class, ()));
-        fault::most_specific(error, classes).is_some()
-            && !self.context.tx.is_some_and(|tx| tx.is_database_error(error))
+        fault::most_specific(error, classes).is_some() && !fault::is_sql(error)
     }
 
     pub fn fail(&self, chunk: &Chunk, trouble: &Trouble) -> Halt {
-        let mut failure = Failure::of(&*trouble.error);
+        let class = fault::builtin_name(&*trouble.error).unwrap_or(trouble.error_type);
+        let mut failure = self.faults.describe(&*trouble.error, class);
         if let (Retried::Spent, Some(tries)) = (trouble.retried, chunk.tries.get(&trouble.spot)) {
             failure = failure.at(format_args!("gave up after {} attempt(s)", tries.failures));
         }

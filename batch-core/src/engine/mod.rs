@@ -4,22 +4,30 @@ mod ahead;
 mod chunk;
 mod commit;
 mod faults;
+mod front;
 mod narrow;
 mod stage;
+mod tx;
 
 use crate::{
-    Context, Destination, Failure, Moment, Plan, Resumes, Timing,
+    Context, Destination, Event, Failure, Moment, Plan, Resumes, StepOutcome, Timing,
     fault::{BoxError, Refusal},
-    job::StepRun,
-    pipeline::erased::{OnSlices, Role, Stage},
-    store::{Checkpoint, Milestone, Reject, Remedy, Transaction},
+    job::{Chunking, StepRun},
+    pipeline::{
+        Listeners, Tally,
+        erased::{OnSlices, Role, Stage},
+    },
+    rules::Tries,
+    store::{Checkpoint, Milestone, Reject, Remedy, grouped},
 };
-use ahead::{Ahead, Front};
-use chunk::Chunk;
+use ahead::Ahead;
+use chunk::{Chunk, Spot};
 use commit::Delivered;
 use faults::Faults;
+use front::Front;
 use futures_util::FutureExt;
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Instant};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Instant};
+use tx::ChunkTx;
 
 /// Why a step ends before it is complete.
 #[derive(Debug)]
@@ -48,6 +56,7 @@ struct Back {
     transactional: Vec<Stage>,
     /// Writers that cannot roll back.
     external: Vec<Stage>,
+    tally: Option<Tally>,
 }
 
 impl Back {
@@ -58,15 +67,22 @@ impl Back {
     fn has(&self, role: Role) -> bool {
         self.transactional.iter().any(|stage| stage.role == role)
     }
+
+    /// The outputs that list what each writer has taken.
+    fn written(&self) -> Vec<usize> {
+        let stages = self.transactional.iter().chain(&self.external);
+        stages
+            .filter(|stage| matches!(stage.role, Role::Writer(_)))
+            .map(|stage| stage.wiring.output)
+            .collect()
+    }
 }
 
 struct Engine<'s> {
     step: &'s mut StepRun,
     faults: Arc<Faults>,
     back: Back,
-    /// The output that lists what the writers get.
-    written_output: usize,
-    tx: Box<dyn Transaction>,
+    tx: ChunkTx,
     writes_to_database: bool,
     /// Whether chunks that were lost with a commit can be done again without anyone noticing.
     replay_is_invisible: bool,
@@ -79,25 +95,34 @@ struct Engine<'s> {
     /// The checkpoint of a commit that has not been confirmed.
     in_flight: Option<Checkpoint>,
     last_durable: Instant,
+    /// Under `chunk = all`, each chunk's attempts from before the step last went back to its start.
+    earlier_tries: HashMap<u64, HashMap<Spot, Tries>>,
+    /// Set if a file could not be cut back, after which no checkpoint may be taken of it.
+    is_damaged: bool,
 }
 
 /// Runs a chunk step to its end, on the calling thread and one more.
-pub(crate) async fn run(plan: Plan, size: usize, step: &mut StepRun) -> Result<(), Halt> {
-    let written_output = plan.tail.input;
-    let (faults, front, back) = arrange(plan, size, step);
+pub(crate) async fn run(
+    plan: Plan,
+    listeners: Arc<Listeners>,
+    chunking: Chunking,
+    step: &mut StepRun,
+) -> Result<(), Halt> {
+    let (faults, front, back) = arrange(plan, listeners, chunking, step)?;
     let writes_to_database =
         faults.listeners.uses_transaction || back.transactional.iter().any(Stage::uses_transaction);
     let replay_is_invisible = faults.origin.resumes == Resumes::Anywhere
         && back.waiting.is_empty()
         && back.external.is_empty()
-        && back.transactional.iter().all(|stage| matches!(stage.role, Role::Writer(_)));
+        && back.transactional.iter().all(|stage| matches!(stage.role, Role::Writer(_)))
+        && !faults.listeners.listen_for(Moment::AfterChunk)
+        && !faults.scope.commits_every_chunk();
     let (tx, saved) = step.claim(writes_to_database).await?;
     let mut engine = Engine {
         step,
         faults,
         back,
-        written_output,
-        tx,
+        tx: ChunkTx::new(tx, chunking.is_one_transaction),
         writes_to_database,
         replay_is_invisible,
         progress: saved.clone(),
@@ -105,18 +130,49 @@ pub(crate) async fn run(plan: Plan, size: usize, step: &mut StepRun) -> Result<(
         held_rejects: Vec::new(),
         in_flight: None,
         last_durable: Instant::now(),
+        earlier_tries: HashMap::new(),
+        is_damaged: false,
     };
     let result = catching(engine.run(front)).await;
-    engine.tx.close().await;
+    engine.tx.inner.close().await;
     result?
 }
 
 /// Sorts the stages by when they run.
-fn arrange(plan: Plan, size: usize, step: &StepRun) -> (Arc<Faults>, Front, Back) {
-    let Plan { feed, stages, skip, retry, no_rollback, listeners, .. } = plan;
-    let outputs = stages.iter().map(|stage| stage.new_items);
-    let outputs = std::iter::once(feed.origin().new_items).chain(outputs).collect();
-    let (mut ahead, mut back) = (Vec::new(), Back::default());
+fn arrange(
+    plan: Plan,
+    listeners: Arc<Listeners>,
+    chunking: Chunking,
+    step: &StepRun,
+) -> Result<(Arc<Faults>, Front, Back), Failure> {
+    let Plan {
+        feed,
+        stages,
+        skip,
+        retry,
+        no_rollback,
+        is_full,
+        grouper,
+        mut tallies,
+        state,
+        is_shared,
+        is_redacted,
+        mistake,
+        ..
+    } = plan;
+    if let Some(mistake) = mistake.or((tallies.len() > 1)
+        .then_some("a step has one `.tally(..)`; keep several totals in a struct"))
+    {
+        return Err(Failure::new(mistake));
+    }
+    let (mut origin, scope) = (feed.origin(), step.scope().clone());
+    if let Some(replaying) = &scope.replaying {
+        origin.name = replaying.replay.file.display().to_string();
+    }
+    let outputs =
+        std::iter::once(origin.new_items).chain(grouper.iter().map(|grouper| grouper.new_items));
+    let outputs = outputs.chain(stages.iter().map(|stage| stage.new_items)).collect();
+    let (mut ahead, mut back) = (Vec::new(), Back { tally: tallies.pop(), ..Back::default() });
     let may_run_ahead = !retry.recover_on_one_thread();
     for stage in stages {
         let segment = match stage.role {
@@ -130,9 +186,21 @@ fn arrange(plan: Plan, size: usize, step: &StepRun) -> (Arc<Faults>, Front, Back
         };
         segment.push(stage);
     }
-    let (origin, scope) = (feed.origin(), step.scope().clone());
-    let faults = Arc::new(Faults { skip, retry, no_rollback, listeners, origin, outputs, scope });
-    (faults.clone(), Front::new(feed, ahead, size, faults), back)
+    let member = grouper.as_ref().map(|grouper| grouper.member);
+    let faults = Arc::new(Faults {
+        skip,
+        retry,
+        no_rollback,
+        listeners,
+        origin,
+        outputs,
+        scope,
+        state,
+        is_shared,
+        is_redacted,
+        member,
+    });
+    Ok((faults.clone(), Front::new(feed, grouper, is_full, ahead, chunking, faults), back))
 }
 
 impl Engine<'_> {
@@ -141,19 +209,28 @@ impl Engine<'_> {
             self.open_reader(&mut front).await?;
             self.open_writers().await?;
             let mut ahead = Ahead::start(front)?;
-            match self.commit_chunks(&mut ahead).await {
-                Ok(Delivered::CommitsWereLost) => front = ahead.take_back().await?,
+            let halt = match self.commit_chunks(&mut ahead).await {
                 Ok(Delivered::Committed) => {
                     ahead.dismiss().await;
                     return self.publish().await;
                 }
-                Err(halt) => {
-                    let saved = self.save_before_halting(&halt).await;
-                    ahead.dismiss().await;
-                    // A failure says more than the trouble that it caused afterwards.
-                    return if let Halt::Stopped = halt { saved.and(Err(halt)) } else { Err(halt) };
+                Ok(Delivered::GoBack) if self.faults.origin.resumes == Resumes::Anywhere => {
+                    front = ahead.take_back().await?;
+                    continue;
                 }
-            }
+                Ok(Delivered::GoBack) => {
+                    ahead.dismiss().await;
+                    return Err(Failure::new(
+                        "records have to be read again, and the reader cannot go back in this run",
+                    )
+                    .into());
+                }
+                Err(halt) => halt,
+            };
+            let saved = self.save_before_halting(&halt).await;
+            ahead.dismiss().await;
+            // A failure says more than the trouble that it caused afterwards.
+            return if let Halt::Stopped = halt { saved.and(Err(halt)) } else { Err(halt) };
         }
         if self.progress.milestone < Milestone::Completed {
             self.open_writers().await?;
@@ -164,15 +241,29 @@ impl Engine<'_> {
     /// The chunk loop. `ahead` reads, parses and runs plain processors on its own thread.
     async fn commit_chunks(&mut self, ahead: &mut Ahead) -> Result<Delivered, Halt> {
         while self.progress.milestone == Milestone::Reading {
-            let mut chunk = ahead.next(&self.faults.scope.stop).await?;
-            chunk.next_is_ready = ahead.is_ready() && self.back.waiting.is_empty();
-            let processed = self.process(&mut chunk).await;
+            let mut chunk = ahead.next(&self.faults).await?;
+            chunk.next_is_ready &= self.back.waiting.is_empty();
+            chunk
+                .tries
+                .extend(self.earlier_tries.remove(&chunk.records_before).into_iter().flatten());
+            let has_records = chunk.records.len() > 0;
+            let finished = async {
+                self.process(&mut chunk).await?;
+                self.deliver(&mut chunk).await
+            };
+            let finished = finished.await;
             self.count_retries(&mut chunk);
-            processed?;
-            if let Delivered::CommitsWereLost = self.deliver(&mut chunk).await? {
-                return Ok(Delivered::CommitsWereLost);
+            match finished {
+                Ok(Delivered::Committed) => self.step.show(self.progress.counts, chunk.share_read),
+                Err(Halt::Failed(failure)) => {
+                    self.tell_of_chunk(Moment::ChunkError, Some(&failure)).await.ok();
+                    return Err(failure.into());
+                }
+                other => return other,
             }
-            self.step.show(self.progress.counts, chunk.share_read);
+            if has_records {
+                self.tell_of_chunk(Moment::AfterChunk, None).await?;
+            }
             ahead.recycle(chunk);
         }
         Ok(Delivered::Committed)
@@ -180,6 +271,9 @@ impl Engine<'_> {
 
     /// Holds what was skipped ahead against the limits, then runs the processors that wait.
     async fn process(&mut self, chunk: &mut Chunk) -> Result<(), Halt> {
+        if chunk.records.len() > 0 {
+            self.tell_of_chunk(Moment::BeforeChunk, None).await?;
+        }
         let run = self.faults.run(&self.progress.counts, Some(&self.progress), None);
         run.admit_pending(chunk)?;
         chunk.halt.take().map_or(Ok(()), Err)?;
@@ -189,18 +283,38 @@ impl Engine<'_> {
         Ok(())
     }
 
+    async fn tell_of_chunk(
+        &self,
+        moment: Moment,
+        failure: Option<&Failure>,
+    ) -> Result<(), Failure> {
+        if self.faults.listeners.listen_for(moment) {
+            let progress = self.step.progress(self.progress.counts, None);
+            let event =
+                Event::new(self.faults.scope.context(&self.progress.counts)).about(&progress);
+            self.faults
+                .listeners
+                .tell(moment, failure.map_or(event, |failure| event.with_error(failure)))
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn open_reader(&mut self, front: &mut Front) -> Result<(), Halt> {
         let counts = self.progress.counts;
         if counts.records() > 0 && self.faults.origin.resumes == Resumes::Never {
-            return Err(Refusal(format!(
-                "{} records are committed, and the reader cannot tell where they end\n\
-                 If it yields the same records in the same order every time, call `.replayable()` on it.",
-                counts.records()
-            ))
-            .into());
+            let way_out = match self.faults.is_shared {
+                true => "Implement `Resume` for the step's struct.",
+                false => {
+                    "If it yields the same records in the same order every time, call `.replayable()` on it."
+                }
+            };
+            let records = counts.records();
+            return Err(Refusal(format!("{records} records are committed, and the reader cannot tell where they end\n{way_out}")).into());
         }
-        front.open(&self.progress).await?;
-        if counts.records() == 0 && (self.writes_to_database || !self.back.external.is_empty()) {
+        front.open(&self.progress, self.step.unresolved().await?).await?;
+        let can_be_doubled = self.writes_to_database || !self.back.external.is_empty();
+        if counts.records() == 0 && can_be_doubled && self.faults.scope.replaying.is_none() {
             self.refuse_to_load_twice(front).await?;
         }
         Ok(())
@@ -216,7 +330,7 @@ impl Engine<'_> {
                     "{} starts with the {} records that execution {execution} has committed, \
                      and they would be loaded twice",
                     self.faults.origin.name,
-                    crate::store::grouped(other.counts.records()),
+                    grouped(other.counts.records()),
                 );
                 return Err(Failure {
                     remedy: Remedy::FinishOther(execution),
@@ -234,8 +348,12 @@ impl Engine<'_> {
             let problem = "the step has other writers than when its last chunk was committed";
             return Err(Refusal(problem.to_owned()).into());
         }
-        let tx = self.writes_to_database.then_some(&*self.tx);
-        let context = Context { tx, ..self.faults.scope.context(&self.progress.counts) };
+        let tx = self.writes_to_database.then_some(&*self.tx.inner);
+        let context = Context {
+            tx,
+            input: self.faults.origin.path.as_deref(),
+            ..self.faults.scope.context(&self.progress.counts)
+        };
         for (index, writer) in self.back.writers().enumerate() {
             writer.open(positions.get(index), &context).await?;
         }
@@ -245,7 +363,8 @@ impl Engine<'_> {
     /// Seals, then renames, with a commit after each, so that a crash anywhere leaves one whole file.
     async fn publish(&mut self) -> Result<(), Halt> {
         if self.progress.milestone == Milestone::Read {
-            self.back.writers().try_for_each(OnSlices::seal)?;
+            let outcome = StepOutcome::of(&self.progress, String::new());
+            self.back.writers().try_for_each(|writer| writer.seal(&outcome))?;
             self.commit_milestone(Milestone::Sealed).await?;
         }
         if self.progress.milestone == Milestone::Sealed {
@@ -257,18 +376,32 @@ impl Engine<'_> {
 
     /// Makes every finished chunk durable, so that what the step reports is true.
     async fn save_before_halting(&mut self, halt: &Halt) -> Result<(), Halt> {
-        if self.tx.lost().is_some() {
+        self.tx.rollback().await;
+        if self.tx.inner.lost().is_some() || self.is_damaged {
             return Ok(());
         }
+        if self.tx.spans_step && self.saved.milestone == Milestone::Reading {
+            self.drop_uncommitted();
+            self.open_writers().await?;
+        }
         self.progress.counts.rollbacks += u64::from(matches!(halt, Halt::Failed(_)));
-        self.commit_milestone(Milestone::Reading).await
+        self.commit_milestone(self.progress.milestone).await
+    }
+
+    /// Goes back to the last commit, but for the count of what went wrong since.
+    fn drop_uncommitted(&mut self) {
+        let crate::Counts { retries, rollbacks, .. } = self.progress.counts;
+        self.progress = self.saved.clone();
+        (self.progress.counts.retries, self.progress.counts.rollbacks) = (retries, rollbacks);
     }
 
     async fn commit_milestone(&mut self, milestone: Milestone) -> Result<(), Halt> {
         let mut nothing = self.faults.new_chunk();
         nothing.reaches = Some(milestone);
+        // There is no chunk for a transaction to span.
+        self.tx.spans_step = false;
         match self.deliver(&mut nothing).await? {
-            Delivered::CommitsWereLost if milestone != Milestone::Reading => {
+            Delivered::GoBack if milestone != Milestone::Reading => {
                 Err(BoxError::from("the database has lost commits that it had confirmed").into())
             }
             _ => Ok(()),

@@ -4,12 +4,12 @@ use super::{
     Halt,
     chunk::{Chunk, Spot, StandIn},
     commit::Setback,
-    faults::{Retried, Run, Trouble},
+    faults::{Faults, Retried, Run, Trouble},
 };
 use crate::{
-    BoxError,
+    Position,
     fault::{self, ForeignKeyViolation},
-    pipeline::erased::Stage,
+    pipeline::erased::{Entry, Stage},
     rules::{Recovery, Verdict},
 };
 use std::{ops::Range, sync::Arc};
@@ -70,7 +70,7 @@ pub struct Narrowing<'a> {
 /// What has got through so far.
 struct Settled {
     records: Vec<usize>,
-    first_marks: Vec<u64>,
+    first_marks: Marks,
 }
 
 impl Narrowing<'_> {
@@ -79,7 +79,8 @@ impl Narrowing<'_> {
         chunk: &mut Chunk,
         mut records: Vec<usize>,
     ) -> Result<(), Setback> {
-        let mut settled = Settled { records: Vec::new(), first_marks: marks(self.stages) };
+        let mut settled =
+            Settled { records: Vec::new(), first_marks: Marks::of(self.stages, self.run.faults)? };
         let mut is_first_pass = true;
         loop {
             self.pass(chunk, &records, &mut settled).await?;
@@ -104,7 +105,7 @@ impl Narrowing<'_> {
         let mut windows = Windows::over(records.len());
         while let Some(range) = windows.current() {
             let window = &records[range.clone()];
-            let marks = marks(self.stages);
+            let marks = Marks::of(self.stages, self.run.faults)?;
             let Some(mut trouble) = self.try_window(chunk, window, settled).await? else {
                 settled.records.extend(window);
                 windows.passed(range);
@@ -193,9 +194,12 @@ impl Narrowing<'_> {
         let Err(error) = tx.check_constraints().await else { return Ok(None) };
         let mut trouble = Trouble::of_chunk(error);
         if let [record] = *window {
-            let written = chunk.outputs[last.wiring.output].of(record);
-            trouble.store =
-                if last.passes_input_on { last.wiring.store } else { last.wiring.output };
+            let (listed, store) = match last.passes_input_on {
+                true => (last.wiring.input, last.wiring.store),
+                false => (last.wiring.output, last.wiring.output),
+            };
+            let written = chunk.outputs[listed].of(record);
+            trouble.store = store;
             trouble.items = written.iter().map(|entry| entry.item).collect();
             trouble.record = Some(record);
         }
@@ -205,24 +209,24 @@ impl Narrowing<'_> {
     async fn undo(
         &mut self,
         chunk: &mut Chunk,
-        marks: &[u64],
+        marks: &Marks,
         settled: &Settled,
     ) -> Result<(), Setback> {
         if !self.rolls_back {
             return Ok(());
         }
-        rewind(self.stages, marks).map_err(Halt::from)?;
-        let Some(tx) = self.run.context.tx else { return Ok(()) };
-        if !settled.records.is_empty() && tx.rollback_to_savepoint().await.is_ok() {
+        marks.rewind(self.stages, self.run.faults)?;
+        let Some(tx) = self.run.tx else { return Ok(()) };
+        if !settled.records.is_empty() && tx.inner.rollback_to_savepoint().await.is_ok() {
             return Ok(());
         }
-        tx.rollback().await;
+        tx.undo_chunk().await;
         tx.begin(self.durable).await?;
         if settled.records.is_empty() {
             return Ok(());
         }
         // The error ended the whole transaction, so what had got through is written again.
-        rewind(self.stages, &settled.first_marks).map_err(Halt::from)?;
+        settled.first_marks.rewind(self.stages, self.run.faults)?;
         self.stages.iter().for_each(|stage| chunk.clear_output(stage.wiring.output));
         let trouble = self.run_stages(chunk, &settled.records).await?;
         trouble.map_or(Ok(()), |trouble| Err(trouble.error.into()))
@@ -251,18 +255,35 @@ impl Narrowing<'_> {
         let Some(stage) = self.stage_at(trouble.spot) else { return };
         let error = Arc::new(trouble.error);
         for item in trouble.items {
-            let spot = chunk.spot(stage.wiring, crate::pipeline::erased::Entry { item, record });
+            let spot = chunk.spot(stage.wiring, Entry { item, record });
             chunk.stand_ins.insert(spot, StandIn::Call(recovery.clone(), error.clone()));
         }
     }
 }
 
-/// How much each writer has written.
-pub fn marks(stages: &mut [Stage]) -> Vec<u64> {
-    stages.iter_mut().filter_map(Stage::writer).map(|writer| writer.mark()).collect()
+/// What a rollback goes back to outside the database: each file's length, and a shared struct's state.
+pub struct Marks {
+    writers: Vec<u64>,
+    state: Option<Position>,
 }
 
-pub fn rewind(stages: &mut [Stage], marks: &[u64]) -> Result<(), BoxError> {
-    let mut writers = stages.iter_mut().filter_map(Stage::writer).zip(marks);
-    writers.try_for_each(|(writer, &mark)| writer.rewind(mark))
+impl Marks {
+    pub fn of(stages: &mut [Stage], faults: &Faults) -> Result<Self, Halt> {
+        // With nothing to run again, the state has to stay as the stages have left it.
+        let state = if stages.is_empty() { None } else { faults.capture_state()? };
+        Ok(Self {
+            writers: stages
+                .iter_mut()
+                .filter_map(Stage::writer)
+                .map(|writer| writer.mark())
+                .collect(),
+            state,
+        })
+    }
+
+    pub fn rewind(&self, stages: &mut [Stage], faults: &Faults) -> Result<(), Halt> {
+        let mut writers = stages.iter_mut().filter_map(Stage::writer).zip(&self.writers);
+        writers.try_for_each(|(writer, &mark)| writer.rewind(mark))?;
+        Ok(faults.restore_state(self.state.as_ref())?)
+    }
 }

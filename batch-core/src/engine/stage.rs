@@ -6,8 +6,8 @@ use super::{
     faults::{Retried, Run, Trouble},
 };
 use crate::{
-    BoxError, Phase, fault,
-    pipeline::erased::{Entry, Stage, Work},
+    BoxError, Context, Event, Moment, Phase, fault,
+    pipeline::erased::{Entry, Stage, Work, gather},
     rules::Verdict,
 };
 use std::{any::TypeId, sync::Arc};
@@ -18,6 +18,20 @@ struct Cursor {
     done: usize,
 }
 
+impl Cursor {
+    fn new(stage: &mut Stage, chunk: &Chunk, window: &[usize]) -> Self {
+        let mut todo = chunk.input(stage.wiring, window);
+        stage
+            .routes
+            .iter()
+            .for_each(|route| route(&*chunk.outputs[stage.wiring.store].items, &mut todo));
+        if let Work::Items(processor) = &mut stage.work {
+            processor.reset();
+        }
+        Self { todo, done: 0 }
+    }
+}
+
 impl Run<'_> {
     /// Runs a per-item stage whose failures need no rollback: each is skipped, or ends the step.
     pub async fn each_item(
@@ -26,7 +40,7 @@ impl Run<'_> {
         chunk: &mut Chunk,
         window: &[usize],
     ) -> Result<(), Halt> {
-        let mut cursor = Cursor { todo: chunk.input(stage.wiring, window), done: 0 };
+        let mut cursor = Cursor::new(stage, chunk, window);
         let mark = chunk.outputs[stage.wiring.output].start(window, chunk.records.len());
         while let Some(trouble) = self.advance(stage, chunk, &mut cursor).await? {
             self.skip(chunk, trouble, true)?;
@@ -42,7 +56,7 @@ impl Run<'_> {
         chunk: &mut Chunk,
         window: &[usize],
     ) -> Result<Option<Trouble>, Halt> {
-        let mut cursor = Cursor { todo: chunk.input(stage.wiring, window), done: 0 };
+        let mut cursor = Cursor::new(stage, chunk, window);
         let mark = chunk.outputs[stage.wiring.output].start(window, chunk.records.len());
         let trouble = match stage.work {
             Work::Items(_) => self.advance(stage, chunk, &mut cursor).await?,
@@ -73,14 +87,16 @@ impl Run<'_> {
             }
             let Err(error) = self.call(stage, chunk, cursor).await? else { continue };
             let entry = cursor.todo[cursor.done];
-            if stage.phase() == Phase::Write && self.needs_no_rollback(&*error) {
+            let mut trouble = trouble_with(stage, chunk, entry, error);
+            self.tell_of_error(chunk, &trouble).await?;
+            if stage.phase() == Phase::Write && self.needs_no_rollback(&*trouble.error) {
+                let class = fault::builtin_name(&*trouble.error).unwrap_or(stage.error_type);
                 let (step, place) = (&self.faults.scope.step, self.place(chunk, entry.record));
-                tracing::warn!("{step}: {place}: counted as written: {}", fault::describe(&*error));
+                tracing::warn!("{step}: {place}: failed with {class}, and counts as written");
                 chunk.ends(stage.wiring).1.entries.push(entry);
                 cursor.done += 1;
                 continue;
             }
-            let mut trouble = trouble_with(stage, chunk, entry, error);
             if stage.uses_transaction() {
                 return Ok(Some(trouble));
             }
@@ -103,14 +119,59 @@ impl Run<'_> {
         chunk: &mut Chunk,
         cursor: &mut Cursor,
     ) -> Result<Result<(), BoxError>, Halt> {
+        let (wiring, phase, start) = (stage.wiring, stage.phase(), cursor.done);
+        let made_in = if stage.passes_input_on { wiring.store } else { wiring.output };
         let Work::Items(processor) = &mut stage.work else { unreachable!("not a per-item stage") };
+        let is_watched = self.faults.listeners.watch_calls(phase);
         // Any item may have a stand-in, so with one about, items go singly.
-        let until = if chunk.stand_ins.is_empty() { cursor.todo.len() } else { cursor.done + 1 };
-        let (input, outlet) = chunk.ends(stage.wiring);
+        let goes_singly =
+            !chunk.stand_ins.is_empty() || (is_watched && !processor.takes_whole_chunks());
+        let until = if goes_singly { start + 1 } else { cursor.todo.len() };
+        let made = chunk.outputs[wiring.output].entries().len();
+        if is_watched {
+            self.tell_of_items(
+                Moment::Before(phase),
+                chunk,
+                wiring.store,
+                &cursor.todo[start..until],
+            )
+            .await?;
+        }
+        let (input, outlet) = chunk.ends(wiring);
         let running =
             processor.run(input, &cursor.todo[..until], &mut cursor.done, outlet, &self.context);
         let result = catching(running).await;
-        Ok(result.map_err(|panic| panic.at(self.place(chunk, cursor.todo[cursor.done].record)))?)
+        let result =
+            result.map_err(|panic| panic.at(self.place(chunk, cursor.todo[cursor.done].record)))?;
+        if is_watched {
+            self.tell_of_items(
+                Moment::After(phase),
+                chunk,
+                made_in,
+                &chunk.outputs[wiring.output].entries()[made..],
+            )
+            .await?;
+        }
+        Ok(result)
+    }
+
+    async fn tell_of_items(
+        &self,
+        moment: Moment,
+        chunk: &Chunk,
+        store: usize,
+        entries: &[Entry],
+    ) -> Result<(), Halt> {
+        for entry in entries {
+            let event = Event::new(Context { tx: None, ..self.context })
+                .with_item(&*chunk.outputs[store].items, entry.item);
+            self.faults
+                .listeners
+                .tell(moment, event)
+                .await
+                .map_err(|failure| failure.at(self.place(chunk, entry.record)))?;
+        }
+        Ok(())
     }
 
     /// Calls `recover` in the stage's place. Its own error goes to the skip rules.
@@ -169,37 +230,47 @@ impl Run<'_> {
         else {
             return Ok(None);
         };
-        // Filtered and skipped items lie between these, and are swapped out of the way for the call.
-        let places = first.item..first.item + entries.len();
-        let moves = || places.clone().zip(&entries).filter(|(place, entry)| *place != entry.item);
         let (items, outlet) = chunk.ends(wiring);
-        moves().for_each(|(place, entry)| items.swap(place, entry.item));
-        let written = catching(writer.write(items, places.clone(), &self.context)).await;
-        moves().rev().for_each(|(place, entry)| items.swap(place, entry.item));
-
-        let alone = (first.record == last.record).then_some(first.record);
-        match written {
+        let places = gather(items, &entries, true);
+        let event = Event {
+            items: Some((items, places.start, places.end)),
+            ..Event::new(Context { tx: None, ..self.context })
+        };
+        let written = async {
+            self.faults.listeners.tell(Moment::Before(Phase::Write), event).await?;
+            let written = catching(writer.write(items, places, &self.context)).await?;
+            if written.is_ok() {
+                self.faults.listeners.tell(Moment::After(Phase::Write), event).await?;
+            }
+            Ok::<_, crate::Failure>(written)
+        };
+        let written = written.await;
+        gather(items, &entries, false);
+        let (error, suspect) = match written {
             Ok(Ok(())) => {
                 outlet.entries.extend(entries);
-                Ok(None)
+                return Ok(None);
             }
-            Ok(Err((error, suspect))) => Ok(Some(Trouble {
-                error,
-                error_type: stage.error_type,
-                phase: Phase::Write,
-                spot: alone.map_or(Spot::Several { stage: wiring.output }, |record| Spot::Record {
-                    stage: wiring.output,
-                    record,
-                }),
-                record: alone.or_else(|| Some(entries.get(suspect?)?.record)),
-                store: wiring.store,
-                items: alone
-                    .map(|_| entries.iter().map(|entry| entry.item).collect())
-                    .unwrap_or_default(),
-                retried: Retried::NotYet,
-            })),
-            Err(panic) => Err(panic.at(self.place_of_chunk(chunk)).into()),
-        }
+            Ok(Err(failed)) => failed,
+            Err(failure) => return Err(failure.at(self.place_of_chunk(chunk)).into()),
+        };
+        let alone = (first.record == last.record).then_some(first.record);
+        let stage_id = wiring.output;
+        let trouble = Trouble {
+            error_type: stage.error_type,
+            spot: alone.map_or(Spot::Several { stage: stage_id }, |record| Spot::Record {
+                stage: stage_id,
+                record,
+            }),
+            record: alone.or_else(|| Some(entries.get(suspect?)?.record)),
+            store: wiring.store,
+            items: alone
+                .map(|_| entries.iter().map(|entry| entry.item).collect())
+                .unwrap_or_default(),
+            ..Trouble::of_chunk(error)
+        };
+        self.tell_of_error(chunk, &trouble).await?;
+        Ok(Some(trouble))
     }
 }
 

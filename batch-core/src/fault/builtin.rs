@@ -136,6 +136,6 @@ pub struct Refusal(pub String);
 pub struct NeedsSetting {
     /// What is unclear, and the values that the option takes.
     pub message: String,
-    /// The option with a likely value, such as `date-order=dmy`.
-    pub setting: String,
+    /// The option with each value that may be right, such as `date-order=dmy`.
+    pub settings: Vec<String>,
 }

@@ -11,6 +11,9 @@ pub trait Fault<Via = ()>: Error + 'static {
     /// Everything that [`Fault::wrapped`] may return, as a list: `(A, (B, ()))`.
     type Wraps;
 
+    /// Whether it is a database's, after which a write is undone and a transaction may be broken.
+    const IS_SQL: bool = false;
+
     /// The error or class inside this value.
     fn wrapped(&self) -> Option<&DynError>;
 
@@ -24,6 +27,7 @@ pub trait Fault<Via = ()>: Error + 'static {
 pub struct Lens {
     wrapped: fn(&DynError) -> Option<&DynError>,
     explain: fn(&DynError) -> Option<String>,
+    is_sql: fn(&DynError) -> bool,
 }
 
 impl Lens {
@@ -32,6 +36,7 @@ impl Lens {
         Self {
             wrapped: |link| link.downcast_ref::<E>()?.wrapped(),
             explain: |link| link.downcast_ref::<E>()?.explain(),
+            is_sql: |link| E::IS_SQL && link.is::<E>(),
         }
     }
 }
@@ -62,6 +67,11 @@ pub fn find<E: Error + 'static>(error: &DynError) -> Option<&E> {
 /// Whether the error belongs to class `E`.
 pub fn is<E: Error + 'static>(error: &DynError) -> bool {
     find::<E>(error).is_some()
+}
+
+/// Whether the error is or wraps a database's.
+pub fn is_sql(error: &DynError) -> bool {
+    links(error).any(|link| inventory::iter::<Lens>().any(|lens| (lens.is_sql)(link)))
 }
 
 /// The error and its causes as one line, with nothing said twice.

@@ -5,7 +5,7 @@ mod chain;
 mod convert;
 
 pub use builtin::*;
-pub use chain::{Fault, Lens, describe, find, is, links};
+pub use chain::{Fault, Lens, describe, find, is, is_sql, links};
 pub use convert::{AsDynError, AsError, Fallible, IntoError};
 
 pub(crate) use chain::{blames_no_item, builtin_name};
@@ -40,7 +40,12 @@ pub trait ErrorClass {
 #[diagnostic::do_not_recommend]
 impl<E: Error + 'static> ErrorClass for E {
     fn class() -> Class {
-        Class { name: short_type_name::<E>(), describes: |link| link.is::<E>(), is_pattern: false }
+        Class {
+            name: short_type_name::<E>(),
+            key: std::any::type_name::<E>(),
+            describes: |link| link.is::<E>(),
+            is_pattern: false,
+        }
     }
 
     fn cast(link: &DynError) -> Option<&Self> {
@@ -52,6 +57,7 @@ impl<E: Error + 'static> ErrorClass for E {
 #[derive(Clone, Copy, Debug)]
 pub struct Class {
     name: &'static str,
+    key: &'static str,
     describes: fn(&DynError) -> bool,
     is_pattern: bool,
 }
@@ -63,8 +69,15 @@ impl Class {
     }
 
     /// The errors that `describes` accepts. A pattern is more specific than its type.
-    pub fn pattern(name: &'static str, describes: fn(&DynError) -> bool) -> Self {
-        Self { name, describes, is_pattern: true }
+    ///
+    /// Skips are counted under its `text`, and shown under the part of that before any bracket.
+    pub fn pattern(text: &'static str, describes: fn(&DynError) -> bool) -> Self {
+        let name = text.split(['(', '{']).next().unwrap_or(text).trim_end();
+        Self { name, key: text, describes, is_pattern: true }
+    }
+
+    pub(crate) fn key(&self) -> &'static str {
+        self.key
     }
 
     /// The name that rejects and messages show.

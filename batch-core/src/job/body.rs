@@ -1,17 +1,23 @@
 //! What a job's body sees.
 
-use super::{StepRun, step_run::Shared};
+use super::{StepHead, StepRun, Tasklet, execution::Shared};
 use crate::{
-    BoxError, Failure, Status,
+    BoxError, Context, Counts, Event, ExitStatus, Failure, Listener, Moment, Resources, Status,
     engine::Halt,
     fault::Refusal,
     locked,
-    store::{Checkpoint, StepRecord},
+    pipeline::Listeners,
+    store::{Action, Execution, StepRecord},
 };
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use std::{
+    any::Any,
+    cell::{Cell, RefCell},
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex},
+    fmt::Display,
+    rc::Rc,
+    sync::Arc,
 };
 use tokio::sync::Notify;
 
@@ -20,11 +26,14 @@ pub type JobResult<T = ()> = Result<T, JobError>;
 
 /// Why a job's body gave up. `?` makes one from any error.
 #[derive(Debug)]
-pub struct JobError(pub(super) Failure);
+pub struct JobError {
+    pub(super) failure: Failure,
+    pub(super) exit_status: Option<String>,
+}
 
 impl<E: Into<BoxError>> From<E> for JobError {
     fn from(error: E) -> Self {
-        Self(error.into().into())
+        Self { failure: error.into().into(), exit_status: None }
     }
 }
 
@@ -38,70 +47,59 @@ pub trait Step {
     type Output;
 
     #[doc(hidden)]
-    async fn run_in(self, job: &Job) -> Result<Self::Output, Failure>;
-}
-
-/// A step's name and recorded arguments.
-pub struct StepHead {
-    pub(super) name: String,
-    key: Option<String>,
-    arguments: Result<serde_json::Map<String, serde_json::Value>, String>,
-}
-
-impl StepHead {
-    /// A step without arguments.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), key: None, arguments: Ok(serde_json::Map::new()) }
-    }
-
-    /// Records an argument. A step that has committed work is not resumed with another value.
-    #[must_use]
-    pub fn argument(mut self, name: &str, value: &(impl Serialize + ?Sized)) -> Self {
-        self.arguments = self.arguments.and_then(|mut arguments| {
-            let value = serde_json::to_value(value);
-            let value =
-                value.map_err(|why| format!("its argument `{name}` cannot be recorded: {why}"))?;
-            arguments.insert(name.to_owned(), value);
-            Ok(arguments)
-        });
-        self
-    }
-
-    pub(super) fn set_key(&mut self, key: impl std::fmt::Display) {
-        self.key = Some(key.to_string());
-    }
-
-    /// The name in the history: `name`, or `name:key`.
-    fn full_name(&self) -> String {
-        self.key.as_ref().map_or_else(|| self.name.clone(), |key| format!("{}:{key}", self.name))
-    }
-}
-
-impl From<&str> for StepHead {
-    fn from(name: &str) -> Self {
-        Self::new(name)
-    }
+    async fn run_in(self, job: &Job, is_attempt: bool) -> Result<Self::Output, Failure>;
 }
 
 /// A running job, through which its body runs steps.
 pub struct Job {
-    pub(super) shared: Arc<Shared>,
+    state: Rc<State>,
+    /// Goes before the names of its steps.
+    prefix: String,
+}
+
+struct State {
+    shared: Arc<Shared>,
+    last: Option<Execution>,
     /// Each step's last record from earlier executions.
     earlier: HashMap<String, StepRecord>,
-    entered: Mutex<HashSet<String>>,
-    /// Tells the launcher to drop the body, because a step has stopped.
-    pub(super) stopped: Notify,
+    /// In a replay, those of the instance whose rejects it replays.
+    replayed: HashMap<String, StepRecord>,
+    entered: RefCell<HashSet<String>>,
+    listeners: RefCell<Vec<Rc<Listeners>>>,
+    /// Tells the launcher to drop the body.
+    halt: Notify,
+    /// The exit status of the `job.stop` that has stopped it.
+    gate: RefCell<Option<String>>,
+    has_opened_gate: Cell<bool>,
 }
 
 pub(super) enum Entered {
-    AlreadyCompleted(Box<Checkpoint>),
+    Done(Box<StepRecord>),
     MustRun(Box<StepRun>),
 }
 
 impl Job {
-    pub(super) fn new(shared: Arc<Shared>, earlier: Vec<StepRecord>) -> Self {
-        let earlier = earlier.into_iter().map(|step| (step.name.clone(), step)).collect();
-        Self { shared, earlier, entered: Mutex::default(), stopped: Notify::new() }
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        last: Option<Execution>,
+        earlier: Vec<StepRecord>,
+        replayed: Vec<StepRecord>,
+    ) -> Self {
+        let [earlier, replayed] = [earlier, replayed]
+            .map(|steps| steps.into_iter().map(|step| (step.name.clone(), step)).collect());
+        let (entered, listeners, halt, gate, has_opened_gate) = Default::default();
+        let state = State {
+            shared,
+            last,
+            earlier,
+            replayed,
+            entered,
+            listeners,
+            halt,
+            gate,
+            has_opened_gate,
+        };
+        Self { state: Rc::new(state), prefix: String::new() }
     }
 
     /// Runs a step, resumes it, or returns its stored outcome if it has completed before.
@@ -109,37 +107,236 @@ impl Job {
     /// Once this has failed, the job ends `FAILED` whatever its body returns. If the job is
     /// stopped, this never returns. Dropping the future stops the step after its current chunk.
     pub async fn run<S: Step>(&self, step: S) -> Result<S::Output, Failure> {
-        step.run_in(self).await
+        step.run_in(self, false).await
+    }
+
+    /// Runs a step whose failure is an outcome to branch on. A restart gets the same failure.
+    ///
+    /// The outer error is for what cannot be an outcome, such as a refusal to resume.
+    pub async fn attempt<S: Step>(&self, step: S) -> Result<Result<S::Output, Failure>, Failure> {
+        let is_outcome =
+            |step: &String| locked(&self.shared().board).attempted_in_vain.contains(step);
+        match step.run_in(self, true).await {
+            Err(failure) if !failure.step.as_ref().is_some_and(is_outcome) => Err(failure),
+            outcome => Ok(outcome),
+        }
+    }
+
+    /// Computes a value once in an instance, such as the time or a folder's listing.
+    pub async fn once<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        compute: impl AsyncFnOnce() -> JobResult<T>,
+    ) -> Result<T, Failure> {
+        let work = async |_: &Resources, _: &Context<'_>| {
+            compute().await.map_err(|error| BoxError::from(error.failure))
+        };
+        self.run(Tasklet::new(name, work)).await
+    }
+
+    /// The same job, with `name/` before its steps' names: for calling another job more than once.
+    pub fn within(&self, name: impl Display) -> Self {
+        Self { state: self.state.clone(), prefix: format!("{}{name}/", self.prefix) }
+    }
+
+    /// Gives the job this exit status if it completes.
+    pub fn set_exit_status(&self, exit_status: impl Into<String>) {
+        locked(&self.shared().board).exit_status = Some(exit_status.into());
+    }
+
+    /// The error to return in order to fail with this exit status.
+    pub fn fail(&self, exit_status: impl Into<String>, cause: impl Into<String>) -> JobError {
+        JobError { failure: Failure::new(cause), exit_status: Some(exit_status.into()) }
+    }
+
+    /// Stops the job with this exit status. The restart that follows goes on past this point.
+    pub async fn stop(&self, exit_status: &str) -> Result<(), Failure> {
+        let (State { last, earlier, replayed, gate, .. }, name) =
+            (&*self.state, format!("resume:{exit_status}"));
+        let has_stopped_here = last
+            .as_ref()
+            .is_some_and(|last| last.status == Status::Stopped && last.exit_status == exit_status);
+        let full_name = format!("{}{name}", self.prefix);
+        let was_passed = earlier.contains_key(&full_name) || replayed.contains_key(&full_name);
+        // One restart opens one gate, even if a later one has the same exit status.
+        if was_passed || (has_stopped_here && !self.state.has_opened_gate.replace(true)) {
+            return self.once(&name, async || Ok(())).await;
+        }
+        gate.replace(Some(exit_status.to_owned()));
+        self.leave(Err(Halt::Stopped)).await
     }
 
     /// The id of this execution.
     pub fn execution_id(&self) -> i64 {
-        self.shared.execution.id
+        self.shared().execution.id
     }
 
-    pub(super) async fn enter(&self, head: StepHead) -> Result<Entered, Failure> {
-        let name = head.full_name();
-        let refuse = |failure: Failure| self.shared.fail(&name, failure);
-        if !locked(&self.entered).insert(name.clone()) {
-            let cause = "it has already run in this job; give each run its own `.key(..)`";
-            return Err(refuse(Failure::new(cause)));
+    /// The resource of type `T`.
+    pub fn resource<T: Send + Sync + 'static>(&self) -> Result<Arc<T>, BoxError> {
+        self.shared().launcher.resources.get()
+    }
+
+    /// Calls a listener's `before_job` now, and its `after_job` when the job has ended.
+    pub async fn listen(&self, listener: impl Listener) -> Result<(), Failure> {
+        if self.shared().execution.replay.is_some() {
+            return Ok(());
         }
-        let mut arguments =
-            serde_json::Value::Object(head.arguments.map_err(|why| refuse(Failure::new(why)))?);
+        let mut own = Listeners::default();
+        own.add(listener);
+        let own = Rc::new(own);
+        self.state.listeners.borrow_mut().push(own.clone());
+        self.tell_one(&own, Moment::BeforeJob, &self.shared().execution).await.map(drop)
+    }
+
+    /// Tells every listener, the last first.
+    pub(super) async fn tell(
+        &self,
+        moment: Moment,
+        subject: &dyn Any,
+    ) -> Result<Option<ExitStatus>, Failure> {
+        let mut status = None;
+        for listeners in self.state.listeners.take().iter().rev() {
+            status = self.tell_one(listeners, moment, subject).await?.or(status);
+        }
+        Ok(status)
+    }
+
+    async fn tell_one(
+        &self,
+        listeners: &Listeners,
+        moment: Moment,
+        subject: &dyn Any,
+    ) -> Result<Option<ExitStatus>, Failure> {
+        let (launcher, settings, committed) =
+            (&self.shared().launcher, &Default::default(), &Counts::default());
+        let (database, named_databases) = (&*launcher.database, &*launcher.named_databases);
+        let context = Context {
+            database,
+            named_databases,
+            replay: None,
+            settings,
+            committed,
+            input: None,
+            tx: None,
+            event: None,
+        };
+        listeners.tell(moment, Event::new(context).about(subject)).await
+    }
+
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.state.shared
+    }
+
+    pub(super) async fn halted(&self) {
+        self.state.halt.notified().await;
+    }
+
+    pub(super) fn gate_stopped_at(&self) -> Option<String> {
+        self.state.gate.take()
+    }
+
+    /// Decides from the history whether a step has to run.
+    pub(super) async fn enter(
+        &self,
+        mut head: StepHead,
+        is_attempt: bool,
+    ) -> Result<Entered, Failure> {
+        let State { shared, earlier, replayed, entered, .. } = &*self.state;
+        let key = head.key.as_ref().map(|key| format!(":{key}")).unwrap_or_default();
+        let name = format!("{}{}{key}", self.prefix, head.name);
+        let refuse = |failure: Failure| shared.fail(&name, failure);
+        if !entered.borrow_mut().insert(name.clone()) {
+            return Err(refuse(Failure::new(
+                "it has already run in this job; give each run its own `.key(..)`",
+            )));
+        }
+        let arguments = std::mem::replace(&mut head.arguments, Err(String::new()));
+        let mut arguments = Value::Object(arguments.map_err(|why| refuse(Failure::new(why)))?);
         arguments.sort_all_objects();
-        let earlier = self.earlier.get(&name);
-        if let Some(completed) = earlier.filter(|earlier| earlier.status == Status::Completed) {
-            if *completed.arguments != arguments {
-                return Err(refuse(other_arguments(Some(completed), &arguments).into()));
-            }
-            return Ok(Entered::AlreadyCompleted(Box::new(completed.checkpoint.clone())));
+
+        if shared.execution.replay.as_ref().is_some_and(|replay| replay.step != name) {
+            let done = replayed.get(&name).filter(|record| has_outcome(record));
+            let unfinished =
+                || refuse(Failure::new("it has not completed, so finish the job before replaying"));
+            return self.outcome_of(done.ok_or_else(unfinished)?.clone());
         }
-        if self.shared.stop.is_cancelled() {
+        let mut earlier = earlier.get(&name).cloned();
+        let has_override = |wanted: Action| {
+            shared.execution.overrides.iter().any(|change| change.action == wanted)
+        };
+        let is_replay = shared.execution.replay.is_some();
+        let starts_over = has_override(Action::Redo(name.clone()))
+            || (head.starts_if_complete
+                && !is_replay
+                && earlier.as_ref().is_some_and(|step| step.status == Status::Completed));
+        if let Some(record) = earlier
+            .as_mut()
+            .filter(|record| !has_outcome(record) && has_override(Action::Pass(name.clone())))
+        {
+            let (execution, earlier) = (shared.execution.id, *record.counts());
+            *record = StepRecord {
+                execution,
+                earlier,
+                status: Status::Abandoned,
+                failure: None,
+                ..record.clone()
+            };
+            shared.post(record.clone());
+        }
+        let takes_other_arguments = shared
+            .execution
+            .overrides
+            .iter()
+            .any(|change| matches!(change.action, Action::Parameter { .. }));
+        if let Some(mut done) = earlier.take_if(|record| has_outcome(record) && !starts_over) {
+            if *done.arguments != arguments {
+                if !takes_other_arguments {
+                    return Err(refuse(other_arguments(Some(&done), &arguments).into()));
+                }
+                done.arguments = arguments.into();
+                shared.post(done.clone());
+            }
+            return self.finish_replay(self.outcome_of(done)).await;
+        }
+        let starts = earlier.as_ref().map_or(0, |step| step.starts);
+        if head.start_limit.is_some_and(|limit| starts >= limit)
+            && !has_override(Action::Redo(name.clone()))
+        {
+            return Err(refuse(
+                Refusal(format!("it has started {starts} time(s), which is its `start_limit`"))
+                    .into(),
+            ));
+        }
+        if shared.stop.is_cancelled() {
             return self.leave(Err(Halt::Stopped)).await;
         }
-        let step =
-            StepRun::start(&self.shared, &head.name, name.clone(), arguments, earlier.cloned());
-        Ok(Entered::MustRun(Box::new(step)))
+        let entry = super::step_run::Entry {
+            head,
+            name: name.clone(),
+            arguments,
+            earlier,
+            starts_over,
+            is_attempt,
+            takes_other_arguments,
+        };
+        Ok(Entered::MustRun(Box::new(
+            StepRun::start(shared, entry, replayed.get(&name)).map_err(refuse)?,
+        )))
+    }
+
+    fn outcome_of(&self, record: StepRecord) -> Result<Entered, Failure> {
+        let Some(failure) = record.failure.clone() else { return Ok(Entered::Done(record.into())) };
+        locked(&self.shared().board).attempted_in_vain.insert(record.name);
+        Err(failure)
+    }
+
+    /// A replay ends with its step.
+    pub(super) async fn finish_replay<T>(&self, outcome: Result<T, Failure>) -> Result<T, Failure> {
+        if self.shared().execution.replay.is_none() {
+            return outcome;
+        }
+        locked(&self.shared().board).has_replayed = true;
+        self.leave(Err(Halt::Stopped)).await
     }
 
     /// Hands a step's end to the body. A stop is not something that the body can catch.
@@ -148,14 +345,19 @@ impl Job {
             Ok(output) => Ok(output),
             Err(Halt::Failed(failure)) => Err(failure),
             Err(Halt::Stopped) => {
-                self.stopped.notify_one();
+                self.state.halt.notify_one();
                 std::future::pending().await
             }
         }
     }
 }
 
-pub(super) fn other_arguments(earlier: Option<&StepRecord>, now: &serde_json::Value) -> Refusal {
+/// Completed, passed over, or failed in an attempt.
+fn has_outcome(record: &StepRecord) -> bool {
+    record.status.is_final() || record.failure_is_outcome
+}
+
+pub(super) fn other_arguments(earlier: Option<&StepRecord>, now: &Value) -> Refusal {
     let then =
         earlier.map_or_else(|| "other arguments".to_owned(), |step| step.arguments.to_string());
     Refusal(format!("it has committed work with {then}, and is now given {now}"))

@@ -1,4 +1,5 @@
 use super::{Arguments, Job, JobResult, Launch, LaunchError, ParameterDefinition};
+use crate::store::Parameter;
 use futures_util::future::LocalBoxFuture;
 
 /// Calls a job's function with its arguments.
@@ -13,6 +14,10 @@ pub struct JobDefinition {
     pub about: &'static str,
     /// Whether an unfinished instance may run again.
     pub restartable: bool,
+    /// Whether a launch starts a new instance once the last has ended.
+    pub repeatable: bool,
+    /// Whether only one of its instances runs at a time.
+    pub exclusive: bool,
     /// Its arguments.
     pub parameters: &'static [ParameterDefinition],
     /// Its function.
@@ -52,7 +57,36 @@ impl JobDefinition {
             parameter.bind(&given.map(|(_, text)| *text).collect::<Vec<_>>())
         });
         let parameters = parameters.collect::<Result<_, _>>().map_err(LaunchError::Usage)?;
-        Ok(Launch { parameters, restartable: self.restartable, ..Launch::new(self.name) })
+        Ok(Launch { parameters, ..self.launch() })
+    }
+
+    pub(super) fn launch(&self) -> Launch {
+        Launch {
+            again: self.repeatable,
+            restartable: self.restartable,
+            exclusive: self.exclusive,
+            ..Launch::new(self.name)
+        }
+    }
+
+    /// Any other identifying parameter would make it another instance's work.
+    pub(super) fn replace(
+        &self,
+        parameters: &mut Vec<Parameter>,
+        name: &str,
+        text: &str,
+    ) -> Result<(), LaunchError> {
+        let usage = |why: &str| LaunchError::Usage(format!("--param {name}: {why}"));
+        let definition = self.parameters.iter().find(|parameter| parameter.name == name);
+        let definition = definition.ok_or_else(|| usage("the job has no such parameter"))?;
+        if definition.identifying && (definition.type_name)() != "PathBuf" || definition.rehearsal {
+            return Err(usage(
+                "only a path, or a parameter with `identity = false`, can change within an instance",
+            ));
+        }
+        parameters.retain(|parameter| parameter.name != name);
+        parameters.push(definition.bind(&[text]).map_err(LaunchError::Usage)?);
+        Ok(())
     }
 }
 

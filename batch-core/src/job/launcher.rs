@@ -1,102 +1,16 @@
-use super::{Arguments, Job, JobDefinition, JobResult, Resources, Settings, step_run::Shared};
+use super::{
+    Arguments, Fuse, Job, JobDefinition, JobResult, Launch, LaunchError, Progress, Report,
+    Resources, Settings,
+    execution::{self, Body, ended},
+};
 use crate::{
-    BoxError, Counts, Failure, Status,
-    engine::catching,
-    fault, locked,
-    store::{Database, Digest, Execution, Instance, Parameter, Repository, StepRecord},
+    BoxError, Failure, Status,
+    store::{Action, Database, Execution, Instance, Lock, Override, Replay, Repository},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
-use serde_json::Value;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
-
-/// How often the history follows the checkpoints, and a stop is noticed.
-const HEARTBEAT: Duration = Duration::from_millis(250);
-
-/// A request to start an instance, or to resume it.
-#[derive(Clone, Debug)]
-pub struct Launch {
-    /// The job's name.
-    pub job: String,
-    /// Its arguments.
-    pub parameters: Vec<Parameter>,
-    /// Whether to start a new instance if the last one is completed or abandoned.
-    pub again: bool,
-    /// Whether an unfinished instance may run again.
-    pub restartable: bool,
-}
-
-impl Launch {
-    /// A launch of a restartable job without parameters.
-    pub fn new(job: impl Into<String>) -> Self {
-        Self { job: job.into(), parameters: Vec::new(), again: false, restartable: true }
-    }
-
-    /// Parameters that were left out do not count, so a job can gain optional ones.
-    fn identity(&self) -> String {
-        let is_given = |value: &Value| {
-            !matches!(value, Value::Null | Value::Bool(false))
-                && value.as_array().is_none_or(|list| !list.is_empty())
-        };
-        let identifying = self
-            .parameters
-            .iter()
-            .filter(|parameter| parameter.identifying && is_given(&parameter.value));
-        let sorted: BTreeMap<_, _> =
-            identifying.map(|parameter| (&parameter.name, &parameter.value)).collect();
-        let pairs = sorted.iter().map(|(name, value)| format!("{name}={value}\n"));
-        Digest::of(pairs.collect::<String>().as_bytes())
-    }
-}
-
-/// Why nothing was run.
-#[derive(Debug, thiserror::Error)]
-pub enum LaunchError {
-    /// The job or a parameter is unknown or invalid.
-    #[error("{0}")]
-    Usage(String),
-    /// The instance has completed, in this execution.
-    #[error("{} is already complete with these parameters (execution {})", .0.instance.job, .0.id)]
-    AlreadyComplete(Box<Execution>),
-    /// A live process has the instance.
-    #[error("this instance is running elsewhere{}", .0.as_ref().map(|running| format!(": execution {}, {}", running.id, running.process)).unwrap_or_default())]
-    RunningElsewhere(Option<Box<Execution>>),
-    /// The instance was given up, in this execution.
-    #[error("this instance of {} was abandoned (execution {})", .0.instance.job, .0.id)]
-    Abandoned(Box<Execution>),
-    /// The job may not be resumed after this execution.
-    #[error("{} is not restartable, and execution {} did not complete", .0.instance.job, .0.id)]
-    NotRestartable(Box<Execution>),
-    /// The repository failed.
-    #[error("{}", fault::describe(&**.0))]
-    Repository(BoxError),
-}
-
-impl From<BoxError> for LaunchError {
-    fn from(error: BoxError) -> Self {
-        Self::Repository(error)
-    }
-}
-
-/// An execution with its steps. Their counts cover the whole instance up to it.
-#[derive(Clone, Debug)]
-pub struct Report {
-    /// The execution.
-    pub execution: Execution,
-    /// Its steps, and those that earlier executions ran.
-    pub steps: Vec<StepRecord>,
-}
-
-/// How far a running step has come.
-#[derive(Clone, Debug)]
-pub struct Progress {
-    /// The step's name.
-    pub step: String,
-    /// Its counts, over the whole instance.
-    pub counts: Counts,
-    /// The share of its input that is done, from 0 to 1, if the reader knows.
-    pub share_read: Option<f64>,
-}
 
 /// Stops all that a [`Launcher`] runs, each step after its current chunk.
 #[derive(Clone, Debug)]
@@ -110,19 +24,25 @@ impl Stopper {
 }
 
 type Watcher = Arc<dyn Fn(&[Progress]) + Send + Sync>;
-type Body<'b> = Box<dyn for<'j> FnOnce(&'j Job, &'j &'b ()) -> LocalBoxFuture<'j, JobResult> + 'b>;
 
 /// Runs jobs against one repository, on the current tokio runtime.
+///
+/// It installs no signal handler and no log subscriber.
 #[derive(Clone)]
 #[must_use]
 pub struct Launcher {
     pub(super) repository: Arc<dyn Repository>,
     pub(super) database: Arc<dyn Database>,
+    pub(super) named_databases: Arc<BTreeMap<String, Arc<dyn Database>>>,
     pub(super) resources: Resources,
     pub(super) settings: Settings,
     pub(super) stop: CancellationToken,
     pub(super) skips_waits: bool,
-    watcher: Option<Watcher>,
+    pub(super) fuse: Option<Fuse>,
+    pub(super) watcher: Option<Watcher>,
+    pub(super) on_start: Option<Arc<dyn Fn(i64) + Send + Sync>>,
+    /// Each execution holds it for reading, so that taking it waits for them all.
+    pub(super) executing: Arc<RwLock<()>>,
 }
 
 impl Launcher {
@@ -131,17 +51,27 @@ impl Launcher {
         Self {
             database: repository.database(),
             repository: Arc::new(repository),
+            named_databases: Arc::default(),
             resources: Resources::default(),
             settings: Settings::default(),
             stop: CancellationToken::new(),
             skips_waits: false,
+            fuse: None,
             watcher: None,
+            on_start: None,
+            executing: Arc::default(),
         }
     }
 
     /// Gives steps another database to read and write.
     pub fn database(self, database: impl Database) -> Self {
         Self { database: Arc::new(database), ..self }
+    }
+
+    /// Adds a database that steps and readers can name.
+    pub fn named_database(mut self, name: impl Into<String>, database: impl Database) -> Self {
+        Arc::make_mut(&mut self.named_databases).insert(name.into(), Arc::new(database));
+        self
     }
 
     /// Replaces what `#[resource]` arguments are taken from.
@@ -165,6 +95,11 @@ impl Launcher {
         Self { skips_waits: true, ..self }
     }
 
+    /// Simulates a crash at a commit. For tests.
+    pub fn fuse(self, fuse: Fuse) -> Self {
+        Self { fuse: Some(fuse), ..self }
+    }
+
     /// Shows `watcher` the running steps, a few times a second.
     pub fn watch(self, watcher: impl Fn(&[Progress]) + Send + Sync + 'static) -> Self {
         Self { watcher: Some(Arc::new(watcher)), ..self }
@@ -175,18 +110,87 @@ impl Launcher {
         Stopper(self.stop.clone())
     }
 
+    /// The history, to query.
+    pub fn repository(&self) -> &dyn Repository {
+        &*self.repository
+    }
+
+    /// Every database that may hold a step's checkpoint and rejects.
+    pub fn databases(&self) -> Vec<Arc<dyn Database>> {
+        let named = self.named_databases.values().cloned();
+        [self.database.clone(), self.repository.database()].into_iter().chain(named).collect()
+    }
+
     /// Starts or resumes an instance of a `#[job]`; [`JobDefinition::bind`] makes the `launch`.
     pub async fn run(&self, launch: Launch) -> Result<Report, LaunchError> {
         let job = JobDefinition::find(&launch.job)?;
         self.launch(launch, async |running| call(job, running).await).await
     }
 
-    /// Resumes the instance of an execution of a `#[job]`, with that execution's parameters.
-    pub async fn restart(&self, execution: &Execution) -> Result<Report, LaunchError> {
-        let job = JobDefinition::find(&execution.instance.job)?;
-        let parameters = execution.parameters.clone();
-        let launch = Launch { parameters, restartable: job.restartable, ..Launch::new(job.name) };
-        self.execute(&execution.instance, &launch, Box::new(|running, _| call(job, running))).await
+    /// Resumes an instance of a `#[job]`, with the parameters of its last execution.
+    pub async fn restart(
+        &self,
+        instance: &Instance,
+        overrides: Vec<Override>,
+    ) -> Result<Report, LaunchError> {
+        let job = JobDefinition::find(&instance.job)?;
+        let last = self.repository.last_execution(instance).await?;
+        let last =
+            last.ok_or_else(|| LaunchError::Usage("this instance has never run".to_owned()))?;
+        let mut launch =
+            Launch { parameters: last.parameters, replay: last.replay, ..job.launch() };
+        for change in &overrides {
+            if let Action::Parameter { name, text } = &change.action {
+                job.replace(&mut launch.parameters, name, text)?;
+            }
+        }
+        launch.overrides = overrides;
+        self.execute(instance, &launch, Box::new(|running, _| call(job, running))).await
+    }
+
+    /// Runs the records in `file` through a completed step, and resolves the rejects that they repair.
+    ///
+    /// The replay is an instance of its own. A record whose reject is resolved already is left out.
+    pub async fn replay(
+        &self,
+        of: &Report,
+        step: &str,
+        file: &Path,
+        overrides: Vec<Override>,
+    ) -> Result<Report, LaunchError> {
+        let refuse = |why: &str| {
+            Err(LaunchError::Usage(format!("the rejects of {step} cannot be replayed: {why}")))
+        };
+        let Some(record) = of.step(step).filter(|record| record.status == Status::Completed) else {
+            return refuse("the step has not completed");
+        };
+        if let Some(replay) = &of.execution.replay {
+            return refuse(&format!(
+                "they are still rejects of execution {}; replay those",
+                replay.execution
+            ));
+        }
+        if record.checkpoint.export.is_none() {
+            return refuse("its reader cannot read them back; `csv` can");
+        }
+        let replay = Replay {
+            execution: of.execution.id,
+            instance: of.execution.instance.uuid.clone(),
+            step: step.to_owned(),
+            stored_as: record.stored_as(),
+            file: std::path::absolute(file).map_err(BoxError::from)?,
+        };
+        let (job, parameters) =
+            (JobDefinition::find(&of.execution.instance.job)?, of.execution.parameters.clone());
+        self.run(Launch {
+            parameters,
+            again: true,
+            restartable: true,
+            overrides,
+            replay: Some(replay),
+            ..job.launch()
+        })
+        .await
     }
 
     /// Starts or resumes an instance of a job that is a closure.
@@ -205,13 +209,22 @@ impl Launcher {
     }
 
     /// Gives up an instance that is not running, so that `again` can start another.
-    pub async fn abandon(&self, instance: &Instance) -> Result<Option<Execution>, LaunchError> {
+    pub async fn abandon(
+        &self,
+        instance: &Instance,
+        user: &str,
+        reason: Option<String>,
+    ) -> Result<Option<Execution>, LaunchError> {
         self.with_lock(instance, async |last| {
-            let Some(last) = last else { return Ok(None) };
-            let status = Status::Abandoned;
-            let abandoned = Execution { status, exit_status: status.exit_status(0), ..last };
-            self.repository.end(&abandoned).await?;
-            Ok(Some(abandoned))
+            let Some(mut last) = last else { return Ok(None) };
+            (last.status, last.exit_status) = (Status::Abandoned, Status::Abandoned.exit_status(0));
+            last.overrides.push(Override {
+                action: Action::Abandon,
+                user: user.to_owned(),
+                reason,
+            });
+            self.repository.end(&last).await?;
+            Ok(Some(last))
         })
         .await
     }
@@ -220,11 +233,12 @@ impl Launcher {
         let identity = launch.identity();
         let newest = self.repository.instance(&launch.job, &identity, 0).await?;
         if launch.again
-            && self
-                .repository
-                .last_execution(&newest)
-                .await?
-                .is_some_and(|last| last.status.is_final())
+            && (newest.ending.is_some()
+                || self
+                    .repository
+                    .last_execution(&newest)
+                    .await?
+                    .is_some_and(|last| last.status.is_final()))
         {
             return self.repository.instance(&launch.job, &identity, newest.generation + 1).await;
         }
@@ -237,9 +251,12 @@ impl Launcher {
         instance: &Instance,
         work: impl AsyncFnOnce(Option<Execution>) -> Result<T, LaunchError>,
     ) -> Result<T, LaunchError> {
-        let is_locked = self.repository.lock(instance).await?;
+        let is_locked = self.repository.lock(Lock::Instance(instance)).await?;
         let result = async {
             match self.repository.last_execution(instance).await? {
+                None if instance.ending.is_some() => {
+                    Err(LaunchError::Pruned(instance.clone().into()))
+                }
                 Some(last) if last.status == Status::Completed => {
                     Err(LaunchError::AlreadyComplete(last.into()))
                 }
@@ -260,7 +277,7 @@ impl Launcher {
         };
         let result = result.await;
         if is_locked {
-            self.repository.unlock(instance).await;
+            self.repository.unlock(Lock::Instance(instance)).await;
         }
         result
     }
@@ -271,81 +288,33 @@ impl Launcher {
         launch: &Launch,
         body: Body<'_>,
     ) -> Result<Report, LaunchError> {
+        let _executing = self.executing.read().await;
         self.with_lock(instance, async |last| {
-            let earlier = match last {
-                Some(last) if !launch.restartable => {
-                    return Err(LaunchError::NotRestartable(last.into()));
-                }
-                Some(last) => self.repository.steps(&last).await?,
-                None => Vec::new(),
-            };
-            let execution = self.repository.start(instance, &launch.parameters).await?;
-            let shared = Arc::new(Shared::new(self.clone(), execution.clone()));
-            let finished = CancellationToken::new();
-            let heartbeat = tokio::spawn(beat(shared.clone(), finished.clone()));
-            let end_heartbeat = finished.drop_guard();
-            let (status, failure) = run_body(&Job::new(shared.clone(), earlier), body).await;
-            drop(end_heartbeat);
-            heartbeat.await.ok();
-
-            shared.report().await?;
-            let steps = self.repository.steps(&execution).await?;
-            let execution = ended(execution, status, failure, &steps);
-            self.repository.end(&execution).await?;
-            Ok(Report { execution, steps })
+            if let Some(last) = last.as_ref().filter(|_| !launch.restartable) {
+                return Err(LaunchError::NotRestartable(last.clone().into()));
+            }
+            if !launch.exclusive {
+                return execution::run(self, instance, launch, last, body).await;
+            }
+            if !self.repository.lock(Lock::Job(&launch.job)).await? {
+                let running = self
+                    .repository
+                    .unfinished(&launch.job)
+                    .await?
+                    .into_iter()
+                    .filter(|other| other.status.is_running());
+                return Err(LaunchError::RunningElsewhere(
+                    running.max_by_key(|other| other.heartbeat).map(Box::new),
+                ));
+            }
+            let result = execution::run(self, instance, launch, last, body).await;
+            self.repository.unlock(Lock::Job(&launch.job)).await;
+            result
         })
         .await
     }
 }
 
 fn call<'j>(definition: &JobDefinition, job: &'j Job) -> LocalBoxFuture<'j, JobResult> {
-    (definition.body)(job, Arguments(&job.shared.execution.parameters))
-}
-
-fn ended(
-    execution: Execution,
-    status: Status,
-    failure: Option<Failure>,
-    steps: &[StepRecord],
-) -> Execution {
-    let exit_status =
-        status.exit_status(steps.iter().map(|step| step.checkpoint.counts.skipped()).sum());
-    Execution { status, exit_status, failure, ended: Some(chrono::Utc::now()), ..execution }
-}
-
-async fn run_body(job: &Job, body: Body<'_>) -> (Status, Option<Failure>) {
-    let shared = &job.shared;
-    let stopped = async {
-        job.stopped.notified().await;
-        // Steps that run beside the one that stopped get to finish their chunk or call.
-        shared.stop.cancel();
-        drop(shared.running.write().await);
-    };
-    let returned = tokio::select! {
-        biased;
-        result = catching(async { body(job, &&()).await }) => Some(result),
-        () = stopped => None,
-    };
-    drop(shared.running.write().await);
-    let board = locked(&shared.board);
-    match (board.failure.clone(), returned) {
-        (Some(failure), _) | (None, Some(Err(failure) | Ok(Err(super::JobError(failure))))) => {
-            (Status::Failed, Some(failure))
-        }
-        (None, Some(Ok(Ok(())))) if board.incomplete == 0 => (Status::Completed, None),
-        (None, _) => (Status::Stopped, None),
-    }
-}
-
-async fn beat(shared: Arc<Shared>, finished: CancellationToken) {
-    while finished.run_until_cancelled(tokio::time::sleep(HEARTBEAT)).await.is_some() {
-        if let Some(watcher) = &shared.launcher.watcher {
-            let progress: Vec<_> = locked(&shared.board).progress.values().cloned().collect();
-            watcher(&progress);
-        }
-        // The next beat sends it again, and checkpoints do not depend on it.
-        if let Err(error) = shared.report().await {
-            tracing::warn!("cannot update the history: {}", fault::describe(&*error));
-        }
-    }
+    (definition.body)(job, Arguments(&job.shared().execution.parameters))
 }

@@ -2,23 +2,35 @@
 
 mod body;
 mod chunk_step;
+mod crash;
 mod definition;
+mod execution;
+mod handle;
+mod head;
+mod launch;
 mod launcher;
 mod parameter;
+mod repeat;
 mod resources;
 mod settings;
 mod step_run;
 mod tasklet;
 mod thread;
 
-pub use body::{Job, JobError, JobResult, Step, StepHead};
-pub use chunk_step::ChunkStep;
+pub use body::{Job, JobError, JobResult, Step};
+pub use chunk_step::{ChunkStep, StepOutcome};
+pub use crash::Fuse;
 pub use definition::{JobBody, JobDefinition, StepName};
-pub use launcher::{Launch, LaunchError, Launcher, Progress, Report, Stopper};
+pub use handle::JobHandle;
+pub use head::StepHead;
+pub use launch::{Launch, LaunchError, Progress, Report};
+pub use launcher::{Launcher, Stopper};
 pub use parameter::{Arguments, Arity, Codec, ParameterDefinition, ParameterType};
+pub use repeat::{Repeat, Repeated};
 pub use resources::Resources;
 pub use settings::Settings;
-pub use tasklet::Tasklet;
+pub use tasklet::{RepeatingTasklet, Tasklet};
 
+pub(crate) use chunk_step::Chunking;
 pub(crate) use step_run::{Scope, StepRun};
 pub(crate) use thread::spawn_thread;

@@ -85,6 +85,8 @@ pub struct ParameterDefinition {
     pub arity: Arity,
     /// Whether it tells instances apart.
     pub identifying: bool,
+    /// Whether it is a switch that makes the run a throwaway instance.
+    pub rehearsal: bool,
     /// Makes the value that it has when its flag is left out.
     pub default: Option<fn() -> Result<Value, String>>,
     /// Checks each value before anything is stored.
@@ -123,7 +125,8 @@ impl ParameterDefinition {
             _ => return Err(format!("--{name} takes one value")),
         };
         let (name, type_name) = (name.to_owned(), (self.type_name)().to_owned());
-        Ok(Parameter { name, type_name, value, identifying: self.identifying })
+        let rehearses = self.rehearsal && value == true;
+        Ok(Parameter { name, type_name, value, identifying: self.identifying, rehearses })
     }
 }
 

@@ -14,8 +14,14 @@ pub(crate) struct StepSettings {
 }
 
 impl Settings {
-    /// The options that belong to readers and writers.
-    const OF_STAGES: [&str; 4] = ["separator", "encoding", "date-order", "decimal-mark"];
+    /// The options that belong to readers and writers, with their values if those are few.
+    const OF_STAGES: [(&str, &[&str]); 5] = [
+        ("separator", &[]),
+        ("encoding", &[]),
+        ("date-order", &["dmy", "mdy"]),
+        ("decimal-mark", &["point", "comma"]),
+        ("multiline", &["yes"]),
+    ];
 
     /// Takes `STEP.OPTION=VALUE`, and returns the step's name.
     pub fn set<'a>(&mut self, assignment: &'a str) -> Result<&'a str, String> {
@@ -27,14 +33,18 @@ impl Settings {
         match option {
             "chunk" => settings.chunk = Some(value.parse().map_err(|_| "write a number above 0")?),
             "skip-limit" => settings.skip_limit = Some(value.parse()?),
-            _ if Self::OF_STAGES.contains(&option) => {
-                settings.of_stages.insert(option.to_owned(), value.to_owned());
-            }
             _ => {
-                let others = Self::OF_STAGES.join(", ");
-                return Err(format!(
-                    "a step has no option `{option}`; it has chunk, skip-limit, {others}"
-                ));
+                let others = Self::OF_STAGES.map(|(name, _)| name).join(", ");
+                let unknown =
+                    format!("a step has no option `{option}`; it has chunk, skip-limit, {others}");
+                let (_, choices) =
+                    Self::OF_STAGES.iter().find(|(name, _)| *name == option).ok_or(unknown)?;
+                let value =
+                    if choices.is_empty() { value.to_owned() } else { value.to_lowercase() };
+                if !choices.is_empty() && !choices.contains(&&*value) {
+                    return Err(format!("write {}", choices.join(" or ")));
+                }
+                settings.of_stages.insert(option.to_owned(), value);
             }
         }
         Ok(step)

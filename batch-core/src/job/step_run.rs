@@ -1,95 +1,30 @@
 //! A step in progress, and how the history follows it.
 
-use super::{Launcher, Progress, body::other_arguments, settings::StepSettings, thread::within};
+use super::{
+    Fuse, Progress, Resources, StepHead, body::other_arguments, execution::Shared,
+    settings::StepSettings, thread::within,
+};
 use crate::{
-    BoxError, Context, Counts, Failure, Status,
+    BoxError, Context, Counts, Event, Failure, Moment, Replaying, Status,
     engine::Halt,
     fault::{self, Refusal, Transient},
     locked,
+    pipeline::Listeners,
     store::{
-        Checkpoint, Database, Digest, Execution, Milestone, Owner, Signal, StepRecord, Transaction,
+        Action, Checkpoint, Database, Digest, Milestone, Owner, Remedy, StepRecord, Transaction,
     },
 };
-use hashlink::LinkedHashMap;
 use std::{
-    sync::{Arc, Mutex},
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
-use tokio::{
-    runtime::Handle,
-    sync::{OwnedRwLockReadGuard, RwLock},
-};
+use tokio::{runtime::Handle, sync::OwnedRwLockReadGuard};
 use tokio_util::sync::CancellationToken;
 
 /// How long a step waits for a database that has gone away to come back.
 const PATIENCE: Duration = Duration::from_secs(60);
 const RECONNECT_EVERY: Duration = Duration::from_millis(200);
-
-/// What an execution's body, steps and heartbeat share.
-pub(super) struct Shared {
-    pub launcher: Launcher,
-    pub execution: Execution,
-    pub stop: CancellationToken,
-    /// Each running step holds it for reading, so that taking it waits for them all.
-    pub running: Arc<RwLock<()>>,
-    pub board: Mutex<Board>,
-    /// Keeps reports in order, so that an old record never replaces a newer one.
-    reporting: tokio::sync::Mutex<()>,
-}
-
-#[derive(Default)]
-pub(super) struct Board {
-    /// The records that the repository has not heard of, by execution and step.
-    unreported: LinkedHashMap<(i64, String), StepRecord>,
-    pub progress: LinkedHashMap<String, Progress>,
-    /// The first step that failed.
-    pub failure: Option<Failure>,
-    /// How many steps have started and not completed.
-    pub incomplete: usize,
-}
-
-impl Shared {
-    pub fn new(launcher: Launcher, execution: Execution) -> Self {
-        let stop = launcher.stop.child_token();
-        let (running, board, reporting) = Default::default();
-        Self { launcher, execution, stop, running, board, reporting }
-    }
-
-    pub fn fail(&self, step: &str, failure: Failure) -> Failure {
-        let failure = Failure { step: Some(step.to_owned()), ..failure };
-        locked(&self.board).failure.get_or_insert_with(|| failure.clone());
-        failure
-    }
-
-    fn post(&self, record: StepRecord) {
-        locked(&self.board).unreported.replace((record.execution, record.name.clone()), record);
-    }
-
-    /// Brings the history up to date, and learns whether to stop.
-    pub async fn report(&self) -> Result<(), BoxError> {
-        let _in_order = self.reporting.lock().await;
-        let unreported = std::mem::take(&mut locked(&self.board).unreported);
-        let records: Vec<_> = unreported.into_iter().map(|(_, record)| record).collect();
-        match self.launcher.repository.report(self.execution.id, &records).await {
-            Ok(Signal::Continue) => {}
-            Ok(Signal::Stop) => self.stop.cancel(),
-            Ok(Signal::Superseded) => {
-                let cause = "another process took this execution for dead, and has taken over";
-                locked(&self.board).failure.get_or_insert_with(|| Failure::new(cause));
-                self.stop.cancel();
-            }
-            Err(error) => {
-                let unreported = &mut locked(&self.board).unreported;
-                for record in records {
-                    let key = (record.execution, record.name.clone());
-                    unreported.entry(key).or_insert(record);
-                }
-                return Err(error);
-            }
-        }
-        Ok(())
-    }
-}
 
 /// What a step's stages and waits need, on either of its threads.
 #[derive(Clone)]
@@ -97,14 +32,29 @@ pub(crate) struct Scope {
     pub step: String,
     pub stop: CancellationToken,
     pub settings: StepSettings,
+    pub replaying: Option<Replaying>,
+    /// Lines, or numbers of records.
+    pub skipped_by_operator: HashSet<u64>,
     database: Arc<dyn Database>,
+    named_databases: Arc<BTreeMap<String, Arc<dyn Database>>>,
     skips_waits: bool,
+    fuse: Option<Fuse>,
 }
 
 impl Scope {
     pub fn context<'a>(&'a self, committed: &'a Counts) -> Context<'a> {
-        let settings = &self.settings.of_stages;
-        Context { database: &*self.database, settings, committed, tx: None, event: None }
+        let (database, named_databases) = (&*self.database, &*self.named_databases);
+        let (replay, settings) = (self.replaying.as_ref(), &self.settings.of_stages);
+        Context {
+            database,
+            named_databases,
+            replay,
+            settings,
+            committed,
+            input: None,
+            tx: None,
+            event: None,
+        }
     }
 
     /// Backs off, unless the step is stopped first.
@@ -114,6 +64,33 @@ impl Scope {
         }
         self.stop.run_until_cancelled(tokio::time::sleep(delay)).await.ok_or(Halt::Stopped)
     }
+
+    pub fn commits_every_chunk(&self) -> bool {
+        self.fuse.is_some() || self.replaying.is_some()
+    }
+
+    pub async fn commit(
+        &self,
+        tx: &dyn Transaction,
+        checkpoint: &Checkpoint,
+        more: bool,
+    ) -> Result<(), BoxError> {
+        self.fuse.iter().for_each(Fuse::pass);
+        tx.commit(checkpoint, more).await?;
+        self.fuse.iter().for_each(Fuse::pass);
+        Ok(())
+    }
+}
+
+/// A step that has to run.
+pub(super) struct Entry {
+    pub head: StepHead,
+    pub name: String,
+    pub arguments: serde_json::Value,
+    pub earlier: Option<StepRecord>,
+    pub starts_over: bool,
+    pub is_attempt: bool,
+    pub takes_other_arguments: bool,
 }
 
 pub(crate) struct StepRun {
@@ -121,6 +98,9 @@ pub(crate) struct StepRun {
     scope: Scope,
     record: StepRecord,
     earlier: Option<StepRecord>,
+    arguments_digest: String,
+    is_attempt: bool,
+    takes_other_arguments: bool,
     /// Where its checkpoint is.
     home: Arc<dyn Database>,
     /// Drives its connection.
@@ -131,49 +111,91 @@ pub(crate) struct StepRun {
 impl StepRun {
     pub(super) fn start(
         shared: &Arc<Shared>,
-        name: &str,
-        full_name: String,
-        arguments: serde_json::Value,
-        earlier: Option<StepRecord>,
-    ) -> Self {
-        let launcher = &shared.launcher;
+        entry: Entry,
+        replayed: Option<&StepRecord>,
+    ) -> Result<Self, Failure> {
+        let Entry {
+            head,
+            name,
+            arguments,
+            earlier,
+            starts_over,
+            is_attempt,
+            takes_other_arguments,
+        } = entry;
+        let (launcher, execution) = (&shared.launcher, &shared.execution);
+        let database = head.database.as_ref().map_or(Ok(&launcher.database), |name| {
+            let missing = || {
+                Failure::new(format!(
+                    "there is no database named {name:?}; add it with `App::database`"
+                ))
+            };
+            launcher.named_databases.get(name).ok_or_else(missing)
+        })?;
+        let (starts, round) = earlier
+            .as_ref()
+            .map_or((1, 0), |step| (step.starts + 1, step.round + u32::from(starts_over)));
+        let earlier = earlier.filter(|_| !starts_over);
         let checkpoint = earlier.as_ref().map(|step| step.checkpoint.clone()).unwrap_or_default();
+        let arguments_digest = Digest::of(arguments.to_string().as_bytes());
         let record = StepRecord {
-            name: full_name.clone(),
-            execution: shared.execution.id,
+            name: name.clone(),
+            execution: execution.id,
             status: Status::Started,
             arguments: Arc::new(arguments),
             earlier: checkpoint.counts,
             checkpoint,
             failure: None,
+            failure_is_outcome: false,
+            own_exit_status: None,
+            starts,
+            round,
         };
         shared.post(record.clone());
         locked(&shared.board).incomplete += 1;
+        let skipped = execution.overrides.iter().filter_map(|change| match &change.action {
+            Action::SkipRecord { step, place } if *step == name => Some(*place),
+            _ => None,
+        });
         let scope = Scope {
-            step: full_name,
             stop: shared.stop.child_token(),
-            settings: launcher.settings.of(name),
-            database: launcher.database.clone(),
+            settings: launcher.settings.of(&head.name),
+            replaying: execution.replay.clone().map(|replay| Replaying {
+                replay,
+                original: replayed.and_then(|step| step.checkpoint.reader.clone()),
+                label: format!("replay-{}", execution.instance.id),
+            }),
+            skipped_by_operator: skipped.collect(),
+            step: name,
+            database: database.clone(),
+            named_databases: launcher.named_databases.clone(),
             skips_waits: launcher.skips_waits,
+            fuse: launcher.fuse.clone(),
         };
-        let running = shared.running.clone().try_read_owned().ok();
-        let home = launcher.repository.database();
-        Self {
+        Ok(Self {
             shared: shared.clone(),
             scope,
             record,
             earlier,
-            home,
+            arguments_digest,
+            // A replay that fails has to be finished.
+            is_attempt: is_attempt && execution.replay.is_none(),
+            takes_other_arguments,
+            home: launcher.repository.database(),
             reactor: Handle::current(),
-            _running: running,
-        }
+            _running: shared.running.clone().try_read_owned().ok(),
+        })
     }
 
     pub fn scope(&self) -> &Scope {
         &self.scope
     }
 
-    pub(super) fn resources(&self) -> &super::Resources {
+    pub fn arguments_digest(&self) -> &str {
+        &self.arguments_digest
+    }
+
+    pub(super) fn resources(&self) -> &Resources {
         &self.shared.launcher.resources
     }
 
@@ -186,18 +208,18 @@ impl StepRun {
             self.home = self.scope.database.clone();
         }
         self.shared.report().await?;
+        self.home.prepare().await?;
         let owner = self.owner();
-        if self.record.checkpoint.counts.records() > 0
+        if self.record.counts().records() > 0
             && self.home.checkpoint(&owner.instance, &owner.step).await?.is_none()
         {
-            let problem = "it has committed records, but its checkpoint is not in this database\n\
-                           Resume with the database that it wrote to.";
-            return Err(Refusal(problem.to_owned()).into());
+            let cause = "it has committed records, but its checkpoint is not in this database";
+            return Err(Failure { remedy: Remedy::OtherDatabase, ..Failure::new(cause) }.into());
         }
         let (tx, stored) = self.claim_again().await?;
-        let arguments = Digest::of(self.record.arguments.to_string().as_bytes());
-        let has_worked = stored.counts.records() > 0 || stored.milestone > Milestone::Reading;
-        if has_worked && stored.arguments != arguments {
+        let has_worked = stored.counts.records() + stored.counts.commits > 0
+            || stored.milestone > Milestone::Reading;
+        if has_worked && stored.arguments != self.arguments_digest && !self.takes_other_arguments {
             tx.close().await;
             let refusal = other_arguments(self.earlier.as_ref(), &self.record.arguments);
             self.record.arguments =
@@ -211,12 +233,12 @@ impl StepRun {
         self.record.earlier = stored.counts;
         self.follow(&stored);
         self.show(stored.counts, None);
-        let checkpoint = if has_worked {
-            stored
-        } else {
-            Checkpoint { arguments, reader: None, writers: Vec::new(), ..stored }
+        let fresh = || Checkpoint {
+            sequence: stored.sequence,
+            counts: stored.counts,
+            ..Checkpoint::default()
         };
-        Ok((tx, checkpoint))
+        Ok((tx, if has_worked { stored } else { fresh() }))
     }
 
     /// Takes the fence on a new connection, and waits for a server that is restarting.
@@ -236,16 +258,20 @@ impl StepRun {
 
     fn owner(&self) -> Owner {
         let execution = &self.shared.execution;
-        let (instance, step) = (execution.instance.uuid.clone(), self.record.name.clone());
-        Owner { instance, step, execution: execution.id }
+        Owner {
+            instance: execution.instance.uuid.clone(),
+            step: self.record.stored_as(),
+            execution: execution.id,
+        }
     }
 
     /// This step's checkpoint in each other unfinished instance, with that instance's last execution.
     pub async fn unfinished_elsewhere(&self) -> Result<Vec<(i64, Checkpoint)>, BoxError> {
-        let own = &self.shared.execution.instance;
+        let (own, repository) = (&self.shared.execution, &self.shared.launcher.repository);
         let mut found = Vec::new();
-        for other in self.shared.launcher.repository.unfinished(&own.job).await? {
-            if other.instance.id != own.id {
+        for other in repository.unfinished(&own.instance.job).await? {
+            if other.instance.id != own.instance.id && !other.is_rehearsal() && !own.is_rehearsal()
+            {
                 let checkpoint =
                     self.home.checkpoint(&other.instance.uuid, &self.record.name).await?;
                 found.extend(checkpoint.map(|checkpoint| (other.id, checkpoint)));
@@ -254,41 +280,99 @@ impl StepRun {
         Ok(found)
     }
 
+    /// In a replay, the numbers of the rejects that are still open.
+    pub async fn unresolved(&self) -> Result<HashSet<u64>, BoxError> {
+        let (mut open, mut after) = (HashSet::new(), 0);
+        let Some(Replaying { replay, .. }) = &self.scope.replaying else { return Ok(open) };
+        if self.home.checkpoint(&replay.instance, &replay.stored_as).await?.is_none() {
+            return Err(Refusal(
+                "the rejects are not in the database that the step now writes to".to_owned(),
+            )
+            .into());
+        }
+        loop {
+            let page = self.home.rejects(&replay.instance, &replay.stored_as, after, 1000).await?;
+            let Some(last) = page.last() else { return Ok(open) };
+            after = last.number;
+            open.extend(
+                page.iter().filter(|reject| !reject.is_resolved).map(|reject| reject.number),
+            );
+        }
+    }
+
     /// Passes a committed checkpoint on to the history.
     pub fn follow(&mut self, stored: &Checkpoint) {
         self.record.checkpoint.clone_from(stored);
         self.shared.post(self.record.clone());
     }
 
-    /// Passes the latest counts on to whoever watches.
-    pub fn show(&self, counts: Counts, share_read: Option<f64>) {
-        let step = self.record.name.clone();
-        locked(&self.shared.board)
-            .progress
-            .replace(step.clone(), Progress { step, counts, share_read });
+    pub fn progress(&self, counts: Counts, share_read: Option<f64>) -> Progress {
+        Progress { step: self.record.name.clone(), counts, share_read }
     }
 
-    /// Records how the step ended, and returns its last checkpoint.
-    pub(super) async fn end(mut self, result: Result<(), Halt>) -> Result<Checkpoint, Halt> {
-        let name = self.record.name.clone();
-        let result = result.map_err(|halt| match halt {
-            Halt::Failed(failure) => Halt::Failed(self.shared.fail(&name, failure)),
-            Halt::Stopped => Halt::Stopped,
+    /// Passes the latest counts on to whoever watches.
+    pub fn show(&self, counts: Counts, share_read: Option<f64>) {
+        locked(&self.shared.board)
+            .progress
+            .replace(self.record.name.clone(), self.progress(counts, share_read));
+    }
+
+    /// Runs `work` between the listeners' hooks, and records how the step ended.
+    pub(super) async fn run(
+        mut self,
+        listeners: &Listeners,
+        work: impl AsyncFnOnce(&mut Self) -> Result<(), Halt>,
+    ) -> Result<StepRecord, Halt> {
+        let (progress, scope) = (self.progress(*self.record.counts(), None), self.scope.clone());
+        let event = Event::new(scope.context(&progress.counts));
+        let result = crate::engine::catching(async {
+            listeners.tell(Moment::BeforeStep, event.about(&progress)).await?;
+            work(&mut self).await
         });
-        (self.record.status, self.record.failure) = match &result {
+        let mut result = result.await.unwrap_or_else(|panic| Err(panic.into()));
+        self.note(&result);
+        if !self.shared.has_crashed() {
+            match listeners.tell(Moment::AfterStep, event.about(&self.record)).await {
+                Ok(own) => self.record.own_exit_status = own.map(|own| own.0),
+                Err(_) if matches!(result, Err(Halt::Failed(_))) => {}
+                Err(failure) => result = Err(failure.into()),
+            }
+        }
+        self.note(&result);
+        self.end(result.is_ok()).await
+    }
+
+    fn note(&mut self, result: &Result<(), Halt>) {
+        (self.record.status, self.record.failure) = match result {
             Ok(()) => (Status::Completed, None),
             Err(Halt::Stopped) => (Status::Stopped, None),
-            Err(Halt::Failed(failure)) => (Status::Failed, Some(failure.clone())),
+            Err(Halt::Failed(failure)) => (
+                Status::Failed,
+                Some(Failure { step: Some(self.record.name.clone()), ..failure.clone() }),
+            ),
         };
-        self.shared.post(self.record.clone());
-        {
-            let mut board = locked(&self.shared.board);
-            board.progress.remove(&name);
-            board.incomplete -= usize::from(result.is_ok());
+    }
+
+    async fn end(mut self, is_complete: bool) -> Result<StepRecord, Halt> {
+        let (name, failure) = (self.record.name.clone(), self.record.failure.clone());
+        self.record.failure_is_outcome =
+            self.is_attempt && failure.as_ref().is_some_and(|failure| !failure.is_refusal());
+        if let Some(failure) = failure.clone().filter(|_| !self.record.failure_is_outcome) {
+            self.shared.fail(&name, failure);
         }
-        let reported = self.shared.report().await;
-        result?;
-        reported.map_err(|error| self.shared.fail(&name, error.into()))?;
-        Ok(self.record.checkpoint)
+        self.shared.post(self.record.clone());
+        let reported =
+            self.shared.report().await.map_err(|error| self.shared.fail(&name, error.into()));
+        let mut board = locked(&self.shared.board);
+        board.progress.remove(&name);
+        board.incomplete -= usize::from(is_complete || self.record.failure_is_outcome);
+        if self.record.failure_is_outcome && reported.is_ok() {
+            board.attempted_in_vain.insert(name);
+        }
+        match (failure, reported) {
+            (Some(failure), _) | (None, Err(failure)) => Err(failure.into()),
+            (None, Ok(())) if is_complete => Ok(self.record.clone()),
+            (None, Ok(())) => Err(Halt::Stopped),
+        }
     }
 }

@@ -1,42 +1,94 @@
-use super::{Job, Resources, Step, StepHead, StepRun, body::Entered};
+use super::{Job, Repeat, Repeated, Resources, Step, StepHead, StepRun, body::Entered};
 use crate::{
-    BoxError, Context, Failure,
+    BoxError, Context, Failure, Listener, WriteCount,
     engine::{Halt, catching},
-    store::{Checkpoint, Commit, Milestone, Transaction},
+    pipeline::Listeners,
+    store::{Checkpoint, Milestone, Transaction},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::fmt::Display;
+use std::{fmt::Display, marker::PhantomData, ops::ControlFlow};
 
 /// A step that is one call. `#[tasklet]` returns one.
 ///
 /// What it returns is stored, so that a restart gets the same value without another call.
 #[must_use = "a step does nothing until it is passed to `job.run(..)`"]
 pub struct Tasklet<F, T> {
+    options: Options,
+    work: F,
+    value: PhantomData<fn() -> T>,
+}
+
+/// A step that is called until it breaks off, with a commit after each turn.
+///
+/// `#[tasklet]` returns one if the function returns `ControlFlow`.
+#[must_use = "a step does nothing until it is passed to `job.run(..)`"]
+pub struct RepeatingTasklet<F, T> {
+    options: Options,
+    work: F,
+    value: PhantomData<fn() -> T>,
+}
+
+struct Options {
     head: StepHead,
     in_transaction: bool,
-    work: F,
-    value: std::marker::PhantomData<fn() -> T>,
+    listeners: Listeners,
+    repeat: Option<Repeat>,
+}
+
+impl Options {
+    fn new(head: StepHead, repeat: Option<Repeat>) -> Self {
+        Self { head, in_transaction: false, listeners: Listeners::default(), repeat }
+    }
 }
 
 impl<F: AsyncFnOnce(&Resources, &Context<'_>) -> Result<T, BoxError>, T> Tasklet<F, T> {
     /// A tasklet that runs at least once.
     pub fn new(head: impl Into<StepHead>, work: F) -> Self {
-        Self { head: head.into(), in_transaction: false, work, value: std::marker::PhantomData }
-    }
-
-    /// Gives it a transaction, in which its effects, its value and its completion commit together.
-    pub fn in_transaction(self, in_transaction: bool) -> Self {
-        Self { in_transaction, ..self }
-    }
-
-    /// Tells this run of the step from others in the same job.
-    pub fn key(mut self, key: impl Display) -> Self {
-        self.head.set_key(key);
-        self
+        Self { options: Options::new(head.into(), None), work, value: PhantomData }
     }
 }
+
+impl<F: AsyncFnMut(&Resources, &Context<'_>) -> Result<ControlFlow<T>, BoxError>, T>
+    RepeatingTasklet<F, T>
+{
+    /// Each turn runs at least once. Turns and errors count over the instance, and time over one execution.
+    pub fn new(head: impl Into<StepHead>, repeat: Repeat, work: F) -> Self {
+        Self { options: Options::new(head.into(), Some(repeat)), work, value: PhantomData }
+    }
+}
+
+macro_rules! options {
+    ($($tasklet:ident),*) => {$(
+        impl<F, T> $tasklet<F, T> {
+            /// Gives it a transaction, in which its effects and its progress commit together.
+            pub fn in_transaction(mut self, in_transaction: bool) -> Self {
+                self.options.in_transaction = in_transaction;
+                self
+            }
+
+            /// Adds a listener, whose `before_step` and `after_step` are called.
+            pub fn listener(mut self, listener: impl Listener) -> Self {
+                self.options.listeners.add(listener);
+                self
+            }
+
+            /// Has it work on the database of this name, in place of the job's.
+            pub fn database(mut self, name: impl Into<String>) -> Self {
+                self.options.head.database = Some(name.into());
+                self
+            }
+
+            /// Tells this run of the step from others in the same job.
+            pub fn key(mut self, key: impl Display) -> Self {
+                self.options.head.key = Some(key.to_string());
+                self
+            }
+        }
+    )*};
+}
+options!(Tasklet, RepeatingTasklet);
 
 impl<F, T> Step for Tasklet<F, T>
 where
@@ -45,79 +97,136 @@ where
 {
     type Output = T;
 
-    async fn run_in(self, job: &Job) -> Result<T, Failure> {
-        let name = self.head.name.clone();
-        let value = run(job, self.head, self.in_transaction, Box::new(Some(self.work))).await?;
-        serde_json::from_value(value).map_err(|error| {
-            job.shared.fail(&name, Failure::of(&error).at("its stored value does not fit its type"))
-        })
+    async fn run_in(self, job: &Job, is_attempt: bool) -> Result<T, Failure> {
+        let mut work = Some(self.work);
+        let mut turn = async |resources: &Resources, context: &Context<'_>| {
+            let work = work.take().expect("only a tasklet that repeats is called again");
+            Ok(ControlFlow::Break(serde_json::to_value(work(resources, context).await?)?))
+        };
+        restore(job, run(job, self.options, is_attempt, &mut turn).await?)
     }
 }
 
-trait Work {
-    fn call<'a>(
-        &'a mut self,
-        resources: &'a Resources,
-        context: &'a Context<'a>,
-    ) -> LocalBoxFuture<'a, Result<Value, BoxError>>;
-}
-
-impl<F: AsyncFnOnce(&Resources, &Context<'_>) -> Result<T, BoxError>, T: Serialize> Work
-    for Option<F>
+impl<F, T> Step for RepeatingTasklet<F, T>
+where
+    F: AsyncFnMut(&Resources, &Context<'_>) -> Result<ControlFlow<T>, BoxError>,
+    T: Serialize + DeserializeOwned,
 {
-    fn call<'a>(
-        &'a mut self,
-        resources: &'a Resources,
-        context: &'a Context<'a>,
-    ) -> LocalBoxFuture<'a, Result<Value, BoxError>> {
-        let work = self.take().expect("a tasklet is called once");
-        async move { Ok(serde_json::to_value(work(resources, context).await?)?) }.boxed_local()
+    type Output = Repeated<T>;
+
+    async fn run_in(mut self, job: &Job, is_attempt: bool) -> Result<Repeated<T>, Failure> {
+        let mut turn = async |resources: &Resources, context: &Context<'_>| match (self.work)(
+            resources, context,
+        )
+        .await?
+        {
+            ControlFlow::Break(value) => {
+                Ok(ControlFlow::Break(serde_json::to_value(Repeated::Finished(value))?))
+            }
+            ControlFlow::Continue(()) => Ok(ControlFlow::Continue(())),
+        };
+        // It has stored no value if a limit ended it.
+        let (name, value) = run(job, self.options, is_attempt, &mut turn).await?;
+        if value.is_null() { Ok(Repeated::Limited) } else { restore(job, (name, value)) }
     }
 }
 
+fn restore<T: DeserializeOwned>(job: &Job, (step, value): (String, Value)) -> Result<T, Failure> {
+    serde_json::from_value(value).map_err(|error| {
+        job.shared().fail(&step, Failure::of(&error).at("it has stored no value of its type"))
+    })
+}
+
+type Turned = Result<ControlFlow<Value>, BoxError>;
+
+trait Turn {
+    fn take<'a>(
+        &'a mut self,
+        resources: &'a Resources,
+        context: &'a Context<'a>,
+    ) -> LocalBoxFuture<'a, Turned>;
+}
+
+impl<F: AsyncFnMut(&Resources, &Context<'_>) -> Turned> Turn for F {
+    fn take<'a>(
+        &'a mut self,
+        resources: &'a Resources,
+        context: &'a Context<'a>,
+    ) -> LocalBoxFuture<'a, Turned> {
+        self(resources, context).boxed_local()
+    }
+}
+
+/// Returns the step's name and value.
 async fn run(
     job: &Job,
-    head: StepHead,
-    in_transaction: bool,
-    mut work: Box<dyn Work + '_>,
-) -> Result<Value, Failure> {
-    let mut step = match job.enter(head).await? {
-        Entered::AlreadyCompleted(checkpoint) => return Ok(checkpoint.value),
-        Entered::MustRun(step) => step,
+    options: Options,
+    is_attempt: bool,
+    turn: &mut dyn Turn,
+) -> Result<(String, Value), Failure> {
+    let Options { head, in_transaction, listeners, repeat } = options;
+    let record = match job.enter(head, is_attempt).await? {
+        Entered::Done(record) => *record,
+        Entered::MustRun(step) => {
+            let work = async |step: &mut StepRun| {
+                let (tx, checkpoint) = step.claim(in_transaction).await?;
+                let result =
+                    catching(take_turns(step, &*tx, checkpoint, in_transaction, repeat, turn))
+                        .await;
+                tx.close().await;
+                result?
+            };
+            job.leave(step.run(&listeners, work).await).await?
+        }
     };
-    let result = async {
-        let (tx, checkpoint) = step.claim(in_transaction).await?;
-        let result = call_and_commit(&mut step, &*tx, checkpoint, in_transaction, &mut *work).await;
-        tx.close().await;
-        result
-    };
-    let result = result.await;
-    Ok(job.leave(step.end(result).await).await?.value)
+    Ok((record.name, record.checkpoint.value))
 }
 
-async fn call_and_commit(
+async fn take_turns(
     step: &mut StepRun,
     tx: &dyn Transaction,
     mut checkpoint: Checkpoint,
     in_transaction: bool,
-    work: &mut dyn Work,
+    repeat: Option<Repeat>,
+    turn: &mut dyn Turn,
 ) -> Result<(), Halt> {
-    if checkpoint.milestone == Milestone::Completed {
-        return Ok(());
+    let counts = checkpoint.counts;
+    let mut turns =
+        repeat.unwrap_or_default().after(counts.commits + counts.rollbacks, counts.rollbacks);
+    while checkpoint.milestone != Milestone::Completed {
+        if step.scope().stop.is_cancelled() && repeat.is_some() {
+            return Err(Halt::Stopped);
+        }
+        let mut is_open = false;
+        if turns.has_another() {
+            is_open = in_transaction;
+            if is_open {
+                tx.begin(true).await?;
+            }
+            let written = WriteCount::default();
+            let context = step.scope().context(&checkpoint.counts);
+            let context = Context { tx: is_open.then_some(tx), event: Some(&written), ..context };
+            let turned = turn.take(step.resources(), &context).await;
+            if turned.is_ok() {
+                checkpoint.counts.commits += 1;
+                checkpoint.counts.written += written.0.get();
+            } else {
+                tx.rollback().await;
+                (is_open, checkpoint.counts.rollbacks) = (false, checkpoint.counts.rollbacks + 1);
+            }
+            if let Some(Repeated::Finished(value)) = turns.note(turned).transpose()? {
+                (checkpoint.value, checkpoint.milestone) = (value, Milestone::Completed);
+            }
+        } else {
+            checkpoint.milestone = Milestone::Completed;
+        }
+        if !is_open {
+            tx.begin(true).await?;
+        }
+        checkpoint.sequence += 1;
+        checkpoint.arguments = step.arguments_digest().to_owned();
+        step.scope().commit(tx, &checkpoint, false).await?;
+        step.follow(&checkpoint);
     }
-    if in_transaction {
-        tx.begin(true).await?;
-    }
-    let context =
-        Context { tx: in_transaction.then_some(tx), ..step.scope().context(&checkpoint.counts) };
-    checkpoint.value = catching(work.call(step.resources(), &context)).await??;
-    checkpoint.sequence += 1;
-    checkpoint.counts.commits += 1;
-    checkpoint.milestone = Milestone::Completed;
-    if !in_transaction {
-        tx.begin(true).await?;
-    }
-    tx.commit(Commit { checkpoint: &checkpoint, rejects: &[], more: false }).await?;
-    step.follow(&checkpoint);
     Ok(())
 }

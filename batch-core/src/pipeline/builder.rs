@@ -1,15 +1,16 @@
 use super::{
-    IntoWriter, Plan, Processor, Reader,
-    erased::{Check, Emit, Erased, Filter, FlatMap, Map, Stage},
+    IntoWriter, Plan, Processor, Reader, chunkwise,
+    erased::{Check, Emit, Erased, Filter, FlatMap, Map, Stage, typed},
 };
 use crate::{
     check::{Of, Processes, Reads, Stages},
     fault::IntoError,
 };
+use serde::{Serialize, de::DeserializeOwned};
 use std::{convert::Infallible, marker::PhantomData};
 
 /// Starts a pipeline.
-pub fn read<R, Kind: 'static>(reader: R) -> Source<R::Item, Reads<R::Error>>
+pub fn read<R, Kind: 'static>(reader: R) -> Source<R::Item, Reads<R::Item, R::Error>>
 where
     R: Reader<Error: IntoError<Kind> + Send>,
 {
@@ -69,6 +70,34 @@ impl<I: Send + 'static, S> Source<I, S> {
         self.then::<P, Style, FlatMap, _, _>(f)
     }
 
+    /// Processes the whole chunk in one call, for one lookup in place of many.
+    ///
+    /// `f` returns a result for each item, in order. Its own error is no item's, and is never skipped.
+    #[allow(clippy::type_complexity)]
+    pub fn process_chunk<P, Style: 'static, O, E, Kind: 'static>(
+        mut self,
+        f: P,
+    ) -> Source<O, Processes<I, O, E, Processes<I, O, P::Error, S>>>
+    where
+        P: Processor<[I], Style, Output = Vec<Result<O, E>>>,
+        O: Send + 'static,
+        E: IntoError<Kind> + Send,
+    {
+        self.plan.add(chunkwise::whole_chunk::<I, P, Style, O, E, Kind>(f));
+        Source { plan: self.plan, types: PhantomData }
+    }
+
+    /// Keeps a total over the items here whose records end up written. It commits with each chunk.
+    ///
+    /// A footer and the step's outcome get it. A step has one total, which may be a struct.
+    pub fn tally<T>(mut self, initial: T, add: impl FnMut(&mut T, &I) + Send + 'static) -> Self
+    where
+        T: Serialize + DeserializeOwned + Send + 'static,
+    {
+        self.plan.tallies.push(chunkwise::tally(self.plan.tail, initial, add));
+        self
+    }
+
     /// Writes the items.
     pub fn write<W: IntoWriter<I, Style>, Style>(self, writer: W) -> Sink<I, W::Added<S>> {
         Sink::<I, S> { plan: self.plan, types: PhantomData }.write(writer)
@@ -80,6 +109,46 @@ impl<I: Send + 'static, S> Source<I, S> {
         E: Emit<P::Output>,
     {
         self.plan.add(Stage::of_items::<I, P, Style, E>(f));
+        Source { plan: self.plan, types: PhantomData }
+    }
+}
+
+/// These come straight after `read`.
+impl<I: Send + 'static, E> Source<I, Reads<I, E>> {
+    /// Ends a chunk early, once `is_full` says so of the items read so far.
+    pub fn end_chunk_when(
+        mut self,
+        mut is_full: impl FnMut(&[I]) -> bool + Send + 'static,
+    ) -> Self {
+        self.plan.is_full = Some(Box::new(move |items| is_full(typed(items))));
+        self
+    }
+
+    /// Makes one item of consecutive records with the same key. A chunk never ends inside a group.
+    ///
+    /// A record that cannot be read has no key, so the groups on both sides are skipped with it.
+    pub fn group<K: PartialEq>(
+        self,
+        key: impl Fn(&I) -> K + Send + 'static,
+    ) -> Source<Vec<I>, Reads<I, E>> {
+        self.grouped(move |before, item| before.is_some_and(|before| key(before) != key(item)))
+    }
+
+    /// Makes one item of each record for which `is_first` holds and those that follow it.
+    ///
+    /// A record that cannot be read is skipped with the group that it follows.
+    pub fn group_from(
+        self,
+        is_first: impl Fn(&I) -> bool + Send + 'static,
+    ) -> Source<Vec<I>, Reads<I, E>> {
+        self.grouped(move |_, item| is_first(item))
+    }
+
+    fn grouped(
+        mut self,
+        starts: impl Fn(Option<&I>, &I) -> bool + Send + 'static,
+    ) -> Source<Vec<I>, Reads<I, E>> {
+        self.plan.group(chunkwise::grouper(starts));
         Source { plan: self.plan, types: PhantomData }
     }
 }

@@ -1,16 +1,19 @@
 use crate::{
-    Attempt, Counts, Reject,
+    Attempt, Counts, Position, Progress, Reject, Report,
     fault::{BoxError, Fatal, short_type_name},
-    store::{Database, Transaction},
+    store::{Database, Execution, Replay, StepRecord, Transaction},
 };
-use std::{any::Any, collections::BTreeMap};
+use std::{any::Any, cell::Cell, collections::BTreeMap, path::Path, sync::Arc};
 
 /// What the engine lends to a stage or listener.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub(crate) database: &'a dyn Database,
+    pub(crate) named_databases: &'a BTreeMap<String, Arc<dyn Database>>,
+    pub(crate) replay: Option<&'a Replaying>,
     pub(crate) settings: &'a BTreeMap<String, String>,
     pub(crate) committed: &'a Counts,
+    pub(crate) input: Option<&'a Path>,
     pub(crate) tx: Option<&'a dyn Transaction>,
     pub(crate) event: Option<&'a dyn Any>,
 }
@@ -22,9 +25,24 @@ impl<'a> Context<'a> {
         T::find(self).ok_or_else(missing)
     }
 
-    /// The job's database, if it is a `D`.
+    /// The step's database, if it is a `D`.
     pub fn database<D: Database>(&self) -> Option<&'a D> {
         (self.database as &dyn Any).downcast_ref()
+    }
+
+    /// The database that the launcher has under this name, if it is a `D`.
+    pub fn named_database<D: Database>(&self, name: &str) -> Option<&'a D> {
+        (&**self.named_databases.get(name)? as &dyn Any).downcast_ref()
+    }
+
+    /// While a writer is opened, the file that the step reads.
+    pub fn input(&self) -> Option<&'a Path> {
+        self.input
+    }
+
+    /// Set if the step replays rejects in place of reading its input.
+    pub fn replay(&self) -> Option<&'a Replaying> {
+        self.replay
     }
 
     /// The step's transaction, if it has one of type `T`.
@@ -57,14 +75,35 @@ pub trait Handle: 'static {
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self>;
 }
 
-impl Handle for Reject {
-    fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
-        context.event?.downcast_ref()
+macro_rules! events {
+    ($($event:ty),*) => {$(
+        impl Handle for $event {
+            fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
+                context.event?.downcast_ref()
+            }
+        }
+    )*};
+}
+events!(Reject, Attempt, Progress, StepRecord, Execution, Report, WriteCount);
+
+/// Lets a tasklet say how much it has written. The count commits with the tasklet.
+#[derive(Debug, Default)]
+pub struct WriteCount(pub(crate) Cell<u64>);
+
+impl WriteCount {
+    /// Adds to the step's `written`.
+    pub fn add(&self, written: u64) {
+        self.0.set(self.0.get().saturating_add(written));
     }
 }
 
-impl Handle for Attempt {
-    fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
-        context.event?.downcast_ref()
-    }
+/// What a reader and a writer need to know of a replay.
+#[derive(Clone, Debug)]
+pub struct Replaying {
+    /// What is replayed. The reader reads its `file`, and gives each record's ticket.
+    pub replay: Replay,
+    /// Where the reader of the original input ended.
+    pub original: Option<Position>,
+    /// Goes into an output file's name, since the original is finished.
+    pub label: String,
 }

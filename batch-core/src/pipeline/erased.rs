@@ -2,13 +2,14 @@
 
 use super::{Context, Destination, Processor, Reader, Record, Resumes, Timing, Writer};
 use crate::{
-    BoxError, Phase, Position,
+    BoxError, Phase, Position, StepOutcome,
     fault::{IntoError, short_type_name},
-    store::InputFile,
+    store::{ExportFormat, InputFile},
 };
 use async_trait::async_trait;
 use std::{
     any::{Any, TypeId},
+    collections::HashMap,
     marker::PhantomData,
     ops::Range,
 };
@@ -18,6 +19,8 @@ pub trait Items: Any + Send {
     fn at(&self, index: usize) -> &dyn Any;
     fn swap(&mut self, a: usize, b: usize);
     fn truncate(&mut self, length: usize);
+    /// Moves the last item to the end of `other`.
+    fn pass_last(&mut self, other: &mut dyn Items);
 }
 
 impl<T: Send + 'static> Items for Vec<T> {
@@ -32,15 +35,19 @@ impl<T: Send + 'static> Items for Vec<T> {
     fn truncate(&mut self, length: usize) {
         Vec::truncate(self, length);
     }
+
+    fn pass_last(&mut self, other: &mut dyn Items) {
+        typed_mut(other).extend(self.pop());
+    }
 }
 
 const TYPES_MEET: &str = "the builder has checked that the stages' types meet";
 
-fn typed<T: 'static>(items: &dyn Items) -> &[T] {
+pub fn typed<T: 'static>(items: &dyn Items) -> &[T] {
     (items as &dyn Any).downcast_ref::<Vec<T>>().expect(TYPES_MEET)
 }
 
-fn typed_mut<T: 'static>(items: &mut dyn Items) -> &mut Vec<T> {
+pub fn typed_mut<T: 'static>(items: &mut dyn Items) -> &mut Vec<T> {
     (items as &mut dyn Any).downcast_mut().expect(TYPES_MEET)
 }
 
@@ -49,6 +56,22 @@ fn typed_mut<T: 'static>(items: &mut dyn Items) -> &mut Vec<T> {
 pub struct Entry {
     pub item: usize,
     pub record: usize,
+}
+
+/// Swaps the entries' items together, or back apart, and returns where they are when together.
+///
+/// `entries` is in the order of its items. Filtered and skipped items lie between them.
+pub fn gather(items: &mut dyn Items, entries: &[Entry], together: bool) -> Range<usize> {
+    let start = entries.first().map_or(0, |first| first.item);
+    let places = start..start + entries.len();
+    let moves = places.clone().zip(entries).filter(|(place, entry)| *place != entry.item);
+    let swap = |(place, entry): (usize, &Entry)| items.swap(place, entry.item);
+    if together {
+        moves.for_each(swap)
+    } else {
+        moves.rev().for_each(swap)
+    }
+    places
 }
 
 /// Where a stage puts what it returns.
@@ -62,6 +85,8 @@ pub struct Outlet<'a> {
 pub struct Records {
     raw: Vec<u8>,
     ends_and_lines: Vec<(usize, Option<u64>)>,
+    /// Only a replay has them.
+    tickets: HashMap<usize, String>,
 }
 
 impl Records {
@@ -78,7 +103,22 @@ impl Records {
         &self.raw[start..self.ends_and_lines[record].0]
     }
 
+    pub fn ticket(&self, record: usize) -> Option<&str> {
+        self.tickets.get(&record).map(String::as_str)
+    }
+
+    /// Moves the last record to the end of `other`.
+    pub fn pass_last(&mut self, other: &mut Self) {
+        let Some(last) = self.len().checked_sub(1) else { return };
+        other.tickets.extend(self.tickets.remove(&last).map(|ticket| (other.len(), ticket)));
+        other.raw.extend_from_slice(self.raw(last));
+        other.ends_and_lines.push((other.raw.len(), self.line(last)));
+        self.raw.truncate(self.raw.len() - self.raw(last).len());
+        self.ends_and_lines.pop();
+    }
+
     pub fn clear(&mut self) {
+        self.tickets.clear();
         self.raw.clear();
         self.ends_and_lines.clear();
     }
@@ -88,7 +128,9 @@ impl Records {
 #[derive(Clone)]
 pub struct Origin {
     pub name: String,
+    pub path: Option<std::path::PathBuf>,
     pub resumes: Resumes,
+    pub may_be_interrupted: bool,
     pub error_type: &'static str,
     pub render: fn(&dyn Any) -> String,
     pub new_items: fn() -> Box<dyn Items>,
@@ -113,6 +155,7 @@ pub trait Feed: Send {
     fn progress(&self) -> Option<f64>;
     fn repeats(&self, other: &Position) -> Result<bool, BoxError>;
     fn input_file(&self) -> Option<InputFile>;
+    fn export_format(&self) -> Option<ExportFormat>;
 }
 
 pub struct Erased<S, Types>(pub S, pub PhantomData<fn() -> Types>);
@@ -122,7 +165,9 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
     fn origin(&self) -> Origin {
         Origin {
             name: self.0.name(),
+            path: self.0.path().map(Into::into),
             resumes: self.0.resumes(),
+            may_be_interrupted: self.0.may_be_interrupted(),
             error_type: short_type_name::<R::Error>(),
             render: |item| R::render(item.downcast_ref().expect(TYPES_MEET)),
             new_items: || Box::new(Vec::<R::Item>::new()),
@@ -145,9 +190,12 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
     ) -> Result<bool, BoxError> {
         let items = typed_mut::<R::Item>(outlet.items);
         for index in records.len()..size {
-            let mut record = Record { raw: &mut records.raw, line: None };
+            let mut record = Record { raw: &mut records.raw, line: None, ticket: None };
             let Some(result) = self.0.read(&mut record).await else { return Ok(true) };
             records.ends_and_lines.push((record.raw.len(), record.line));
+            if let Some(ticket) = record.ticket {
+                records.tickets.insert(index, ticket);
+            }
             items.push(result.map_err(IntoError::into_error)?);
             outlet.entries.push(Entry { item: items.len() - 1, record: index });
         }
@@ -168,6 +216,10 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
 
     fn input_file(&self) -> Option<InputFile> {
         self.0.input_file()
+    }
+
+    fn export_format(&self) -> Option<ExportFormat> {
+        self.0.export_format()
     }
 }
 
@@ -225,12 +277,20 @@ pub trait OnItems: Send {
     /// Works through `todo` from `done` on, and leaves `done` at the entry that failed.
     async fn run(
         &mut self,
-        input: &dyn Items,
+        input: &mut dyn Items,
         todo: &[Entry],
         done: &mut usize,
         outlet: Outlet<'_>,
         context: &Context<'_>,
     ) -> Result<(), BoxError>;
+
+    /// Comes before the first `run` on new input.
+    fn reset(&mut self) {}
+
+    /// If so, it is never given one item at a time for the sake of listeners.
+    fn takes_whole_chunks(&self) -> bool {
+        false
+    }
 
     /// Emits what `recover` returned in the processor's place.
     fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>);
@@ -244,7 +304,7 @@ where
 {
     async fn run(
         &mut self,
-        input: &dyn Items,
+        input: &mut dyn Items,
         todo: &[Entry],
         done: &mut usize,
         outlet: Outlet<'_>,
@@ -283,7 +343,7 @@ pub trait OnSlices: Send {
     fn rewind(&mut self, mark: u64) -> Result<(), BoxError>;
     fn flush(&mut self) -> Result<Position, BoxError>;
     fn sync(&mut self) -> Result<(), BoxError>;
-    fn seal(&mut self) -> Result<(), BoxError>;
+    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError>;
     fn publish(&mut self) -> Result<(), BoxError>;
 }
 
@@ -327,8 +387,8 @@ impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static> OnSlices
         self.0.sync()
     }
 
-    fn seal(&mut self) -> Result<(), BoxError> {
-        self.0.seal()
+    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
+        self.0.seal(outcome)
     }
 
     fn publish(&mut self) -> Result<(), BoxError> {
@@ -368,7 +428,11 @@ pub struct Stage {
     pub(crate) error_type: &'static str,
     pub(crate) passes_input_on: bool,
     pub(crate) new_items: fn() -> Box<dyn Items>,
+    /// Each leaves out the items that a writer does not take.
+    pub(crate) routes: Vec<Route>,
 }
+
+pub type Route = Box<dyn Fn(&dyn Items, &mut Vec<Entry>) + Send>;
 
 impl Stage {
     pub(crate) fn of_items<I: 'static, P, Style: 'static, E>(processor: P) -> Self
@@ -384,6 +448,7 @@ impl Stage {
             error_type: short_type_name::<P::Error>(),
             passes_input_on: E::PASSES_INPUT_ON,
             new_items: || Box::new(Vec::<E::Item>::new()),
+            routes: Vec::new(),
         }
     }
 
@@ -399,6 +464,7 @@ impl Stage {
             error_type: short_type_name::<DeclaredError>(),
             passes_input_on: true,
             new_items: || Box::new(Vec::<()>::new()),
+            routes: Vec::new(),
         }
     }
 

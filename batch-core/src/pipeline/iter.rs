@@ -74,6 +74,10 @@ where
         self.stream.next().await.inspect(|_| self.taken += 1)
     }
 
+    fn may_be_interrupted(&self) -> bool {
+        true
+    }
+
     fn position(&mut self) -> Result<Position, BoxError> {
         Position::of(&self.taken)
     }

@@ -1,17 +1,18 @@
-use super::Context;
+use super::{Context, erased::Items};
 use crate::{
-    BoxError, DynError, Phase, Plan,
+    BoxError, DynError, Failure, Phase, Plan,
     check::Known,
+    engine::catching,
     fault::{self, ErrorClass, IntoError},
 };
 use async_trait::async_trait;
 use futures_util::future::LocalBoxFuture;
 use std::any::Any;
 
-/// Hears of a step's skips and retries. `#[skip_listener]` and `#[retry_listener]` implement it.
+/// Hears of what happens in a job or step. `#[listener]`, `#[skip_listener]` and `#[retry_listener]` implement it.
 #[diagnostic::on_unimplemented(
     message = "this is not a listener",
-    note = "put `#[skip_listener(..)]` or `#[retry_listener]` on the function, or on the struct's `impl` block"
+    note = "put `#[listener(..)]`, `#[skip_listener(..)]` or `#[retry_listener]` on the function, or on the struct's `impl` block"
 )]
 pub trait Listener: Send + Sized + 'static {
     /// What it expects of a step, for the compile-time check. `()` expects nothing.
@@ -30,6 +31,26 @@ pub trait Listener: Send + Sized + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Moment {
+    /// An execution starts.
+    BeforeJob,
+    /// Its body and all its steps have ended, in whatever way.
+    AfterJob,
+    /// A step starts or resumes.
+    BeforeStep,
+    /// It has ended, in whatever way.
+    AfterStep,
+    /// A chunk has been read, and is about to be finished.
+    BeforeChunk,
+    /// It is committed.
+    AfterChunk,
+    /// It has failed, and the step with it.
+    ChunkError,
+    /// A stage of this phase is about to be called.
+    Before(Phase),
+    /// It has succeeded.
+    After(Phase),
+    /// It has failed. The rules have yet to decide.
+    Error(Phase),
     /// A record is skipped in this phase; its chunk is about to commit.
     Skip(Phase),
     /// An attempt has failed with an error that is retried, whether or not retries are left.
@@ -38,8 +59,20 @@ pub enum Moment {
     Exhausted,
 }
 
+/// What an after-step or after-job hook returns to replace the exit status.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExitStatus(pub String);
+
+impl<T: Into<String>> From<T> for ExitStatus {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+type Heard = Result<Option<ExitStatus>, BoxError>;
+
 /// Calls a listener of type `L`.
-pub type Handler<L> = for<'a> fn(&'a mut L, Event<'a>) -> LocalBoxFuture<'a, Result<(), BoxError>>;
+pub type Handler<L> = for<'a> fn(&'a mut L, Event<'a>) -> LocalBoxFuture<'a, Heard>;
 
 /// The moments that a listener of type `L` listens for.
 pub struct Hooks<L> {
@@ -58,28 +91,51 @@ impl<L> Hooks<L> {
 /// What a listener is told.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
-    pub(crate) item: Option<&'a dyn Any>,
-    pub(crate) error: &'a DynError,
+    /// Some items, and where those that it is about start and end.
+    pub(crate) items: Option<(&'a dyn Items, usize, usize)>,
+    pub(crate) error: Option<&'a DynError>,
     pub(crate) context: Context<'a>,
 }
 
 impl<'a> Event<'a> {
-    /// The item that failed, if it is an `I`.
+    pub(crate) fn new(context: Context<'a>) -> Self {
+        Self { items: None, error: None, context }
+    }
+
+    pub(crate) fn about(self, subject: &'a dyn Any) -> Self {
+        Self { context: Context { event: Some(subject), ..self.context }, ..self }
+    }
+
+    pub(crate) fn with_item(self, items: &'a dyn Items, item: usize) -> Self {
+        Self { items: Some((items, item, item + 1)), ..self }
+    }
+
+    pub(crate) fn with_error(self, error: &'a DynError) -> Self {
+        Self { error: Some(error), ..self }
+    }
+
+    /// The items that it is about, if they are of type `I`.
+    pub fn items<I: 'static>(&self) -> Option<&'a [I]> {
+        let (items, start, end) = self.items?;
+        (items as &dyn Any).downcast_ref::<Vec<I>>()?.get(start..end)
+    }
+
+    /// The item that it is about, if it is an `I`.
     pub fn item<I: 'static>(&self) -> Option<&'a I> {
-        self.item?.downcast_ref()
+        self.items()?.first()
     }
 
     /// The error, whatever its type.
-    pub fn error(&self) -> &'a DynError {
+    pub fn error(&self) -> Option<&'a DynError> {
         self.error
     }
 
     /// The `E` that the error is or wraps.
     pub fn cause<E: ErrorClass>(&self) -> Option<&'a E> {
-        fault::links(self.error).find_map(E::cast)
+        fault::links(self.error?).find_map(E::cast)
     }
 
-    /// The transaction, and the [`Reject`](crate::Reject) or [`Attempt`](crate::Attempt).
+    /// The transaction, and what the moment is about, such as a [`Reject`](crate::Reject).
     pub fn context(&self) -> &Context<'a> {
         &self.context
     }
@@ -87,44 +143,52 @@ impl<'a> Event<'a> {
 
 /// What a listener may return. `Kind` is always inferred.
 #[diagnostic::on_unimplemented(
-    message = "a listener returns nothing, or `Result<(), YourError>`, not `{Self}`"
+    message = "a listener returns nothing, or `Result<(), YourError>`, not `{Self}`",
+    note = "`after_step` and `after_job` may also return `Option<ExitStatus>`, or a `Result` of that"
 )]
 pub trait Outcome<Kind> {
     /// Erases the error's type.
-    fn into_result(self) -> Result<(), BoxError>;
+    fn into_result(self) -> Heard;
 }
 
 #[diagnostic::do_not_recommend]
 impl Outcome<()> for () {
-    fn into_result(self) -> Result<(), BoxError> {
-        Ok(())
+    fn into_result(self) -> Heard {
+        Ok(None)
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<E: IntoError<Kind>, Kind> Outcome<Kind> for Result<(), E> {
-    fn into_result(self) -> Result<(), BoxError> {
-        self.map_err(E::into_error)
+impl Outcome<()> for Option<ExitStatus> {
+    fn into_result(self) -> Heard {
+        Ok(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Outcome<()>, E: IntoError<Kind>, Kind> Outcome<(Kind,)> for Result<T, E> {
+    fn into_result(self) -> Heard {
+        self.map_err(E::into_error)?.into_result()
     }
 }
 
 #[async_trait(?Send)]
 trait Hears: Send {
-    async fn hear(&mut self, moment: Moment, event: Event<'_>) -> Result<(), BoxError>;
+    async fn hear(&mut self, moment: Moment, event: Event<'_>) -> Heard;
 }
 
 #[async_trait(?Send)]
 impl<L: Listener> Hears for (L, Hooks<L>) {
-    async fn hear(&mut self, moment: Moment, event: Event<'_>) -> Result<(), BoxError> {
-        let (listener, hooks) = self;
+    async fn hear(&mut self, moment: Moment, event: Event<'_>) -> Heard {
+        let ((listener, hooks), mut status) = (self, None);
         for (_, handler) in hooks.handlers.iter().filter(|(wanted, _)| *wanted == moment) {
-            handler(listener, event).await?;
+            status = handler(listener, event).await?.or(status);
         }
-        Ok(())
+        Ok(status)
     }
 }
 
-/// A step's listeners. Both of its threads report to them.
+/// A job's or step's listeners. Both of a step's threads report to them.
 #[derive(Default)]
 pub(crate) struct Listeners {
     all: tokio::sync::Mutex<Vec<Box<dyn Hears>>>,
@@ -145,12 +209,38 @@ impl Listeners {
         self.moments.contains(&moment)
     }
 
-    pub async fn tell(&self, moment: Moment, event: Event<'_>) -> Result<(), BoxError> {
-        if self.listen_for(moment) {
-            for listener in self.all.lock().await.iter_mut() {
-                listener.hear(moment, event).await?;
-            }
+    pub fn watch_calls(&self, phase: Phase) -> bool {
+        self.listen_for(Moment::Before(phase)) || self.listen_for(Moment::After(phase))
+    }
+
+    /// Of several exit statuses, the last to be returned counts.
+    pub async fn try_tell(&self, moment: Moment, event: Event<'_>) -> Result<Heard, Failure> {
+        if !self.listen_for(moment) {
+            return Ok(Ok(None));
         }
-        Ok(())
+        catching(async {
+            let (mut all, mut status) = (self.all.lock().await, None);
+            let mut in_order: Vec<_> = all.iter_mut().collect();
+            if matches!(
+                moment,
+                Moment::AfterJob | Moment::AfterStep | Moment::AfterChunk | Moment::After(_)
+            ) {
+                in_order.reverse();
+            }
+            for listener in in_order {
+                status = listener.hear(moment, event).await?.or(status);
+            }
+            Ok(status)
+        })
+        .await
+    }
+
+    pub async fn tell(
+        &self,
+        moment: Moment,
+        event: Event<'_>,
+    ) -> Result<Option<ExitStatus>, Failure> {
+        let heard = self.try_tell(moment, event).await.and_then(|heard| Ok(heard?));
+        heard.map_err(|failure| failure.at("a listener failed"))
     }
 }

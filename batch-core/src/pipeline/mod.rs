@@ -1,6 +1,8 @@
 //! The stages of a chunk step, and the builders that join them.
 
+mod adapters;
 mod builder;
+mod chunkwise;
 mod context;
 pub(crate) mod erased;
 mod iter;
@@ -8,15 +10,23 @@ mod listener;
 mod plan;
 mod processor;
 mod reader;
+mod shared;
 mod writer;
 
+pub use adapters::{Adapted, Mapped, WriterExt};
 pub use builder::{Pipeline, Sink, Source, read};
-pub use context::{Context, Handle};
+pub use context::{Context, Handle, Replaying, WriteCount};
 pub use iter::{Adapter, iter, try_iter, try_stream};
-pub use listener::{Event, Handler, Hooks, Listener, Moment, Outcome};
+pub use listener::{Event, ExitStatus, Handler, Hooks, Listener, Moment, Outcome};
 pub use plan::Plan;
 pub use processor::{Processor, Timing};
 pub use reader::{Reader, Record, Resumes};
+pub use shared::{Resume, Shared};
 pub use writer::{Destination, IntoWriter, Writer};
 
-pub(crate) use listener::Listeners;
+pub(crate) use {
+    chunkwise::{Grouper, Tally},
+    listener::Listeners,
+    plan::IsFull,
+    shared::State,
+};

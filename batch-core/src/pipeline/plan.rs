@@ -1,11 +1,12 @@
 use super::{
-    Listener, Listeners,
-    erased::{Feed, Role, Stage, Wiring},
+    Grouper, Listener, Listeners, State, Tally,
+    erased::{Feed, Items, Role, Stage, Wiring},
 };
 use crate::{
     Class, RetryPolicy, RetryRule, SkipPolicy, SkipRule,
     rules::{RetryRules, SkipRules},
 };
+use std::sync::Arc;
 
 /// A pipeline with its rules and listeners. `#[step(..)]` makes one.
 #[must_use]
@@ -18,7 +19,18 @@ pub struct Plan {
     pub(crate) retry: RetryRules,
     pub(crate) no_rollback: Vec<Class>,
     pub(crate) listeners: Listeners,
+    pub(crate) is_full: Option<IsFull>,
+    pub(crate) grouper: Option<Grouper>,
+    pub(crate) tallies: Vec<Tally>,
+    pub(crate) state: Option<Arc<dyn State>>,
+    /// Whether stages share a struct, so that no two may run at once.
+    pub(crate) is_shared: bool,
+    pub(crate) is_redacted: bool,
+    /// The first stage that is in the wrong place.
+    pub(crate) mistake: Option<&'static str>,
 }
+
+pub(crate) type IsFull = Box<dyn FnMut(&dyn Items) -> bool + Send>;
 
 impl Plan {
     pub(super) fn new(feed: Box<dyn Feed>) -> Self {
@@ -30,11 +42,18 @@ impl Plan {
             retry: RetryRules::default(),
             no_rollback: Vec::new(),
             listeners: Listeners::default(),
+            is_full: None,
+            grouper: None,
+            tallies: Vec::new(),
+            state: None,
+            is_shared: false,
+            is_redacted: false,
+            mistake: None,
         }
     }
 
     pub(super) fn add(&mut self, mut stage: Stage) {
-        let output = self.stages.len() + 1;
+        let output = self.stages.len() + 1 + usize::from(self.grouper.is_some());
         stage.wiring = Wiring { output, ..self.tail };
         if let Role::Processor(_) = stage.role {
             self.tail.input = output;
@@ -43,6 +62,20 @@ impl Plan {
             self.tail.store = output;
         }
         self.stages.push(stage);
+    }
+
+    /// The groups are output 1.
+    pub(super) fn group(&mut self, grouper: Grouper) {
+        if !self.stages.is_empty() || !self.tallies.is_empty() {
+            self.mistake = Some("`.group(..)` must come straight after `read(..)`");
+        }
+        self.grouper = Some(grouper);
+        self.tail = Wiring { input: 1, store: 1, output: 1 };
+    }
+
+    /// Stores and shows rejects and failures by their class alone, without records or messages.
+    pub fn redact(self) -> Self {
+        Self { is_redacted: true, ..self }
     }
 
     /// Adds a skip rule.
@@ -87,7 +120,7 @@ impl Plan {
         self
     }
 
-    /// Adds a listener. Listeners hear of an event in the order that they were added.
+    /// Adds a listener. After-hooks run in the reverse order of adding, and all others in order.
     pub fn listener(mut self, listener: impl Listener) -> Self {
         self.listeners.add(listener);
         self

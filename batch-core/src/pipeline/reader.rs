@@ -1,5 +1,8 @@
 use super::Context;
-use crate::{BoxError, Position, store::InputFile};
+use crate::{
+    BoxError, Position,
+    store::{ExportFormat, InputFile},
+};
 
 /// A source of items that can say where it stands.
 ///
@@ -45,6 +48,11 @@ pub trait Reader: Send + 'static {
     /// The input's name in messages and rejects.
     fn name(&self) -> String;
 
+    /// The file that it reads, which no writer may replace.
+    fn path(&self) -> Option<&std::path::Path> {
+        None
+    }
+
     /// Where [`Reader::open`] can start.
     fn resumes(&self) -> Resumes {
         Resumes::Anywhere
@@ -78,6 +86,18 @@ pub trait Reader: Send + 'static {
         Ok(false)
     }
 
+    /// Whether a `read` that is dropped before it is ready loses nothing.
+    ///
+    /// If so, a chunk's timeout also ends a wait for the next record.
+    fn may_be_interrupted(&self) -> bool {
+        false
+    }
+
+    /// How its rejects are exported. A reader that has one must honour [`Context::replay`].
+    fn export_format(&self) -> Option<ExportFormat> {
+        None
+    }
+
     /// The file that has been read, once it is read to its end.
     fn input_file(&self) -> Option<InputFile> {
         None
@@ -99,9 +119,15 @@ pub enum Resumes {
 pub struct Record<'a> {
     pub(crate) raw: &'a mut Vec<u8>,
     pub(crate) line: Option<u64>,
+    pub(crate) ticket: Option<String>,
 }
 
 impl Record<'_> {
+    /// In a replay, says which reject the record is.
+    pub fn ticket(&mut self, ticket: String) {
+        self.ticket = Some(ticket);
+    }
+
     /// Keeps the record's bytes and the line on which it starts.
     #[inline]
     pub fn keep(&mut self, raw: &[u8], line: Option<u64>) {

@@ -2,7 +2,7 @@ use super::{
     Context, Processor, Timing,
     erased::{Check, Stage},
 };
-use crate::{BoxError, Position, check, fault::IntoError};
+use crate::{BoxError, Position, StepOutcome, check, fault::IntoError};
 use std::marker::PhantomData;
 
 /// How a writer takes part in a chunk's transaction.
@@ -74,7 +74,7 @@ pub trait Writer<I>: Send + 'static {
     }
 
     /// Writes what follows the last item.
-    fn seal(&mut self) -> Result<(), BoxError> {
+    fn seal(&mut self, _outcome: &StepOutcome) -> Result<(), BoxError> {
         Ok(())
     }
 

@@ -132,7 +132,10 @@ impl RetryRules {
         }
         if let Some(policy) = &self.policy {
             return match policy.retry_after(error, tries.failures.saturating_add(1)) {
-                None if tries.failures == 0 => Verdict::NotRetried,
+                // The earlier failures may have been other errors.
+                None if tries.failures == 0 || policy.retry_after(error, 1).is_none() => {
+                    Verdict::NotRetried
+                }
                 delay => {
                     tries.failures = tries.failures.saturating_add(1);
                     delay.map_or(Verdict::Spent(None), Verdict::RetryIn)

@@ -77,9 +77,9 @@ impl SkipRule {
         self.limit
     }
 
-    /// The names under which a checkpoint counts this rule's skips.
-    pub(crate) fn class_names(&self) -> BTreeSet<&'static str> {
-        self.classes.iter().map(Class::name).collect()
+    /// The keys under which a checkpoint counts this rule's skips.
+    pub(crate) fn class_keys(&self) -> BTreeSet<&'static str> {
+        self.classes.iter().map(Class::key).collect()
     }
 }
 
@@ -116,8 +116,13 @@ impl SkipPolicy for Never {
 /// What lets an error be skipped, if the counts allow.
 #[derive(Clone, Copy)]
 pub(crate) enum Allowance {
-    Rule { rule: usize, class: &'static str },
+    Rule {
+        rule: usize,
+        class: Class,
+    },
     Policy,
+    /// `restart --skip-record`, which no limit counts.
+    Operator,
 }
 
 #[derive(Default)]
@@ -141,7 +146,11 @@ impl SkipRules {
                 rule.classes.iter().map(move |class| (class, Some(index)))
             });
         let (class, rule) = most_specific(error, excepted.chain(ruled))?;
-        Some(Allowance::Rule { rule: rule?, class: class.name() })
+        Some(Allowance::Rule { rule: rule?, class: *class })
+    }
+
+    pub fn have_a_share(&self) -> bool {
+        self.rules.iter().any(|rule| matches!(rule.limit, Limit::Percent(_)))
     }
 
     pub fn set_every_limit(&mut self, limit: Limit) {

@@ -24,6 +24,28 @@ pub struct Checkpoint {
     pub input: Option<InputFile>,
     /// What a tasklet returned.
     pub value: serde_json::Value,
+    /// The total that `.tally(..)` keeps.
+    pub tally: Option<Position>,
+    /// The state of a step that is a struct.
+    pub state: Option<Position>,
+    /// How rejects are written so that the reader can read them again.
+    pub export: Option<ExportFormat>,
+    /// Whether rejects are stored without their content.
+    pub is_redacted: bool,
+}
+
+/// The syntax of a file of rejects: a heading, then each record behind its ticket and a separator.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExportFormat {
+    /// The input's own header.
+    pub header: String,
+    /// What stands between its fields.
+    pub separator: char,
+}
+
+impl ExportFormat {
+    /// The name of the column that says which reject a record is.
+    pub const TICKET: &str = "batch_reject";
 }
 
 /// The stations of a step, in order.
@@ -115,13 +137,16 @@ pub struct Position(serde_json::Value);
 impl Position {
     /// Stores any serde data.
     pub fn of(state: &impl Serialize) -> Result<Self, BoxError> {
-        Ok(Self(serde_json::to_value(state)?))
+        // In a list, so that a state of `None` is not read back as no position.
+        Ok(Self(serde_json::Value::Array(vec![serde_json::to_value(state)?])))
     }
 
     /// Returns what [`Position::of`] stored.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        T::deserialize(&self.0).map_err(|error| {
-            Refusal(format!("the checkpoint was made by another kind of reader or writer: {error}"))
+        T::deserialize(&self.0[0]).map_err(|error| {
+            Refusal(format!(
+                "the checkpoint was made by another kind of reader, writer or total: {error}"
+            ))
         })
     }
 }
@@ -161,6 +186,8 @@ pub struct Reject {
     pub message: String,
     /// The record as the input has it.
     pub record: Vec<u8>,
+    /// Whether a replay has since got it through.
+    pub is_resolved: bool,
 }
 
 impl Reject {

@@ -1,5 +1,5 @@
-use super::{Checkpoint, Reject};
-use crate::fault::{BoxError, DynError};
+use super::{Checkpoint, Reject, Replay};
+use crate::fault::BoxError;
 use async_trait::async_trait;
 use std::any::Any;
 
@@ -27,6 +27,11 @@ pub trait Database: Any + Send + Sync {
         fresh: &Checkpoint,
     ) -> Result<(Box<dyn Transaction>, Checkpoint), BoxError>;
 
+    /// Makes sure that it can hold checkpoints. It is called before each step's first claim.
+    async fn prepare(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
     /// Reads a step's checkpoint without claiming it.
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError>;
 
@@ -40,24 +45,13 @@ pub trait Database: Any + Send + Sync {
     ) -> Result<Vec<Reject>, BoxError>;
 }
 
-/// What a transaction stores besides the step's own data.
-#[derive(Clone, Copy, Debug)]
-pub struct Commit<'a> {
-    /// The step's new checkpoint.
-    pub checkpoint: &'a Checkpoint,
-    /// The records skipped since the last commit.
-    pub rejects: &'a [Reject],
-    /// Whether another transaction begins at once, so that one round trip may serve both.
-    pub more: bool,
-}
-
 /// A step's connection, on which it runs one transaction after another.
 #[async_trait]
 pub trait Transaction: Any + Send + Sync {
     /// Begins. Unless `durable`, the commit need not wait for the disk.
     async fn begin(&self, durable: bool) -> Result<(), BoxError>;
 
-    /// Sets a savepoint. There is never more than one.
+    /// Sets a savepoint, inside any that is set.
     async fn savepoint(&self) -> Result<(), BoxError>;
 
     /// Keeps what was done since the savepoint.
@@ -69,17 +63,22 @@ pub trait Transaction: Any + Send + Sync {
     /// Fails as the commit would, if a deferred constraint is violated.
     async fn check_constraints(&self) -> Result<(), BoxError>;
 
-    /// Stores the rejects and the checkpoint, if the fence still holds, and commits.
-    async fn commit(&self, commit: Commit<'_>) -> Result<(), BoxError>;
+    /// Stores rejects of this step.
+    async fn store(&self, rejects: &[Reject]) -> Result<(), BoxError>;
+
+    /// Marks the replayed step's rejects with these numbers as resolved. Fails if one already is.
+    async fn resolve(&self, replay: &Replay, numbers: &[u64]) -> Result<(), BoxError>;
+
+    /// Stores the checkpoint, if the fence still holds, and commits.
+    ///
+    /// With `more`, another transaction begins at once, so one round trip may serve both.
+    async fn commit(&self, checkpoint: &Checkpoint, more: bool) -> Result<(), BoxError>;
 
     /// Rolls back, if a transaction is open. A failure here shows in [`Transaction::lost`].
     async fn rollback(&self);
 
     /// Why the connection is unusable, if it is. The outcome of its last commit is then unknown.
     fn lost(&self) -> Option<BoxError>;
-
-    /// Whether the error came from a database, after which a transaction may be broken.
-    fn is_database_error(&self, error: &DynError) -> bool;
 
     /// Closes the connection.
     async fn close(&self);

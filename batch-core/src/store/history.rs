@@ -1,4 +1,5 @@
-use super::{Checkpoint, Counts, Database};
+use super::{Checkpoint, Counts, Database, Override, Replay};
+use crate::Launch;
 use crate::fault::{self, BoxError, DynError, NeedsSetting, Refusal};
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
@@ -63,6 +64,27 @@ pub struct Instance {
     pub identity: String,
     /// How many instances had this identity before it.
     pub generation: i64,
+    /// `Completed` or `Abandoned`, if it was so when it was looked up. This outlasts its executions.
+    pub ending: Option<Status>,
+}
+
+/// What only one process at a time may run.
+#[derive(Clone, Copy, Debug)]
+pub enum Lock<'a> {
+    /// One instance.
+    Instance(&'a Instance),
+    /// Any instance of an exclusive job.
+    Job(&'a str),
+}
+
+impl Lock<'_> {
+    /// A name that no other lock in its repository has, and that can be a file's.
+    pub fn name(self) -> String {
+        match self {
+            Self::Instance(instance) => instance.uuid.clone(),
+            Self::Job(job) => super::Digest::of(job.as_bytes()),
+        }
+    }
 }
 
 /// One parameter of an execution.
@@ -76,6 +98,8 @@ pub struct Parameter {
     pub value: serde_json::Value,
     /// Whether it tells instances apart.
     pub identifying: bool,
+    /// Whether it is a switch that is on and makes the run a rehearsal.
+    pub rehearses: bool,
 }
 
 impl Parameter {
@@ -108,6 +132,17 @@ pub struct Execution {
     pub heartbeat: DateTime<Utc>,
     /// When it ended.
     pub ended: Option<DateTime<Utc>>,
+    /// What operators have changed for it.
+    pub overrides: Vec<Override>,
+    /// Set if it replays rejects.
+    pub replay: Option<Replay>,
+}
+
+impl Execution {
+    /// Whether it is a dry run, whose instance nothing else shares.
+    pub fn is_rehearsal(&self) -> bool {
+        self.parameters.iter().any(|parameter| parameter.rehearses)
+    }
 }
 
 /// One step in one execution.
@@ -127,9 +162,37 @@ pub struct StepRecord {
     pub checkpoint: Checkpoint,
     /// Why it failed.
     pub failure: Option<Failure>,
+    /// Whether that failure is the step's outcome, because the job only attempted it.
+    pub failure_is_outcome: bool,
+    /// The exit status that a listener has set.
+    pub own_exit_status: Option<String>,
+    /// How often the step has started in its instance.
+    pub starts: u32,
+    /// How often it has been started over from its first record.
+    pub round: u32,
 }
 
 impl StepRecord {
+    /// The committed work, over the whole instance.
+    pub fn counts(&self) -> &Counts {
+        &self.checkpoint.counts
+    }
+
+    /// Its status for people.
+    pub fn exit_status(&self) -> String {
+        self.own_exit_status
+            .clone()
+            .unwrap_or_else(|| self.status.exit_status(self.counts().skipped()))
+    }
+
+    /// The name under which its checkpoint and rejects are stored.
+    pub fn stored_as(&self) -> String {
+        match self.round {
+            0 => self.name.clone(),
+            round => format!("{}\u{1f}{round}", self.name),
+        }
+    }
+
     /// Keeps the last record of each step, in the place of its first.
     pub fn newest_of_each(oldest_first: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut by_name = hashlink::LinkedHashMap::new();
@@ -159,12 +222,16 @@ pub enum Remedy {
     Repair,
     /// Repair the input, or resume with this higher skip limit.
     RaiseLimit(String),
-    /// Resume with this `OPTION=VALUE` set on the step.
-    Set(String),
+    /// Resume with one of these `OPTION=VALUE` set on the step.
+    Set(Vec<String>),
     /// Resuming was refused: put back what changed, or abandon the instance.
     Refused,
     /// First finish or abandon this execution of another instance.
     FinishOther(i64),
+    /// Resume with the database that the step has written to.
+    OtherDatabase,
+    /// Wait for the process that holds a file, or end it.
+    Wait,
 }
 
 impl Failure {
@@ -179,7 +246,7 @@ impl Failure {
             return failure.clone();
         }
         let remedy = match fault::find::<NeedsSetting>(error) {
-            Some(needs) => Remedy::Set(needs.setting.clone()),
+            Some(needs) => Remedy::Set(needs.settings.clone()),
             None if fault::is::<Refusal>(error) => Remedy::Refused,
             None => Remedy::Repair,
         };
@@ -188,7 +255,10 @@ impl Failure {
 
     /// Whether resuming was refused, as opposed to tried.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.remedy, Remedy::Refused | Remedy::FinishOther(_))
+        matches!(
+            self.remedy,
+            Remedy::Refused | Remedy::FinishOther(_) | Remedy::OtherDatabase | Remedy::Wait
+        )
     }
 
     /// Says where it happened.
@@ -261,11 +331,20 @@ pub trait Repository: Send + Sync + 'static {
         generation: i64,
     ) -> Result<Instance, BoxError>;
 
-    /// Takes the instance for this process. Returns false if a live process has it.
-    async fn lock(&self, instance: &Instance) -> Result<bool, BoxError>;
+    /// Takes a lock for this process. Returns false if a live process has it.
+    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError>;
 
-    /// Gives the instance back.
-    async fn unlock(&self, instance: &Instance);
+    /// Gives a lock back.
+    async fn unlock(&self, lock: Lock<'_>);
+
+    /// The execution with this id.
+    async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError>;
+
+    /// The newest executions, of one job or of all.
+    async fn executions(&self, job: Option<&str>, limit: u32) -> Result<Vec<Execution>, BoxError>;
+
+    /// Asks an execution to stop, in whatever process it runs. False if it has ended.
+    async fn request_stop(&self, id: i64) -> Result<bool, BoxError>;
 
     /// The instance's newest execution.
     async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError>;
@@ -274,11 +353,7 @@ pub trait Repository: Send + Sync + 'static {
     async fn unfinished(&self, job: &str) -> Result<Vec<Execution>, BoxError>;
 
     /// Starts an execution of a locked instance.
-    async fn start(
-        &self,
-        instance: &Instance,
-        parameters: &[Parameter],
-    ) -> Result<Execution, BoxError>;
+    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError>;
 
     /// The newest record of each step up to this execution, in the order that the steps first ran.
     async fn steps(&self, execution: &Execution) -> Result<Vec<StepRecord>, BoxError>;
@@ -286,7 +361,7 @@ pub trait Repository: Send + Sync + 'static {
     /// Shows that the execution lives, and stores `steps` unless it has been superseded.
     async fn report(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError>;
 
-    /// Stores the execution's status and failure, and ends its running steps likewise.
+    /// Stores the execution's status, failure and overrides, and ends its running steps likewise.
     ///
     /// An execution that has ended stays as it is, unless it is being abandoned.
     async fn end(&self, execution: &Execution) -> Result<(), BoxError>;

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::{
-    fault::{BoxError, DynError, Fatal},
+    Launch,
+    fault::{BoxError, Fatal},
     locked,
 };
 use async_trait::async_trait;
@@ -20,7 +21,7 @@ pub struct MemoryRepository {
 #[derive(Default)]
 struct Contents {
     instances: Vec<Instance>,
-    locks: HashSet<i64>,
+    locks: HashSet<String>,
     executions: Vec<Execution>,
     steps: Vec<StepRecord>,
     progress: HashMap<(String, String), Progress>,
@@ -30,6 +31,13 @@ struct Progress {
     owner: i64,
     checkpoint: Checkpoint,
     rejects: Vec<Reject>,
+}
+
+impl MemoryRepository {
+    /// Forgets everything.
+    pub fn clear(&self) {
+        *locked(&self.contents) = Contents::default();
+    }
 }
 
 impl Contents {
@@ -72,17 +80,34 @@ impl Repository for MemoryRepository {
             job: job.to_owned(),
             identity: identity.to_owned(),
             generation,
+            ending: None,
         };
         instances.push(instance.clone());
         Ok(instance)
     }
 
-    async fn lock(&self, instance: &Instance) -> Result<bool, BoxError> {
-        Ok(locked(&self.contents).locks.insert(instance.id))
+    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
+        Ok(locked(&self.contents).locks.insert(lock.name()))
     }
 
-    async fn unlock(&self, instance: &Instance) {
-        locked(&self.contents).locks.remove(&instance.id);
+    async fn unlock(&self, lock: Lock<'_>) {
+        locked(&self.contents).locks.remove(&lock.name());
+    }
+
+    async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError> {
+        Ok(locked(&self.contents).execution(id).ok().cloned())
+    }
+
+    async fn executions(&self, job: Option<&str>, limit: u32) -> Result<Vec<Execution>, BoxError> {
+        let contents = locked(&self.contents);
+        let of_job = |execution: &&Execution| job.is_none_or(|job| execution.instance.job == job);
+        Ok(contents.executions.iter().rev().filter(of_job).take(limit as usize).cloned().collect())
+    }
+
+    async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
+        let mut contents = locked(&self.contents);
+        let running = contents.execution(id).ok().filter(|execution| execution.status.is_running());
+        Ok(running.map(|execution| execution.status = Status::Stopping).is_some())
     }
 
     async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError> {
@@ -96,16 +121,14 @@ impl Repository for MemoryRepository {
         Ok(last.filter(|execution| !execution.status.is_final()).cloned().collect())
     }
 
-    async fn start(
-        &self,
-        instance: &Instance,
-        parameters: &[Parameter],
-    ) -> Result<Execution, BoxError> {
+    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError> {
         let executions = &mut locked(&self.contents).executions;
         let execution = Execution {
             id: executions.len() as i64 + 1,
             instance: instance.clone(),
-            parameters: parameters.to_vec(),
+            parameters: launch.parameters.clone(),
+            overrides: launch.overrides.clone(),
+            replay: launch.replay.clone(),
             status: Status::Started,
             exit_status: Status::Started.exit_status(0),
             failure: None,
@@ -168,7 +191,8 @@ impl Database for MemoryRepository {
         contents.progress.entry(key).or_insert(unstarted);
         let progress = contents.owned(owner)?;
         progress.owner = owner.execution;
-        let tx = MemoryTx { repository: self.clone(), owner: owner.clone() };
+        let tx =
+            MemoryTx { repository: self.clone(), owner: owner.clone(), pending: Mutex::default() };
         Ok((Box::new(tx), progress.checkpoint.clone()))
     }
 
@@ -195,6 +219,8 @@ impl Database for MemoryRepository {
 struct MemoryTx {
     repository: MemoryRepository,
     owner: Owner,
+    /// Rejects to store, and rejects to resolve.
+    pending: Mutex<(Vec<Reject>, Vec<(Replay, u64)>)>,
 }
 
 #[async_trait]
@@ -219,22 +245,38 @@ impl Transaction for MemoryTx {
         Ok(())
     }
 
-    async fn commit(&self, commit: Commit<'_>) -> Result<(), BoxError> {
-        let mut contents = locked(&self.repository.contents);
-        let progress = contents.owned(&self.owner)?;
-        progress.checkpoint = commit.checkpoint.clone();
-        progress.rejects.extend_from_slice(commit.rejects);
+    async fn store(&self, rejects: &[Reject]) -> Result<(), BoxError> {
+        locked(&self.pending).0.extend_from_slice(rejects);
         Ok(())
     }
 
-    async fn rollback(&self) {}
+    async fn resolve(&self, replay: &Replay, numbers: &[u64]) -> Result<(), BoxError> {
+        locked(&self.pending).1.extend(numbers.iter().map(|&number| (replay.clone(), number)));
+        Ok(())
+    }
+
+    async fn commit(&self, checkpoint: &Checkpoint, _more: bool) -> Result<(), BoxError> {
+        let (rejects, resolved) = std::mem::take(&mut *locked(&self.pending));
+        let mut contents = locked(&self.repository.contents);
+        let progress = contents.owned(&self.owner)?;
+        progress.checkpoint = checkpoint.clone();
+        progress.rejects.extend(rejects);
+        for (replay, number) in resolved {
+            let replayed = contents.progress.get_mut(&(replay.instance, replay.stored_as));
+            let rejects = replayed.into_iter().flat_map(|progress| &mut progress.rejects);
+            rejects
+                .filter(|reject| reject.number == number)
+                .for_each(|reject| reject.is_resolved = true);
+        }
+        Ok(())
+    }
+
+    async fn rollback(&self) {
+        *locked(&self.pending) = Default::default();
+    }
 
     fn lost(&self) -> Option<BoxError> {
         None
-    }
-
-    fn is_database_error(&self, _: &DynError) -> bool {
-        false
     }
 
     async fn close(&self) {}

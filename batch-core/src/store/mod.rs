@@ -7,12 +7,16 @@ pub(crate) mod checkpoint;
 mod database;
 mod file;
 mod history;
+mod intervention;
 mod memory;
 
-pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reject, grouped};
-pub use database::{Commit, Database, Owner, Transaction};
+pub use checkpoint::{
+    Checkpoint, Counts, ExportFormat, Milestone, Phase, Position, Reject, grouped,
+};
+pub use database::{Database, Owner, Transaction};
 pub use file::{Digest, InputFile, open_locked};
 pub use history::{
-    Execution, Failure, Instance, Parameter, Remedy, Repository, Signal, Status, StepRecord,
+    Execution, Failure, Instance, Lock, Parameter, Remedy, Repository, Signal, Status, StepRecord,
 };
+pub use intervention::{Action, Override, Replay};
 pub use memory::MemoryRepository;

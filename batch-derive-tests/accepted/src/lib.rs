@@ -216,6 +216,37 @@ pub fn read_all<P: AsRef<Path>>(path: &P) -> std::io::Result<Vec<u8>> {
     std::fs::read(path)
 }
 
+/// Named like something that the attributes might use themselves.
+pub struct Returned;
+
+/// A retried function with `impl Trait` on both sides.
+#[renamed::retry(renamed::fault::Transient)]
+pub fn lines(
+    path: impl AsRef<Path> + Clone,
+    _: &Returned,
+) -> std::io::Result<impl Iterator<Item = u8>> {
+    Ok(std::fs::read(path)?.into_iter())
+}
+
+/// A struct that is a step, with a ready-made reader.
+#[derive(serde::Serialize)]
+pub struct Doubler(pub i32);
+
+#[renamed::step(skip(std::num::TryFromIntError))]
+impl Doubler {
+    fn read(&self) -> impl renamed::Reader<Item = i32, Error = std::convert::Infallible> + use<> {
+        renamed::iter(0..self.0)
+    }
+
+    fn process(&self, number: &i32) -> Result<u8, std::num::TryFromIntError> {
+        u8::try_from(number * 2)
+    }
+
+    fn write(&mut self, _: &[u8]) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 /// A job, which another can call.
 #[renamed::job]
 pub async fn import(
@@ -223,6 +254,7 @@ pub async fn import(
     /// Documented.
     #[param(default = "in.csv")]
     input: PathBuf,
+    #[param(default = 60 * 60)] _seconds: u32,
     r#type: std::option::Option<renamed::chrono::NaiveDate>,
     #[cfg(any())] absent: DoesNotExist,
 ) -> renamed::JobResult {

@@ -2,6 +2,7 @@
 
 use batch_core::{Context, fault::NeedsSetting};
 use serde::{Deserialize, Serialize};
+use std::cell::Cell;
 
 /// How to read a date such as 03/04/2026.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,36 +30,43 @@ pub struct Dialect {
     pub encoding: Option<String>,
     pub date_order: Option<DateOrder>,
     pub decimal_mark: Option<DecimalMark>,
+    /// Whether a quoted field may hold lines that look like records.
+    pub is_multiline: bool,
+    pub seen: Cell<Seen>,
+}
+
+/// What the records so far have shown, which an option given later must not contradict.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
+    /// From a date that fits only one.
+    pub date_order: Option<DateOrder>,
+    /// A number such as 1.250 was read as a fraction.
+    pub doubtful_point: bool,
+    pub decoded_text: bool,
 }
 
 impl Dialect {
     /// What the operator has given with `--set`.
     pub fn set_in(context: &Context<'_>) -> Result<Self, NeedsSetting> {
+        let separator = context.setting("separator").map(|text| match text.as_bytes() {
+            b"tab" => Ok(b'\t'),
+            &[separator] if !b"\"\r\n".contains(&separator) => Ok(separator),
+            _ => Err(needs(
+                format!("the option separator takes one character, or tab, not {text:?}"),
+                &["separator=;"],
+            )),
+        });
         Ok(Self {
-            separator: option(
-                context,
-                "separator",
-                "one character, or tab",
-                ";",
-                |text| match text.as_bytes() {
-                    b"tab" => Some(b'\t'),
-                    &[separator] if !b"\"\r\n".contains(&separator) => Some(separator),
-                    _ => None,
-                },
-            )?,
+            separator: separator.transpose()?,
             encoding: context.setting("encoding").map(str::to_owned),
-            date_order: option(context, "date-order", "dmy or mdy", "dmy", |text| match text {
-                "dmy" => Some(DateOrder::Dmy),
-                "mdy" => Some(DateOrder::Mdy),
-                _ => None,
-            })?,
-            decimal_mark: option(context, "decimal-mark", "point or comma", "comma", |text| {
-                match text {
-                    "point" | "." => Some(DecimalMark::Point),
-                    "comma" | "," => Some(DecimalMark::Comma),
-                    _ => None,
-                }
-            })?,
+            date_order: context
+                .setting("date-order")
+                .map(|order| if order == "dmy" { DateOrder::Dmy } else { DateOrder::Mdy }),
+            decimal_mark: context
+                .setting("decimal-mark")
+                .map(|mark| if mark == "comma" { DecimalMark::Comma } else { DecimalMark::Point }),
+            is_multiline: context.setting("multiline").is_some(),
+            seen: Cell::default(),
         })
     }
 
@@ -68,20 +76,26 @@ impl Dialect {
             encoding: self.encoding.or(other.encoding),
             date_order: self.date_order.or(other.date_order),
             decimal_mark: self.decimal_mark.or(other.decimal_mark),
+            is_multiline: self.is_multiline || other.is_multiline,
+            seen: self.seen,
+        }
+    }
+
+    pub fn note(&self, change: impl FnOnce(&mut Seen)) {
+        let mut seen = self.seen.get();
+        change(&mut seen);
+        self.seen.set(seen);
+    }
+
+    /// What a restart takes over. An encoding that has not mattered yet may be gone with a repair.
+    pub fn remembered(&self) -> Self {
+        Self {
+            encoding: self.encoding.clone().filter(|_| self.seen.get().decoded_text),
+            ..self.clone()
         }
     }
 }
 
-fn option<T>(
-    context: &Context<'_>,
-    name: &str,
-    choices: &str,
-    example: &str,
-    parse: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>, NeedsSetting> {
-    let parsed = context.setting(name).map(|text| {
-        let message = format!("the option {name} takes {choices}, not {text:?}");
-        parse(text).ok_or(NeedsSetting { message, setting: format!("{name}={example}") })
-    });
-    parsed.transpose()
+pub fn needs(message: String, settings: &[&str]) -> NeedsSetting {
+    NeedsSetting { message, settings: settings.iter().map(ToString::to_string).collect() }
 }

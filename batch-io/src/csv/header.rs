@@ -67,6 +67,10 @@ pub struct Header {
     /// The length of the text up to and with the header's line.
     pub length: usize,
     pub names: Vec<String>,
+    /// Its line, without the break.
+    pub text: String,
+    /// Whether a space follows each separator, which is then no part of a value.
+    pub is_padded: bool,
     pub columns: Vec<Column>,
 }
 
@@ -90,7 +94,19 @@ impl Header {
                     .collect();
                 let columns = match_columns(&names, wanted);
                 if best.as_ref().is_none_or(|best| columns.len() > best.columns.len()) {
-                    best = Some(Self { separator: *separator, length, names, columns });
+                    let line = String::from_utf8_lossy(&text[start..length])
+                        .trim_end_matches(['\r', '\n'])
+                        .to_owned();
+                    let is_padded = names.len() > 1
+                        && splitter.fields().skip(1).all(|name| name.starts_with(b" "));
+                    best = Some(Self {
+                        separator: *separator,
+                        length,
+                        names,
+                        text: line,
+                        is_padded,
+                        columns,
+                    });
                 }
             }
             if matches!((wanted, &best), (Wanted::Fields(fields), Some(best)) if best.columns.len() >= fields.len())
@@ -99,9 +115,7 @@ impl Header {
             }
         }
         let header = best.ok_or("it is empty, and has not even a header")?;
-        if let Wanted::Fields(fields) = wanted {
-            header.check(fields)?;
-        }
+        header.check(if let Wanted::Fields(fields) = wanted { fields } else { &[] })?;
         Ok(header)
     }
 

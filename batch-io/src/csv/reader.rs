@@ -1,6 +1,6 @@
 use super::{
     DateOrder, DecimalMark,
-    dialect::Dialect,
+    dialect::{Dialect, needs},
     header::{self, BYTES_SEARCHED, Header, Wanted},
     row::{Problem, Row, RowError},
     split::Splitter,
@@ -12,8 +12,8 @@ use crate::{
 };
 use batch_core::{
     BoxError, Context, Position, Reader, Record,
-    fault::{NeedsSetting, ParseError},
-    store::InputFile,
+    fault::{ParseError, Refusal},
+    store::{ExportFormat, InputFile},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
@@ -64,6 +64,12 @@ impl<T> Csv<T> {
         self
     }
 
+    /// Accepts quoted fields whose lines look like records, which otherwise pass for stray quotes.
+    pub fn multiline(mut self) -> Self {
+        self.dialect.is_multiline = true;
+        self
+    }
+
     /// Settles numbers such as 1,234.
     pub fn decimal_mark(mut self, mark: DecimalMark) -> Self {
         self.dialect.decimal_mark = Some(mark);
@@ -77,6 +83,10 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Csv<T> {
 
     fn name(&self) -> String {
         shown(&self.path)
+    }
+
+    fn path(&self) -> Option<&Path> {
+        Some(&self.path)
     }
 
     async fn open(
@@ -104,7 +114,11 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Csv<T> {
     fn position(&mut self) -> Result<Position, BoxError> {
         let Records { input, line, dialect, .. } =
             self.records.as_mut().ok_or("the reader has not been opened")?;
-        Position::of(&Committed { prefix: input.prefix(), line: *line, dialect: dialect.clone() })
+        Position::of(&Committed {
+            prefix: input.prefix(),
+            line: *line,
+            dialect: dialect.remembered(),
+        })
     }
 
     fn progress(&self) -> Option<f64> {
@@ -116,6 +130,11 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Csv<T> {
             (Some(records), Ok(other)) => records.input.starts_with(&other.prefix),
             _ => Ok(false),
         }
+    }
+
+    fn export_format(&self) -> Option<ExportFormat> {
+        let header = &self.records.as_ref()?.header;
+        Some(ExportFormat { header: header.text.clone(), separator: header.separator.into() })
     }
 
     fn input_file(&self) -> Option<InputFile> {
@@ -141,6 +160,8 @@ struct Records {
     /// The last record's first line, and its length in what the input has just consumed.
     record_line: u64,
     record_length: usize,
+    /// In a replay, the column that says which reject a record is.
+    ticket: Option<usize>,
 }
 
 impl Records {
@@ -152,9 +173,33 @@ impl Records {
         context: &Context<'_>,
     ) -> Result<Self, BoxError> {
         let committed = from.map(Position::parse::<Committed>).transpose()?;
-        let stored =
-            committed.as_ref().map(|committed| committed.dialect.clone()).unwrap_or_default();
-        let dialect = Dialect::set_in(context)?.or(stored).or(in_code);
+        let replay = context.replay();
+        let path = replay.map_or(path, |replaying| &replaying.replay.file);
+        let original = replay
+            .and_then(|replaying| replaying.original.as_ref())
+            .map(Position::parse::<Committed>)
+            .transpose()?;
+        let stored = committed
+            .as_ref()
+            .or(original.as_ref())
+            .map(|committed| committed.dialect.clone())
+            .unwrap_or_default();
+        let (seen, dialect) = (stored.seen.get(), Dialect::set_in(context)?.or(stored).or(in_code));
+        dialect.seen.set(seen);
+        let misread = (seen.doubtful_point && dialect.decimal_mark == Some(DecimalMark::Comma))
+            .then_some("numbers such as 1.250 as fractions")
+            .or(dialect
+                .date_order
+                .zip(seen.date_order)
+                .filter(|(set, seen)| set != seen)
+                .map(|_| "dates in the other order"));
+        if let Some(misread) = misread {
+            return Err(Refusal(format!(
+                "the committed part of {} was read with {misread}, which the option contradicts",
+                shown(path)
+            ))
+            .into());
+        }
         let mut input = Input::open(path, dialect.encoding.as_deref())?;
         while input.unread().len() < BYTES_SEARCHED && input.read_more()? {}
         let header = Header::find(input.unread(), wanted, dialect.separator);
@@ -164,9 +209,26 @@ impl Records {
             None => 1,
         };
         let header = header.map_err(|problem| cannot("read", path, problem))?;
+        dialect.note(|seen| {
+            seen.decoded_text |= !input.unread().get(..header.length).unwrap_or_default().is_ascii()
+                && committed.is_none()
+        });
+        let ticket = header
+            .names
+            .iter()
+            .position(|name| name == ExportFormat::TICKET)
+            .filter(|_| replay.is_some());
         let (splitter, header_length) = (Splitter::new(header.separator), header.length);
-        let mut records =
-            Self { input, header, dialect, splitter, line, record_line: 0, record_length: 0 };
+        let mut records = Self {
+            input,
+            header,
+            dialect,
+            splitter,
+            line,
+            record_line: 0,
+            record_length: 0,
+            ticket,
+        };
         if committed.is_none() {
             records.line += line_breaks(records.input.consume(header_length));
         }
@@ -188,24 +250,34 @@ impl Records {
             }
         };
         record.keep(raw, Some(self.record_line));
+        if let Some(ticket) = self.ticket.and_then(|column| self.splitter.fields().nth(column)) {
+            record.ticket(String::from_utf8_lossy(ticket).into_owned());
+        }
         if !is_regular {
             self.check_shape()?;
         }
         let is_split_between_letters =
             |text: &&str| self.splitter.ends().iter().all(|&end| text.is_char_boundary(end));
-        let Some(text) = str::from_utf8(self.splitter.text()).ok().filter(is_split_between_letters)
+        let Some(text) = str::from_utf8(self.splitter.text())
+            .ok()
+            .filter(is_split_between_letters)
+            .filter(|text| !self.input.is_transcoded || !text.contains('\u{fffd}'))
         else {
-            let message =
-                "the text is not UTF-8; save the file as UTF-8, or set the option encoding"
-                    .to_owned();
-            return Err(ReadError::File(
-                NeedsSetting { message, setting: "encoding=windows-1252".to_owned() }.into(),
-            ));
+            let expected =
+                if self.input.is_transcoded { "of the file's encoding" } else { "UTF-8" };
+            let message = format!(
+                "the text is not {expected}; save the file as UTF-8, or set the option encoding"
+            );
+            return Err(ReadError::File(needs(message, &["encoding=windows-1252"]).into()));
         };
+        if self.input.is_transcoded && !text.is_ascii() {
+            self.dialect.note(|seen| seen.decoded_text = true);
+        }
         Ok(Some(Row {
             text,
             ends: self.splitter.ends(),
             columns: &self.header.columns,
+            is_padded: self.header.is_padded,
             dialect: &self.dialect,
         }))
     }
@@ -254,8 +326,27 @@ impl Records {
             && self.splitter.fields().skip(columns).all(|extra| extra.trim_ascii().is_empty());
         let is_closed = self.splitter.quotes_are_closed(self.raw());
         let last_line = self.record_line + line_breaks(self.raw());
+        let is_whole_row = |line: &[u8]| {
+            line.iter().filter(|&&byte| byte == self.header.separator).count() + 1 >= columns.max(3)
+        };
+        let mut lines = self
+            .raw()
+            .split(|&byte| byte == b'\n' || byte == b'\r')
+            .filter(|line| !line.is_empty());
+        let looks_like_rows =
+            last_line > self.record_line && !self.dialect.is_multiline && lines.all(is_whole_row);
         match (is_closed, fits) {
+            (true, true) if looks_like_rows => {
+                let message = format!(
+                    "a quoted field runs from here to line {last_line}, and each of its lines looks like a record; \
+                     remove the stray quotes, or set the option multiline"
+                );
+                Err(ReadError::File(needs(message, &["multiline=yes"]).into()))
+            }
             (true, true) => Ok(()),
+            (true, false) if last_line > self.record_line => Err(ReadError::File(
+                format!("the record from here to line {last_line} has {fields} fields, and the header has {columns}; look for a stray quote").into(),
+            )),
             // Skipping it would take the records on those lines with it.
             _ if last_line > self.record_line => Err(ReadError::File(
                 format!(

@@ -63,6 +63,7 @@ pub struct Row<'a> {
     pub ends: &'a [usize],
     /// Those that are yet to be read.
     pub columns: &'a [Column],
+    pub is_padded: bool,
     pub dialect: &'a Dialect,
 }
 
@@ -101,6 +102,11 @@ impl<'de> MapAccess<'de> for Row<'de> {
         };
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         let text = self.text.get(start..self.ends[*index]).unwrap_or_default();
+        let text = if self.is_padded && *index > 0 {
+            text.strip_prefix(' ').unwrap_or(text)
+        } else {
+            text
+        };
         seed.deserialize(Field { text, dialect: self.dialect })
             .map_err(|error| error.in_column(field))
     }
@@ -131,7 +137,7 @@ impl<'a> Field<'a> {
 
     #[inline]
     fn number(self) -> Result<Cow<'a, str>, RowError> {
-        Ok(spelling::number(self.text, self.dialect.decimal_mark)?)
+        Ok(spelling::number(self.text, self.dialect)?)
     }
 
     #[inline]
@@ -149,20 +155,18 @@ impl<'a> Field<'a> {
     #[inline]
     fn date<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, RowError> {
         let not_a_date = || self.is_not("a date such as 2026-03-02");
-        if let [_, _, b'0'..=b'9', b'0'..=b'9', b'-', _, _, b'-', _, _] = self.text.as_bytes() {
+        if let [b'0'..=b'9', _, _, b'0'..=b'9', b'-', _, _, b'-', _, _] = self.text.as_bytes() {
             return visitor.visit_str(self.text).map_err(|_: RowError| not_a_date());
         }
         visitor.visit_str(
-            &spelling::date(self.text, self.dialect.date_order)?
-                .ok_or_else(not_a_date)?
-                .to_string(),
+            &spelling::date(self.text, self.dialect)?.ok_or_else(not_a_date)?.to_string(),
         )
     }
 
     fn date_and_time<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, RowError> {
         let not_one = || self.is_not("a date and time such as 2026-03-02 14:30:00");
         let (day, time) = self.text.trim_ascii().rsplit_once([' ', 'T']).ok_or_else(not_one)?;
-        let day = spelling::date(day, self.dialect.date_order)?.ok_or_else(not_one)?;
+        let day = spelling::date(day, self.dialect)?.ok_or_else(not_one)?;
         let time = time.parse().map_err(|_| not_one())?;
         visitor.visit_str(&format!("{:?}", day.and_time(time)))
     }
@@ -176,8 +180,11 @@ macro_rules! integers {
                 return visitor.$visit(number);
             }
             let number = self.number()?;
+            if let Some(doubt) = spelling::doubt_about_point(&number, self.dialect) {
+                return Err(doubt.into());
+            }
             // A spreadsheet may show 12 as 12.00.
-            let whole = number.split_once('.').filter(|(_, zeros)| zeros.len() < 3 && zeros.bytes().all(|digit| digit == b'0'));
+            let whole = number.split_once('.').filter(|(_, zeros)|  zeros.bytes().all(|digit| digit == b'0'));
             match whole.map_or(&*number, |(whole, _)| whole).parse::<$integer>() {
                 Ok(number) => visitor.$visit(number),
                 Err(error) if matches!(error.kind(), IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => {
@@ -214,14 +221,26 @@ impl<'de> Deserializer<'de> for Field<'de> {
     }
 
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, RowError> {
-        visitor.visit_f32(self.number()?.parse().map_err(|_| self.is_not("a number"))?)
+        visitor.visit_f32(
+            self.number()?
+                .parse()
+                .ok()
+                .filter(|number: &f32| number.is_finite())
+                .ok_or_else(|| self.is_not("a number"))?,
+        )
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, RowError> {
         if is::<V::Value, Decimal>() {
             return self.decimal(visitor);
         }
-        visitor.visit_f64(self.number()?.parse().map_err(|_| self.is_not("a number"))?)
+        visitor.visit_f64(
+            self.number()?
+                .parse()
+                .ok()
+                .filter(|number: &f64| number.is_finite())
+                .ok_or_else(|| self.is_not("a number"))?,
+        )
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, RowError> {

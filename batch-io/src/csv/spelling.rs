@@ -1,77 +1,136 @@
 //! Numbers and dates as people write them. What is ambiguous is never guessed.
 
-use super::dialect::{DateOrder, DecimalMark};
+use super::dialect::{DateOrder, DecimalMark, Dialect, needs};
 use batch_core::fault::NeedsSetting;
 use chrono::{Month, NaiveDate};
 use std::borrow::Cow;
 
-/// The number without grouping, and with a point. Text that is no number is returned as it is.
+const SPACES: [char; 4] = [' ', '\u{a0}', '\u{202f}', '\''];
+
+/// The number without grouping, and with a point. Text that is no number stays none.
 #[inline]
-pub fn number(text: &str, mark: Option<DecimalMark>) -> Result<Cow<'_, str>, NeedsSetting> {
+pub fn number<'a>(text: &'a str, dialect: &Dialect) -> Result<Cow<'a, str>, NeedsSetting> {
     let text = text.trim_ascii();
-    if mark != Some(DecimalMark::Comma) && !text.bytes().any(|byte| byte == b',') {
-        return Ok(Cow::Borrowed(text));
+    let is_plain = text.bytes().all(|byte| byte != b',' && byte > b'\'' && byte.is_ascii());
+    if !is_plain || dialect.decimal_mark == Some(DecimalMark::Comma) {
+        return respell(text, dialect.decimal_mark).map(Cow::Owned);
     }
-    match (mark, ungrouped(text, ',', '.'), ungrouped(text, '.', ',')) {
-        (Some(DecimalMark::Point), Some(plain), _)
-        | (None, Some(plain), None)
-        | (Some(DecimalMark::Comma), _, Some(plain)) => Ok(Cow::Owned(plain)),
+    if matches!(text.as_bytes(), [.., b'.', _, _, _])
+        && dialect.decimal_mark.is_none()
+        && !dialect.seen.get().doubtful_point
+    {
+        dialect.note(|seen| seen.doubtful_point = ungrouped(text, &['.'], ',').is_some());
+    }
+    Ok(Cow::Borrowed(text))
+}
+
+fn respell(text: &str, mark: Option<DecimalMark>) -> Result<String, NeedsSetting> {
+    let with = |grouping, mark| {
+        ungrouped(text, &[grouping], mark).or_else(|| ungrouped(text, &SPACES, mark))
+    };
+    match (mark, with(',', '.'), with('.', ',')) {
+        (Some(DecimalMark::Point), Some(plain), _) | (Some(DecimalMark::Comma), _, Some(plain)) => {
+            Ok(plain)
+        }
+        (None, Some(plain), other) if other.as_ref().is_none_or(|other| *other == plain) => {
+            Ok(plain)
+        }
         // One number cannot show that the file's other numbers mean their points as grouping.
-        (None, _, Some(_)) => Err(NeedsSetting {
-            message: format!(
-                "the comma in {text:?} may mark the fraction or group thousands; \
-                 set the option decimal-mark to comma or point"
+        (None, as_point, Some(_)) => Err(needs(
+            format!(
+                "the comma in {text:?} may mark the fraction or group thousands; set the option decimal-mark"
             ),
-            setting: "decimal-mark=comma".to_owned(),
-        }),
-        // The mark keeps a point that is no grouping from passing as a fraction.
-        (Some(DecimalMark::Comma), ..) => Ok(Cow::Owned(text.replace('.', ","))),
-        _ => Ok(Cow::Borrowed(text)),
+            &["decimal-mark=comma", "decimal-mark=point"][..1 + usize::from(as_point.is_some())],
+        )),
+        (Some(set), Some(_), None) | (Some(set), None, Some(_)) => Err(needs(
+            format!(
+                "{text:?} does not fit the option decimal-mark, so other numbers may be misread too"
+            ),
+            &[if set == DecimalMark::Comma { "decimal-mark=point" } else { "decimal-mark=comma" }],
+        )),
+        _ => Ok(text.to_owned()),
     }
 }
 
-fn ungrouped(text: &str, grouping: char, mark: char) -> Option<String> {
+/// For a whole number, where `3.706` can only have its thousands grouped, or a fraction too many.
+pub fn doubt_about_point(text: &str, dialect: &Dialect) -> Option<NeedsSetting> {
+    let message = format!("the point in {text:?} may group thousands; set the option decimal-mark");
+    (dialect.decimal_mark.is_none() && text.contains('.') && ungrouped(text, &['.'], ',').is_some())
+        .then(|| needs(message, &["decimal-mark=comma", "decimal-mark=point"]))
+}
+
+fn ungrouped(text: &str, grouping: &[char], mark: char) -> Option<String> {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (whole, fraction) =
         unsigned.split_once(mark).map_or((unsigned, None), |(whole, rest)| (whole, Some(rest)));
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let groups: Vec<_> = whole.split(grouping).collect();
-    let is_grouped = groups.len() == 1
-        || (groups[0].len() <= 3 && groups[1..].iter().all(|group| group.len() == 3));
-    let is_number = is_grouped && groups.iter().copied().chain(fraction).all(is_digits);
+    let is_grouped = groups[0].len() <= 3
+        && !groups[0].starts_with('0')
+        && groups[1..].iter().all(|group| group.len() == 3);
+    let is_number =
+        (groups.len() == 1 || is_grouped) && groups.iter().copied().chain(fraction).all(is_digits);
     is_number.then(|| text.replace(grouping, "").replace(mark, "."))
 }
 
 /// `None` if the text is no date, or has a year of two digits.
-#[inline]
-pub fn date(text: &str, order: Option<DateOrder>) -> Result<Option<NaiveDate>, NeedsSetting> {
+pub fn date(text: &str, dialect: &Dialect) -> Result<Option<NaiveDate>, NeedsSetting> {
     let text = text.trim_ascii();
-    let midnights = [" 00:00:00", "T00:00:00", " 00:00", " 0:00"];
+    let midnights = [" 00:00:00", "T00:00:00", " 00:00:00.000", " 12:00:00 AM", " 00:00", " 0:00"];
     let day_only =
         midnights.iter().find_map(|midnight| text.strip_suffix(midnight)).unwrap_or(text);
     let mut parts = day_only.split(['-', '/', '.', ' ', ',']).filter(|part| !part.is_empty());
-    let (year, month, day) = match [parts.next(), parts.next(), parts.next(), parts.next()] {
+    Ok(match [parts.next(), parts.next(), parts.next(), parts.next()] {
         [Some(all), None, ..] if all.len() == 8 && all.is_ascii() => {
-            (&all[..4], &all[4..6], &all[6..])
+            ymd(&all[..4], &all[4..6], &all[6..])
         }
-        [Some(year), Some(month), Some(day), None] if is_year(year) => (year, month, day),
+        [Some(year), Some(month), Some(day), None] if is_year(year) => ymd(year, month, day),
         [Some(first), Some(second), Some(year), None] if is_year(year) => {
             let (day_first, month_first) = (ymd(year, second, first), ymd(year, first, second));
             let has_name = first.parse::<Month>().is_ok() || second.parse::<Month>().is_ok();
-            return match (order.filter(|_| !has_name), day_first, month_first) {
-                (Some(DateOrder::Dmy), date, _) | (Some(DateOrder::Mdy), _, date) => Ok(date),
-                (None, Some(one), Some(other)) if one != other => Err(NeedsSetting {
-                    message: format!(
-                        "{text:?} may be {one} or {other}; set the option date-order to dmy or mdy"
-                    ),
-                    setting: "date-order=dmy".to_owned(),
-                }),
-                (None, one, other) => Ok(one.or(other)),
-            };
+            if has_name || day_first == month_first {
+                day_first.or(month_first)
+            } else {
+                by_order(text, day_first, month_first, dialect)?
+            }
         }
-        _ => return Ok(None),
+        _ => None,
+    })
+}
+
+fn by_order(
+    text: &str,
+    day_first: Option<NaiveDate>,
+    month_first: Option<NaiveDate>,
+    dialect: &Dialect,
+) -> Result<Option<NaiveDate>, NeedsSetting> {
+    let settings = |order| match order {
+        Some(DateOrder::Dmy) => &["date-order=dmy"][..],
+        Some(DateOrder::Mdy) => &["date-order=mdy"],
+        None => &["date-order=dmy", "date-order=mdy"],
     };
-    Ok(ymd(year, month, day))
+    if let (Some(one), Some(other)) = (day_first, month_first) {
+        let unset = || {
+            needs(
+                format!("{text:?} may be {one} or {other}; set the option date-order"),
+                settings(dialect.seen.get().date_order),
+            )
+        };
+        return Ok(Some(if dialect.date_order.ok_or_else(unset)? == DateOrder::Dmy {
+            one
+        } else {
+            other
+        }));
+    }
+    let shown = if day_first.is_some() { DateOrder::Dmy } else { DateOrder::Mdy };
+    if dialect.date_order.is_some_and(|set| set != shown) {
+        let message = format!(
+            "{text:?} does not fit the option date-order, so other dates may be misread too"
+        );
+        return Err(needs(message, settings(Some(shown))));
+    }
+    dialect.note(|seen| seen.date_order = Some(shown));
+    Ok(day_first.or(month_first))
 }
 
 fn is_year(text: &str) -> bool {
@@ -88,52 +147,61 @@ fn ymd(year: &str, month: &str, day: &str) -> Option<NaiveDate> {
 mod tests {
     use super::{DateOrder::*, DecimalMark::*, *};
 
+    fn day(text: &str, date_order: Option<DateOrder>) -> Result<Option<String>, Vec<String>> {
+        let read = date(text, &Dialect { date_order, ..Dialect::default() });
+        read.map(|date| date.map(|date| date.to_string())).map_err(|needs| needs.settings)
+    }
+
+    fn plain(text: &str, decimal_mark: Option<DecimalMark>) -> Option<String> {
+        number(text, &Dialect { decimal_mark, ..Dialect::default() }).ok().map(Cow::into_owned)
+    }
+
     #[test]
     fn dates_whose_meaning_is_certain_need_no_option() {
-        let second_of_march = [
-            "2026-03-02",
-            "2026/3/2",
-            " 2026.03.02 ",
-            "20260302",
-            "2 Mar 2026",
-            "02-MAR-2026",
-            "March 2, 2026",
-            "2 June 2026",
-        ];
-        for (text, month) in second_of_march.iter().zip([3, 3, 3, 3, 3, 3, 3, 6]) {
-            assert_eq!(date(text, None), Ok(NaiveDate::from_ymd_opt(2026, month, 2)), "{text}");
-        }
-        assert_eq!(date("25/03/2026", None), Ok(NaiveDate::from_ymd_opt(2026, 3, 25)));
-        assert_eq!(date("3/25/2026 0:00", None), Ok(NaiveDate::from_ymd_opt(2026, 3, 25)));
-    }
-
-    #[test]
-    fn an_ambiguous_date_follows_the_option_and_is_never_guessed() {
-        assert!(date("03/04/2026", None).is_err());
-        assert_eq!(date("03/04/2026", Some(Dmy)), Ok(NaiveDate::from_ymd_opt(2026, 4, 3)));
-        assert_eq!(date("03/04/2026", Some(Mdy)), Ok(NaiveDate::from_ymd_opt(2026, 3, 4)));
-        for text in ["03-04-26", "25/03/2026", "2026-02-30", "2026-03-02 10:00:00", "", "éééé"]
-        {
-            assert_eq!(date(text, Some(Mdy)), Ok(None), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_comma_in_a_number_follows_the_option_and_is_never_guessed() {
-        for text in ["1,234", "12,50", "1.234,50"] {
-            assert!(number(text, None).is_err(), "{text}");
-        }
-        for (text, mark, plain) in [
-            (" 1,234.50", None, "1234.50"),
-            ("-1,234,567", None, "-1234567"),
-            ("1,234", Some(Point), "1234"),
-            ("1,234", Some(Comma), "1.234"),
-            ("1.234,50", Some(Comma), "1234.50"),
+        for text in [
+            "2026/3/25",
+            " 2026.03.25 ",
+            "20260325",
+            "25-MAR-2026",
+            "March 25, 2026",
+            "25/03/2026",
+            "3/25/2026 12:00:00 AM",
+            "2026-03-25 00:00:00.000",
         ] {
-            assert_eq!(number(text, mark).as_deref(), Ok(plain));
+            assert_eq!(day(text, None), Ok(Some("2026-03-25".to_owned())), "{text}");
         }
-        for (text, mark) in [("12,50", Point), ("12.50", Comma), ("1,2,3", Point)] {
-            assert!(number(text, Some(mark)).unwrap().parse::<f64>().is_err(), "{text}");
+        for text in ["03-04-26", "2026-02-30", "2026-03-02 10:00:00", "", "éééé"] {
+            assert_eq!(day(text, Some(Mdy)), Ok(None), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_ambiguous_date_follows_the_option_and_a_wrong_option_is_noticed() {
+        assert_eq!(day("03/04/2026", None).unwrap_err().len(), 2);
+        assert_eq!(day("03/04/2026", Some(Dmy)), Ok(Some("2026-04-03".to_owned())));
+        assert_eq!(day("03/04/2026", Some(Mdy)), Ok(Some("2026-03-04".to_owned())));
+        assert_eq!(day("9/18/2026", Some(Dmy)), Err(vec!["date-order=mdy".to_owned()]));
+        let after_evidence = Dialect::default();
+        date("9/18/2026", &after_evidence).unwrap();
+        assert_eq!(date("1/9/2026", &after_evidence).unwrap_err().settings, ["date-order=mdy"]);
+    }
+
+    #[test]
+    fn a_comma_in_a_number_follows_the_option_and_a_wrong_option_is_noticed() {
+        for (text, mark, expected) in [
+            ("1,234", None, None),
+            ("12,50", None, None),
+            (" 1,234.50", None, Some("1234.50")),
+            ("-1,234,567", None, Some("-1234567")),
+            ("3\u{a0}706", None, Some("3706")),
+            ("1,234", Some(Point), Some("1234")),
+            ("1,234", Some(Comma), Some("1.234")),
+            ("1.234,50", Some(Comma), Some("1234.50")),
+            ("0.125", Some(Comma), None),
+            ("0,125", Some(Point), None),
+            ("1,2,3", Some(Point), Some("1,2,3")),
+        ] {
+            assert_eq!(plain(text, mark).as_deref(), expected, "{text}");
         }
     }
 }

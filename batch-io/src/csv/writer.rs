@@ -1,22 +1,42 @@
 use crate::{FileWriter, Format, WriteError};
+use batch_core::{BoxError, StepOutcome};
 use serde::Serialize;
 use std::path::Path;
 
 /// Writes each item as a line of CSV, under a header of its fields' names.
 pub fn to_csv(path: impl AsRef<Path>) -> FileWriter<CsvFormat> {
-    FileWriter::new(path, CsvFormat { separator: b',', header: None })
+    FileWriter::new(path, CsvFormat { separator: b',', header: None, title: None, footer: None })
 }
 
 /// The format of [`to_csv`].
 pub struct CsvFormat {
     separator: u8,
     header: Option<Vec<String>>,
+    title: Option<String>,
+    footer: Option<Footer>,
 }
+
+type Footer = Box<dyn Fn(&StepOutcome) -> Result<String, BoxError> + Send>;
 
 impl FileWriter<CsvFormat> {
     /// Separates fields with this in place of a comma.
     pub fn separator(mut self, separator: u8) -> Self {
         self.format.separator = separator;
+        self
+    }
+
+    /// Writes this line, as it is, above the header.
+    pub fn title(mut self, line: impl Into<String>) -> Self {
+        self.format.title = Some(line.into());
+        self
+    }
+
+    /// Writes a last line, as it is, from the step's counts and its `.tally(..)`.
+    pub fn footer(
+        mut self,
+        line: impl Fn(&StepOutcome) -> Result<String, BoxError> + Send + 'static,
+    ) -> Self {
+        self.format.footer = Some(Box::new(line));
         self
     }
 
@@ -29,6 +49,9 @@ impl FileWriter<CsvFormat> {
 
 impl<I: Serialize> Format<I> for CsvFormat {
     fn encode(&mut self, items: &[I], is_start: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
+        if let Some(title) = self.title.as_ref().filter(|_| is_start) {
+            out.extend(title.bytes().chain([b'\n']));
+        }
         let mut builder = csv::WriterBuilder::new();
         builder.delimiter(self.separator).has_headers(is_start && self.header.is_none());
         let mut writer = builder.from_writer(out);
@@ -39,7 +62,16 @@ impl<I: Serialize> Format<I> for CsvFormat {
             .map_err(|error| WriteError(error.into()))
     }
 
-    fn end(&mut self, is_start: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
-        self.encode(&[] as &[I], is_start, out)
+    fn end(
+        &mut self,
+        outcome: &StepOutcome,
+        is_start: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<(), WriteError> {
+        self.encode(&[] as &[I], is_start, out)?;
+        if let Some(footer) = &self.footer {
+            out.extend(footer(outcome).map_err(WriteError)?.bytes().chain([b'\n']));
+        }
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use syn::{
 #[derive(Clone)]
 pub struct Class {
     ty: Path,
-    /// For a pattern: its name, and its tokens with the guard.
+    /// For a pattern: its text, and its tokens with the guard.
     pattern: Option<(String, TokenStream)>,
 }
 
@@ -48,7 +48,13 @@ impl Parse for Class {
         }
         let segments = path.segments.iter().take(names.len() - usize::from(variant.is_some()));
         let ty = Path { leading_colon: path.leading_colon, segments: segments.cloned().collect() };
-        let name = variant.or(names.last().map(ToString::to_string)).unwrap_or_default();
+        // From the type's own name on, and spaced the same whatever the compiler prints.
+        let rest = tokens
+            .clone()
+            .into_iter()
+            .skip_while(|token| !matches!(token, proc_macro2::TokenTree::Group(_)));
+        let rest: String = rest.collect::<TokenStream>().to_string().split_whitespace().collect();
+        let name = variant.or(names.last().map(ToString::to_string)).unwrap_or_default() + &rest;
         Ok(Self { ty, pattern: Some((name, tokens)) })
     }
 }

@@ -5,7 +5,7 @@ mod retry;
 mod skip;
 
 pub use class::{Class, check_exception, reject_repeats};
-pub use retry::{RetryOptions, RetryRule};
+pub use retry::{RetryOptions, RetryRule, Wait};
 pub use skip::SkipRule;
 
 use crate::support::{batch, is_word, mistake};

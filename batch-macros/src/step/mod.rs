@@ -1,54 +1,84 @@
 //! `#[step]`.
 
+mod methods;
 mod options;
 mod wiring;
 
 use crate::{
     signature::Arguments,
-    support::{batch, batch_at, function, kebab, local, local_at, mistake, parse_options},
+    support::{
+        WithoutImpl, batch, batch_at, kebab, local, local_at, mistake, parse_options, type_name,
+    },
 };
 use darling::error::Accumulator;
 use options::Options;
-use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
-use syn::{Item, ItemFn, ReturnType, Type, parse_quote, spanned::Spanned, visit_mut::VisitMut};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Item, ItemFn, ReturnType, parse_quote, spanned::Spanned};
 use wiring::Wiring;
 
 pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> TokenStream {
-    let ItemFn { attrs, vis, mut sig, block, .. } = match function(item, "step", errors) {
-        Ok(function) => function,
-        Err(other) => return other,
-    };
     let options = parse_options::<Options>(options, errors).validated(errors);
-    let arguments = Arguments::take_from(&mut sig, errors);
-    for handle in &arguments.handles {
-        errors.push(mistake(
-            &handle.ty,
-            "a step only builds its pipeline; take this in a processor, a writer or a listener",
-        ));
+    match item {
+        Item::Fn(mut function) => {
+            let arguments = Arguments::take_from(&mut function.sig, errors);
+            for handle in &arguments.handles {
+                errors.push(mistake(&handle.ty, "a step only builds its pipeline; take this in a processor, a writer or a listener"));
+            }
+            if let Some(keyword) = function.sig.asyncness.take() {
+                errors.push(mistake(
+                    &keyword,
+                    "a step only builds its pipeline, so remove `async`; its stages can be async",
+                ));
+            }
+            builder(&kebab(&function.sig.ident), function, &options, &arguments, false)
+        }
+        Item::Impl(block) => match errors.handle(methods::as_function(&block)) {
+            Some((name, function)) => methods::implement(
+                &block,
+                &builder(&name, function, &options, &Arguments::default(), true),
+            ),
+            None => block.into_token_stream(),
+        },
+        other => {
+            errors.push(
+                syn::Error::new(
+                    Span::call_site(),
+                    "`#[step]` goes on a function or an `impl` block",
+                )
+                .into(),
+            );
+            other.into_token_stream()
+        }
     }
-    if let Some(keyword) = sig.asyncness.take() {
-        errors.push(mistake(
-            &keyword,
-            "a step only builds its pipeline, so remove `async`; its stages can be async",
-        ));
-    }
-    let returned = Returned::from(&sig.output);
+}
 
-    let (batch, name) = (batch(), kebab(&sig.ident));
-    let [head, size, resources, body, stages, plan] =
-        ["head", "size", "resources", "body", "stages", "plan"].map(local);
+/// The function, made to return a `ChunkStep`.
+fn builder(
+    name: &str,
+    function: ItemFn,
+    options: &Options,
+    arguments: &Arguments,
+    shares_self: bool,
+) -> TokenStream {
+    let ItemFn { attrs, vis, mut sig, block, .. } = function;
+    let batch = batch();
+    let [head, size, resources, body, stages, plan, shared] =
+        ["head", "size", "resources", "body", "stages", "plan", "shared"].map(local);
     let (record, fetch_resources) =
-        (arguments.record(&name, &head), arguments.fetch_resources(&resources));
-    let Wiring { values, checks, calls, listeners } = Wiring::new(&options, &arguments, &stages);
-    let chunk = options.chunk.as_ref().map(|chunk| &chunk.0);
-    let (bind_size, set_size) =
-        chunk.map(|chunk| (quote!(let #size: usize = #chunk;), quote!(.chunk(#size)))).unzip();
-    let Returned { closure_output, traits, is_result } = returned;
-    let at_body = block.stmts.last().map_or(block.span(), Spanned::span);
-    let pipeline = local_at("pipeline", at_body);
+        (arguments.record(name, &options.head, &head), arguments.fetch_resources(&resources));
+    let Wiring { values, checks, calls, listeners } = Wiring::new(options, arguments, &stages);
+    let (bind_size, set_chunk) = options.chunk.as_ref().map(|chunk| chunk.calls(&size)).unzip();
+    let (share, attach) =
+        shares_self.then(|| (methods::share(), quote!(let #plan = #shared.attach(#plan);))).unzip();
+
+    // In a closure, the check can see the pipeline's concrete type.
+    let is_result = matches!(&sig.output, ReturnType::Type(_, ty) if type_name(ty).is_some_and(|name| name.ends_with("Result")));
+    let (closure_output, traits) = WithoutImpl::apply(&sig.output, parse_quote!(_));
     let unwrap = is_result.then(|| quote!(.map_err(#batch::fault::IntoError::into_error)?));
-    let batch_at_body = batch_at(at_body);
+    let at_body = block.stmts.last().map_or(block.span(), Spanned::span);
+    let (pipeline, batch_at_body, traits) =
+        (local_at("pipeline", at_body), batch_at(at_body), traits.first().into_iter());
     let split = quote_spanned!(at_body=> #batch_at_body::Pipeline::checked(#pipeline));
     sig.output = parse_quote! {
         -> #batch::ChunkStep<impl ::core::ops::FnOnce(&#batch::Resources) -> ::core::result::Result<#batch::Plan, #batch::BoxError>>
@@ -58,12 +88,16 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
         #vis #sig {
             #batch::inventory::submit!(#batch::StepName(#name));
             // Keeps the user's import of the trait in use.
-            #(#[allow(dead_code)] type Returned<P> = <P as #traits>::Stages;)*
+            #(const _: () = {
+                #[allow(dead_code)]
+                type Returned<P> = <P as #traits>::Stages;
+            };)*
             #record
             #bind_size
             #batch::ChunkStep::new(#head, move |#resources| {
                 #fetch_resources
                 #values
+                #share
                 #[allow(unused_mut)]
                 let mut #body = || #closure_output #block;
                 #[allow(unused_imports)]
@@ -71,43 +105,10 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
                 let #pipeline = #body()#unwrap.returned_by_step();
                 let (#stages, #plan) = #split;
                 #checks
+                #attach
                 #(let #plan = #listeners.add_to(#plan);)*
                 ::core::result::Result::Ok(#plan #calls)
-            })#set_size
+            })#set_chunk
         }
-    }
-}
-
-/// The declared return type, made fit for a closure, whose concrete type the check can see.
-struct Returned {
-    closure_output: ReturnType,
-    traits: Vec<syn::Path>,
-    is_result: bool,
-}
-
-impl From<&ReturnType> for Returned {
-    fn from(declared: &ReturnType) -> Self {
-        let name = if let ReturnType::Type(_, ty) = declared {
-            crate::support::type_name(ty)
-        } else {
-            None
-        };
-        let is_result = name.is_some_and(|name| name.ends_with("Result"));
-        let mut returned =
-            Self { closure_output: ReturnType::Default, traits: Vec::new(), is_result };
-        let mut output = declared.clone();
-        returned.visit_return_type_mut(&mut output);
-        returned.traits.truncate(1);
-        Self { closure_output: output, ..returned }
-    }
-}
-
-impl VisitMut for Returned {
-    fn visit_type_mut(&mut self, ty: &mut Type) {
-        let Type::ImplTrait(opaque) = ty else { return syn::visit_mut::visit_type_mut(self, ty) };
-        if let Some(syn::TypeParamBound::Trait(bound)) = opaque.bounds.first() {
-            self.traits.push(bound.path.clone());
-        }
-        *ty = parse_quote!(_);
     }
 }

@@ -1,15 +1,21 @@
 //! What `#[step(..)]` takes, and the checks that need no types.
 
 use crate::{
-    rules::{Class, RetryRule, SkipRule, reject_repeats},
-    support::{List, Verbatim, literal, mistake},
+    rules::{Class, RetryRule, SkipRule, Wait, reject_repeats},
+    signature::HeadOptions,
+    support::{List, Verbatim, is_word, literal, mistake},
 };
-use darling::{FromMeta, error::Accumulator};
-use syn::{Expr, Lit};
+use darling::{FromMeta, error::Accumulator, util::Flag};
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Expr, Ident, Lit};
 
 #[derive(Default, FromMeta)]
 pub struct Options {
-    pub chunk: Option<ChunkSize>,
+    pub chunk: Option<Chunk>,
+    #[darling(flatten)]
+    pub head: HeadOptions,
+    pub redact: Flag,
     #[darling(multiple)]
     pub skip: Vec<SkipRule>,
     #[darling(multiple)]
@@ -63,26 +69,57 @@ impl Options {
     }
 }
 
-pub struct ChunkSize(pub Expr);
-
-#[derive(FromMeta)]
-struct ChunkOptions {
-    size: ChunkSize,
+pub enum Chunk {
+    All,
+    Sized(ChunkOptions),
 }
 
-impl FromMeta for ChunkSize {
+#[derive(FromMeta)]
+pub struct ChunkOptions {
+    size: Option<Size>,
+    timeout: Option<Wait>,
+}
+
+struct Size(Expr);
+
+impl FromMeta for Size {
     fn from_expr(expression: &Expr) -> darling::Result<Self> {
         let is_size = |size: &Lit| matches!(size, Lit::Int(size) if size.base10_parse::<u32>().is_ok_and(|size| size > 0));
-        if !literal(expression).is_none_or(is_size) {
+        if is_word(expression, "all") || !literal(expression).is_none_or(is_size) {
             return Err(mistake(
                 expression,
-                "write how many records share a transaction, from 1 up, as in `chunk = 500`",
+                "write how many records share a transaction, from 1 up, as in `chunk = 500`; or `chunk = all`",
             ));
         }
         Ok(Self(expression.clone()))
     }
+}
+
+impl FromMeta for Chunk {
+    fn from_expr(expression: &Expr) -> darling::Result<Self> {
+        if is_word(expression, "all") {
+            return Ok(Self::All);
+        }
+        Ok(Self::Sized(ChunkOptions { size: Some(Size::from_expr(expression)?), timeout: None }))
+    }
 
     fn from_list(items: &[darling::ast::NestedMeta]) -> darling::Result<Self> {
-        Ok(ChunkOptions::from_list(items)?.size)
+        ChunkOptions::from_list(items).map(Self::Sized)
+    }
+}
+
+impl Chunk {
+    /// Binds `size` before the arguments move, and the calls on the `ChunkStep`.
+    pub fn calls(&self, size: &Ident) -> (TokenStream, TokenStream) {
+        let Self::Sized(options) = self else {
+            return (TokenStream::new(), quote!(.all_or_nothing()));
+        };
+        let (bind, set) = options
+            .size
+            .as_ref()
+            .map(|Size(value)| (quote!(let #size: usize = #value;), quote!(.chunk(#size))))
+            .unzip();
+        let timeout = options.timeout.iter().map(Wait::value);
+        (quote!(#bind), quote!(#set #(.chunk_timeout(#timeout))*))
     }
 }

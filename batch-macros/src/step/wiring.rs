@@ -4,11 +4,11 @@ use super::options::{Options, all};
 use crate::{
     rules::{Class, check_exception, policy},
     signature::Arguments,
-    support::{batch, batch_at, is_capitalized, local_at, report, search},
+    support::{batch, batch_at, local_at, report, search},
 };
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Expr, Ident, spanned::Spanned};
+use syn::{Ident, spanned::Spanned};
 
 #[derive(Default)]
 pub struct Wiring {
@@ -34,6 +34,7 @@ impl Wiring {
             wiring.calls.extend(quote!(.no_rollback(#value)));
         }
         wiring.listeners(options, arguments, stages);
+        wiring.calls.extend(options.redact.is_present().then(|| quote!(.redact())));
         wiring
     }
 
@@ -91,25 +92,7 @@ impl Wiring {
         let skips = Ident::new(if can_skip { "SKIPS" } else { "NEVER_SKIPS" }, Span::call_site());
         for listener in all(&options.listener) {
             let (batch, at) = (batch(), listener.span());
-            let value = match listener {
-                // A listener function has a struct of the same name, which implements the trait.
-                Expr::Path(function) if is_function(&function.path, arguments) => {
-                    {
-                        // The import shadows the stand-in only if there is such a struct.
-                        let this = Ident::new("ThisFunction", at);
-                        quote!({
-                            #[allow(dead_code)]
-                            struct #this {}
-                            {
-                                #[allow(unused_imports)]
-                                use #function as #this;
-                                #this {}
-                            }
-                        })
-                    }
-                }
-                other => other.to_token_stream(),
-            };
+            let value = crate::listener::value(listener, |name| arguments.has(name));
             let value = self.bind(value, at);
             let batch_here = batch_at(at);
             let known = self.bind(quote_spanned!(at=> #batch_here::Listener::checked(#value)), at);
@@ -134,9 +117,4 @@ impl Wiring {
 fn raises(stages: &Ident, class: &Class) -> TokenStream {
     let ty = class.ty();
     search(&quote!(#stages.raises::<#ty>()))
-}
-
-fn is_function(path: &syn::Path, arguments: &Arguments) -> bool {
-    let is_argument = path.get_ident().is_some_and(|name| arguments.has(name));
-    !is_argument && path.segments.last().is_some_and(|last| !is_capitalized(&last.ident))
 }

@@ -109,6 +109,28 @@ pub fn open(url: &str) -> Result<Arc<dyn Backend>, DbErr> {
     }
 }
 
+/// The database that a pool connects to, and its URL.
+pub fn like(pool: &sea_orm::DatabaseConnection) -> Result<(Arc<dyn Backend>, String), DbErr> {
+    match &pool.inner {
+        sea_orm::DatabaseConnectionType::SqlxSqlitePoolConnection(_) => {
+            let options = (*pool.get_sqlite_connection_pool().connect_options()).clone();
+            let url = format!("sqlite://{}", options.get_filename().display());
+            Ok((Arc::new(sqlite::Sqlite::with(options)?), url))
+        }
+        #[cfg(feature = "postgres")]
+        sea_orm::DatabaseConnectionType::SqlxPostgresPoolConnection(_) => {
+            let options = (*pool.get_postgres_connection_pool().connect_options()).clone();
+            Ok((
+                Arc::new(postgres::Postgres::with(options.clone())),
+                sqlx::ConnectOptions::to_url_lossy(&options).into(),
+            ))
+        }
+        _ => Err(fatal(
+            "the pool is closed, or of a database that this build of batch does not have",
+        )),
+    }
+}
+
 pub fn classify(error: &dyn DatabaseError) -> &'static DynError {
     #[cfg(feature = "postgres")]
     if let Some(class) = postgres::classify(error) {

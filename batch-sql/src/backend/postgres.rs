@@ -54,7 +54,20 @@ impl Postgres {
             return Err(unreadable());
         }
         let options: PgConnectOptions = url.parse().map_err(|_| unreadable())?;
-        Ok(Self { options: options.disable_statement_logging() })
+        // With `&` for `?`, it ends up in a name, which the server's errors quote.
+        let names = [
+            options.get_database().unwrap_or_default(),
+            options.get_username(),
+            options.get_host(),
+        ];
+        if names.iter().any(|name| name.to_ascii_lowercase().contains("password=")) {
+            return Err(unreadable());
+        }
+        Ok(Self::with(options))
+    }
+
+    pub fn with(options: PgConnectOptions) -> Self {
+        Self { options: options.disable_statement_logging() }
     }
 }
 

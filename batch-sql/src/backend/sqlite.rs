@@ -54,8 +54,15 @@ pub struct Sqlite {
 impl Sqlite {
     pub fn at(url: &str) -> Result<Self, DbErr> {
         let options: SqliteConnectOptions = url.parse().map_err(cannot_connect)?;
-        let path = options.get_filename();
-        if url.contains(":memory:") || url.contains("mode=memory") || path.file_name().is_none() {
+        Self::with(options)
+    }
+
+    pub fn with(options: SqliteConnectOptions) -> Result<Self, DbErr> {
+        let (path, url) = (options.get_filename(), options.to_url_lossy());
+        if url.as_str().contains("mode=memory")
+            || path.to_string_lossy().contains(":memory:")
+            || path.file_name().is_none()
+        {
             return Err(fatal("a job can resume only from a file; write the URL as sqlite://FILE"));
         }
         let folder = std::path::absolute(path).map_err(failed)?.with_file_name("");

@@ -166,9 +166,10 @@ async fn what_is_ambiguous_fails_the_step_and_names_the_option_that_settles_it()
         (b"a,1,2026-03-02,M\xfcller\n", "encoding=windows-1252", row("a", "1", Some("Müller"))),
     ] {
         let content = [HEADER.as_bytes(), line].concat();
-        assert_eq!(
-            parse_with(&content, &[]).await.ran.failed(&["in.csv:2: "]).remedy(),
-            Remedy::Set(setting.to_owned())
+        let remedy = parse_with(&content, &[]).await.ran.failed(&["in.csv:2: "]).remedy();
+        assert!(
+            matches!(&remedy, Remedy::Set(choices) if choices.iter().any(|choice| choice == setting)),
+            "{remedy:?}"
         );
         assert_eq!(parse_with(&content, &[&format!("parse.{setting}")]).await.rows, [settled]);
     }
@@ -244,4 +245,28 @@ async fn random_bytes_never_panic() {
         .await;
         assert!(!format!("{:?}", ran.0.execution.failure).contains("panicked"), "{content:?}");
     }
+}
+
+#[tokio::test]
+async fn a_value_that_contradicts_an_option_fails_the_step() {
+    for (line, option) in [
+        ("a,1,03/25/2026,", "parse.date-order=dmy"),
+        ("a,\"1,234.50\",2026-03-02,", "parse.decimal-mark=comma"),
+    ] {
+        let parsed = parse_with(format!("{HEADER}{line}\n"), &[option]).await;
+        parsed.ran.failed(&["in.csv:2: ", "does not fit the option"]);
+    }
+}
+
+#[tokio::test]
+async fn stray_quotes_do_not_swallow_the_records_between_them() {
+    let content = format!("{HEADER}a,1,2026-03-02,\"x\nb,2,2026-03-02,\nc,3,2026-03-02,y\"\n");
+    parse_with(&content, &[]).await.ran.failed(&["in.csv:2: ", "multiline"]);
+    assert_eq!(parse_with(&content, &["parse.multiline=yes"]).await.rows.len(), 1);
+}
+
+#[tokio::test]
+async fn a_header_padded_with_separators_and_a_replacement_character_are_read() {
+    let parsed = parse_with("code,unit_price,day,note,,\na,1,2026-03-02,\u{fffd},,\n", &[]).await;
+    assert_eq!(parsed.rows, [row("a", "1", Some("\u{fffd}"))]);
 }

@@ -1,18 +1,12 @@
 //! Jobs: flow, tasklets, parameters and stops.
 
 use crate::support::*;
-use batch::{JobDefinition, LaunchError};
 
 #[tasklet]
 async fn reserve(id: i64, tx: &Tx, #[resource] script: &Script) -> Result<String, StageError> {
     add_row(tx, "side", id).await?;
     script.call("reserve", id)?;
     Ok(format!("ticket {id}"))
-}
-
-#[tasklet]
-fn note(value: i64, #[resource] script: &Script) -> Result<(), Planted> {
-    script.call("note", value)
 }
 
 fn is_even(size: &i64) -> Result<(), &'static str> {
@@ -35,24 +29,6 @@ async fn with_parameters(
 #[job(name = "one-shot", restartable = false)]
 async fn only_once(job: &Job) -> JobResult {
     Ok(job.run(note(0)).await?)
-}
-
-async fn run_job(
-    launcher: &Launcher,
-    name: &str,
-    flags: &[(&str, &str)],
-) -> Result<Ran, LaunchError> {
-    launcher.run(JobDefinition::find(name)?.bind(flags)?).await.map(Ran)
-}
-
-async fn launch(db: &Db, script: &Script, body: impl AsyncFnOnce(&Job) -> JobResult) -> Ran {
-    Ran(db
-        .launcher()
-        .await
-        .provide(script.clone())
-        .launch(Launch::new("test"), body)
-        .await
-        .unwrap())
 }
 
 on_every_database! {

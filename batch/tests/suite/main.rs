@@ -7,12 +7,18 @@ mod support;
 
 mod connections;
 mod csv_files;
+mod embedding;
+mod flows;
 mod jobs;
+mod listeners;
 mod model;
 mod output_files;
 mod policies;
 mod restart;
 mod retry_attribute;
 mod skip_and_retry;
+mod stages;
 mod tables;
+mod tasklets;
+mod test_kit;
 mod transactions;

@@ -14,7 +14,7 @@ impl Format<i64> for WithFooter {
         Ok(())
     }
 
-    fn end(&mut self, _: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
+    fn end(&mut self, _: &StepOutcome, _: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
         out.extend(b"end");
         self.0.call("footer", 0).map_err(|error| WriteError(error.into()))
     }

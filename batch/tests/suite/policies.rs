@@ -240,3 +240,23 @@ on_every_database! {
         assert_eq!((db.ids("items").await, db.ids("side").await), (vec![-2, 1, 3], vec![1, 3]));
     }
 }
+
+#[tokio::test]
+async fn a_share_that_is_met_exactly_is_allowed() {
+    #[step(skip(Planted, limit = "29%"))]
+    fn nearly_a_third(#[resource] script: &Script) -> impl Pipeline {
+        plain(script, 100)
+    }
+    run(&Script::default().bad("process", 1..=29), nearly_a_third()).await.completed();
+    run(&Script::default().bad("process", 1..=30), nearly_a_third()).await.failed(&["29%"]);
+}
+
+#[tokio::test]
+async fn two_patterns_of_one_variant_count_apart() {
+    #[step(chunk = 1, skip(Planted::Bad(1..=2), limit = 2), skip(Planted::Bad(3), limit = 1))]
+    fn by_value(#[resource] script: &Script) -> impl Pipeline {
+        plain(script, 4)
+    }
+    let ran = run(&Script::default().bad("process", 1..=3), by_value()).await.completed();
+    assert_eq!(ran.counts().skipped(), 3);
+}

@@ -18,6 +18,7 @@ async fn launch(db: &Db, name: &str, input: &Path) -> Ran {
         type_name,
         value,
         identifying: true,
+        rehearses: false,
     });
     Ran(db
         .launcher()
@@ -104,7 +105,7 @@ on_every_database! {
         let refused = launch(db, "b", &copy).await.refused(&["b.csv starts with the 5 records"]);
         assert_eq!(refused.remedy(), Remedy::FinishOther(first.0.execution.id));
         launch(db, "c", &db.file("c.csv", "id\n11\n")).await.completed();
-        db.launcher().await.abandon(&first.0.execution.instance).await.unwrap();
+        db.launcher().await.abandon(&first.0.execution.instance, "ann", None).await.unwrap();
         db.execute("DELETE FROM items WHERE id < 11").await;
         launch(db, "b", &copy).await.completed();
         assert_eq!(db.ids("items").await, (1..=11).collect::<Vec<_>>());
@@ -187,7 +188,7 @@ on_every_database! {
         // Their contexts do not parse, so touching one fails the launch.
         db.execute(
             "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
-             INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION, FINISHED) SELECT 'test', i, i, i, 0, 'Y' FROM n;
+             INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION, ENDING) SELECT 'test', i, i, i, 0, 'COMPLETED' FROM n;
              INSERT INTO BATCH_JOB_EXECUTION (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS)
              SELECT JOB_INSTANCE_ID, CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, 'COMPLETED', 'COMPLETED', '' FROM BATCH_JOB_INSTANCE;
              INSERT INTO BATCH_JOB_EXECUTION_CONTEXT SELECT JOB_EXECUTION_ID, '', '' FROM BATCH_JOB_EXECUTION",

@@ -223,3 +223,46 @@ on_postgres! {
         assert_eq!(db.ids("items").await, [1, 2, 3, 4, 6, 7, 8, 10]);
     }
 }
+
+async fn finish(item: &item::Model, tx: &Tx) -> Result<(), DbErr> {
+    tx.execute_unprepared(&format!("UPDATE items SET state = 'DONE' WHERE id = {}", item.id))
+        .await?;
+    add_row(tx, "side", item.id).await
+}
+
+#[step(chunk = 3)]
+fn finish_new(#[resource] script: Script) -> impl Pipeline {
+    let new = table::<item::Entity>().filter(sea_orm::sea_query::Expr::cust("state = 'NEW'"));
+    read(new.page_size(4))
+        .check(move |item: &item::Model| script.call("check", item.id))
+        .write(finish)
+}
+
+on_every_database! {
+    async fn rows_that_the_step_takes_out_of_its_own_filter_are_each_handled_once(db) {
+        db.create(&["side"]).await;
+        db.execute("CREATE TABLE items (id bigint PRIMARY KEY, state text DEFAULT 'NEW')").await;
+        db.run(&Script::default(), insert_ids(20)).await.completed();
+        let (script, launcher) = (Script::default().fail("check", [11], Planted::Broken, 1), db.launcher().await);
+        for status in [Status::Failed, Status::Completed] {
+            let launcher = launcher.clone().provide(script.clone());
+            let report = launcher.launch(Launch::new("finish"), async |job| Ok(_ = job.run(finish_new()).await?));
+            assert_eq!(report.await.unwrap().execution.status, status);
+        }
+        assert_eq!(db.ids("side").await, Vec::from_iter(1..=20));
+    }
+}
+
+on_sqlite! {
+    async fn a_query_that_cannot_read_exact_decimals_says_so_and_skips_nothing(db) {
+        #[step(skip(BadItem))]
+        fn look_up() -> impl Pipeline {
+            read(iter([0])).write(async |id: &i32, tx: &Tx| price::Entity::find_by_id(*id).one(tx).await.map(drop))
+        }
+        let body = async |job: &Job| {
+            job.run(insert_prices(vec![Decimal::ONE])).await?;
+            Ok(_ = job.run(look_up()).await?)
+        };
+        launch(db, &Script::default(), body).await.failed(&["\"amount\"", "select it as a `String`"]);
+    }
+}

@@ -103,8 +103,9 @@ on_sqlite! {
     async fn a_missing_file_or_folder_is_named(db) {
         db.batch(IMPORT).exits(1, &["cannot open in.csv", "No such file"]);
         db.trades("in.csv", 1..=1);
-        db.batch("run convert-trades --input in.csv --output no/out").exits(1, &["cannot create no/out.part"]);
-        db.batch("history --database-url sqlite://no/batch.db").exits(1, &["does not exist; create it first"]);
+        db.batch("run convert-trades --input in.csv --output in.csv/out").exits(1, &["cannot create the folder of in.csv/out"]);
+        db.batch("run convert-trades --input in.csv --output in.csv").exits(1, &["it is the step's input"]);
+        db.batch("history --database-url sqlite://no/batch.db").exits(2, &["does not exist; create it first"]);
     }
 
     async fn flags_beat_the_environment_which_beats_the_file(db) {
@@ -114,6 +115,7 @@ on_sqlite! {
         without_variable("history").exits(0, &["sqlite://file.db"]);
         db.batch("history").exits(0, &["test.db"]);
         db.batch("--database-url sqlite://flag.db history").exits(0, &["sqlite://flag.db"]);
+        start(db.command("history").env("DATABASE_URL", "")).wait().exits(2, &["empty"]);
         db.file("batch.toml", "databse-url = \"x\"");
         db.batch("history").exits(2, &["did you mean `database-url`?"]);
     }

@@ -8,3 +8,5 @@ mod database;
 mod commands;
 mod processes;
 mod program;
+mod repairs;
+mod whole_jobs;

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 use crate::program::*;
+use batch::store::Repository;
 use std::time::Duration;
 
 /// One row a commit, so that the job runs for long enough to be disturbed.

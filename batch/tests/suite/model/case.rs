@@ -65,6 +65,7 @@ impl Record {
 pub struct Case {
     pub records: Vec<Record>,
     pub chunk: usize,
+    pub is_one_transaction: bool,
     stages: Vec<Stage>,
     limits: Vec<(Failing, u64)>,
     pub listens: bool,
@@ -94,7 +95,10 @@ impl Case {
         if stages.iter().all(|stage| stage.phase() != Phase::Write) {
             stages.push(Stage::File);
         }
-        stages.extend(stages.contains(&Stage::Table).then_some(Stage::Deferred));
+        // One transaction cannot narrow down what ends it.
+        let is_one_transaction = random.u8(..6) == 0;
+        let defers = stages.contains(&Stage::Table) && !is_one_transaction;
+        stages.extend(defers.then_some(Stage::Deferred));
 
         let mut limit = |failing| {
             (random.u8(..12) > 0)
@@ -142,11 +146,12 @@ impl Case {
         Self {
             records,
             chunk: random.usize(1..=8),
+            is_one_transaction,
             stages,
             limits,
             listens: random.u8(..3) == 0,
             service_takes_slices: random.bool(),
-            errors_roll_back: random.u8(..4) == 0,
+            errors_roll_back: random.u8(..4) == 0 && !is_one_transaction,
             hints: random.u8(..3),
         }
     }

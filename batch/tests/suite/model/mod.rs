@@ -27,7 +27,8 @@ struct Outcome {
 fn model(case: &Case) -> (Outcome, Vec<u32>) {
     let (mut done, mut written) = (Outcome::default(), Vec::new());
     let mut skips = HashMap::new();
-    for chunk in case.records.chunks(case.chunk) {
+    for chunk in case.records.chunks(if case.is_one_transaction { usize::MAX } else { case.chunk })
+    {
         let (mut next, mut next_written) = (done.clone(), written.clone());
         for record in chunk {
             let is_duplicate = record.items().any(|item| next.rows.items.contains(&item));
@@ -137,7 +138,8 @@ async fn check(seed: u64) {
         let has = |failing| {
             case.records.iter().any(|record| record.failing.is_some_and(|(_, own)| own == failing))
         };
-        if expected.is_complete && !has(Failing::Stubborn) {
+        // A retry takes a single transaction back to its first record, and drops what was read ahead.
+        if expected.is_complete && !has(Failing::Stubborn) && !case.is_one_transaction {
             assert_eq!(
                 state.stored().checkpoint.counts.retries,
                 state.hiccups,

@@ -22,7 +22,9 @@ impl Item {
 
 pub fn step(case: &Arc<Case>, world: &World) -> impl Step + use<> {
     let (world, chunk) = (world.clone(), case.chunk);
-    ChunkStep::new("model", move |_| Ok(with_rules(pipeline(&world), &world.case))).chunk(chunk)
+    let step = ChunkStep::new("model", move |_| Ok(with_rules(pipeline(&world), &world.case)))
+        .chunk(chunk);
+    if case.is_one_transaction { step.all_or_nothing() } else { step }
 }
 
 /// Applies `$add` to the pipeline if the case has the stage. Each branch has its own type.

@@ -3,7 +3,7 @@
 use super::case::{Case, Failing, Stage};
 use async_trait::async_trait;
 use batch::{
-    BoxError, Context, DynError, Handle, Reject,
+    BoxError, Context, Handle, Launch, Reject,
     fault::{ConnectionLost, Fatal},
     store::*,
 };
@@ -180,7 +180,7 @@ impl Database for World {
 #[derive(Default)]
 struct Open {
     tables: Option<Tables>,
-    savepoint: Option<Tables>,
+    savepoints: Vec<Tables>,
     is_durable: bool,
     is_lost: bool,
 }
@@ -220,21 +220,18 @@ impl Transaction for Tx {
 
     async fn savepoint(&self) -> Result<(), BoxError> {
         let tables = self.change(|tables| tables.clone());
-        assert!(
-            self.open.lock().unwrap().savepoint.replace(tables).is_none(),
-            "a savepoint was left behind"
-        );
+        self.open.lock().unwrap().savepoints.push(tables);
         Ok(())
     }
 
     async fn release(&self) -> Result<(), BoxError> {
-        self.open.lock().unwrap().savepoint.take().expect("a savepoint is set");
+        self.open.lock().unwrap().savepoints.pop().expect("a savepoint is set");
         Ok(())
     }
 
     async fn rollback_to_savepoint(&self) -> Result<(), BoxError> {
         let mut open = self.open.lock().unwrap();
-        open.tables = Some(open.savepoint.take().ok_or("the transaction has ended")?);
+        open.tables = Some(open.savepoints.pop().ok_or("the transaction has ended")?);
         Ok(())
     }
 
@@ -242,12 +239,21 @@ impl Transaction for Tx {
         self.change(|tables| tables.deferred).map_or(Ok(()), |failing| Err(failing.into()))
     }
 
-    async fn commit(&self, commit: Commit<'_>) -> Result<(), BoxError> {
+    async fn store(&self, rejects: &[Reject]) -> Result<(), BoxError> {
+        Ok(self.change(|tables| tables.rejects.extend_from_slice(rejects)))
+    }
+
+    async fn resolve(&self, _: &Replay, _: &[u64]) -> Result<(), BoxError> {
+        unreachable!("the model replays nothing")
+    }
+
+    async fn commit(&self, checkpoint: &Checkpoint, _: bool) -> Result<(), BoxError> {
         self.check_constraints().await?;
         let mut open = self.open.lock().unwrap();
+        let of_last_chunk = usize::from(self.world.case.is_one_transaction);
+        assert!(open.savepoints.len() <= of_last_chunk, "a savepoint was left behind");
         let mut tables = open.tables.take().unwrap();
-        tables.rejects.extend_from_slice(commit.rejects);
-        tables.checkpoint = commit.checkpoint.clone();
+        tables.checkpoint = checkpoint.clone();
         let committed = self.world.lock().durably(true, |state| {
             state.committed = Some(tables);
             if open.is_durable {
@@ -259,15 +265,11 @@ impl Transaction for Tx {
 
     async fn rollback(&self) {
         let mut open = self.open.lock().unwrap();
-        (open.tables, open.savepoint) = (None, None);
+        (open.tables, open.savepoints) = (None, Vec::new());
     }
 
     fn lost(&self) -> Option<BoxError> {
         self.open.lock().unwrap().is_lost.then(|| ConnectionLost.into())
-    }
-
-    fn is_database_error(&self, _: &DynError) -> bool {
-        false
     }
 
     async fn close(&self) {}
@@ -291,12 +293,24 @@ impl Repository for Mortal {
         self.0.instance(job, identity, generation).await
     }
 
-    async fn lock(&self, instance: &Instance) -> Result<bool, BoxError> {
-        self.0.lock(instance).await
+    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
+        self.0.lock(lock).await
     }
 
-    async fn unlock(&self, instance: &Instance) {
-        self.0.unlock(instance).await;
+    async fn unlock(&self, lock: Lock<'_>) {
+        self.0.unlock(lock).await;
+    }
+
+    async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError> {
+        self.0.execution(id).await
+    }
+
+    async fn executions(&self, job: Option<&str>, limit: u32) -> Result<Vec<Execution>, BoxError> {
+        self.0.executions(job, limit).await
+    }
+
+    async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
+        self.0.request_stop(id).await
     }
 
     async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError> {
@@ -307,13 +321,9 @@ impl Repository for Mortal {
         self.0.unfinished(job).await
     }
 
-    async fn start(
-        &self,
-        instance: &Instance,
-        parameters: &[Parameter],
-    ) -> Result<Execution, BoxError> {
+    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError> {
         self.1.lock().durable_step(false)?;
-        self.0.start(instance, parameters).await
+        self.0.start(instance, launch).await
     }
 
     async fn steps(&self, execution: &Execution) -> Result<Vec<StepRecord>, BoxError> {

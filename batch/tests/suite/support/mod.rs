@@ -3,8 +3,8 @@ mod database;
 mod script;
 
 pub use batch::{
-    Context, Handle, Launch, Launcher, Phase, Position, Report, Settings, SqlRepository, Status,
-    Step,
+    Context, Handle, JobDefinition, Launch, LaunchError, Launcher, Phase, Position, Report,
+    Settings, SqlRepository, Status, Step,
     prelude::*,
     store::{Remedy, Repository},
 };
@@ -75,6 +75,24 @@ pub async fn run_with(launcher: Launcher, step: impl Step) -> Ran {
     let report =
         launcher.launch(Launch::new("test"), async |job| Ok(job.run(step).await.map(drop)?));
     Ran(report.await.unwrap())
+}
+
+pub async fn run_job(
+    launcher: &Launcher,
+    name: &str,
+    flags: &[(&str, &str)],
+) -> Result<Ran, LaunchError> {
+    launcher.run(JobDefinition::find(name)?.bind(flags)?).await.map(Ran)
+}
+
+pub async fn launch(db: &Db, script: &Script, body: impl AsyncFnOnce(&Job) -> JobResult) -> Ran {
+    Ran(db
+        .launcher()
+        .await
+        .provide(script.clone())
+        .launch(Launch::new("test"), body)
+        .await
+        .unwrap())
 }
 
 pub fn settings(assignments: &[&str]) -> Settings {

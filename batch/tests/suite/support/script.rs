@@ -143,3 +143,8 @@ impl batch::Reader for Numbers {
 pub fn load(last: i64, limit: u64, #[resource] script: &Script) -> impl Pipeline {
     read(script.reader(1..=last)).process(script.processor()).write(script.writer())
 }
+
+#[tasklet]
+pub fn note(value: i64, #[resource] script: &Script) -> Result<(), Planted> {
+    script.call("note", value)
+}

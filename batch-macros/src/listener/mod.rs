@@ -1,10 +1,12 @@
-//! `#[skip_listener]` and `#[retry_listener]`.
+//! `#[listener]`, `#[skip_listener]` and `#[retry_listener]`.
+
+mod moments;
 
 use crate::{
     signature::{handle, in_transaction},
     support::{
-        arguments_of, batch, batch_at, cfgs, is_named, local, local_at, mistake, referent,
-        type_name,
+        arguments_of, batch, batch_at, cfgs, is_capitalized, is_named, local, local_at, mistake,
+        referent, type_name,
     },
 };
 use darling::error::Accumulator;
@@ -15,8 +17,34 @@ use syn::{
     spanned::Spanned, visit_mut::VisitMut,
 };
 
-const SKIP: &str = "skip_listener";
-const RETRY: &str = "retry_listener";
+use moments::{Moment, OTHER, RETRY, SKIP, Takes};
+
+/// The listener that an expression in `listener(..)` stands for.
+pub fn value(expression: &syn::Expr, is_argument: impl Fn(&Ident) -> bool) -> TokenStream {
+    let is_function = |path: &syn::Path| {
+        !path.get_ident().is_some_and(&is_argument)
+            && path.segments.last().is_some_and(|last| !is_capitalized(&last.ident))
+    };
+    let syn::Expr::Path(function) = expression else { return expression.to_token_stream() };
+    if !is_function(&function.path) {
+        return expression.to_token_stream();
+    }
+    // A listener function has a struct of the same name. Only then does the import shadow the stand-in.
+    let this = Ident::new("ThisFunction", expression.span());
+    quote!({
+        #[allow(dead_code)]
+        struct #this {}
+        {
+            #[allow(unused_imports)]
+            use #function as #this;
+            #this {}
+        }
+    })
+}
+
+pub fn expand_other(options: TokenStream, item: Item, errors: &mut Accumulator) -> TokenStream {
+    expand(OTHER, options, item, errors)
+}
 
 pub fn expand_skip(options: TokenStream, item: Item, errors: &mut Accumulator) -> TokenStream {
     expand(SKIP, options, item, errors)
@@ -78,29 +106,36 @@ fn on_block(
     mut block: ItemImpl,
     errors: &mut Accumulator,
 ) -> TokenStream {
-    let is_marker = |marker: &mut Attribute| is_named(marker, SKIP) || is_named(marker, RETRY);
-    block.attrs.retain_mut(|other| !is_marker(other));
-    let (mut hooks, mut markers) = (Vec::new(), 0);
+    let kind_of =
+        |marker: &Attribute| [SKIP, RETRY, OTHER].into_iter().find(|kind| is_named(marker, kind));
+    block.attrs.retain(|other| kind_of(other).is_none());
+    let (mut hooks, mut is_used) = (Vec::new(), false);
     for item in &mut block.items {
         let ImplItem::Fn(method) = item else { continue };
-        for marker in method.attrs.extract_if(.., is_marker).collect::<Vec<_>>() {
-            let (name, kind) =
-                (&method.sig.ident, if is_named(&marker, SKIP) { SKIP } else { RETRY });
-            let hook = Hook::parse(
+        let markers: Vec<_> =
+            method.attrs.extract_if(.., |marker| kind_of(marker).is_some()).collect();
+        let mut markers: Vec<_> = markers
+            .iter()
+            .filter_map(|marker| Some((kind_of(marker)?, arguments_of(marker))))
+            .collect();
+        let name = &method.sig.ident;
+        if markers.is_empty() && Moment::named(OTHER, &name.to_string()).is_some() {
+            markers.push((OTHER, TokenStream::new()));
+        }
+        for (kind, options) in markers {
+            hooks.extend(errors.handle(Hook::parse(
                 kind,
-                &arguments_of(&marker),
+                &options,
                 &method.sig,
                 quote!(Self::#name),
                 &method.attrs,
-            );
-            hooks.extend(errors.handle(hook));
-            markers += 1;
+            )));
+            is_used = true;
         }
     }
-    if markers == 0 || !options.is_empty() {
-        let example = if attribute == SKIP { "process" } else { "attempt" };
+    if !is_used || !options.is_empty() {
         let message = format!(
-            "write `#[{attribute}]` alone on the block, and `#[{attribute}({example})]` or the like on each method that listens"
+            "write `#[{attribute}]` alone on the block, and `#[{attribute}(..)]` on each method that listens"
         );
         errors.push(syn::Error::new(Span::call_site(), message).into());
     }
@@ -134,39 +169,17 @@ fn implement(hooks: &[Hook], generics: &syn::Generics, ty: &Type) -> TokenStream
     }
 }
 
-enum When {
-    Skip(Ident),
-    FailedAttempt,
-    Exhausted,
-}
-
-impl When {
-    fn parse(attribute: &str, options: &TokenStream, function: &Ident) -> darling::Result<Self> {
-        let word = options.to_string();
-        match (attribute, word.as_str()) {
-            (SKIP, "read" | "process" | "write") => Ok(Self::Skip(format_ident!("{word}"))),
-            (SKIP, "") => Err(mistake(
-                function,
-                "say which skips this hears of: `#[skip_listener(read)]`, `(process)` or `(write)`",
-            )),
-            (SKIP, _) => Err(mistake(options, "write one phase: `read`, `process` or `write`")),
-            (_, "" | "attempt") => Ok(Self::FailedAttempt),
-            (_, "exhausted") => Ok(Self::Exhausted),
-            _ => Err(mistake(options, "write `attempt` or `exhausted`")),
-        }
-    }
-}
-
 enum Input {
     Listener,
     Item(Type),
+    Items(Type),
     /// `None` for `dyn Error`.
     Error(Option<Type>),
     Handle(Type),
 }
 
 struct Hook {
-    when: When,
+    when: &'static Moment,
     function: TokenStream,
     inputs: Vec<Input>,
     is_async: bool,
@@ -182,24 +195,15 @@ impl Hook {
         function: TokenStream,
         attributes: &[Attribute],
     ) -> darling::Result<Self> {
-        let when = When::parse(attribute, options, &signature.ident)?;
+        let when = Moment::parse(attribute, options, &signature.ident)?;
         if let Some(generic) = signature.generics.type_params().next() {
             return Err(mistake(
                 generic,
                 "a listener names the item and the error that it waits for; for any error, take `&DynError`",
             ));
         }
-        let (expected, takes_item, lent) = match &when {
-            When::Skip(phase) if phase == "read" => {
-                ("`error: &YourError`", false, ["Tx", "Reject", "Lookup"].as_slice())
-            }
-            When::Skip(_) => {
-                ("`item: &Item, error: &YourError`", true, ["Tx", "Reject", "Lookup"].as_slice())
-            }
-            _ => ("`error: &YourError`", false, ["Attempt", "Lookup"].as_slice()),
-        };
-        let usage =
-            || format!("this listener takes {expected}, then any of `&{}`", lent.join("`, `&"));
+        let (takes_item, usage) = (when.takes != Takes::Nothing, || when.usage());
+        let expected = usize::from(takes_item) + usize::from(when.takes_error);
         let (mut inputs, mut positional) = (Vec::new(), 0);
         for input in &signature.inputs {
             let FnArg::Typed(argument) = input else {
@@ -207,7 +211,8 @@ impl Hook {
                 continue;
             };
             if let Some(ty) = handle(&argument.ty) {
-                let is_lent = type_name(ty).is_some_and(|name| lent.contains(&&*name));
+                let is_lent = type_name(ty)
+                    .is_some_and(|name| name == "Lookup" || when.lent.contains(&&*name));
                 inputs.push(
                     is_lent
                         .then(|| Input::Handle(ty.clone()))
@@ -219,15 +224,15 @@ impl Hook {
                 mistake(&argument.ty, "a listener borrows; put `&` before this type")
             })?;
             positional += 1;
-            inputs.push(match (positional, takes_item) {
-                (1, true) => Input::Item(owned(ty)),
-                (1, false) | (2, true) => {
-                    Input::Error(Some(ty.clone()).filter(|ty| !is_any_error(ty)))
-                }
-                _ => return Err(mistake(argument, usage())),
+            inputs.push(match (positional, when.takes, ty) {
+                _ if positional > expected => return Err(mistake(argument, usage())),
+                (1, Takes::Item, _) => Input::Item(owned(ty)),
+                (1, Takes::Items, Type::Slice(items)) => Input::Items(owned(&items.elem)),
+                (1, Takes::Items, _) => return Err(mistake(&argument.ty, usage())),
+                _ => Input::Error(Some(ty.clone()).filter(|ty| !is_any_error(ty))),
             });
         }
-        if positional < 1 + usize::from(takes_item) {
+        if positional < expected {
             return Err(mistake(&signature.ident, usage()));
         }
         let (is_async, output) = (signature.asyncness.is_some(), signature.output.span());
@@ -237,45 +242,43 @@ impl Hook {
     /// Adds what this expects of a step to the list `rest`.
     fn need(&self, rest: &TokenStream) -> TokenStream {
         let batch = batch();
-        let (mut item, mut error) = (quote!(()), quote!(#batch::check::AnyError));
+        let (mut item, mut error) =
+            (quote!(#batch::check::AnyItem), quote!(#batch::check::AnyError));
         for input in &self.inputs {
             match input {
-                Input::Item(ty) => item = ty.to_token_stream(),
+                Input::Item(ty) | Input::Items(ty) => item = ty.to_token_stream(),
                 Input::Error(Some(ty)) => error = ty.to_token_stream(),
                 _ => {}
             }
         }
-        match &self.when {
-            When::Skip(phase) => {
-                quote!(#batch::check::SkipsIn<#batch::check::phase::#phase, #item, #error, #rest>)
-            }
-            When::FailedAttempt | When::Exhausted => quote!(#batch::check::Fails<#error, #rest>),
-        }
+        let Some(stages) = self.when.checked_in.map(|stages| format_ident!("{stages}")) else {
+            return rest.clone();
+        };
+        let hears =
+            quote!(#batch::check::Hears<#batch::check::phase::#stages, #item, #error, #rest>);
+        if self.when.variant == "Skip" { quote!(#batch::check::Skips<#hears>) } else { hears }
     }
 
     fn register(&self, registry: &Ident) -> TokenStream {
         let (Self { function, cfgs, .. }, batch) = (self, batch());
         let [listener, event, outcome] = ["listener", "event", "outcome"].map(local);
-        let moment = match &self.when {
-            When::Skip(phase) => {
-                let phase =
-                    format_ident!("{}", heck::AsUpperCamelCase(phase.to_string()).to_string());
-                quote!(Skip(#batch::Phase::#phase))
-            }
-            When::FailedAttempt => quote!(FailedAttempt),
-            When::Exhausted => quote!(Exhausted),
-        };
+        let (variant, phase) = (
+            format_ident!("{}", self.when.variant),
+            self.when.phase.iter().map(|phase| format_ident!("{phase}")),
+        );
+        let moment = quote!(#variant #((#batch::Phase::#phase))*);
         let or_pass = |found: TokenStream| {
             quote!(match #found {
                 ::core::option::Option::Some(#outcome) => #outcome,
-                ::core::option::Option::None => return ::core::result::Result::Ok(()),
+                ::core::option::Option::None => return ::core::result::Result::Ok(::core::option::Option::None),
             })
         };
         let arguments = self.inputs.iter().map(|input| match input {
             Input::Listener => quote!(#listener),
             Input::Item(ty) => or_pass(quote!(#event.item::<#ty>())),
             Input::Error(Some(ty)) => or_pass(quote!(#event.cause::<#ty>())),
-            Input::Error(None) => quote!(#event.error()),
+            Input::Items(ty) => or_pass(quote!(#event.items::<#ty>())),
+            Input::Error(None) => or_pass(quote!(#event.error())),
             Input::Handle(ty) => quote!(#event.context().get::<#ty>()?),
         });
         let handles = self

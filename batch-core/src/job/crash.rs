@@ -1,0 +1,32 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::SeqCst},
+};
+
+/// Makes a launcher behave as if its process had died at a commit. The test kit uses it.
+///
+/// There are two moments at each commit: just before it, and just after.
+#[derive(Clone, Debug)]
+pub struct Fuse {
+    blows_at: u64,
+    passed: Arc<AtomicU64>,
+}
+
+impl Fuse {
+    /// Blows at this moment, from 0.
+    pub fn at(moment: u64) -> Self {
+        Self { blows_at: moment, passed: Arc::default() }
+    }
+
+    /// Whether the job got that far.
+    pub fn has_blown(&self) -> bool {
+        self.passed.load(SeqCst) > self.blows_at
+    }
+
+    /// Unwinds past all that a live process would do about a failure.
+    pub(super) fn pass(&self) {
+        if self.passed.fetch_add(1, SeqCst) >= self.blows_at {
+            std::panic::resume_unwind(Box::new("a crash was simulated"));
+        }
+    }
+}

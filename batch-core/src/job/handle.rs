@@ -1,0 +1,63 @@
+use super::{Launch, LaunchError, Launcher, Progress, Report, Stopper, spawn_thread};
+use std::sync::Arc;
+use tokio::sync::{oneshot, watch};
+
+/// A job that runs in the background. Dropping the handle leaves it running.
+#[derive(Debug)]
+pub struct JobHandle {
+    execution: i64,
+    stopper: Stopper,
+    progress: watch::Receiver<Vec<Progress>>,
+    report: oneshot::Receiver<Result<Report, LaunchError>>,
+}
+
+impl JobHandle {
+    /// The id of its execution.
+    pub fn execution_id(&self) -> i64 {
+        self.execution
+    }
+
+    /// Its running steps, a few times a second. The channel closes when the job has ended.
+    pub fn progress(&self) -> watch::Receiver<Vec<Progress>> {
+        self.progress.clone()
+    }
+
+    /// Asks it to stop after its current chunk.
+    pub fn stop(&self) {
+        self.stopper.stop();
+    }
+
+    /// Waits for its end.
+    pub async fn wait(self) -> Result<Report, LaunchError> {
+        self.report.await.unwrap_or_else(|_| Err(thread_is_gone()))
+    }
+}
+
+impl Launcher {
+    /// Starts or resumes a `#[job]` on a thread of its own, and returns once it has its execution.
+    pub async fn start(&self, launch: Launch) -> Result<JobHandle, LaunchError> {
+        let (show, progress) = watch::channel(Vec::new());
+        let (announce, mut started) = watch::channel(None);
+        let mut own = self.clone().watch(move |running| drop(show.send_replace(running.to_vec())));
+        own.stop = self.stop.child_token();
+        own.on_start = Some(Arc::new(move |id| _ = announce.send_replace(Some(id))));
+        let (stopper, name) = (own.stopper(), launch.job.clone());
+        let report = spawn_thread(&name, async move |_| own.run(launch).await);
+        let report = report.map_err(|failure| LaunchError::Repository(failure.into()))?;
+        let execution = started.wait_for(Option::is_some).await.ok().and_then(|id| *id);
+        match execution {
+            Some(execution) => Ok(JobHandle { execution, stopper, progress, report }),
+            None => Err(report.await.ok().and_then(Result::err).unwrap_or_else(thread_is_gone)),
+        }
+    }
+
+    /// Stops every job of this launcher and its clones, and waits until each has recorded that.
+    pub async fn shutdown(&self) {
+        self.stop.cancel();
+        drop(self.executing.write().await);
+    }
+}
+
+fn thread_is_gone() -> LaunchError {
+    LaunchError::Repository("the job's thread has ended unexpectedly".into())
+}

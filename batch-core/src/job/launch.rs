@@ -1,0 +1,125 @@
+//! What goes into a launch, and what comes out.
+
+use crate::{
+    BoxError, Counts, Failure, Status, fault,
+    store::{Digest, Execution, Instance, Override, Parameter, Replay, StepRecord},
+};
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+/// A request to start an instance, or to resume it.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// The job's name.
+    pub job: String,
+    /// Its arguments.
+    pub parameters: Vec<Parameter>,
+    /// Whether to start a new instance if the last one is completed or abandoned.
+    pub again: bool,
+    /// Whether an unfinished instance may run again.
+    pub restartable: bool,
+    /// Whether no other instance of the job may run meanwhile.
+    pub exclusive: bool,
+    /// What an operator changes for this execution.
+    pub overrides: Vec<Override>,
+    /// Set to replay rejects. [`Launcher::replay`](crate::Launcher::replay) does that.
+    pub replay: Option<Replay>,
+}
+
+impl Launch {
+    /// A launch of a restartable job without parameters.
+    pub fn new(job: impl Into<String>) -> Self {
+        let (parameters, again, exclusive, overrides, replay) = Default::default();
+        Self { job: job.into(), parameters, again, restartable: true, exclusive, overrides, replay }
+    }
+
+    /// Parameters that were left out do not count, so a job can gain optional ones.
+    pub(super) fn identity(&self) -> String {
+        if let Some(Replay { instance, stored_as, .. }) = &self.replay {
+            return Digest::of(format!("replay {instance} {stored_as}").as_bytes());
+        }
+        if self.parameters.iter().any(|parameter| parameter.rehearses) {
+            return uuid::Uuid::new_v4().simple().to_string();
+        }
+        let is_given = |value: &Value| {
+            !matches!(value, Value::Null | Value::Bool(false))
+                && value.as_array().is_none_or(|list| !list.is_empty())
+        };
+        let identifying = self
+            .parameters
+            .iter()
+            .filter(|parameter| parameter.identifying && is_given(&parameter.value));
+        let sorted: BTreeMap<_, _> =
+            identifying.map(|parameter| (&parameter.name, &parameter.value)).collect();
+        let pairs = sorted.iter().map(|(name, value)| format!("{name}={value}\n"));
+        Digest::of(pairs.collect::<String>().as_bytes())
+    }
+}
+
+/// Why nothing was run.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    /// The job, a parameter or an override is unknown or invalid.
+    #[error("{0}")]
+    Usage(String),
+    /// The instance has completed, in this execution.
+    #[error("{} is already complete with these parameters (execution {})", .0.instance.job, .0.id)]
+    AlreadyComplete(Box<Execution>),
+    /// The instance has ended, and its executions have been pruned.
+    #[error("this instance of {} has ended as {}, and its history is pruned", .0.job, .0.ending.unwrap_or(Status::Completed))]
+    Pruned(Box<Instance>),
+    /// A live process has the instance, or another instance of an exclusive job.
+    #[error("it is running elsewhere{}", .0.as_ref().map(|running| format!(": execution {}, {}", running.id, running.process)).unwrap_or_default())]
+    RunningElsewhere(Option<Box<Execution>>),
+    /// The instance was given up, in this execution.
+    #[error("this instance of {} was abandoned (execution {})", .0.instance.job, .0.id)]
+    Abandoned(Box<Execution>),
+    /// The job may not be resumed after this execution.
+    #[error("{} is not restartable, and execution {} did not complete", .0.instance.job, .0.id)]
+    NotRestartable(Box<Execution>),
+    /// The repository failed.
+    #[error("{}", fault::describe(&**.0))]
+    Repository(BoxError),
+}
+
+impl From<BoxError> for LaunchError {
+    fn from(error: BoxError) -> Self {
+        Self::Repository(error)
+    }
+}
+
+/// An execution with its steps. Their counts cover the whole instance up to it.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// The execution.
+    pub execution: Execution,
+    /// Its steps, and those that earlier executions ran.
+    pub steps: Vec<StepRecord>,
+}
+
+impl Report {
+    /// The step of this name.
+    pub fn step(&self, name: &str) -> Option<&StepRecord> {
+        self.steps.iter().find(|step| step.name == name)
+    }
+
+    /// Each step's failure, also where the job went on, and then the job's own.
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        let of_steps = self.steps.iter().filter_map(|step| step.failure.as_ref());
+        let is_own = |failure: &&Failure| {
+            self.steps.iter().all(|step| step.failure.as_ref() != Some(failure))
+        };
+        of_steps.chain(self.execution.failure.as_ref().filter(is_own))
+    }
+}
+
+/// How far a running step has come.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    /// The step's name.
+    pub step: String,
+    /// Its counts, over the whole instance.
+    pub counts: Counts,
+    /// The share of its input that is done, from 0 to 1, if the reader knows.
+    pub share_read: Option<f64>,
+}

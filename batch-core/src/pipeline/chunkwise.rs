@@ -1,0 +1,187 @@
+//! The stages that look at more than one item: `process_chunk`, `group` and `tally`.
+
+use super::{
+    Context, Processor,
+    erased::{
+        Emit, Entry, Items, Map, OnItems, Outlet, Role, Stage, Wiring, Work, gather, typed,
+        typed_mut,
+    },
+};
+use crate::{
+    BoxError, DynError, Fault, Position,
+    fault::{Fatal, IntoError, Lens, short_type_name},
+};
+use async_trait::async_trait;
+use serde::{Serialize, de::DeserializeOwned};
+use std::{
+    any::{Any, TypeId},
+    collections::HashMap,
+    marker::PhantomData,
+};
+
+/// Calls a function of a slice, and hands its results out as if each came from a call of its own.
+struct WholeChunk<P, O, E, Types> {
+    processor: P,
+    /// By the item's place.
+    results: HashMap<usize, Result<O, E>>,
+    has_answered: bool,
+    types: PhantomData<fn() -> Types>,
+}
+
+pub fn whole_chunk<I: 'static, P, Style: 'static, O, E, Kind: 'static>(processor: P) -> Stage
+where
+    P: Processor<[I], Style, Output = Vec<Result<O, E>>>,
+    O: Send + 'static,
+    E: IntoError<Kind> + Send,
+{
+    let types = PhantomData::<fn() -> (I, Style, Kind)>;
+    Stage {
+        work: Work::Items(Box::new(WholeChunk {
+            processor,
+            results: HashMap::new(),
+            has_answered: false,
+            types,
+        })),
+        role: Role::Processor(P::TIMING),
+        wiring: Wiring::default(),
+        shape: (TypeId::of::<I>(), TypeId::of::<O>()),
+        error_type: short_type_name::<E>(),
+        passes_input_on: false,
+        new_items: || Box::new(Vec::<O>::new()),
+        routes: Vec::new(),
+    }
+}
+
+#[async_trait(?Send)]
+impl<I: 'static, P, Style, O, E, Kind> OnItems for WholeChunk<P, O, E, (I, Style, Kind)>
+where
+    P: Processor<[I], Style, Output = Vec<Result<O, E>>>,
+    O: Send + 'static,
+    E: IntoError<Kind> + Send,
+{
+    async fn run(
+        &mut self,
+        input: &mut dyn Items,
+        todo: &[Entry],
+        done: &mut usize,
+        outlet: Outlet<'_>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        while let Some(&entry) = todo.get(*done) {
+            if let Some(result) = self.results.remove(&entry.item) {
+                Map::emit(
+                    result.map_err(E::into_error)?,
+                    entry,
+                    typed_mut(outlet.items),
+                    outlet.entries,
+                );
+                *done += 1;
+                continue;
+            }
+            // An item that has had its answer is being retried, alone.
+            let mut asked = if self.has_answered { vec![entry] } else { todo[*done..].to_vec() };
+            asked.sort_by_key(|entry| entry.item);
+            let places = gather(input, &asked, true);
+            let answers = self.processor.call(&typed(input)[places], context).await;
+            gather(input, &asked, false);
+            let answers = answers.map_err(OfWholeChunk)?;
+            if answers.len() != asked.len() {
+                let (answers, asked) = (answers.len(), asked.len());
+                return Err(Fatal(format!(
+                    "`process_chunk` returned {answers} results for {asked} items"
+                ))
+                .into());
+            }
+            self.results.extend(asked.iter().map(|entry| entry.item).zip(answers));
+            self.has_answered = true;
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        self.results.clear();
+        self.has_answered = false;
+    }
+
+    fn takes_whole_chunks(&self) -> bool {
+        true
+    }
+
+    fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>) {
+        let output = output.downcast::<O>().expect("the recovery's shape was checked");
+        Map::emit(*output, from, typed_mut(outlet.items), outlet.entries);
+    }
+}
+
+/// Keeps the failure of a whole call from being blamed on its first item.
+#[derive(Debug, thiserror::Error)]
+#[error("processing the chunk from here failed")]
+struct OfWholeChunk(#[source] BoxError);
+
+impl Fault for OfWholeChunk {
+    type Wraps = ();
+
+    fn wrapped(&self) -> Option<&DynError> {
+        Some(Fatal::class())
+    }
+}
+
+inventory::submit!(Lens::of::<OfWholeChunk, _>());
+
+type Starts = Box<dyn Fn(&dyn Items, Option<usize>, usize) -> bool + Send>;
+
+pub struct Grouper {
+    /// Whether an item starts a group, given the one before it unless that could not be read.
+    pub starts: Starts,
+    /// Moves the items into groups of these sizes.
+    pub collect: fn(&mut dyn Items, &[usize], &mut dyn Items),
+    pub member: fn(&dyn Any, usize) -> Option<&dyn Any>,
+    pub new_items: fn() -> Box<dyn Items>,
+}
+
+pub fn grouper<I: Send + 'static>(
+    starts: impl Fn(Option<&I>, &I) -> bool + Send + 'static,
+) -> Grouper {
+    Grouper {
+        starts: Box::new(move |items, before, item| {
+            let items = typed::<I>(items);
+            starts(before.map(|before| &items[before]), &items[item])
+        }),
+        collect: |items, sizes, groups| {
+            let mut items = typed_mut::<I>(items).drain(..);
+            typed_mut::<Vec<I>>(groups)
+                .extend(sizes.iter().map(|&size| items.by_ref().take(size).collect()));
+        },
+        member: |group, nth| Some(group.downcast_ref::<Vec<I>>()?.get(nth)?),
+        new_items: || Box::new(Vec::<Vec<I>>::new()),
+    }
+}
+
+type Add =
+    Box<dyn FnMut(Option<&Position>, &dyn Items, &[Entry]) -> Result<Position, BoxError> + Send>;
+
+pub struct Tally {
+    pub wiring: Wiring,
+    /// Adds items to a stored total. Starting from that each time, it has nothing to roll back.
+    pub add: Add,
+}
+
+pub fn tally<I: 'static, T>(
+    wiring: Wiring,
+    initial: T,
+    mut add: impl FnMut(&mut T, &I) + Send + 'static,
+) -> Tally
+where
+    T: Serialize + DeserializeOwned + Send + 'static,
+{
+    let add: Add = Box::new(move |stored, items, entries| {
+        let mut total: T = match stored {
+            Some(stored) => stored.parse()?,
+            None => Position::of(&initial)?.parse()?,
+        };
+        let items = typed::<I>(items);
+        entries.iter().for_each(|entry| add(&mut total, &items[entry.item]));
+        Position::of(&total)
+    });
+    Tally { wiring, add }
+}

@@ -1,0 +1,127 @@
+//! A step that is one struct, whose methods are its stages.
+
+use super::{Context, Plan, Reader, Record, Resumes};
+use crate::{BoxError, Position, locked};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{
+    fmt::Debug,
+    ops::DerefMut,
+    sync::{Arc, Mutex},
+};
+
+/// Lets a struct with `#[step]` on its `impl` block carry on where its last chunk ended.
+pub trait Resume {
+    /// All that it needs to do so.
+    type State: Serialize + DeserializeOwned;
+
+    /// Called at the end of each chunk, and before anything that may be rolled back.
+    fn save(&self) -> Self::State;
+
+    /// Called on a restart, and after a rollback.
+    fn restore(&mut self, state: Self::State);
+}
+
+pub(crate) trait State: Send + Sync {
+    fn capture(&self) -> Result<Position, BoxError>;
+    fn restore(&self, state: &Position) -> Result<(), BoxError>;
+}
+
+impl<S: Resume + Send> State for Mutex<S> {
+    fn capture(&self) -> Result<Position, BoxError> {
+        Position::of(&locked(self).save())
+    }
+
+    fn restore(&self, state: &Position) -> Result<(), BoxError> {
+        locked(self).restore(state.parse()?);
+        Ok(())
+    }
+}
+
+/// A struct that several stages of one step use. They then never run at the same time.
+pub struct Shared<S> {
+    value: Arc<Mutex<S>>,
+    state: Option<Arc<dyn State>>,
+}
+
+impl<S> Clone for Shared<S> {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), state: self.state.clone() }
+    }
+}
+
+impl<S: Send + 'static> Shared<S> {
+    /// Shares a struct whose state is not kept.
+    pub fn new(value: S) -> Self {
+        Self { value: Arc::new(Mutex::new(value)), state: None }
+    }
+
+    /// Keeps its state with each checkpoint.
+    #[must_use]
+    pub fn resumable(self) -> Self
+    where
+        S: Resume,
+    {
+        Self { state: Some(self.value.clone()), ..self }
+    }
+
+    /// The struct, for one call of a stage.
+    pub fn get(&self) -> impl DerefMut<Target = S> + '_ {
+        locked(&self.value)
+    }
+
+    /// A reader that calls `next` for each record. It resumes if the struct does.
+    pub fn reader<T, E, F>(&self, next: F) -> impl Reader<Item = T, Error = E> + use<S, T, E, F>
+    where
+        T: Debug + Send + 'static,
+        F: AsyncFnMut() -> Option<Result<T, E>> + Send + 'static,
+    {
+        MethodReader {
+            next,
+            resumes: if self.state.is_some() { Resumes::Anywhere } else { Resumes::Never },
+        }
+    }
+
+    /// Tells the plan that its stages share this struct.
+    pub fn attach(&self, plan: Plan) -> Plan {
+        Plan { state: self.state.clone(), is_shared: true, ..plan }
+    }
+}
+
+/// Its position is a part of the struct's state.
+struct MethodReader<F> {
+    next: F,
+    resumes: Resumes,
+}
+
+impl<T, E, F> Reader for MethodReader<F>
+where
+    T: Debug + Send + 'static,
+    F: AsyncFnMut() -> Option<Result<T, E>> + Send + 'static,
+{
+    type Item = T;
+    type Error = E;
+
+    fn name(&self) -> String {
+        "input".to_owned()
+    }
+
+    fn resumes(&self) -> Resumes {
+        self.resumes
+    }
+
+    async fn open(&mut self, _: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn read(&mut self, _: &mut Record<'_>) -> Option<Result<T, E>> {
+        (self.next)().await
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        Ok(Position::default())
+    }
+
+    fn render(item: &T) -> String {
+        format!("{item:?}")
+    }
+}

@@ -1,0 +1,95 @@
+//! What an operator has done to an instance, as it is recorded.
+
+use serde::{Deserialize, Serialize};
+use std::{fmt, path::PathBuf};
+
+/// A departure from what the code says, with who made it and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Override {
+    /// What was done.
+    pub action: Action,
+    /// Who did it.
+    pub user: String,
+    /// Why, if they said.
+    pub reason: Option<String>,
+}
+
+/// What an [`Override`] does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Records a `STEP.OPTION=VALUE` that was given to the launcher's settings.
+    Set(String),
+    /// Gives a path, or a parameter that does not identify the instance, another value.
+    Parameter {
+        /// The parameter's flag.
+        name: String,
+        /// Its new value, as the flag would have it.
+        text: String,
+    },
+    /// Skips one record, whatever the rules and limits say.
+    SkipRecord {
+        /// The step's name in the history.
+        step: String,
+        /// The record's line, or its number if the input has no lines.
+        place: u64,
+    },
+    /// Leaves a step as it is, and goes on after it.
+    Pass(String),
+    /// Runs a step again from its first record.
+    Redo(String),
+    /// Records that the instance was given up.
+    Abandon,
+}
+
+impl Action {
+    /// The step in the history that it is about.
+    pub fn step(&self) -> Option<&str> {
+        match self {
+            Self::SkipRecord { step, .. } | Self::Pass(step) | Self::Redo(step) => Some(step),
+            Self::Set(_) | Self::Parameter { .. } | Self::Abandon => None,
+        }
+    }
+}
+
+impl fmt::Display for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.action {
+            Action::Set(assignment) => write!(f, "--set {assignment}"),
+            Action::Parameter { name, text } => write!(f, "--param {name}={text}"),
+            Action::SkipRecord { step, place } => write!(f, "--skip-record {step}={place}"),
+            Action::Pass(step) => write!(f, "--pass {step}"),
+            Action::Redo(step) => write!(f, "--redo {step}"),
+            Action::Abandon => f.write_str("abandon"),
+        }?;
+        write!(f, ", by {}: {}", self.user, self.reason.as_deref().unwrap_or("no reason given"))
+    }
+}
+
+/// Says that an execution replays another instance's rejects.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replay {
+    /// That instance's last execution.
+    pub execution: i64,
+    /// Its UUID.
+    pub instance: String,
+    /// The step's name in its history.
+    pub step: String,
+    /// The name under which the step's rejects are stored.
+    pub stored_as: String,
+    /// The repaired records.
+    pub file: PathBuf,
+}
+
+impl Replay {
+    /// What stands for a reject in an exported file. One from another instance or step does not match.
+    pub fn ticket(instance: &str, stored_as: &str, number: u64) -> String {
+        let origin = super::Digest::of(format!("{instance} {stored_as}").as_bytes());
+        format!("r{}-{number}", &origin[..8])
+    }
+
+    pub(crate) fn number_of(&self, ticket: &str) -> Option<u64> {
+        let number = ticket.trim().rsplit_once('-')?.1.parse().ok()?;
+        (Self::ticket(&self.instance, &self.stored_as, number) == ticket.trim()).then_some(number)
+    }
+}

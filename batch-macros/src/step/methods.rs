@@ -1,0 +1,111 @@
+//! `#[step]` on an `impl` block: its methods `read`, `process` and `write` are the pipeline.
+
+use crate::support::{batch, kebab, local, mistake, type_name};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
+use syn::{FnArg, ImplItem, ItemFn, ItemImpl, ReturnType, Signature, parse_quote};
+
+/// The step's name, and the function that a user would have written.
+pub fn as_function(block: &ItemImpl) -> darling::Result<(String, ItemFn)> {
+    let method = |name: &str| {
+        block.items.iter().find_map(|item| match item {
+            ImplItem::Fn(method) if method.sig.ident == name => Some(&method.sig),
+            _ => None,
+        })
+    };
+    let (Some(read), Some(write), Some(name)) =
+        (method("read"), method("write"), type_name(&block.self_ty))
+    else {
+        return Err(mistake(
+            &block.self_ty,
+            "a struct that is a step has the methods `read` and `write`, and may have `process`",
+        ));
+    };
+    let (batch, shared, process) = (batch(), local("shared"), method("process"));
+    let yields_items = matches!(&read.output, ReturnType::Type(_, ty) if type_name(ty).is_some_and(|name| name == "Option"));
+    let reader = if yields_items {
+        let (call, this) = (call(read), local("this"));
+        quote!({
+            let #this = #shared.clone();
+            #shared.reader(async move || #call)
+        })
+    } else {
+        built_by(read)
+    };
+    let processor = process.map(stage).into_iter();
+    let writer = if write.inputs.len() > 1 { stage(write) } else { built_by(write) };
+    let function = parse_quote! {
+        /// The step, for `.key(..)` or `.chunk(..)`. `job.run` takes the struct itself too.
+        pub fn into_step(self) -> impl #batch::Pipeline {
+            #batch::read(#reader) #(.process(#processor))* .write(#writer)
+        }
+    };
+    Ok((kebab(&format_ident!("{}", heck::AsSnakeCase(name).to_string())), function))
+}
+
+/// A method that takes no item returns a reader or a writer.
+fn built_by(method: &Signature) -> TokenStream {
+    let (shared, name, built) = (local("shared"), &method.ident, local("built"));
+    quote!({ let #built = #shared.get().#name(); #built })
+}
+
+fn parameters(method: &Signature) -> impl Iterator<Item = (syn::Ident, &syn::Type)> {
+    method.inputs.iter().enumerate().filter_map(|(index, input)| match input {
+        FnArg::Typed(argument) => Some((local(&format!("argument{index}")), &*argument.ty)),
+        FnArg::Receiver(_) => None,
+    })
+}
+
+fn call(method: &Signature) -> TokenStream {
+    let (this, name, names) =
+        (local("this"), &method.ident, parameters(method).map(|(name, _)| name));
+    let wait = method.asyncness.map(|_| quote!(.await));
+    quote!(#this.get().#name(#(#names),*)#wait)
+}
+
+/// A closure with the method's own parameters.
+fn stage(method: &Signature) -> TokenStream {
+    let (shared, this, asyncness, call) =
+        (local("shared"), local("this"), method.asyncness, call(method));
+    let parameters = parameters(method).map(|(name, ty)| quote!(#name: #ty));
+    let closure = quote_spanned!(method.ident.span()=> #asyncness move |#(#parameters),*| #call);
+    quote!({
+        let #this = #shared.clone();
+        #closure
+    })
+}
+
+/// Moves `self` where all of the stages can reach it.
+pub fn share() -> TokenStream {
+    let (batch, shared) = (batch(), local("shared"));
+    quote! {
+        let #shared = {
+            #[allow(unused_imports)]
+            use #batch::check::resume::*;
+            (&&#batch::Shared::new(self)).keeping_state()
+        };
+    }
+}
+
+pub fn implement(block: &ItemImpl, function: &TokenStream) -> TokenStream {
+    let (batch, ty, mut generics) = (batch(), &block.self_ty, block.generics.clone());
+    if !generics.params.is_empty() {
+        generics
+            .make_where_clause()
+            .predicates
+            .push(parse_quote!(Self: ::core::marker::Send + 'static));
+    }
+    let (generics, _, bounds) = generics.split_for_impl();
+    quote! {
+        #block
+        impl #generics #ty #bounds { #function }
+        #[automatically_derived]
+        impl #generics #batch::Step for #ty #bounds {
+            type Output = #batch::StepOutcome;
+
+            async fn run_in(self, job: &#batch::Job, is_attempt: bool) -> ::core::result::Result<#batch::StepOutcome, #batch::Failure> {
+                #batch::Step::run_in(self.into_step(), job, is_attempt).await
+            }
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! `rejects`: lists, exports or replays what an instance has skipped.
+
+use crate::{
+    arguments::nearest,
+    exit::{Exit, Refused},
+    operate::Operator,
+    terminal,
+};
+use batch_core::{
+    Phase, Reject, Report, StepRecord,
+    store::{ExportFormat, Replay, grouped},
+};
+use serde::Serialize;
+use std::{
+    borrow::Cow,
+    fs::File,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+pub struct RejectsCommand {
+    pub id: i64,
+    pub step: Option<String>,
+    pub phase: Option<String>,
+    pub class: Option<String>,
+    /// Whether resolved ones are included.
+    pub all: bool,
+    pub export: Option<PathBuf>,
+    /// `Some(None)` replays them as they are stored.
+    pub replay: Option<Option<PathBuf>>,
+}
+
+impl RejectsCommand {
+    fn wants(&self, reject: &Reject) -> bool {
+        self.phase.as_ref().is_none_or(|phase| *phase == reject.phase.to_string())
+            && self.class.as_ref().is_none_or(|class| class.eq_ignore_ascii_case(&reject.class))
+    }
+
+    fn steps<'r>(&self, report: &'r Report) -> Result<Vec<&'r StepRecord>, Refused> {
+        let Some(name) = &self.step else { return Ok(report.steps.iter().collect()) };
+        let unknown = || {
+            Refused::usage(format!(
+                "no step `{name}` has run{}",
+                nearest(name, report.steps.iter().map(|step| &*step.name))
+            ))
+        };
+        Ok(vec![report.step(name).ok_or_else(unknown)?])
+    }
+
+    fn one_step<'r>(&self, report: &'r Report) -> Result<&'r StepRecord, Refused> {
+        let with_skips: Vec<_> =
+            self.steps(report)?.into_iter().filter(|step| step.counts().skipped() > 0).collect();
+        match with_skips[..] {
+            [step] => Ok(step),
+            [] => Err(Refused::usage("nothing was skipped")),
+            _ => {
+                let names: Vec<_> = with_skips.iter().map(|step| &*step.name).collect();
+                Err(Refused::usage(format!(
+                    "several steps have rejects; choose with --step among {}",
+                    names.join(", ")
+                )))
+            }
+        }
+    }
+}
+
+impl Operator<'_> {
+    pub async fn rejects(&self, command: &RejectsCommand) -> Result<Exit, Refused> {
+        let execution = self.connections.execution(command.id).await?;
+        let execution = self
+            .connections
+            .repository()
+            .last_execution(&execution.instance)
+            .await?
+            .unwrap_or(execution);
+        let report = self.connections.report(execution).await?;
+        match (&command.export, &command.replay) {
+            (Some(file), _) => self.export(command, &report, file).await,
+            (None, Some(file)) => self.replay(command, &report, file.as_deref()).await,
+            (None, None) => self.list(command, &report).await,
+        }
+    }
+
+    async fn list(&self, command: &RejectsCommand, report: &Report) -> Result<Exit, Refused> {
+        let (mut out, mut listed, mut resolved) = (BufWriter::new(io::stdout()), 0, 0);
+        for step in command.steps(report)? {
+            let visit = |reject: Reject| {
+                if command.wants(&reject) && reject.is_resolved && !command.all {
+                    resolved += 1;
+                } else if command.wants(&reject) {
+                    write_reject(&mut out, step, &reject, self.invocation.json)?;
+                    listed += 1;
+                }
+                Ok(true)
+            };
+            self.connections.each_reject(&report.execution, step, visit).await?;
+        }
+        out.flush()?;
+        match (listed, resolved) {
+            (0, 0) => terminal::remark("There are no such rejects."),
+            (_, 0) => {}
+            _ => terminal::remark(&format!(
+                "Resolved by a replay, and listed with --all: {}.",
+                grouped(resolved)
+            )),
+        }
+        Ok(Exit::Completed)
+    }
+
+    async fn export(
+        &self,
+        command: &RejectsCommand,
+        report: &Report,
+        path: &Path,
+    ) -> Result<Exit, Refused> {
+        let step = command.one_step(report)?;
+        let file = File::create_new(path).map_err(|error| {
+            Refused::failed(format!("cannot create {}: {error}", path.display()))
+        })?;
+        let written = self
+            .write_records(report, step, file, |reject| {
+                command.wants(reject) && (command.all || !reject.is_resolved)
+            })
+            .await;
+        let written = written.inspect_err(|_| _ = std::fs::remove_file(path))?;
+        let (id, path) = (command.id.to_string(), path.display().to_string());
+        let replay =
+            self.invocation.suggest(&["rejects", &id, "--step", &step.name, "--replay", &path]);
+        terminal::remark(&format!(
+            "Exported: {}. Repair them, keep the first column, and run:\n  {replay}",
+            grouped(written)
+        ));
+        Ok(Exit::Completed)
+    }
+
+    /// In the input's own format, behind a column that says which reject each is.
+    async fn write_records(
+        &self,
+        report: &Report,
+        step: &StepRecord,
+        file: impl Write,
+        is_wanted: impl Fn(&Reject) -> bool,
+    ) -> Result<u64, Refused> {
+        let unsupported = || {
+            Refused::usage(format!(
+                "{} does not read a file that its rejects could be written as; list them with --json",
+                step.name
+            ))
+        };
+        let ExportFormat { header, separator } =
+            step.checkpoint.export.as_ref().ok_or_else(unsupported)?;
+        let (mut out, mut written) = (BufWriter::new(file), 0);
+        // The mark says UTF-8 to a spreadsheet, and to a step that expects another encoding.
+        writeln!(out, "\u{feff}{}{separator}{header}", ExportFormat::TICKET)?;
+        let visit = |reject: Reject| {
+            if is_wanted(&reject) {
+                write!(
+                    out,
+                    "{}{separator}",
+                    Replay::ticket(
+                        &report.execution.instance.uuid,
+                        &step.stored_as(),
+                        reject.number
+                    )
+                )?;
+                out.write_all(&reject.record).and_then(|()| writeln!(out))?;
+                written += 1;
+            }
+            Ok(true)
+        };
+        self.connections.each_reject(&report.execution, step, visit).await?;
+        out.flush()?;
+        Ok(written)
+    }
+
+    async fn replay(
+        &self,
+        command: &RejectsCommand,
+        report: &Report,
+        repaired: Option<&Path>,
+    ) -> Result<Exit, Refused> {
+        let (step, folder) = (command.one_step(report)?, tempfile::tempdir()?);
+        let stored = folder.path().join("rejects");
+        if repaired.is_some() && (command.phase.is_some() || command.class.is_some()) {
+            return Err(Refused::usage("a file is replayed whole; filter when you export"));
+        }
+        if repaired.is_none() {
+            if step.checkpoint.is_redacted {
+                return Err(Refused::usage(format!(
+                    "{} redacts its rejects; export them, fill the records in, and replay that file",
+                    step.name
+                )));
+            }
+            // With the resolved ones, the file is the same if this replay has to be resumed.
+            self.write_records(report, step, File::create(&stored)?, |reject| {
+                command.wants(reject)
+            })
+            .await?;
+        }
+        let (file, overrides) =
+            (repaired.unwrap_or(&stored), self.invocation.overrides(Vec::new()));
+        self.attend(async |launcher| launcher.replay(report, &step.name, file, overrides).await)
+            .await
+    }
+}
+
+#[derive(Serialize)]
+struct RejectJson<'a> {
+    step: &'a str,
+    phase: Phase,
+    class: &'a str,
+    message: &'a str,
+    record: Cow<'a, str>,
+    line: Option<u64>,
+    number: u64,
+    source: &'a str,
+    resolved: bool,
+}
+
+fn write_reject(
+    out: &mut impl Write,
+    step: &StepRecord,
+    reject: &Reject,
+    as_json: bool,
+) -> io::Result<()> {
+    let Reject { number, line, source, phase, class, message, record, is_resolved } = reject;
+    let (step, record) = (&step.name, String::from_utf8_lossy(record));
+    if as_json {
+        let json = RejectJson {
+            step,
+            phase: *phase,
+            class,
+            message,
+            record,
+            line: *line,
+            number: *number,
+            source,
+            resolved: *is_resolved,
+        };
+        return writeln!(out, "{}", serde_json::to_string(&json)?);
+    }
+    let resolved = if *is_resolved { ", resolved" } else { "" };
+    let text =
+        format!("{}: {class} in {step} ({phase}{resolved}): {message}\n{record}", reject.place());
+    writeln!(out, "{}", terminal::printable(text.trim_end()).replace('\n', "\n    "))
+}

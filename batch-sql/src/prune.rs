@@ -1,0 +1,162 @@
+//! Deletes old history.
+
+use crate::{
+    SqlDatabase, SqlRepository,
+    session::{Session, values},
+};
+use batch_core::BoxError;
+use chrono::{DateTime, Utc};
+use sea_orm::{DbErr, QueryResult, Value};
+use serde::Serialize;
+use std::{collections::HashSet, sync::Arc};
+
+const INSTANCES_AT_ONCE: i64 = 500;
+
+/// What [`SqlRepository::prune`] has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Pruned {
+    /// Instances whose executions, checkpoints and rejects are gone.
+    pub instances: u64,
+    /// Instances that are old enough, and were kept for their rejects.
+    pub kept_for_rejects: u64,
+}
+
+struct Candidate {
+    id: i64,
+    uuid: String,
+    /// Rehearsals' and replays' rejects are no one's to resolve, and an abandoned instance's are given up.
+    has_rejects_to_keep: bool,
+}
+
+impl SqlRepository {
+    /// Deletes the history of instances that ended before `cutoff`, and what they left in `databases`.
+    ///
+    /// It keeps what is running or can be resumed, instances with unresolved rejects, and the fact
+    /// that an instance has ended.
+    pub async fn prune(
+        &self,
+        cutoff: DateTime<Utc>,
+        job: Option<&str>,
+        databases: &[SqlDatabase],
+    ) -> Result<Pruned, BoxError> {
+        let databases: Vec<_> = databases.iter().chain([self.sql_database()]).collect();
+        let (mut pruned, mut after) = (Pruned::default(), 0);
+        loop {
+            let (last, mut candidates) = self.candidates(after, cutoff, job).await?;
+            let Some(last) = last else { return Ok(pruned) };
+            after = last;
+            let uuids = |candidates: &[Candidate]| {
+                candidates.iter().map(|candidate| Value::from(&candidate.uuid)).collect::<Vec<_>>()
+            };
+            let (mut unresolved, mut seen) = (HashSet::new(), HashSet::new());
+            for database in &databases {
+                let sql = "SELECT INSTANCE_UUID, count(*) - count(RESOLVED_BY) FROM BATCH_REJECT WHERE INSTANCE_UUID IN {list} GROUP BY 1";
+                for row in within(database, &[sql], &uuids(&candidates), false).await? {
+                    let (uuid, open): (String, i64) = row.try_get_many_by_index()?;
+                    if open > 0 { &mut unresolved } else { &mut seen }.insert(uuid);
+                }
+            }
+            // Rejects that are in none of these databases are in one that we were not told of.
+            let before = candidates.len();
+            candidates.retain(|one| {
+                !one.has_rejects_to_keep
+                    || (seen.contains(&one.uuid) && !unresolved.contains(&one.uuid))
+            });
+            pruned.kept_for_rejects += (before - candidates.len()) as u64;
+            pruned.instances += candidates.len() as u64;
+
+            // The history goes first: what is left after a crash then only takes up room.
+            let ids: Vec<_> = candidates.iter().map(|candidate| candidate.id.into()).collect();
+            within(self.sql_database(), &HISTORY, &ids, true).await?;
+            for database in &databases {
+                let leftovers = [
+                    "DELETE FROM BATCH_REJECT WHERE INSTANCE_UUID IN {list}",
+                    "DELETE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID IN {list}",
+                ];
+                within(database, &leftovers, &uuids(&candidates), true).await?;
+            }
+        }
+    }
+
+    /// Those of the next page of instances that are old enough, and the page's last id.
+    async fn candidates(
+        &self,
+        after: i64,
+        cutoff: DateTime<Utc>,
+        job: Option<&str>,
+    ) -> Result<(Option<i64>, Vec<Candidate>), DbErr> {
+        let sql = "SELECT i.JOB_INSTANCE_ID, i.INSTANCE_UUID, i.JOB_NAME, i.ENDING, i.PURPOSE, \
+                     (SELECT max(e.LAST_UPDATED) FROM BATCH_JOB_EXECUTION e WHERE e.JOB_INSTANCE_ID = i.JOB_INSTANCE_ID), \
+                     (SELECT max(s.SKIP_COUNT) FROM BATCH_JOB_EXECUTION e JOIN BATCH_STEP_EXECUTION s \
+                      ON s.JOB_EXECUTION_ID = e.JOB_EXECUTION_ID WHERE e.JOB_INSTANCE_ID = i.JOB_INSTANCE_ID), \
+                     (SELECT count(*) FROM BATCH_JOB_EXECUTION e WHERE e.JOB_INSTANCE_ID = i.JOB_INSTANCE_ID AND e.END_TIME IS NULL) \
+                   FROM BATCH_JOB_INSTANCE i WHERE i.JOB_INSTANCE_ID > ? ORDER BY 1 LIMIT ?";
+        let rows = self.fetch(sql, values![after, INSTANCES_AT_ONCE]).await?;
+        let (mut last, mut candidates) = (None, Vec::new());
+        for row in rows {
+            let (id, uuid, name, ending, purpose, heard, skips, running): (
+                _,
+                _,
+                String,
+                String,
+                String,
+                Option<DateTime<Utc>>,
+                Option<i64>,
+                i64,
+            ) = row.try_get_many_by_index()?;
+            last = Some(id);
+            let has_ended = !ending.is_empty() || (purpose == "REHEARSAL" && running == 0);
+            if has_ended
+                && heard.is_some_and(|heard| heard < cutoff)
+                && job.is_none_or(|job| job == name)
+            {
+                let has_rejects_to_keep =
+                    skips > Some(0) && purpose == "WORK" && ending == "COMPLETED";
+                candidates.push(Candidate { id, uuid, has_rejects_to_keep });
+            }
+        }
+        Ok((last, candidates))
+    }
+}
+
+macro_rules! of_executions {
+    ($table:literal) => {
+        concat!("DELETE FROM ", $table, " WHERE JOB_EXECUTION_ID IN (SELECT JOB_EXECUTION_ID FROM BATCH_JOB_EXECUTION WHERE JOB_INSTANCE_ID IN {list})")
+    };
+}
+
+const HISTORY: [&str; 6] = [
+    "DELETE FROM BATCH_STEP_EXECUTION_CONTEXT WHERE STEP_EXECUTION_ID IN (SELECT s.STEP_EXECUTION_ID FROM BATCH_JOB_EXECUTION e \
+     JOIN BATCH_STEP_EXECUTION s ON s.JOB_EXECUTION_ID = e.JOB_EXECUTION_ID WHERE e.JOB_INSTANCE_ID IN {list})",
+    of_executions!("BATCH_STEP_EXECUTION"),
+    of_executions!("BATCH_JOB_EXECUTION_PARAMS"),
+    of_executions!("BATCH_JOB_EXECUTION_CONTEXT"),
+    "DELETE FROM BATCH_JOB_EXECUTION WHERE JOB_INSTANCE_ID IN {list}",
+    "DELETE FROM BATCH_JOB_INSTANCE WHERE PURPOSE = 'REHEARSAL' AND JOB_INSTANCE_ID IN {list}",
+];
+
+/// Runs each statement with `list` for its `{list}`, and returns the last one's rows.
+async fn within(
+    database: &SqlDatabase,
+    statements: &[&str],
+    list: &[Value],
+    writes: bool,
+) -> Result<Vec<QueryResult>, DbErr> {
+    if list.is_empty() {
+        return Ok(Vec::new());
+    }
+    let placeholders = &format!("({})", vec!["?"; list.len()].join(", "));
+    let run = |session: Arc<Session>| async move {
+        let all = async {
+            let mut rows = Vec::new();
+            for statement in statements {
+                rows = session
+                    .fetch(&statement.replace("{list}", placeholders), list.to_vec())
+                    .await?;
+            }
+            Ok(rows)
+        };
+        if writes { session.transaction(true, all).await } else { all.await }
+    };
+    database.own.run(run).await
+}

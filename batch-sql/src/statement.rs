@@ -1,0 +1,33 @@
+use crate::Tx;
+use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount};
+use sea_orm::{ConnectionTrait, Statement, Value};
+
+/// A tasklet that runs SQL exactly once, and returns how many rows it changed.
+///
+/// With `values`, it is one statement with placeholders, such as `CALL close_day($1)`. Without, it
+/// may be several. To use it twice in a job, give each a `.key(..)`.
+pub fn run_sql(
+    sql: impl Into<String>,
+    values: impl IntoIterator<Item = Value>,
+) -> Tasklet<impl AsyncFnOnce(&Resources, &Context<'_>) -> Result<u64, BoxError>, u64> {
+    let (sql, values): (String, Vec<_>) = (sql.into(), values.into_iter().collect());
+    let shown: Vec<_> = values.iter().map(ToString::to_string).collect();
+    let head = StepHead::new("run-sql").argument("sql", &sql).argument("values", &shown);
+    let run = async move |_: &Resources, context: &Context<'_>| {
+        let tx = context.get::<Tx>()?;
+        let result = match values.is_empty() {
+            true => tx.execute_unprepared(&sql).await?,
+            false => {
+                tx.execute_raw(Statement::from_sql_and_values(
+                    tx.get_database_backend(),
+                    sql,
+                    values,
+                ))
+                .await?
+            }
+        };
+        context.get::<WriteCount>()?.add(result.rows_affected());
+        Ok(result.rows_affected())
+    };
+    Tasklet::new(head, run).in_transaction(true)
+}
