@@ -56,6 +56,8 @@ class Database(Protocol):
     def reset(self) -> None:
         """Leaves an empty `trades` and nothing else."""
 
+    def execute(self, statements: str) -> None: ...
+
     def rows(self) -> Iterator[str]:
         """Each row of `trades` by id, with `|` between its values."""
 
@@ -74,8 +76,11 @@ class Sqlite:
     def reset(self) -> None:
         for file in self.path.parent.glob(f"{self.path.name}*"):
             file.unlink()
+        self.execute(TRADES.format(id="integer", price="text", value="text"))
+
+    def execute(self, statements: str) -> None:
         with contextlib.closing(sqlite3.connect(self.path)) as connection:
-            connection.execute(TRADES.format(id="integer", price="text", value="text"))
+            connection.executescript(statements)
 
     def rows(self) -> Iterator[str]:
         with contextlib.closing(sqlite3.connect(self.path)) as connection:
@@ -103,6 +108,9 @@ class Postgres:
         table = TRADES.format(id="bigint", price="numeric(18,4)", value="numeric(24,4)")
         fresh = "set client_min_messages = error; drop schema public cascade; create schema public"
         output(*self.psql(fresh, table, "checkpoint"))
+
+    def execute(self, statements: str) -> None:
+        output(*self.psql(statements))
 
     def rows(self) -> Iterator[str]:
         return iter(output(*self.psql(f"select {COLUMNS} from trades order by id")).splitlines())

@@ -98,7 +98,7 @@ impl SqlDatabase {
             self.own.adopt(session).await;
             Ok(())
         };
-        self.is_prepared.get_or_try_init(|| prepare()).await.copied().map_err(|error: DbErr| {
+        self.is_prepared.get_or_try_init(prepare).await.copied().map_err(|error: DbErr| {
             let advice = match driver_error(&error) {
                 _ if fault::is::<Unavailable>(&error) => {
                     "\nCheck the host and port, and that the server is running."

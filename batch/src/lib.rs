@@ -67,6 +67,10 @@ mod manual {
     struct JobsAndSteps;
     #[doc = include_str!("../../docs/skip-and-retry.md")]
     struct SkipAndRetry;
+    #[doc = include_str!("../../docs/flows.md")]
+    struct Flows;
+    #[doc = include_str!("../../docs/embedding-and-testing.md")]
+    struct EmbeddingAndTesting;
     #[doc = include_str!("../../docs/files.md")]
     struct Files;
     #[doc = include_str!("../../docs/databases.md")]

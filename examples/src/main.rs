@@ -6,6 +6,7 @@ mod export_trades;
 mod import_customers;
 mod import_payments;
 mod import_trades;
+mod many_steps;
 mod publish_trades;
 mod trade;
 

@@ -41,8 +41,7 @@ pub struct Faults {
     pub state: Option<Arc<dyn State>>,
     pub is_shared: bool,
     pub is_redacted: bool,
-    /// Finds an item in its group.
-    pub member: Option<fn(&dyn Any, usize) -> Option<&dyn Any>>,
+    pub member: Option<crate::pipeline::chunkwise::Member>,
 }
 
 impl Faults {

@@ -130,12 +130,15 @@ inventory::submit!(Lens::of::<OfWholeChunk, _>());
 
 type Starts = Box<dyn Fn(&dyn Items, Option<usize>, usize) -> bool + Send>;
 
+/// Finds an item in its group.
+pub type Member = fn(&dyn Any, usize) -> Option<&dyn Any>;
+
 pub struct Grouper {
     /// Whether an item starts a group, given the one before it unless that could not be read.
     pub starts: Starts,
     /// Moves the items into groups of these sizes.
     pub collect: fn(&mut dyn Items, &[usize], &mut dyn Items),
-    pub member: fn(&dyn Any, usize) -> Option<&dyn Any>,
+    pub member: Member,
     pub new_items: fn() -> Box<dyn Items>,
 }
 

@@ -2,7 +2,7 @@
 
 mod adapters;
 mod builder;
-mod chunkwise;
+pub(crate) mod chunkwise;
 mod context;
 pub(crate) mod erased;
 mod iter;

@@ -215,12 +215,15 @@ impl Database for MemoryRepository {
     }
 }
 
+/// A replay, and the number of the reject that it resolves.
+type Resolution = (Replay, u64);
+
 /// A [`MemoryRepository`]'s transaction. It holds no data of the step's own.
 struct MemoryTx {
     repository: MemoryRepository,
     owner: Owner,
     /// Rejects to store, and rejects to resolve.
-    pending: Mutex<(Vec<Reject>, Vec<(Replay, u64)>)>,
+    pending: Mutex<(Vec<Reject>, Vec<Resolution>)>,
 }
 
 #[async_trait]

@@ -217,33 +217,31 @@ pub fn read_all<P: AsRef<Path>>(path: &P) -> std::io::Result<Vec<u8>> {
 }
 
 /// Named like something that the attributes might use themselves.
+#[derive(Debug)]
 pub struct Returned;
 
 /// A retried function with `impl Trait` on both sides.
 #[renamed::retry(renamed::fault::Transient)]
-pub fn lines(
-    path: impl AsRef<Path> + Clone,
-    _: &Returned,
-) -> std::io::Result<impl Iterator<Item = u8>> {
-    Ok(std::fs::read(path)?.into_iter())
+pub fn lines(path: impl AsRef<Path>, _: &Returned) -> std::io::Result<impl Iterator<Item = u8>> {
+    std::fs::read(&path).map(Vec::into_iter)
 }
 
 /// A struct that is a step, with a ready-made reader.
-#[derive(serde::Serialize)]
-pub struct Doubler(pub i32);
+#[derive(Debug, serde::Serialize)]
+pub struct Multiplier(pub i128, pub Vec<u8>);
 
 #[renamed::step(skip(std::num::TryFromIntError))]
-impl Doubler {
-    fn read(&self) -> impl renamed::Reader<Item = i32, Error = std::convert::Infallible> + use<> {
+impl Multiplier {
+    fn read(&self) -> impl renamed::Reader<Item = i128, Error = std::convert::Infallible> + use<> {
         renamed::iter(0..self.0)
     }
 
-    fn process(&self, number: &i32) -> Result<u8, std::num::TryFromIntError> {
-        u8::try_from(number * 2)
+    fn process(&self, number: &i128) -> std::result::Result<u8, std::num::TryFromIntError> {
+        u8::try_from(number * self.0)
     }
 
-    fn write(&mut self, _: &[u8]) -> std::io::Result<()> {
-        Ok(())
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+        std::io::Write::write_all(&mut self.1, bytes)
     }
 }
 
@@ -254,7 +252,7 @@ pub async fn import(
     /// Documented.
     #[param(default = "in.csv")]
     input: PathBuf,
-    #[param(default = 60 * 60)] _seconds: u32,
+    #[param(default = 60 * 60)] seconds: u32,
     r#type: std::option::Option<renamed::chrono::NaiveDate>,
     #[cfg(any())] absent: DoesNotExist,
 ) -> renamed::JobResult {
@@ -262,6 +260,7 @@ pub async fn import(
     job.run(with_everything(&input, 1, 2).key(format!("{type:?}"))).await?;
     let counted: usize = job.run(count(&[1, 2])).await?;
     job.run(greet().key(counted)).await?;
+    job.run(Multiplier(seconds.into(), Vec::new())).await?;
     Ok(())
 }
 

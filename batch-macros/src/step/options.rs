@@ -71,7 +71,7 @@ impl Options {
 
 pub enum Chunk {
     All,
-    Sized(ChunkOptions),
+    Sized(Box<ChunkOptions>),
 }
 
 #[derive(FromMeta)]
@@ -100,11 +100,12 @@ impl FromMeta for Chunk {
         if is_word(expression, "all") {
             return Ok(Self::All);
         }
-        Ok(Self::Sized(ChunkOptions { size: Some(Size::from_expr(expression)?), timeout: None }))
+        let size = Some(Size::from_expr(expression)?);
+        Ok(Self::Sized(ChunkOptions { size, timeout: None }.into()))
     }
 
     fn from_list(items: &[darling::ast::NestedMeta]) -> darling::Result<Self> {
-        ChunkOptions::from_list(items).map(Self::Sized)
+        Ok(Self::Sized(ChunkOptions::from_list(items)?.into()))
     }
 }
 

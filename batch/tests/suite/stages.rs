@@ -212,6 +212,17 @@ on_sqlite! {
         assert_eq!(db.count("items").await, 0);
     }
 
+    async fn a_redacting_step_stores_nothing_of_a_record(db) {
+        #[step(chunk = 1, redact, skip(ParseError, limit = 1))]
+        fn secret(input: &Path) -> impl Pipeline {
+            read(csv::<OrderLine>(input)).write(|_: &OrderLine| Ok::<_, Infallible>(()))
+        }
+        let ran = db.run(&Script::default(), secret(&db.file("in.csv", "kind,amount\na,hunter2\nb,hunter2\n"))).await.failed(&["in.csv:3"]);
+        let rejects = db.rejects(&ran).await;
+        assert_eq!((rejects[0].line, &*rejects[0].class, rejects[0].record.len()), (Some(2), "ParseError", 0));
+        assert!(!format!("{ran:?} {rejects:?}").contains("hunter2"));
+    }
+
     async fn a_chunk_ends_when_the_user_says(db) {
         db.create(&["items"]).await;
         let script = Script::default();
