@@ -63,17 +63,7 @@ impl Invocation {
         let all = std::iter::once(&*self.program)
             .chain(words.iter().copied())
             .chain(self.place_flags.iter().map(String::as_str));
-        let is_plain = |word: &str| {
-            word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/=@%+,".contains(&byte))
-        };
-        let quote = |word: &str| {
-            if is_plain(word) {
-                word.to_owned()
-            } else {
-                shlex::try_quote(word).unwrap_or_default().into_owned()
-            }
-        };
-        all.map(quote).collect::<Vec<_>>().join(" ")
+        all.map(for_a_shell).collect::<Vec<_>>().join(" ")
     }
 
     /// A `restart` with this run's `--set` options, and one more that may replace one of them.
@@ -87,6 +77,16 @@ impl Invocation {
         let id = execution.to_string();
         let sets = kept.chain(assignment).flat_map(|assignment| ["--set", assignment]);
         self.suggest(&["restart", &id].into_iter().chain(sets).collect::<Vec<_>>())
+    }
+}
+
+pub fn for_a_shell(word: &str) -> String {
+    let is_plain =
+        word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/=@%+,".contains(&byte));
+    if is_plain && !word.is_empty() {
+        word.to_owned()
+    } else {
+        shlex::try_quote(word).unwrap_or_default().into_owned()
     }
 }
 

@@ -71,7 +71,8 @@ pub async fn history(
             vec![
                 execution.id.to_string(),
                 execution.instance.job.clone(),
-                execution.exit_status.clone(),
+                execution.exit_status.clone()
+                    + report::silence(execution).map_or("", |_| ", but silent"),
                 execution.started.format("%F %T").to_string(),
                 report::duration(execution),
                 report::parameters(execution),

@@ -27,6 +27,17 @@ impl Operator<'_> {
 
     pub async fn restart(self, id: i64, actions: Vec<Action>) -> Result<Exit, Refused> {
         let execution = self.connections.execution(id).await?;
+        // Typing the same command again must not start the step over a second time.
+        let last = self.connections.repository().last_execution(&execution.instance).await?;
+        if let Some(last) = last.filter(|last| last.id != id)
+            && actions.iter().any(|action| matches!(action, Action::Redo(_)))
+        {
+            return Err(Refused::usage(format!(
+                "execution {} has run since, and --redo would start over again. To go on from where that one is:\n  {}",
+                last.id,
+                self.invocation.suggest_restart(last.id, None)
+            )));
+        }
         self.attend(async |launcher| {
             launcher.restart(&execution.instance, self.invocation.overrides(actions)).await
         })
@@ -38,9 +49,14 @@ impl Operator<'_> {
         let execution = self.connections.execution(id).await?;
         self.confirm(
             &execution,
-            &match was_running {
-                true => format!("Execution {id} will stop after its current chunk."),
-                false => format!("Execution {id} has already ended: {}.", execution.exit_status),
+            &match (was_running, report::silence(&execution)) {
+                (true, None) => format!("Execution {id} will stop after its current chunk."),
+                (true, Some(silence)) => {
+                    format!("Execution {id} is asked to stop, but may have died. {silence}")
+                }
+                (false, _) => {
+                    format!("Execution {id} has already ended: {}.", execution.exit_status)
+                }
             },
         )
     }
@@ -100,10 +116,32 @@ impl Operator<'_> {
                 "warning: --set had no effect, since the step {step} did not run"
             ));
         }
+        self.warn_of_unskipped(&report).await.ok();
         if let Some(next) = report::next_step(self.invocation, &report) {
             terminal::remark(&next);
         }
         Ok(Exit::after(&report.execution))
+    }
+
+    async fn warn_of_unskipped(&self, report: &Report) -> Result<(), Refused> {
+        for change in &report.execution.overrides {
+            let Action::SkipRecord { step, place } = &change.action else { continue };
+            let Some(record) = report.step(step).filter(|record| record.status.is_final()) else {
+                continue;
+            };
+            let mut is_skipped = false;
+            let look = |reject: batch_core::Reject| {
+                is_skipped |= reject.line.unwrap_or(reject.number) == *place;
+                Ok(!is_skipped)
+            };
+            self.connections.each_reject(&report.execution, record, look).await?;
+            if !is_skipped {
+                terminal::remark(&format!(
+                    "warning: --skip-record {step}={place} had no effect; that record was committed before, or none starts there"
+                ));
+            }
+        }
+        Ok(())
     }
 
     async fn explain(&self, error: LaunchError) -> Refused {

@@ -18,6 +18,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// The name of the file that a replay of stored records reads, which is gone afterwards.
+pub const AS_STORED: &str = "rejects (as stored)";
+
 pub struct RejectsCommand {
     pub id: i64,
     pub step: Option<String>,
@@ -44,7 +47,10 @@ impl RejectsCommand {
                 nearest(name, report.steps.iter().map(|step| &*step.name))
             ))
         };
-        Ok(vec![report.step(name).ok_or_else(unknown)?])
+        let in_code =
+            report.steps.iter().filter(|step| crate::report::name_in_code(&step.name) == name);
+        let found: Vec<_> = report.step(name).map_or_else(|| in_code.collect(), |step| vec![step]);
+        if found.is_empty() { Err(unknown()) } else { Ok(found) }
     }
 
     fn one_step<'r>(&self, report: &'r Report) -> Result<&'r StepRecord, Refused> {
@@ -66,7 +72,15 @@ impl RejectsCommand {
 
 impl Operator<'_> {
     pub async fn rejects(&self, command: &RejectsCommand) -> Result<Exit, Refused> {
-        let execution = self.connections.execution(command.id).await?;
+        let mut execution = self.connections.execution(command.id).await?;
+        // What fails again in a replay is still a reject of the original.
+        if let Some(replay) = execution
+            .replay
+            .as_ref()
+            .filter(|_| command.export.is_some() || command.replay.is_some())
+        {
+            execution = self.connections.execution(replay.execution).await?;
+        }
         let execution = self
             .connections
             .repository()
@@ -115,7 +129,10 @@ impl Operator<'_> {
     ) -> Result<Exit, Refused> {
         let step = command.one_step(report)?;
         let file = File::create_new(path).map_err(|error| {
-            Refused::failed(format!("cannot create {}: {error}", path.display()))
+            Refused::failed(format!(
+                "cannot create {}: {error}; choose another name",
+                path.display()
+            ))
         })?;
         let written = self
             .write_records(report, step, file, |reject| {
@@ -180,7 +197,7 @@ impl Operator<'_> {
         repaired: Option<&Path>,
     ) -> Result<Exit, Refused> {
         let (step, folder) = (command.one_step(report)?, tempfile::tempdir()?);
-        let stored = folder.path().join("rejects");
+        let stored = folder.path().join(AS_STORED);
         if repaired.is_some() && (command.phase.is_some() || command.class.is_some()) {
             return Err(Refused::usage("a file is replayed whole; filter when you export"));
         }

@@ -1,12 +1,18 @@
 //! Says how an execution went, and what to type next.
 
-use crate::{arguments::Invocation, connections::Connections, exit::Refused, terminal};
+use crate::{
+    arguments::{Invocation, for_a_shell},
+    connections::Connections,
+    exit::Refused,
+    terminal,
+};
 use batch_core::{
     Counts, Report, Status,
-    store::{Execution, Remedy, grouped},
+    store::{Execution, Parameter, Remedy, Replay, grouped},
 };
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 const REJECTS_SHOWN: usize = 10;
@@ -21,7 +27,7 @@ pub struct ExecutionJson<'a> {
     execution_id: i64,
     status: Status,
     exit_status: &'a str,
-    parameters: BTreeMap<&'a str, &'a serde_json::Value>,
+    parameters: BTreeMap<&'a str, &'a Value>,
     started: DateTime<Utc>,
     ended: Option<DateTime<Utc>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,13 +91,30 @@ pub fn duration(execution: &Execution) -> String {
     }
 }
 
-/// `--input /data/trades.csv --dry-run true`.
+/// As they would be typed: `--input /data/trades.csv --dry-run`.
 pub fn parameters(execution: &Execution) -> String {
-    let given = execution.parameters.iter().filter(|parameter| !parameter.value.is_null());
-    given
-        .map(|parameter| format!("--{} {}", parameter.name, parameter.text()))
-        .collect::<Vec<_>>()
-        .join(" ")
+    if let Some(Replay { step, execution, .. }) = &execution.replay {
+        return format!("(replays the rejects of {step} in execution {execution})");
+    }
+    let mut words = Vec::new();
+    for Parameter { name, value, .. } in &execution.parameters {
+        for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            match value {
+                Value::Null | Value::Bool(false) => {}
+                Value::Bool(true) => words.push(format!("--{name}")),
+                Value::String(text) => words.push(format!("--{name} {}", for_a_shell(text))),
+                other => words.push(format!("--{name} {other}")),
+            }
+        }
+    }
+    words.join(" ")
+}
+
+/// Says that a running execution may be dead, once it has been silent for a while.
+pub fn silence(execution: &Execution) -> Option<String> {
+    let heard = execution.heartbeat.format("%F %T UTC");
+    (execution.status.is_running() && Utc::now() - execution.heartbeat > SILENCE)
+        .then(|| format!("Its {} was last heard of at {heard}.", execution.process))
 }
 
 pub async fn print(
@@ -180,24 +203,30 @@ pub fn next_step(invocation: &Invocation, report: &Report) -> Option<String> {
         1 => "1 record is committed. ".to_owned(),
         records => format!("{} records are committed. ", grouped(records)),
     };
-    let (id, restart) = (execution.id.to_string(), invocation.suggest_restart(execution.id, None));
+    let resume = |setting: Option<&str>| match &execution.replay {
+        Some(replay) if replay.file.ends_with(crate::rejects::AS_STORED) => {
+            let of = replay.execution.to_string();
+            let mut words = vec!["rejects", &of, "--step", &replay.step, "--replay"];
+            words.extend(setting.into_iter().flat_map(|setting| ["--set", setting]));
+            invocation.suggest(&words)
+        }
+        _ => invocation.suggest_restart(execution.id, setting),
+    };
+    let (id, restart) = (execution.id.to_string(), resume(None));
     let failure = match (execution.status, &execution.failure) {
         (Status::Failed, Some(failure)) => failure,
         (Status::Stopped, _) => {
             return Some(format!("\n{committed}Resume with the same command, or:\n  {restart}"));
         }
-        (status, _) if status.is_running() && Utc::now() - execution.heartbeat > SILENCE => {
-            let (process, heard) = (&execution.process, execution.heartbeat.format("%F %T UTC"));
-            return Some(format!(
-                "\n{committed}Its {process} was last heard of at {heard}. If that has died, resume with:\n  {restart}"
-            ));
+        _ => {
+            let advice = |silence| {
+                format!("\n{committed}{silence} If that has died, resume with:\n  {restart}")
+            };
+            return silence(execution).map(advice);
         }
-        _ => return None,
     };
     let step = name_in_code(failure.step.as_deref().unwrap_or_default());
-    let with = |setting: &str| {
-        invocation.suggest_restart(execution.id, Some(&format!("{step}.{setting}")))
-    };
+    let with = |setting: &str| resume(Some(&format!("{step}.{setting}")));
     let advice = match &failure.remedy {
         Remedy::Repair => format!("Remove the cause and run the same command, or:\n  {restart}"),
         Remedy::RaiseLimit(limit) => {

@@ -1,6 +1,6 @@
 use crate::Tx;
 use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount};
-use sea_orm::{ConnectionTrait, Statement, Value};
+use sea_orm::{ConnectionTrait, DbBackend, DbErr, Statement, Value};
 
 /// A tasklet that runs SQL exactly once, and returns how many rows it changed.
 ///
@@ -15,6 +15,7 @@ pub fn run_sql(
     let head = StepHead::new("run-sql").argument("sql", &sql).argument("values", &shown);
     let run = async move |_: &Resources, context: &Context<'_>| {
         let tx = context.get::<Tx>()?;
+        let before = sqlite_changes(tx).await?;
         let result = match values.is_empty() {
             true => tx.execute_unprepared(&sql).await?,
             false => {
@@ -26,8 +27,20 @@ pub fn run_sql(
                 .await?
             }
         };
-        context.get::<WriteCount>()?.add(result.rows_affected());
-        Ok(result.rows_affected())
+        let counted =
+            sqlite_changes(tx).await?.zip(before).map(|(now, before)| now.abs_diff(before));
+        let changed = counted.unwrap_or(result.rows_affected());
+        context.get::<WriteCount>()?.add(changed);
+        Ok(changed)
     };
     Tasklet::new(head, run).in_transaction(true)
+}
+
+/// For a statement that changes no rows, SQLite repeats the count of the last one that did.
+async fn sqlite_changes(tx: &Tx) -> Result<Option<i64>, DbErr> {
+    if tx.get_database_backend() != DbBackend::Sqlite {
+        return Ok(None);
+    }
+    let total = Statement::from_string(DbBackend::Sqlite, "SELECT total_changes()");
+    tx.query_one_raw(total).await?.map(|row| row.try_get_by_index(0)).transpose()
 }

@@ -4,9 +4,11 @@ use super::{
     Halt, catching,
     chunk::{Chunk, Skip, Spot},
     faults::{Faults, Retried, Run, Trouble},
+    tickets::Tickets,
 };
 use crate::{
     BoxError, Counts, Event, Failure, Moment, Phase, Position, Resumes,
+    fault::{self, ParseError},
     job::Chunking,
     pipeline::{
         Grouper, IsFull,
@@ -15,7 +17,7 @@ use crate::{
     rules::{Allowance, Verdict},
     store::{Checkpoint, Milestone},
 };
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};
 
 /// A group cannot be split, so this is what keeps a chunk's memory bounded.
@@ -36,8 +38,7 @@ pub struct Front {
     first_state: Option<Position>,
     /// The first record of the next group, which had to be read to see the last one end.
     carried: (Records, Box<dyn Items>),
-    /// In a replay, the numbers of the rejects that no record has claimed yet.
-    unresolved: HashSet<u64>,
+    tickets: Tickets,
 }
 
 enum Filled {
@@ -57,7 +58,7 @@ impl Front {
         faults: Arc<Faults>,
     ) -> Self {
         let carried = (Records::default(), (faults.origin.new_items)());
-        let (position, records, committed, first_state, unresolved) = Default::default();
+        let (position, records, committed, first_state, tickets) = Default::default();
         Self {
             feed,
             grouper,
@@ -70,20 +71,20 @@ impl Front {
             committed,
             first_state,
             carried,
-            unresolved,
+            tickets,
         }
     }
 
     pub async fn open(
         &mut self,
         checkpoint: &Checkpoint,
-        unresolved: HashSet<u64>,
+        tickets: Tickets,
     ) -> Result<(), BoxError> {
         if self.first_state.is_none() {
             self.first_state = self.faults.capture_state()?;
         }
         self.faults.restore_state(checkpoint.state.as_ref().or(self.first_state.as_ref()))?;
-        (self.position, self.unresolved) = (checkpoint.reader.clone(), unresolved);
+        (self.position, self.tickets) = (checkpoint.reader.clone(), tickets);
         (self.records, self.committed) = (checkpoint.counts.records(), checkpoint.counts);
         self.reopen().await
     }
@@ -245,9 +246,16 @@ impl Front {
             ..Trouble::of_chunk(error)
         };
         run.tell_of_error(chunk, &trouble).await?;
-        if let Some(record) = record
-            .filter(|&record| self.operator_names(chunk, record) && !chunk.repeats_line(record))
-        {
+        // After a stray quote, the "record" holds others, which must not go with it.
+        let is_one_record = |record| {
+            let mut raw = chunk.records.raw(record).trim_ascii_end().iter();
+            fault::is::<ParseError>(&*trouble.error) || !raw.any(|byte| b"\r\n".contains(byte))
+        };
+        if let Some(record) = record.filter(|&record| {
+            self.operator_names(chunk, record)
+                && !chunk.repeats_line(record)
+                && is_one_record(record)
+        }) {
             chunk.add_skip(Skip::by_operator(record, trouble.error));
             return Ok(false);
         }
@@ -276,7 +284,15 @@ impl Front {
             .checked_sub(1)
             .map(|before| entries[before])
             .filter(|before| before.record + 1 == entry.record);
-        (grouper.starts)(&*output.items, before.map(|before| before.item), entry.item)
+        // Rejects that were apart in the input are not one group for being side by side in a replay.
+        let numbers = [entry.record.checked_sub(1), Some(entry.record)]
+            .map(|record| self.reject_number(chunk, record?));
+        matches!(numbers, [Some(before), Some(own)] if before.checked_add(1) != Some(own))
+            || (grouper.starts)(&*output.items, before.map(|before| before.item), entry.item)
+    }
+
+    fn reject_number(&self, chunk: &Chunk, record: usize) -> Option<u64> {
+        self.faults.scope.replaying.as_ref()?.replay.number_of(chunk.records.ticket(record)?)
     }
 
     /// From here on a group's first record stands for all of them.
@@ -331,24 +347,27 @@ impl Front {
 
     /// In a replay, leaves out the records whose rejects are resolved already. They count as filtered.
     fn claim_rejects(&mut self, chunk: &mut Chunk, run: &Run<'_>) -> Result<(), Failure> {
-        let Some(replaying) = &run.faults.scope.replaying else { return Ok(()) };
-        let mut spent = Vec::new();
+        if run.faults.scope.replaying.is_none() {
+            return Ok(());
+        }
+        let (mut spent, is_grouped) = (Vec::new(), self.grouper.is_some());
         for record in 0..chunk.records.len() {
-            let number =
-                chunk.records.ticket(record).and_then(|ticket| replaying.replay.number_of(ticket));
-            let stranger = "its `batch_reject` is not that of a reject of this step; start from a file that `rejects --export` wrote";
-            let number =
-                number.ok_or_else(|| Failure::new(stranger).at(run.place(chunk, record)))?;
-            match self.unresolved.remove(&number) {
-                true => chunk.replays.push((chunk.leader_of(record), number)),
-                false => spent.push(chunk.leader_of(record)),
+            let number = self.reject_number(chunk, record);
+            let is_open = self.tickets.claim(number, chunk.records.raw(record), is_grouped);
+            let is_open = is_open.map_err(|why| Failure::new(why).at(run.place(chunk, record)))?;
+            match number.filter(|_| is_open) {
+                Some(number) => chunk.replays.push((chunk.leader_of(record), number)),
+                None => spent.push(chunk.leader_of(record)),
             }
+        }
+        if chunk.reaches.is_some() {
+            self.tickets.finish(is_grouped).map_err(Failure::new)?;
         }
         spent.dedup();
         chunk.replays.retain(|(leader, _)| spent.binary_search(leader).is_err());
         chunk.forget_skips(|skip| spent.binary_search(&skip.record).is_ok());
         let records = chunk.records.len();
-        chunk.outputs[usize::from(self.grouper.is_some())].start(&spent, records);
+        chunk.outputs[usize::from(is_grouped)].start(&spent, records);
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ mod faults;
 mod front;
 mod narrow;
 mod stage;
+pub(crate) mod tickets;
 mod tx;
 
 use crate::{
@@ -117,12 +118,16 @@ pub(crate) async fn run(
         && back.transactional.iter().all(|stage| matches!(stage.role, Role::Writer(_)))
         && !faults.listeners.listen_for(Moment::AfterChunk)
         && !faults.scope.commits_every_chunk();
+    // A replay must not resolve what is only in a file without its name yet, or only a part of a group.
+    let is_one_transaction = chunking.is_one_transaction
+        || (faults.scope.replaying.is_some()
+            && (back.has(Role::Writer(Destination::File)) || faults.member.is_some()));
     let (tx, saved) = step.claim(writes_to_database).await?;
     let mut engine = Engine {
         step,
         faults,
         back,
-        tx: ChunkTx::new(tx, chunking.is_one_transaction),
+        tx: ChunkTx::new(tx, is_one_transaction),
         writes_to_database,
         replay_is_invisible,
         progress: saved.clone(),
@@ -160,9 +165,15 @@ fn arrange(
         mistake,
         ..
     } = plan;
-    if let Some(mistake) = mistake.or((tallies.len() > 1)
-        .then_some("a step has one `.tally(..)`; keep several totals in a struct"))
-    {
+    let misfits = [
+        (tallies.len() > 1, "a step has one `.tally(..)`; keep several totals in a struct"),
+        (
+            grouper.is_some() && state.is_some(),
+            "grouping reads one record ahead, which a resumable struct would lose; let its `read` return groups",
+        ),
+    ];
+    let misfit = misfits.into_iter().find_map(|(applies, why)| applies.then_some(why));
+    if let Some(mistake) = mistake.or(misfit) {
         return Err(Failure::new(mistake));
     }
     let (mut origin, scope) = (feed.origin(), step.scope().clone());
@@ -312,7 +323,7 @@ impl Engine<'_> {
             let records = counts.records();
             return Err(Refusal(format!("{records} records are committed, and the reader cannot tell where they end\n{way_out}")).into());
         }
-        front.open(&self.progress, self.step.unresolved().await?).await?;
+        front.open(&self.progress, self.step.tickets().await?).await?;
         let can_be_doubled = self.writes_to_database || !self.back.external.is_empty();
         if counts.records() == 0 && can_be_doubled && self.faults.scope.replaying.is_none() {
             self.refuse_to_load_twice(front).await?;

@@ -7,7 +7,7 @@ use crate::{
     fault::Refusal,
     locked,
     pipeline::Listeners,
-    store::{Action, Execution, StepRecord},
+    store::{Action, Checkpoint, Execution, StepRecord},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -151,13 +151,15 @@ impl Job {
 
     /// Stops the job with this exit status. The restart that follows goes on past this point.
     pub async fn stop(&self, exit_status: &str) -> Result<(), Failure> {
-        let (State { last, earlier, replayed, gate, .. }, name) =
-            (&*self.state, format!("resume:{exit_status}"));
+        let State { last, earlier, replayed, gate, entered, .. } = &*self.state;
+        let full = |name: &str| format!("{}{name}", self.prefix);
+        let names = (1..).map(|nth| format!("resume:{exit_status}:{nth}"));
+        let name =
+            { names }.find(|name| !entered.borrow().contains(&full(name))).unwrap_or_default();
         let has_stopped_here = last
             .as_ref()
             .is_some_and(|last| last.status == Status::Stopped && last.exit_status == exit_status);
-        let full_name = format!("{}{name}", self.prefix);
-        let was_passed = earlier.contains_key(&full_name) || replayed.contains_key(&full_name);
+        let was_passed = earlier.contains_key(&full(&name)) || replayed.contains_key(&full(&name));
         // One restart opens one gate, even if a later one has the same exit status.
         if was_passed || (has_stopped_here && !self.state.has_opened_gate.replace(true)) {
             return self.once(&name, async || Ok(())).await;
@@ -273,6 +275,9 @@ impl Job {
             .as_mut()
             .filter(|record| !has_outcome(record) && has_override(Action::Pass(name.clone())))
         {
+            // The history lags behind a process that was killed.
+            let stored = self.stored_checkpoint(&head, record).await;
+            record.checkpoint = stored.map_err(|error| refuse(error.into()))?;
             let (execution, earlier) = (shared.execution.id, *record.counts());
             *record = StepRecord {
                 execution,
@@ -288,6 +293,14 @@ impl Job {
             .overrides
             .iter()
             .any(|change| matches!(change.action, Action::Parameter { .. }));
+        if let Some(former) =
+            (takes_other_arguments && earlier.is_none()).then(|| self.left_behind(&head)).flatten()
+        {
+            let why = format!(
+                "the changed parameter has given it another key, so it would repeat the work of {former}"
+            );
+            return Err(refuse(Refusal(why).into()));
+        }
         if let Some(mut done) = earlier.take_if(|record| has_outcome(record) && !starts_over) {
             if *done.arguments != arguments {
                 if !takes_other_arguments {
@@ -322,6 +335,38 @@ impl Job {
         Ok(Entered::MustRun(Box::new(
             StepRun::start(shared, entry, replayed.get(&name)).map_err(refuse)?,
         )))
+    }
+
+    async fn stored_checkpoint(
+        &self,
+        head: &StepHead,
+        record: &StepRecord,
+    ) -> Result<Checkpoint, BoxError> {
+        let Shared { launcher, execution, .. } = &**self.shared();
+        let has_reported_its_end = record.status == Status::Stopped
+            || record.failure.as_ref().is_some_and(|failure| failure.step.is_some());
+        if has_reported_its_end {
+            return Ok(record.checkpoint.clone());
+        }
+        let named = head.database.as_ref().and_then(|name| launcher.named_databases.get(name));
+        for database in [&launcher.repository.database(), named.unwrap_or(&launcher.database)] {
+            database.prepare().await?;
+            if let Some(stored) =
+                database.checkpoint(&execution.instance.uuid, &record.stored_as()).await?
+            {
+                return Ok(stored);
+            }
+        }
+        Ok(record.checkpoint.clone())
+    }
+
+    /// An earlier run of this step that the body has not come to.
+    fn left_behind(&self, head: &StepHead) -> Option<&str> {
+        let (entered, in_name) = (self.state.entered.borrow(), format!("/{}:", head.name));
+        let is_left = |step: &&StepRecord| {
+            format!("/{}:", step.name).contains(&in_name) && !entered.contains(&step.name)
+        };
+        self.state.earlier.values().find(is_left).map(|step| &*step.name)
     }
 
     fn outcome_of(&self, record: StepRecord) -> Result<Entered, Failure> {

@@ -5,7 +5,7 @@ use crate::{
     BoxError, Failure, Moment, Status,
     engine::catching,
     fault, locked,
-    store::{Execution, Instance, Signal, StepRecord},
+    store::{Action, Execution, Instance, Override, Signal, StepRecord},
 };
 use futures_util::future::LocalBoxFuture;
 use hashlink::LinkedHashMap;
@@ -121,7 +121,9 @@ pub async fn run(
         None => Vec::new(),
     };
 
-    let execution = repository.start(instance, launch).await?;
+    let mut launch = launch.clone();
+    launch.overrides.splice(..0, last.iter().flat_map(|last| still_in_force(last, &earlier)));
+    let execution = repository.start(instance, &launch).await?;
     launcher.on_start.iter().for_each(|announce| announce(execution.id));
     let (stop, (running, board, reporting)) = (launcher.stop.child_token(), Default::default());
     let shared = Arc::new(Shared {
@@ -141,12 +143,13 @@ pub async fn run(
     shared.report().await?;
     let steps = repository.steps(&execution).await?;
     let mut report = Report { execution: ended(execution, status, failure, &steps), steps };
-    if let Some(own) = locked(&shared.board).exit_status.take() {
-        report.execution.exit_status = own;
-    }
+    let own = locked(&shared.board).exit_status.take();
+    // The restart tells from the exit status where `job.stop` has stopped it.
+    let is_at_gate = status == Status::Stopped && own.is_some();
+    report.execution.exit_status = own.unwrap_or(report.execution.exit_status);
     match job.tell(Moment::AfterJob, &report).await {
-        Ok(None) => {}
-        Ok(Some(own)) => report.execution.exit_status = own.0,
+        Ok(Some(own)) if !is_at_gate => report.execution.exit_status = own.0,
+        Ok(_) => {}
         Err(failure) => {
             let failure = report.execution.failure.take().or(Some(failure));
             report.execution = ended(report.execution, Status::Failed, failure, &[]);
@@ -158,13 +161,28 @@ pub async fn run(
     Ok(report)
 }
 
+/// The overrides that outlast their execution: a changed parameter, and a redo that has not begun.
+fn still_in_force(last: &Execution, steps: &[StepRecord]) -> impl Iterator<Item = Override> {
+    let lasts = move |change: &&Override| match &change.action {
+        Action::Parameter { .. } => true,
+        Action::Redo(name) => {
+            steps.iter().any(|step| step.name == *name && step.execution != last.id)
+        }
+        _ => false,
+    };
+    last.overrides.iter().filter(lasts).cloned()
+}
+
 pub fn ended(
     execution: Execution,
     status: Status,
     failure: Option<Failure>,
     steps: &[StepRecord],
 ) -> Execution {
-    let exit_status = status.exit_status(steps.iter().map(|step| step.counts().skipped()).sum());
+    let exit_status = match steps.iter().any(|step| step.status == Status::Abandoned) {
+        true if status == Status::Completed => "COMPLETED WITH STEPS PASSED".to_owned(),
+        _ => status.exit_status(steps.iter().map(|step| step.counts().skipped()).sum()),
+    };
     Execution { status, exit_status, failure, ended: Some(chrono::Utc::now()), ..execution }
 }
 

@@ -2,6 +2,7 @@ use super::{
     Arguments, Fuse, Job, JobDefinition, JobResult, Launch, LaunchError, Progress, Report,
     Resources, Settings,
     execution::{self, Body, ended},
+    held::Held,
 };
 use crate::{
     BoxError, Failure, Status,
@@ -145,7 +146,28 @@ impl Launcher {
             }
         }
         launch.overrides = overrides;
-        self.execute(instance, &launch, Box::new(|running, _| call(job, running))).await
+        let report =
+            self.execute(instance, &launch, Box::new(|running, _| call(job, running))).await?;
+        self.close_twin(launch, &report.execution).await?;
+        Ok(report)
+    }
+
+    /// Once a changed parameter has completed an instance, a run with the new value must not do it again.
+    async fn close_twin(&self, launch: Launch, done: &Execution) -> Result<(), LaunchError> {
+        let is_changed =
+            done.overrides.iter().any(|change| matches!(change.action, Action::Parameter { .. }));
+        if done.status != Status::Completed || !is_changed || launch.again || done.is_rehearsal() {
+            return Ok(());
+        }
+        let twin = self.instance(&launch).await?;
+        if twin.ending.is_none() && self.repository.last_execution(&twin).await?.is_none() {
+            let body = async |job: &Job| {
+                job.set_exit_status(format!("DONE BY EXECUTION {}", done.id));
+                Ok(())
+            };
+            self.launch(Launch { overrides: Vec::new(), ..launch }, body).await?;
+        }
+        Ok(())
     }
 
     /// Runs the records in `file` through a completed step, and resolves the rejects that they repair.
@@ -251,7 +273,8 @@ impl Launcher {
         instance: &Instance,
         work: impl AsyncFnOnce(Option<Execution>) -> Result<T, LaunchError>,
     ) -> Result<T, LaunchError> {
-        let is_locked = self.repository.lock(Lock::Instance(instance)).await?;
+        let held =
+            Held::take(&self.repository, instance, |instance| Lock::Instance(instance)).await?;
         let result = async {
             match self.repository.last_execution(instance).await? {
                 None if instance.ending.is_some() => {
@@ -263,7 +286,7 @@ impl Launcher {
                 Some(last) if last.status == Status::Abandoned => {
                     Err(LaunchError::Abandoned(last.into()))
                 }
-                last if !is_locked => Err(LaunchError::RunningElsewhere(
+                last if held.is_none() => Err(LaunchError::RunningElsewhere(
                     last.filter(|last| last.status.is_running()).map(Box::new),
                 )),
                 Some(last) if last.status.is_running() => {
@@ -276,8 +299,8 @@ impl Launcher {
             }
         };
         let result = result.await;
-        if is_locked {
-            self.repository.unlock(Lock::Instance(instance)).await;
+        if let Some(held) = held {
+            held.release().await;
         }
         result
     }
@@ -296,7 +319,8 @@ impl Launcher {
             if !launch.exclusive {
                 return execution::run(self, instance, launch, last, body).await;
             }
-            if !self.repository.lock(Lock::Job(&launch.job)).await? {
+            let held = Held::take(&self.repository, instance, |instance| Lock::Job(&instance.job));
+            let Some(held) = held.await? else {
                 let running = self
                     .repository
                     .unfinished(&launch.job)
@@ -306,9 +330,9 @@ impl Launcher {
                 return Err(LaunchError::RunningElsewhere(
                     running.max_by_key(|other| other.heartbeat).map(Box::new),
                 ));
-            }
+            };
             let result = execution::run(self, instance, launch, last, body).await;
-            self.repository.unlock(Lock::Job(&launch.job)).await;
+            held.release().await;
             result
         })
         .await

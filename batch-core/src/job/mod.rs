@@ -7,6 +7,7 @@ mod definition;
 mod execution;
 mod handle;
 mod head;
+mod held;
 mod launch;
 mod launcher;
 mod parameter;

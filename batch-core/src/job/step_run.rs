@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     BoxError, Context, Counts, Event, Failure, Moment, Replaying, Status,
-    engine::Halt,
+    engine::{Halt, tickets::Tickets},
     fault::{self, Refusal, Transient},
     locked,
     pipeline::Listeners,
@@ -16,7 +16,10 @@ use crate::{
 };
 use std::{
     collections::{BTreeMap, HashSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::{Duration, Instant},
 };
 use tokio::{runtime::Handle, sync::OwnedRwLockReadGuard};
@@ -39,6 +42,8 @@ pub(crate) struct Scope {
     named_databases: Arc<BTreeMap<String, Arc<dyn Database>>>,
     skips_waits: bool,
     fuse: Option<Fuse>,
+    /// Set while it is unknown whether the last commit has landed.
+    is_in_doubt: Arc<AtomicBool>,
 }
 
 impl Scope {
@@ -76,7 +81,8 @@ impl Scope {
         more: bool,
     ) -> Result<(), BoxError> {
         self.fuse.iter().for_each(Fuse::pass);
-        tx.commit(checkpoint, more).await?;
+        let note_doubt = |_: &BoxError| self.is_in_doubt.store(tx.lost().is_some(), SeqCst);
+        tx.commit(checkpoint, more).await.inspect_err(note_doubt)?;
         self.fuse.iter().for_each(Fuse::pass);
         Ok(())
     }
@@ -171,6 +177,7 @@ impl StepRun {
             named_databases: launcher.named_databases.clone(),
             skips_waits: launcher.skips_waits,
             fuse: launcher.fuse.clone(),
+            is_in_doubt: Arc::default(),
         };
         Ok(Self {
             shared: shared.clone(),
@@ -251,7 +258,9 @@ impl StepRun {
                 Err(error) if fault::is::<Transient>(&*error) && Instant::now() < deadline => {
                     self.scope.wait(RECONNECT_EVERY).await?;
                 }
-                claimed => return Ok(claimed?),
+                claimed => {
+                    return Ok(claimed.inspect(|_| self.scope.is_in_doubt.store(false, SeqCst))?);
+                }
             }
         }
     }
@@ -280,10 +289,10 @@ impl StepRun {
         Ok(found)
     }
 
-    /// In a replay, the numbers of the rejects that are still open.
-    pub async fn unresolved(&self) -> Result<HashSet<u64>, BoxError> {
-        let (mut open, mut after) = (HashSet::new(), 0);
-        let Some(Replaying { replay, .. }) = &self.scope.replaying else { return Ok(open) };
+    /// In a replay, the rejects that it may resolve.
+    pub async fn tickets(&self) -> Result<Tickets, BoxError> {
+        let (mut tickets, mut after) = (Tickets::default(), 0);
+        let Some(Replaying { replay, .. }) = &self.scope.replaying else { return Ok(tickets) };
         if self.home.checkpoint(&replay.instance, &replay.stored_as).await?.is_none() {
             return Err(Refusal(
                 "the rejects are not in the database that the step now writes to".to_owned(),
@@ -292,11 +301,9 @@ impl StepRun {
         }
         loop {
             let page = self.home.rejects(&replay.instance, &replay.stored_as, after, 1000).await?;
-            let Some(last) = page.last() else { return Ok(open) };
+            let Some(last) = page.last() else { return Ok(tickets) };
             after = last.number;
-            open.extend(
-                page.iter().filter(|reject| !reject.is_resolved).map(|reject| reject.number),
-            );
+            page.iter().for_each(|reject| tickets.add(reject.number, reject.is_resolved));
         }
     }
 
@@ -355,8 +362,9 @@ impl StepRun {
 
     async fn end(mut self, is_complete: bool) -> Result<StepRecord, Halt> {
         let (name, failure) = (self.record.name.clone(), self.record.failure.clone());
-        self.record.failure_is_outcome =
-            self.is_attempt && failure.as_ref().is_some_and(|failure| !failure.is_refusal());
+        self.record.failure_is_outcome = self.is_attempt
+            && !self.scope.is_in_doubt.load(SeqCst)
+            && failure.as_ref().is_some_and(|failure| !failure.is_refusal());
         if let Some(failure) = failure.clone().filter(|_| !self.record.failure_is_outcome) {
             self.shared.fail(&name, failure);
         }

@@ -246,7 +246,10 @@ impl Records {
             if !self.splitter.text().iter().all(u8::is_ascii_whitespace) {
                 let raw = self.raw();
                 let has_quotes = raw.contains(&b'"');
-                break (raw, !has_quotes && self.splitter.ends().len() == self.header.names.len());
+                let names = &self.header.names;
+                let fills_named_columns = self.splitter.ends().len() == names.len()
+                    && names.last().is_some_and(|name| !name.is_empty());
+                break (raw, !has_quotes && fills_named_columns);
             }
         };
         record.keep(raw, Some(self.record_line));
@@ -323,7 +326,7 @@ impl Records {
         let named =
             self.header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let fits = fields >= named
-            && self.splitter.fields().skip(columns).all(|extra| extra.trim_ascii().is_empty());
+            && self.splitter.fields().skip(named).all(|extra| extra.trim_ascii().is_empty());
         let is_closed = self.splitter.quotes_are_closed(self.raw());
         let last_line = self.record_line + line_breaks(self.raw());
         let is_whole_row = |line: &[u8]| {
@@ -359,7 +362,7 @@ impl Records {
             }
             (true, false) => {
                 Err(self
-                    .unparsable(format!("it has {fields} field(s), and the header has {columns}")))
+                    .unparsable(format!("it has {fields} field(s), and the header has {named}")))
             }
         }
     }

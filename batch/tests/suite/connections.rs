@@ -165,6 +165,24 @@ on_postgres! {
         assert_eq!((counts.written, counts.commits, counts.retries, counts.rollbacks), (100, 10, 1, 0));
     }
 
+    async fn an_attempt_whose_commit_is_in_doubt_is_not_taken_for_a_failure(db) {
+        db.create(&["items"]).await;
+        // The text arms the cut.
+        let step = || run_sql("INSERT INTO items VALUES (1) -- FROM STDIN", []);
+        let body = async |job: &Job| {
+            for turn in 0..3 {
+                assert!(job.attempt(step().key(turn)).await?.is_ok());
+            }
+            Ok(())
+        };
+        let repository = SqlRepository::open(&db.url, "BATCH_").await.unwrap();
+        let data = batch::SqlDatabase::new(&cutting(db, "COMMIT", true).await, "BATCH_").unwrap();
+        let launcher = Launcher::new(repository).database(data);
+        Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).failed(&["run-sql:2 failed"]);
+        Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).completed();
+        assert_eq!(db.count("items").await, 3);
+    }
+
     async fn a_commit_that_is_still_in_flight_is_not_doubled(db) {
         db.execute(
             "CREATE TABLE items (id bigint);

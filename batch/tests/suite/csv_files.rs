@@ -270,3 +270,9 @@ async fn a_header_padded_with_separators_and_a_replacement_character_are_read() 
     let parsed = parse_with("code,unit_price,day,note,,\na,1,2026-03-02,\u{fffd},,\n", &[]).await;
     assert_eq!(parsed.rows, [row("a", "1", Some("\u{fffd}"))]);
 }
+
+#[tokio::test]
+async fn a_value_under_a_headers_padding_is_a_field_too_many() {
+    let parsed = parse_with("code,day,unit_price,\na,2026-03-02,1,200\n", &[]).await;
+    assert_eq!((parsed.rows.len(), parsed.rejects.len()), (0, 1));
+}

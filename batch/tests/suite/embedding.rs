@@ -43,6 +43,20 @@ on_every_database! {
         assert_eq!((history.len(), history[0].id, history[0].status), (2, second, Status::Stopped));
     }
 
+    async fn a_launch_that_is_dropped_can_be_resumed_by_the_same_process(db) {
+        let (launcher, script) = (db.launcher().await, Script::default());
+        let (started, has_started) = tokio::sync::oneshot::channel();
+        let hang = async |_: &Job| {
+            started.send(()).unwrap();
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = launcher.launch(Launch::new("test"), hang) => unreachable!("it never ends"),
+            _ = has_started => {}
+        }
+        assert_eq!(run_with(launcher.provide(script), note(1)).await.completed().0.execution.id, 2);
+    }
+
     async fn a_step_reads_one_named_database_and_commits_in_another(db) {
         let source = Db::sqlite().await;
         source.execute("CREATE TABLE items (id bigint PRIMARY KEY); INSERT INTO items VALUES (1), (2)").await;

@@ -126,6 +126,23 @@ on_sqlite! {
         assert_eq!(ran.failed(&["off by 3"]).0.execution.exit_status, "UNBALANCED");
     }
 
+    async fn a_gate_in_a_loop_stops_each_turn_whatever_a_listener_calls_the_exit_status(db) {
+        #[listener(after_job)]
+        fn rename() -> Option<ExitStatus> {
+            Some("SEEN".into())
+        }
+        let body = async |job: &Job| {
+            job.listen(rename {}).await?;
+            for _ in 0..2 {
+                job.stop("WAITING").await?;
+            }
+            Ok(())
+        };
+        for expected in ["WAITING", "WAITING", "SEEN"] {
+            assert_eq!(launch(db, &Script::default(), body).await.0.execution.exit_status, expected);
+        }
+    }
+
     async fn one_job_runs_inside_another_twice(db) {
         let body = async |job: &Job| {
             inner(&job.within("north"), 1).await?;

@@ -13,6 +13,7 @@ mod jobs;
 mod listeners;
 mod model;
 mod output_files;
+mod overrides;
 mod policies;
 mod restart;
 mod retry_attribute;

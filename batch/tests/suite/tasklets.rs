@@ -74,6 +74,7 @@ on_every_database! {
         three_items(db).await;
         let body = async |job: &Job| {
             assert_eq!(job.run(run_sql("DELETE FROM items WHERE id > $1", [1_i64.into()]).key("trim")).await?, 2);
+            assert_eq!(job.run(run_sql("CREATE TABLE spare (id bigint)", []).key("create")).await?, 0);
             Ok(_ = job.run(run_sql("INSERT INTO side VALUES (7); INSERT INTO later VALUES (8)", [])).await?)
         };
         launch(db, &Script::default(), body).await.failed(&["later"]);

@@ -25,20 +25,54 @@ on_every_database! {
         assert_eq!(ids(db).await, [1, 2, 3, 4, 5, 6]);
         db.batch("show 3").exits(0, &["--param input=fixed.csv, by ", ": resent"]);
         db.batch(IMPORT).exits(4, &[]);
+        db.batch("run import-trades --input fixed.csv").exits(4, &[]);
+        db.batch("history").exits(0, &["DONE BY EXECUTION 3"]);
     }
 
     async fn one_record_is_skipped_past_any_limit(db) {
         fail_at_line_six(db);
         db.batch("restart 1 --skip-record load-trade=6 --reason twice").exits(2, &["load-trades"]);
-        db.batch("restart 1 --set load-trades.skip-limit=0 --skip-record load-trades=6 --reason twice").exits(0, &["WITH SKIPS"]);
+        db.batch("restart 1 --set load-trades.skip-limit=0 --skip-record load-trades=6 --skip-record load-trades=2 --reason twice")
+            .exits(0, &["WITH SKIPS", "load-trades=2 had no effect"]);
         assert_eq!(ids(db).await, [1, 2, 3, 4, 6]);
         db.batch("rejects 1").exits(0, &["in.csv:6: SkippedByOperator"]);
         db.batch("show 2").exits(0, &["--skip-record load-trades=6, by ", ": twice"]);
     }
 
+    async fn skipping_a_record_with_a_stray_quote_takes_no_others_with_it(db) {
+        db.file("in.csv", format!("{HEADER}1,\"A,X,2,1.25,2026-03-02,\n2,A,X,2,1.25,2026-03-02,\n"));
+        db.batch(IMPORT).exits(1, &["quote"]);
+        db.batch("restart 1 --skip-record load-trades=2 --reason bad").exits(1, &["quote"]);
+    }
+
+    async fn a_replay_that_fails_half_way_resolves_nothing_that_only_a_part_file_holds(db) {
+        db.file("in.csv", format!("{HEADER}1,A,X,2,n/a,2026-03-02,\n2,A,X,2,n/a,03/04/2026,\n"));
+        db.batch("run convert-trades --input in.csv --output out.jsonl").exits(0, &[]);
+        db.batch("rejects 1 --export bad.csv").exits(0, &[]);
+        db.file("bad.csv", db.read("bad.csv").replace("n/a", "1"));
+        db.batch("rejects 1 --replay bad.csv --set price-trades.chunk=1").exits(1, &["date-order"]);
+        assert_eq!(db.batch("rejects 1 --json").json_lines().len(), 2);
+        db.batch("restart 2 --set price-trades.date-order=dmy").exits(0, &[]);
+        assert_eq!((db.read("out.replay-2.jsonl").lines().count(), db.read("out.jsonl")), (2, String::new()));
+    }
+
+    async fn a_replay_of_stored_records_that_fails_suggests_itself(db) {
+        db.trades("in.csv", [1, 1].into_iter());
+        db.batch(IMPORT).exits(0, &[]);
+        db.batch("rejects 1 --replay --set load-trades.skip-limit=0").exits(1, &["rejects 1 --step load-trades --replay --set"]);
+    }
+
+    async fn an_execution_that_has_gone_silent_is_shown_as_such(db) {
+        fail_at_line_six(db);
+        db.execute("UPDATE BATCH_JOB_EXECUTION SET STATUS = 'STARTED', LAST_UPDATED = '2020-01-01 00:00:00'").await;
+        db.batch("history").exits(0, &["but silent"]);
+        db.batch("show 1").exits(0, &["last heard of at 2020-01-01", "restart 1"]);
+        db.batch("stop 1").exits(0, &["may have died"]);
+    }
+
     async fn a_step_is_passed_over_or_redone(db) {
         fail_at_line_six(db);
-        db.batch("restart 1 --pass load-trades --reason enough").exits(0, &["ABANDONED"]);
+        db.batch("restart 1 --pass load-trades --reason enough").exits(0, &["ABANDONED", "COMPLETED WITH STEPS PASSED"]);
         assert_eq!(ids(db).await, [1, 2, 3, 4]);
 
         db.file("archive", "in the way");
@@ -47,7 +81,9 @@ on_every_database! {
         for name in ["archive", "work/report-2026-03-02.csv"] {
             std::fs::remove_file(db.path(name)).unwrap();
         }
-        db.batch("restart 3 --redo write-report --reason lost").exits(0, &[]);
+        db.batch("restart 3").exits(1, &["move-file failed"]);
+        db.batch("restart 3 --redo write-report --reason lost").exits(2, &["execution 4 has run since"]);
+        db.batch("restart 4 --redo write-report --reason lost").exits(0, &[]);
         assert_eq!((db.read("archive/report-2026-03-02.csv"), db.count("settlements").await), (report, 225));
     }
 
@@ -65,6 +101,12 @@ on_every_database! {
             db.batch("rejects 1 --replay bad.csv").exits(0, &[]);
             assert_eq!((ids(db).await, lines("")), (vec![1, 2], vec![json!(4), json!(5)]));
         }
+
+        db.batch("history").exits(0, &["replays the rejects of load-trades in execution 1"]);
+        db.batch("rejects 2 --export again.csv").exits(0, &["Exported: 2"]);
+        let line = db.read("again.csv").lines().nth(1).unwrap().replace(";-1;", ";-2;");
+        db.file("again.csv", db.read("again.csv") + &line);
+        db.batch("rejects 1 --replay again.csv").exits(1, &["again.csv:4", "an earlier record has the same"]);
 
         db.execute("DELETE FROM trades WHERE id = 1").await;
         db.batch("rejects 1 --replay").exits(0, &[]);
