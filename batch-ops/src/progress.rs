@@ -64,13 +64,13 @@ impl Bar {
             let pace = (share - *self.first_share.get_or_insert(share)) / seconds;
             let left = Duration::try_from_secs_f64((1.0 - share) / pace);
             facts.extend(left.map(|left| format!("{} left", HumanDuration(left))));
-            self.drawn.set_position((share * STEPS_OF_A_BAR) as u64);
             template = "{prefix} {bar:20} {percent:>3}% {wide_msg}";
         }
         if let Ok(style) = ProgressStyle::with_template(template) {
             self.drawn.set_style(style);
         }
         self.drawn.set_message(facts.join(", "));
+        self.drawn.set_position((progress.share_read.unwrap_or(0.0) * STEPS_OF_A_BAR) as u64);
         self.drawn.tick();
     }
 }
