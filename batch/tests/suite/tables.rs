@@ -171,7 +171,9 @@ on_sqlite! {
         let amounts = ["10.50", "1234567890123456.78"].map(|amount| amount.parse().unwrap());
         let ran = db.run(&Script::default(), insert_prices(amounts.to_vec())).await.completed();
         assert!(db.rejects(&ran).await[0].message.contains("would round 1234567890123456.78"));
-        assert_eq!((db.count("prices").await, db.column::<String>("PRAGMA journal_mode").await), (1, vec!["wal".to_owned()]));
+        // A connection that was open before still reports the old mode.
+        let fresh = Db::at(db.url.clone()).await;
+        assert_eq!((db.count("prices").await, fresh.column::<String>("PRAGMA journal_mode").await), (1, vec!["wal".to_owned()]));
     }
 }
 
