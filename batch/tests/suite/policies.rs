@@ -260,3 +260,22 @@ async fn two_patterns_of_one_variant_count_apart() {
     let ran = run(&Script::default().bad("process", 1..=3), by_value()).await.completed();
     assert_eq!(ran.counts().skipped(), 3);
 }
+
+#[tokio::test]
+async fn an_sql_error_never_counts_as_written() {
+    #[step(no_rollback(Planted))]
+    fn own_connection() -> impl Pipeline {
+        let error = || anyhow::Error::new(DbErr::RecordNotInserted);
+        read(iter([1])).write(move |_: &i32| Err::<(), _>(Disguised(Bad(1), error())))
+    }
+
+    /// Wraps an error that the rule names, and has a database's as its source.
+    #[derive(Debug, thiserror::Error, Fault)]
+    #[error("not stored")]
+    struct Disguised(#[fault] Planted, #[source] anyhow::Error);
+
+    assert_eq!(
+        run(&Script::default(), own_connection()).await.failed(&["not stored"]).counts().written,
+        0
+    );
+}

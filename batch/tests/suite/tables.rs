@@ -178,6 +178,20 @@ on_sqlite! {
 }
 
 on_postgres! {
+    async fn a_page_that_times_out_is_no_records_skip(db) {
+        #[step(skip(Timeout))]
+        fn slow() -> impl Pipeline {
+            read(table::<item::Entity>()).write(|_: &item::Model| Ok::<_, Planted>(()))
+        }
+        db.execute(
+            "CREATE TABLE source (id bigint PRIMARY KEY); INSERT INTO source VALUES (1), (2), (3);
+             CREATE FUNCTION in_time(id bigint) RETURNS bool LANGUAGE plpgsql
+             AS 'BEGIN IF id = 2 THEN RAISE query_canceled; END IF; RETURN true; END';
+             CREATE VIEW items AS SELECT id FROM source WHERE in_time(id)",
+        ).await;
+        assert_eq!(db.run(&Script::default(), slow()).await.failed(&["query_canceled"]).counts().skipped(), 0);
+    }
+
     async fn a_column_of_another_type_gets_the_value_and_not_its_bits(db) {
         db.execute("CREATE TABLE items (id double precision)").await;
         db.run(&Script::default(), insert_ids(2)).await.completed();
