@@ -252,3 +252,13 @@ pub fn search(start: &TokenStream) -> TokenStream {
     let batch = batch();
     quote!(#batch::__search!(#start))
 }
+
+/// For an `impl` on a user's type, which moves to the step's thread.
+pub fn with_send_bound(generics: &syn::Generics) -> syn::Generics {
+    let mut generics = generics.clone();
+    if !generics.params.is_empty() {
+        let bound = syn::parse_quote!(Self: ::core::marker::Send + 'static);
+        generics.make_where_clause().predicates.push(bound);
+    }
+    generics
+}

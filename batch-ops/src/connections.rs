@@ -3,7 +3,7 @@
 use crate::exit::Refused;
 use batch_core::{
     BoxError, Launcher, Reject, Report,
-    store::{Database, Execution, MemoryRepository, Repository, StepRecord},
+    store::{Checkpoint, Database, Execution, MemoryRepository, Repository, StepRecord},
 };
 use batch_sql::{SqlDatabase, SqlRepository, Tables};
 use std::sync::Arc;
@@ -99,33 +99,29 @@ impl Connections {
     pub async fn report(&self, execution: Execution) -> Result<Report, BoxError> {
         let mut steps = self.repository().steps(&execution).await?;
         for step in steps.iter_mut().filter(|step| step.status.is_running()) {
-            if let Ok(Some(home)) = self.home_of(&execution, step).await {
-                step.checkpoint = home
-                    .checkpoint(&execution.instance.uuid, &step.stored_as())
-                    .await?
-                    .unwrap_or_default();
+            if let Ok(Some((_, stored))) = self.home_of(&execution, step).await {
+                step.checkpoint = stored;
             }
         }
         Ok(Report { execution, steps })
     }
 
-    /// The database that has the step's checkpoint, and so its rejects.
+    /// The database that has the step's rejects, and the checkpoint that shows it.
     async fn home_of(
         &self,
         execution: &Execution,
         step: &StepRecord,
-    ) -> Result<Option<Arc<dyn Database>>, BoxError> {
-        let has_it = async |database: &dyn Database| {
-            Ok::<_, BoxError>(
-                database.checkpoint(&execution.instance.uuid, &step.stored_as()).await?.is_some(),
-            )
-        };
-        if has_it(&*self.repository().database()).await? {
-            return Ok(Some(self.repository().database()));
+    ) -> Result<Option<(Arc<dyn Database>, Checkpoint)>, BoxError> {
+        let (instance, name) = (&execution.instance.uuid, step.stored_as());
+        let own = self.repository().database();
+        if let Some(stored) = own.checkpoint(instance, &name).await? {
+            return Ok(Some((own, stored)));
         }
         for database in self.others() {
-            if database.has_our_tables().await? && has_it(database).await? {
-                return Ok(Some(Arc::new(database.clone())));
+            if database.has_our_tables().await?
+                && let Some(stored) = database.checkpoint(instance, &name).await?
+            {
+                return Ok(Some((Arc::new(database.clone()), stored)));
             }
         }
         Ok(None)
@@ -141,7 +137,7 @@ impl Connections {
         if step.counts().skipped() == 0 && !step.status.is_running() {
             return Ok(());
         }
-        let Some(home) = self.home_of(execution, step).await? else {
+        let Some((home, _)) = self.home_of(execution, step).await? else {
             let elsewhere = format!(
                 "the rejects of {} are in the database that it wrote to; name that with --database-url",
                 step.name

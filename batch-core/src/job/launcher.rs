@@ -116,12 +116,6 @@ impl Launcher {
         &*self.repository
     }
 
-    /// Every database that may hold a step's checkpoint and rejects.
-    pub fn databases(&self) -> Vec<Arc<dyn Database>> {
-        let named = self.named_databases.values().cloned();
-        [self.database.clone(), self.repository.database()].into_iter().chain(named).collect()
-    }
-
     /// Starts or resumes an instance of a `#[job]`; [`JobDefinition::bind`] makes the `launch`.
     pub async fn run(&self, launch: Launch) -> Result<Report, LaunchError> {
         let job = JobDefinition::find(&launch.job)?;
@@ -154,9 +148,11 @@ impl Launcher {
 
     /// Once a changed parameter has completed an instance, a run with the new value must not do it again.
     async fn close_twin(&self, launch: Launch, done: &Execution) -> Result<(), LaunchError> {
-        let is_changed =
-            done.overrides.iter().any(|change| matches!(change.action, Action::Parameter { .. }));
-        if done.status != Status::Completed || !is_changed || launch.again || done.is_rehearsal() {
+        if done.status != Status::Completed
+            || !done.has_changed_parameter()
+            || launch.again
+            || done.is_rehearsal()
+        {
             return Ok(());
         }
         let twin = self.instance(&launch).await?;

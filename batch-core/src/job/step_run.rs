@@ -96,7 +96,6 @@ pub(super) struct Entry {
     pub earlier: Option<StepRecord>,
     pub starts_over: bool,
     pub is_attempt: bool,
-    pub takes_other_arguments: bool,
 }
 
 pub(crate) struct StepRun {
@@ -106,7 +105,6 @@ pub(crate) struct StepRun {
     earlier: Option<StepRecord>,
     arguments_digest: String,
     is_attempt: bool,
-    takes_other_arguments: bool,
     /// Where its checkpoint is.
     home: Arc<dyn Database>,
     /// Drives its connection.
@@ -120,15 +118,7 @@ impl StepRun {
         entry: Entry,
         replayed: Option<&StepRecord>,
     ) -> Result<Self, Failure> {
-        let Entry {
-            head,
-            name,
-            arguments,
-            earlier,
-            starts_over,
-            is_attempt,
-            takes_other_arguments,
-        } = entry;
+        let Entry { head, name, arguments, earlier, starts_over, is_attempt } = entry;
         let (launcher, execution) = (&shared.launcher, &shared.execution);
         let database = head.database.as_ref().map_or(Ok(&launcher.database), |name| {
             let missing = || {
@@ -187,7 +177,6 @@ impl StepRun {
             arguments_digest,
             // A replay that fails has to be finished.
             is_attempt: is_attempt && execution.replay.is_none(),
-            takes_other_arguments,
             home: launcher.repository.database(),
             reactor: Handle::current(),
             _running: shared.running.clone().try_read_owned().ok(),
@@ -226,7 +215,10 @@ impl StepRun {
         let (tx, stored) = self.claim_again().await?;
         let has_worked = stored.counts.records() + stored.counts.commits > 0
             || stored.milestone > Milestone::Reading;
-        if has_worked && stored.arguments != self.arguments_digest && !self.takes_other_arguments {
+        if has_worked
+            && stored.arguments != self.arguments_digest
+            && !self.shared.execution.has_changed_parameter()
+        {
             tx.close().await;
             let refusal = other_arguments(self.earlier.as_ref(), &self.record.arguments);
             self.record.arguments =

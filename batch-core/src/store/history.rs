@@ -1,4 +1,4 @@
-use super::{Checkpoint, Counts, Database, Override, Replay};
+use super::{Action, Checkpoint, Counts, Database, Override, Replay};
 use crate::Launch;
 use crate::fault::{self, BoxError, DynError, NeedsSetting, Refusal};
 use async_trait::async_trait;
@@ -142,6 +142,11 @@ impl Execution {
     /// Whether it is a dry run, whose instance nothing else shares.
     pub fn is_rehearsal(&self) -> bool {
         self.parameters.iter().any(|parameter| parameter.rehearses)
+    }
+
+    /// Whether an operator has given a parameter another value, so that steps get other arguments.
+    pub(crate) fn has_changed_parameter(&self) -> bool {
+        self.overrides.iter().any(|change| matches!(change.action, Action::Parameter { .. }))
     }
 }
 

@@ -6,7 +6,7 @@ use crate::{
     signature::{handle, in_transaction},
     support::{
         arguments_of, batch, batch_at, cfgs, is_capitalized, is_named, local, local_at, mistake,
-        referent, type_name,
+        referent, type_name, with_send_bound,
     },
 };
 use darling::error::Accumulator;
@@ -145,13 +145,7 @@ fn on_block(
 
 fn implement(hooks: &[Hook], generics: &syn::Generics, ty: &Type) -> TokenStream {
     let (batch, registry) = (batch(), local("hooks"));
-    let mut generics = generics.clone();
-    if !generics.params.is_empty() {
-        generics
-            .make_where_clause()
-            .predicates
-            .push(parse_quote!(Self: ::core::marker::Send + 'static));
-    }
+    let generics = with_send_bound(generics);
     let (generics, _, bounds) = generics.split_for_impl();
     // A type cannot hold a `cfg`, so a method that has one goes unchecked.
     let checked = hooks.iter().filter(|hook| hook.cfgs.is_empty());

@@ -1,6 +1,6 @@
 //! `#[step]` on an `impl` block: its methods `read`, `process` and `write` are the pipeline.
 
-use crate::support::{batch, kebab, local, mistake, type_name};
+use crate::support::{batch, kebab, local, mistake, type_name, with_send_bound};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::{FnArg, ImplItem, ItemFn, ItemImpl, ReturnType, Signature, parse_quote};
@@ -88,13 +88,7 @@ pub fn share() -> TokenStream {
 }
 
 pub fn implement(block: &ItemImpl, function: &TokenStream) -> TokenStream {
-    let (batch, ty, mut generics) = (batch(), &block.self_ty, block.generics.clone());
-    if !generics.params.is_empty() {
-        generics
-            .make_where_clause()
-            .predicates
-            .push(parse_quote!(Self: ::core::marker::Send + 'static));
-    }
+    let (batch, ty, generics) = (batch(), &block.self_ty, with_send_bound(&block.generics));
     let (generics, _, bounds) = generics.split_for_impl();
     quote! {
         #block

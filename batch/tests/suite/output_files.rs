@@ -62,13 +62,7 @@ async fn run(db: &Db, script: &Script) -> Ran {
         job.run(export(&db.path("out"))).await?;
         Ok(job.run(afterwards()).await?)
     };
-    Ran(db
-        .launcher()
-        .await
-        .provide(script.clone())
-        .launch(Launch::new("test"), body)
-        .await
-        .unwrap())
+    launch(db, script, body).await
 }
 
 on_every_database! {

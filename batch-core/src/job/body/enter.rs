@@ -46,7 +46,8 @@ impl Job {
             shared.execution.overrides.iter().any(|change| change.action == wanted)
         };
         let is_replay = shared.execution.replay.is_some();
-        let starts_over = has_override(Action::Redo(name.clone()))
+        let is_redone = has_override(Action::Redo(name.clone()));
+        let starts_over = is_redone
             || (head.starts_if_complete
                 && !is_replay
                 && earlier.as_ref().is_some_and(|step| step.status == Status::Completed));
@@ -67,11 +68,7 @@ impl Job {
             };
             shared.post(record.clone());
         }
-        let takes_other_arguments = shared
-            .execution
-            .overrides
-            .iter()
-            .any(|change| matches!(change.action, Action::Parameter { .. }));
+        let takes_other_arguments = shared.execution.has_changed_parameter();
         if let Some(former) =
             (takes_other_arguments && earlier.is_none()).then(|| self.left_behind(&head)).flatten()
         {
@@ -91,9 +88,7 @@ impl Job {
             return self.finish_replay(self.outcome_of(done)).await;
         }
         let starts = earlier.as_ref().map_or(0, |step| step.starts);
-        if head.start_limit.is_some_and(|limit| starts >= limit)
-            && !has_override(Action::Redo(name.clone()))
-        {
+        if head.start_limit.is_some_and(|limit| starts >= limit) && !is_redone {
             return Err(refuse(
                 Refusal(format!("it has started {starts} time(s), which is its `start_limit`"))
                     .into(),
@@ -102,15 +97,7 @@ impl Job {
         if shared.stop.is_cancelled() {
             return self.leave(Err(Halt::Stopped)).await;
         }
-        let entry = Entry {
-            head,
-            name: name.clone(),
-            arguments,
-            earlier,
-            starts_over,
-            is_attempt,
-            takes_other_arguments,
-        };
+        let entry = Entry { head, name: name.clone(), arguments, earlier, starts_over, is_attempt };
         Ok(Entered::MustRun(Box::new(
             StepRun::start(shared, entry, replayed.get(&name)).map_err(refuse)?,
         )))
