@@ -6,7 +6,8 @@ import os
 import sqlite3
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -33,10 +34,18 @@ def require(holds: bool, problem: str) -> None:
         raise SystemExit(f"FAILED: {problem}")
 
 
-def build(profile: str) -> Path:
-    subprocess.run(["cargo", "build", "--quiet", "--profile", profile], cwd=ROOT, check=True)
+def timed(command: Sequence[str | Path]) -> tuple[float, float, str]:
+    """Seconds, peak megabytes and output. A small parent measures it, since a child's peak starts at its parent's."""
+    with tempfile.NamedTemporaryFile() as peak:
+        started = time.perf_counter()
+        printed = output("time", "-f", "%M", "-o", peak.name, *command)
+        return time.perf_counter() - started, int(peak.read()) / 1024, printed
+
+
+def build(profile: str, package: str = "batch-examples") -> Path:
+    subprocess.run(["cargo", "build", "--quiet", "--profile", profile, "--package", package], cwd=ROOT, check=True)
     target = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
-    return target / ("debug" if profile == "dev" else profile) / "batch-examples"
+    return target / ("debug" if profile == "dev" else profile) / package
 
 
 @functools.cache

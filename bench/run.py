@@ -7,13 +7,12 @@ import json
 import os
 import statistics
 import subprocess
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
-from harness import ROOT, Database, Postgres, build, make_input, output, require, workplace
+from harness import ROOT, Database, Postgres, build, make_input, output, require, timed, workplace
 from trades import Input
 
 PEER = ROOT / "bench" / "peer"
@@ -83,27 +82,18 @@ class Bench:
         work.database.reset()
         self.file.unlink(missing_ok=True)
         header_only, _ = make_input(Input(0), self.folder)
-        self.time(getattr(self, side)(replace(work, job="import"), header_only))
+        timed(getattr(self, side)(replace(work, job="import"), header_only))
         if work.job == "export":
             loader = self.ours(replace(work, job="import"), make_input(work.input, self.folder)[0])
-            self.time([*loader, "--table-prefix", "LOADER_"])
+            timed([*loader, "--table-prefix", "LOADER_"])
             assert isinstance(work.database, Postgres)
             output(*work.database.psql("vacuum analyze trades", "checkpoint"))
         os.sync()
 
-    def time(self, command: list[str]) -> tuple[float, float, str]:
-        # Measured by a small parent, since a child's peak memory starts at its parent's.
-        peak = self.folder / "peak"
-        started = time.perf_counter()
-        run = subprocess.run(["time", "-f", "%M", "-o", peak, *command], capture_output=True, text=True)
-        seconds = time.perf_counter() - started
-        require(run.returncode == 0, f"{' '.join(command)}\n{run.stderr}")
-        return seconds, int(peak.read_text()) / 1024, run.stdout
-
     def measure(self, work: Workload, side: str) -> Measurement:
         source, prediction = make_input(work.input, self.folder)
         self.prepare(work, side)
-        seconds, megabytes, printed = self.time(getattr(self, side)(work, source))
+        seconds, megabytes, printed = timed(getattr(self, side)(work, source))
         report = json.loads(printed.splitlines()[-1])
         counts = report["steps"][0] if "steps" in report else report
         predicted = prediction.counts()

@@ -1,7 +1,10 @@
 //! Ready-made tasklets for files and programs. To use one twice in a job, give each a `.key(..)`.
 
-use crate::error::{cannot, shown};
-use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount, store::Digest};
+use crate::{
+    disk::{create_folder_of, hash, part_of, sync_folder_of},
+    error::{cannot, shown},
+};
+use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount};
 use std::{
     fs::{self, File},
     io,
@@ -59,23 +62,18 @@ fn relocate(from: &Path, to: &Path) -> io::Result<()> {
             Err(io::Error::other("another file is there"))
         };
     }
-    crate::output::create_folder_of(to)?;
+    create_folder_of(to)?;
     match fs::rename(from, to) {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-            let part = crate::output::part_of(to);
+            let part = part_of(to);
             fs::copy(from, &part)?;
             File::open(&part)?.sync_all()?;
             fs::rename(&part, to)?;
-            crate::output::sync_folder_of(to)?;
+            sync_folder_of(to)?;
             fs::remove_file(from)
         }
-        renamed => renamed.and_then(|()| crate::output::sync_folder_of(to)),
+        renamed => renamed.and_then(|()| sync_folder_of(to)),
     }
-}
-
-fn hash(path: &Path) -> io::Result<String> {
-    let mut digest = Digest::default();
-    digest.update_from(File::open(path)?).map(|()| digest.hash())
 }
 
 /// Deletes the files in `folder` whose names match `pattern`, such as `*.csv`, and that have not

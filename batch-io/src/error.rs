@@ -1,6 +1,6 @@
 use batch_core::{
     BoxError, DynError, Fault,
-    fault::{Fatal, InvalidValue, Lens, ParseError},
+    fault::{Fatal, InvalidValue, Lens, NeedsSetting, ParseError},
 };
 use std::{fmt::Display, path::Path};
 
@@ -50,4 +50,112 @@ pub(crate) fn shown(path: &Path) -> String {
 
 pub(crate) fn cannot(action: &str, path: &Path, cause: impl Display) -> BoxError {
     Fatal(format!("cannot {action} {}: {cause}", shown(path))).into()
+}
+
+impl WriteError {
+    /// A mistake in the step's code, which every item would meet.
+    pub(crate) fn of_code(message: impl Into<String>) -> Self {
+        Self(Fatal(message.into()).into())
+    }
+}
+
+impl serde::ser::Error for WriteError {
+    fn custom<T: Display>(message: T) -> Self {
+        Self(message.to_string().into())
+    }
+}
+
+/// Why a record's text is not an item.
+#[doc(hidden)]
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Flaw(pub(crate) Box<Problem>);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Problem {
+    #[error("{0}")]
+    Value(String),
+    /// It is not even laid out as the item is, as happens to each record of the wrong file.
+    #[error("{0}")]
+    Layout(String),
+    #[error("it has no `{0}`")]
+    Missing(&'static str),
+    #[error(transparent)]
+    Ambiguous(NeedsSetting),
+    /// Skipping it could take other records along.
+    #[error("{0}")]
+    File(String),
+}
+
+impl From<Problem> for Flaw {
+    #[cold]
+    fn from(problem: Problem) -> Self {
+        Self(Box::new(problem))
+    }
+}
+
+impl From<NeedsSetting> for Flaw {
+    fn from(ambiguity: NeedsSetting) -> Self {
+        Problem::Ambiguous(ambiguity).into()
+    }
+}
+
+impl serde::de::Error for Flaw {
+    fn custom<T: Display>(message: T) -> Self {
+        Problem::Value(message.to_string()).into()
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Problem::Missing(field).into()
+    }
+}
+
+impl Flaw {
+    /// Says where in the record it is, as in "column `price`".
+    #[cold]
+    pub(crate) fn within(mut self, part: impl Display) -> Self {
+        if let Problem::Missing(_) = *self.0 {
+            *self.0 = Problem::Value(self.to_string());
+        }
+        if let Problem::Value(message)
+        | Problem::Layout(message)
+        | Problem::Ambiguous(NeedsSetting { message, .. }) = &mut *self.0
+        {
+            *message = format!("{part}: {message}");
+        }
+        self
+    }
+
+    /// As an error that is no record's, where none can be skipped.
+    pub(crate) fn of_file(self) -> BoxError {
+        match *self.0 {
+            Problem::Ambiguous(ambiguity) => ambiguity.into(),
+            other => other.into(),
+        }
+    }
+
+    pub(crate) fn is_of_layout(&self) -> bool {
+        matches!(*self.0, Problem::Layout(_) | Problem::Missing(_))
+    }
+
+    #[cold]
+    pub(crate) fn in_record(self, line: Option<u64>, record: &[u8]) -> ReadError {
+        match *self.0 {
+            Problem::Ambiguous(_) | Problem::File(_) => ReadError::File(self.of_file()),
+            _ => ParseError::new(self.to_string(), line, record).into(),
+        }
+    }
+}
+
+pub(crate) fn needs(message: String, settings: &[&str]) -> NeedsSetting {
+    NeedsSetting { message, settings: settings.iter().map(ToString::to_string).collect() }
+}
+
+/// The start of a value, for a message.
+pub(crate) fn quoted(text: &str) -> String {
+    const QUOTED: usize = 60;
+    match text.char_indices().nth(QUOTED) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
 }

@@ -1,21 +1,28 @@
-//! The file readers and writers of batch, a feature for each format.
+//! The file readers and writers of batch.
+//!
+//! `read` and `write` hold all that formats share: positions, compression, encoding and publishing.
+//! `value` turns text into fields and back. A module of `format` adds only its own syntax.
 //!
 //! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
 
+#![cfg_attr(
+    not(all(feature = "csv", feature = "parquet", feature = "xml")),
+    allow(dead_code, unused_imports, reason = "each format uses only a part of what they share")
+)]
+
 mod chores;
-#[cfg(feature = "csv")]
-mod csv;
+mod compression;
+mod disk;
 mod error;
-#[cfg(feature = "csv")]
-mod input;
-#[cfg(feature = "json")]
-mod json_lines;
-mod output;
+mod format;
+mod read;
+mod value;
+mod write;
 
 pub use chores::{Chore, delete_old_files, move_file, run_program};
-#[cfg(feature = "csv")]
-pub use csv::{Csv, CsvFormat, DateOrder, DecimalMark, csv, to_csv};
 pub use error::{ReadError, WriteError};
-#[cfg(feature = "json")]
-pub use json_lines::{JsonLines, to_json_lines};
-pub use output::{FileWriter, Format};
+pub use format::*;
+pub use read::{DateOrder, DecimalMark, FileReader, MultiLine, Text, Trailer};
+pub use write::{FileWriter, Format, LineFormat, Place};
+
+pub use {chrono, rust_decimal};

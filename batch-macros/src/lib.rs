@@ -3,6 +3,7 @@
 //! Programs depend on `batch-dsl`, which re-exports them and has their examples.
 
 mod fault;
+mod fixed;
 mod job;
 mod listener;
 mod retry;
@@ -61,5 +62,12 @@ pub fn retry(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_derive(Fault, attributes(fault))]
 pub fn derive_fault(item: TokenStream) -> TokenStream {
     let expanded = syn::parse(item).map_err(darling::Error::from).and_then(fault::expand);
+    expanded.unwrap_or_else(darling::Error::write_errors).into()
+}
+
+/// Gives each field of a record its place in a line, with `#[fixed(..)]`.
+#[proc_macro_derive(FixedWidth, attributes(fixed))]
+pub fn derive_fixed_width(item: TokenStream) -> TokenStream {
+    let expanded = syn::parse(item).map_err(darling::Error::from).and_then(fixed::expand);
     expanded.unwrap_or_else(darling::Error::write_errors).into()
 }

@@ -43,7 +43,7 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
         let set =
             Arg::new("set").long("set").value_name("STEP.OPTION=VALUE").action(ArgAction::Append);
         let set = set.help(
-            "Overrides a step's chunk or skip-limit, or its file's separator, encoding, date-order, decimal-mark or multiline",
+            "Overrides a step's chunk or skip-limit, or how it reads a file: separator, encoding, date-order, decimal-mark and others",
         );
         clap::Command::new(name).about(about).arg(set.help_heading("Global options"))
     };
@@ -72,7 +72,7 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
         value(
             "skip-record",
             "STEP=LINE",
-            "Skips one record: by its line, or by its number if the input has no lines",
+            "Skips one record: by its number where messages give one, else by its line",
         ),
         value("pass", "STEP", "Leaves an unfinished step as it is, and goes on after it"),
         value(

@@ -131,7 +131,8 @@ impl Operator<'_> {
             };
             let mut is_skipped = false;
             let look = |reject: batch_core::Reject| {
-                is_skipped |= reject.line.unwrap_or(reject.number) == *place;
+                is_skipped |= reject.line == Some(*place)
+                    || (reject.number == *place && reject.class == "SkippedByOperator");
                 Ok(!is_skipped)
             };
             self.connections.each_reject(&report.execution, record, look).await?;

@@ -8,7 +8,7 @@ use crate::{
 };
 use batch_core::{
     Phase, Reject, Report, StepRecord,
-    store::{ExportFormat, Replay, grouped},
+    store::{Replay, grouped},
 };
 use serde::Serialize;
 use std::{
@@ -144,13 +144,13 @@ impl Operator<'_> {
         let replay =
             self.invocation.suggest(&["rejects", &id, "--step", &step.name, "--replay", &path]);
         terminal::remark(&format!(
-            "Exported: {}. Repair them, keep the first column, and run:\n  {replay}",
+            "Exported: {}. Repair them, keep each `batch_reject`, and run:\n  {replay}",
             grouped(written)
         ));
         Ok(Exit::Completed)
     }
 
-    /// In the input's own format, behind a column that says which reject each is.
+    /// In the input's own format, each behind a ticket that says which reject it is.
     async fn write_records(
         &self,
         report: &Report,
@@ -164,23 +164,14 @@ impl Operator<'_> {
                 step.name
             ))
         };
-        let ExportFormat { header, separator } =
-            step.checkpoint.export.as_ref().ok_or_else(unsupported)?;
+        let format = step.checkpoint.export.as_ref().ok_or_else(unsupported)?;
         let (mut out, mut written) = (BufWriter::new(file), 0);
-        // The mark says UTF-8 to a spreadsheet, and to a step that expects another encoding.
-        writeln!(out, "\u{feff}{}{separator}{header}", ExportFormat::TICKET)?;
+        out.write_all(format.heading().as_bytes())?;
+        let (instance, stored_as) = (&report.execution.instance.uuid, step.stored_as());
         let visit = |reject: Reject| {
             if is_wanted(&reject) {
-                write!(
-                    out,
-                    "{}{separator}",
-                    Replay::ticket(
-                        &report.execution.instance.uuid,
-                        &step.stored_as(),
-                        reject.number
-                    )
-                )?;
-                out.write_all(&reject.record).and_then(|()| writeln!(out))?;
+                let ticket = Replay::ticket(instance, &stored_as, reject.number);
+                out.write_all(&format.entry(&ticket, &reject.record))?;
                 written += 1;
             }
             Ok(true)

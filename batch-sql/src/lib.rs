@@ -31,4 +31,4 @@ pub use table::{Table, TableError, table};
 pub use testing::TestKit;
 pub use tx::Tx;
 
-pub use {chrono, rust_decimal, sea_orm};
+pub use sea_orm;

@@ -4,7 +4,9 @@ extern crate self as batch;
 
 pub use batch_core::*;
 pub use batch_io::*;
-pub use batch_macros::{Fault, job, listener, retry, retry_listener, skip_listener, step, tasklet};
+pub use batch_macros::{
+    Fault, FixedWidth, job, listener, retry, retry_listener, skip_listener, step, tasklet,
+};
 #[cfg(feature = "cli")]
 pub use batch_ops::{App, main};
 #[cfg(feature = "sqlite")]
@@ -12,27 +14,26 @@ pub use batch_sql::*;
 
 /// What a file of jobs needs.
 pub mod prelude {
-    #[cfg(feature = "json")]
-    pub use crate::to_json_lines;
     pub use crate::{
-        Attempt, BoxError, Counts, DynError, Execution, Exhausted, ExitStatus, Fault, Job,
-        JobResult, Pipeline, Progress, Reject, Repeated, Report, Resume, StepOutcome, StepRecord,
-        WriteCount, WriterExt, delete_old_files,
+        Attempt, BoxError, Counts, DynError, Execution, Exhausted, ExitStatus, Fault, FixedWidth,
+        Job, JobResult, Pipeline, Progress, Reject, Repeated, Report, Resume, StepOutcome,
+        StepRecord, Trailer, WriteCount, WriterExt,
+        chrono::NaiveDate,
+        delete_old_files,
         fault::{
             BadItem, CheckViolation, ConnectionLost, ConstraintViolation, Deadlock,
             ForeignKeyViolation, InvalidValue, LockTimeout, NotNullViolation, ParseError,
             RateLimited, Rejected, SerializationFailure, StaleWrite, Timeout, Transient,
             Unavailable, UniqueViolation,
         },
-        iter, job, listener, move_file, read, retry, retry_listener, run_program, skip_listener,
-        step, tasklet, try_iter, try_stream,
+        fixed_width, iter, job, lines, listener, move_file, read, retry, retry_listener,
+        run_program,
+        rust_decimal::Decimal,
+        skip_listener, step, tasklet, to_fixed_width, to_lines, try_iter, try_stream,
     };
     #[cfg(feature = "sqlite")]
     pub use crate::{
-        Lookup, Tx,
-        chrono::NaiveDate,
-        insert, run_sql,
-        rust_decimal::Decimal,
+        Lookup, Tx, insert, run_sql,
         sea_orm::{
             self, ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait,
             IntoActiveModel, PaginatorTrait, QueryFilter, Set,
@@ -41,6 +42,12 @@ pub mod prelude {
     };
     #[cfg(feature = "csv")]
     pub use crate::{csv, to_csv};
+    #[cfg(feature = "json")]
+    pub use crate::{json, json_lines, to_json, to_json_lines};
+    #[cfg(feature = "parquet")]
+    pub use crate::{parquet, to_parquet};
+    #[cfg(feature = "xml")]
+    pub use crate::{to_xml, xml};
     pub use std::{
         ops::ControlFlow,
         path::{Path, PathBuf},
@@ -71,8 +78,12 @@ mod manual {
     struct Flows;
     #[doc = include_str!("../../docs/embedding-and-testing.md")]
     struct EmbeddingAndTesting;
-    #[doc = include_str!("../../docs/files.md")]
-    struct Files;
+    #[doc = include_str!("../../docs/reading-files.md")]
+    struct ReadingFiles;
+    #[doc = include_str!("../../docs/writing-files.md")]
+    struct WritingFiles;
+    #[doc = include_str!("../../docs/record-files.md")]
+    struct RecordFiles;
     #[doc = include_str!("../../docs/databases.md")]
     struct Databases;
 }

@@ -4,6 +4,7 @@ mod convert_trades;
 mod daily_settlement;
 mod export_trades;
 mod import_customers;
+mod import_orders;
 mod import_payments;
 mod import_trades;
 mod many_steps;

@@ -334,7 +334,7 @@ impl Run<'_> {
         Reject {
             number: chunk.number(record),
             line: chunk.records.line(record).or(unparsed.and_then(ParseError::line)),
-            source: self.faults.origin.name.clone(),
+            source: self.source(chunk, record).to_owned(),
             phase: skip.phase,
             class: skip.class.to_owned(),
             message,
@@ -383,14 +383,26 @@ impl Run<'_> {
         }
     }
 
+    fn source<'c>(&'c self, chunk: &'c Chunk, record: usize) -> &'c str {
+        chunk.records.source(record).map_or(&self.faults.origin.name, |source| source)
+    }
+
     pub fn place(&self, chunk: &Chunk, record: usize) -> String {
-        place(&self.faults.origin.name, chunk.records.line(record), chunk.number(record))
+        let (line, number) = (chunk.records.line(record), chunk.number(record));
+        let place = place(self.source(chunk, record), line, number);
+        match line.filter(|_| self.faults.origin.shares_lines) {
+            Some(_) => format!("{place}, record {number}"),
+            None => place,
+        }
     }
 
     pub fn place_of_chunk(&self, chunk: &Chunk) -> String {
         match chunk.records.len() {
             0 => "the checkpoint".to_owned(),
             1 => self.place(chunk, 0),
+            length if self.faults.origin.shares_lines => {
+                format!("{} to {}", self.place(chunk, 0), self.place(chunk, length - 1))
+            }
             length => {
                 let last = chunk.records.line(length - 1).unwrap_or(chunk.number(length - 1));
                 format!("{}-{last}", self.place(chunk, 0))

@@ -160,6 +160,7 @@ impl Front {
                         return Ok(end);
                     }
                     None => {
+                        is_closed |= chunk.records.are_too_large();
                         is_closed |= self
                             .is_full
                             .as_mut()
@@ -253,7 +254,7 @@ impl Front {
         };
         if let Some(record) = record.filter(|&record| {
             self.operator_names(chunk, record)
-                && !chunk.repeats_line(record)
+                && (self.faults.origin.shares_lines || !chunk.repeats_line(record))
                 && is_one_record(record)
         }) {
             chunk.add_skip(Skip::by_operator(record, trouble.error));
@@ -321,10 +322,8 @@ impl Front {
     }
 
     fn operator_names(&self, chunk: &Chunk, record: usize) -> bool {
-        self.faults
-            .scope
-            .skipped_by_operator
-            .contains(&chunk.records.line(record).unwrap_or(chunk.number(record)))
+        let line = chunk.records.line(record).filter(|_| !self.faults.origin.shares_lines);
+        self.faults.scope.skipped_by_operator.contains(&line.unwrap_or(chunk.number(record)))
     }
 
     fn skip_for_the_operator(&self, chunk: &mut Chunk) {

@@ -179,6 +179,7 @@ fn arrange(
     let (mut origin, scope) = (feed.origin(), step.scope().clone());
     if let Some(replaying) = &scope.replaying {
         origin.name = replaying.replay.file.display().to_string();
+        (origin.resumes, origin.shares_lines) = (Resumes::Anywhere, false);
     }
     let outputs =
         std::iter::once(origin.new_items).chain(grouper.iter().map(|grouper| grouper.new_items));
@@ -313,15 +314,11 @@ impl Engine<'_> {
 
     async fn open_reader(&mut self, front: &mut Front) -> Result<(), Halt> {
         let counts = self.progress.counts;
-        if counts.records() > 0 && self.faults.origin.resumes == Resumes::Never {
-            let way_out = match self.faults.is_shared {
-                true => "Implement `Resume` for the step's struct.",
-                false => {
-                    "If it yields the same records in the same order every time, call `.replayable()` on it."
-                }
-            };
-            let records = counts.records();
-            return Err(Refusal(format!("{records} records are committed, and the reader cannot tell where they end\n{way_out}")).into());
+        if let (records @ 1.., Resumes::Never { advice }) =
+            (counts.records(), self.faults.origin.resumes)
+        {
+            let problem = "records are committed, and the reader cannot tell where they end";
+            return Err(Refusal(format!("{records} {problem}\n{advice}")).into());
         }
         front.open(&self.progress, self.step.tickets().await?).await?;
         let can_be_doubled = self.writes_to_database || !self.back.external.is_empty();

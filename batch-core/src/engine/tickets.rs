@@ -30,7 +30,7 @@ impl Tickets {
         record: &[u8],
         is_grouped: bool,
     ) -> Result<bool, &'static str> {
-        let stranger = "it has no `batch_reject` of this step; start from a file that `rejects --export` wrote, and keep that column";
+        let stranger = "it has no `batch_reject` of this step; start from a file that `rejects --export` wrote, and keep those";
         let (number, hash) = (number.ok_or(stranger)?, Digest::of(record));
         match self.claimed.get(&number) {
             _ if self.resolved.contains(&number) => Ok(false),

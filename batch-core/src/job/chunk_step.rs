@@ -84,6 +84,13 @@ impl StepOutcome {
     }
 }
 
+/// The outcome of a part of a step, which has no total of its own.
+impl From<Counts> for StepOutcome {
+    fn from(counts: Counts) -> Self {
+        Self { counts, exit_status: String::new(), tally: None }
+    }
+}
+
 impl Deref for StepOutcome {
     type Target = Counts;
 

@@ -189,7 +189,7 @@ impl Launcher {
             ));
         }
         if record.checkpoint.export.is_none() {
-            return refuse("its reader cannot read them back; `csv` can");
+            return refuse("its reader cannot read them back");
         }
         let replay = Replay {
             execution: of.execution.id,

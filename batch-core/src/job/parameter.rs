@@ -51,6 +51,10 @@ fn store<T: Serialize + 'static>(value: &T) -> Result<Value, String> {
 
 /// One spelling for each file, which stays the same when the file is created or moved away.
 fn resolve(path: &Path) -> io::Result<PathBuf> {
+    // Standard input.
+    if path == "-" {
+        return Ok(path.to_owned());
+    }
     let path = std::path::absolute(path)?;
     let resolved = path
         .ancestors()

@@ -15,12 +15,21 @@ pub(crate) struct StepSettings {
 
 impl Settings {
     /// The options that belong to readers and writers, with their values if those are few.
-    const OF_STAGES: [(&str, &[&str]); 5] = [
-        ("separator", &[]),
-        ("encoding", &[]),
+    const OF_STAGES: [(&str, &[&str]); 14] = [
+        ("comments", &[]),
+        ("date-format", &[]),
         ("date-order", &["dmy", "mdy"]),
         ("decimal-mark", &["point", "comma"]),
+        ("deepest-nesting", &[]),
+        ("element", &[]),
+        ("encoding", &[]),
+        ("escape", &[]),
+        ("largest-record", &[]),
+        ("lenient-sum", &["yes"]),
         ("multiline", &["yes"]),
+        ("quote", &[]),
+        ("separator", &[]),
+        ("skip-lines", &[]),
     ];
 
     /// Takes `STEP.OPTION=VALUE`, and returns the step's name.

@@ -9,7 +9,7 @@ use crate::{
     engine::{Halt, tickets::Tickets},
     fault::{self, Refusal, Transient},
     locked,
-    pipeline::Listeners,
+    pipeline::{Listeners, Shelf},
     store::{
         Action, Checkpoint, Database, Digest, Milestone, Owner, Remedy, StepRecord, Transaction,
     },
@@ -39,6 +39,7 @@ pub(crate) struct Scope {
     /// Lines, or numbers of records.
     pub skipped_by_operator: HashSet<u64>,
     database: Arc<dyn Database>,
+    shelf: Shelf,
     named_databases: Arc<BTreeMap<String, Arc<dyn Database>>>,
     skips_waits: bool,
     fuse: Option<Fuse>,
@@ -52,6 +53,7 @@ impl Scope {
         let (replay, settings) = (self.replaying.as_ref(), &self.settings.of_stages);
         Context {
             database,
+            shelf: &self.shelf,
             named_databases,
             replay,
             settings,
@@ -164,6 +166,7 @@ impl StepRun {
             skipped_by_operator: skipped.collect(),
             step: name,
             database: database.clone(),
+            shelf: Shelf::of(launcher, execution),
             named_databases: launcher.named_databases.clone(),
             skips_waits: launcher.skips_waits,
             fuse: launcher.fuse.clone(),

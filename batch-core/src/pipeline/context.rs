@@ -1,14 +1,16 @@
 use crate::{
     Attempt, Counts, Position, Progress, Reject, Report,
-    fault::{BoxError, Fatal, short_type_name},
-    store::{Database, Execution, Replay, StepRecord, Transaction},
+    fault::{BoxError, Fatal, Refusal, short_type_name},
+    store::{Checkpoint, Database, Digest, Execution, Owner, Replay, StepRecord, Transaction},
 };
+use serde::{Serialize, de::DeserializeOwned};
 use std::{any::Any, cell::Cell, collections::BTreeMap, path::Path, sync::Arc};
 
 /// What the engine lends to a stage or listener.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub(crate) database: &'a dyn Database,
+    pub(crate) shelf: &'a Shelf,
     pub(crate) named_databases: &'a BTreeMap<String, Arc<dyn Database>>,
     pub(crate) replay: Option<&'a Replaying>,
     pub(crate) settings: &'a BTreeMap<String, String>,
@@ -50,14 +52,48 @@ impl<'a> Context<'a> {
         (self.tx? as &dyn Any).downcast_ref()
     }
 
-    /// The value of `--set STEP.option=VALUE`.
-    pub fn setting(&self, option: &str) -> Option<&'a str> {
-        self.settings.get(option).map(String::as_str)
+    /// Each `--set STEP.option=VALUE` that is meant for the step's reader.
+    pub fn settings(&self) -> &'a BTreeMap<String, String> {
+        self.settings
     }
 
     /// What the step had committed when it was opened.
     pub fn committed(&self) -> &'a Counts {
         self.committed
+    }
+
+    /// Stores what is too large to be in each position, while a stage is opened. Returns its key.
+    pub async fn shelve(&self, value: &impl Serialize) -> Result<String, BoxError> {
+        let Shelf { database, instance, execution } = self.shelf;
+        let value = serde_json::to_value(value)?;
+        let key = format!("shelf {}", Digest::of(value.to_string().as_bytes()));
+        let owner = Owner { instance: instance.clone(), step: key.clone(), execution: *execution };
+        let (tx, _) =
+            database.claim(&owner, &Checkpoint { value, ..Checkpoint::default() }).await?;
+        tx.close().await;
+        Ok(key)
+    }
+
+    /// What [`Context::shelve`] has stored, in any execution of this instance.
+    pub async fn unshelve<T: DeserializeOwned>(&self, key: &str) -> Result<T, BoxError> {
+        let stored = self.shelf.database.checkpoint(&self.shelf.instance, key).await?;
+        let missing = || Refusal(format!("the repository has lost the step's `{key}`"));
+        Ok(serde_json::from_value(stored.ok_or_else(missing)?.value)?)
+    }
+}
+
+/// Keeps an instance's values beside its checkpoints, each under its hash.
+#[derive(Clone)]
+pub(crate) struct Shelf {
+    pub database: Arc<dyn Database>,
+    pub instance: String,
+    pub execution: i64,
+}
+
+impl Shelf {
+    pub fn of(launcher: &crate::Launcher, execution: &Execution) -> Self {
+        let instance = execution.instance.uuid.clone();
+        Self { database: launcher.repository().database(), instance, execution: execution.id }
     }
 }
 

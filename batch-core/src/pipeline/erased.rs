@@ -12,6 +12,7 @@ use std::{
     collections::HashMap,
     marker::PhantomData,
     ops::Range,
+    sync::Arc,
 };
 
 /// A `Vec` of some type of item.
@@ -87,7 +88,12 @@ pub struct Records {
     ends_and_lines: Vec<(usize, Option<u64>)>,
     /// Only a replay has them.
     tickets: HashMap<usize, String>,
+    /// Each part of the input, with its first record.
+    sources: Vec<(usize, Arc<str>)>,
 }
+
+/// So much of the input ends a chunk, however few records it is.
+const LARGEST_CHUNK: usize = 64 << 20;
 
 impl Records {
     pub fn len(&self) -> usize {
@@ -107,9 +113,27 @@ impl Records {
         self.tickets.get(&record).map(String::as_str)
     }
 
+    pub fn source(&self, record: usize) -> Option<&Arc<str>> {
+        let started = self.sources.partition_point(|(first, _)| *first <= record);
+        Some(&self.sources[..started].last()?.1)
+    }
+
+    fn note_source(&mut self, record: usize, source: Arc<str>) {
+        if self.sources.last().is_none_or(|(_, last)| !Arc::ptr_eq(last, &source)) {
+            self.sources.push((record, source));
+        }
+    }
+
+    pub fn are_too_large(&self) -> bool {
+        self.raw.len() > LARGEST_CHUNK
+    }
+
     /// Moves the last record to the end of `other`.
     pub fn pass_last(&mut self, other: &mut Self) {
         let Some(last) = self.len().checked_sub(1) else { return };
+        if let Some(source) = self.source(last) {
+            other.note_source(other.len(), source.clone());
+        }
         other.tickets.extend(self.tickets.remove(&last).map(|ticket| (other.len(), ticket)));
         other.raw.extend_from_slice(self.raw(last));
         other.ends_and_lines.push((other.raw.len(), self.line(last)));
@@ -119,6 +143,7 @@ impl Records {
 
     pub fn clear(&mut self) {
         self.tickets.clear();
+        self.sources.clear();
         self.raw.clear();
         self.ends_and_lines.clear();
     }
@@ -131,6 +156,7 @@ pub struct Origin {
     pub path: Option<std::path::PathBuf>,
     pub resumes: Resumes,
     pub may_be_interrupted: bool,
+    pub shares_lines: bool,
     pub error_type: &'static str,
     pub render: fn(&dyn Any) -> String,
     pub new_items: fn() -> Box<dyn Items>,
@@ -168,6 +194,7 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
             path: self.0.path().map(Into::into),
             resumes: self.0.resumes(),
             may_be_interrupted: self.0.may_be_interrupted(),
+            shares_lines: self.0.shares_lines(),
             error_type: short_type_name::<R::Error>(),
             render: |item| R::render(item.downcast_ref().expect(TYPES_MEET)),
             new_items: || Box::new(Vec::<R::Item>::new()),
@@ -190,14 +217,22 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
     ) -> Result<bool, BoxError> {
         let items = typed_mut::<R::Item>(outlet.items);
         for index in records.len()..size {
-            let mut record = Record { raw: &mut records.raw, line: None, ticket: None };
+            let mut record =
+                Record { raw: &mut records.raw, line: None, ticket: None, source: None };
             let Some(result) = self.0.read(&mut record).await else { return Ok(true) };
-            records.ends_and_lines.push((record.raw.len(), record.line));
-            if let Some(ticket) = record.ticket {
+            let Record { raw, line, ticket, source } = record;
+            records.ends_and_lines.push((raw.len(), line));
+            if let Some(ticket) = ticket {
                 records.tickets.insert(index, ticket);
+            }
+            if let Some(source) = source {
+                records.note_source(index, source);
             }
             items.push(result.map_err(IntoError::into_error)?);
             outlet.entries.push(Entry { item: items.len() - 1, record: index });
+            if records.are_too_large() {
+                break;
+            }
         }
         Ok(false)
     }

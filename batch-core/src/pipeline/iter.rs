@@ -53,7 +53,8 @@ where
     }
 
     fn resumes(&self) -> Resumes {
-        if self.replayable { Resumes::OnRestart } else { Resumes::Never }
+        let advice = "If it yields the same records in the same order every time, call `.replayable()` on it.";
+        if self.replayable { Resumes::OnRestart } else { Resumes::Never { advice } }
     }
 
     async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {

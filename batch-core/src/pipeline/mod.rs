@@ -26,6 +26,7 @@ pub use writer::{Destination, IntoWriter, Writer};
 
 pub(crate) use {
     chunkwise::{Grouper, Tally},
+    context::Shelf,
     listener::Listeners,
     plan::IsFull,
     shared::State,

@@ -3,6 +3,7 @@ use crate::{
     BoxError, Position,
     store::{ExportFormat, InputFile},
 };
+use std::sync::Arc;
 
 /// A source of items that can say where it stands.
 ///
@@ -71,6 +72,13 @@ pub trait Reader: Send + 'static {
     /// The position after the last record read.
     fn position(&mut self) -> Result<Position, BoxError>;
 
+    /// Whether a line's number alone can stand for several records, as in several files.
+    ///
+    /// If so, messages give each record's number too, and an operator skips it by that.
+    fn shares_lines(&self) -> bool {
+        false
+    }
+
     /// The text of a reject whose record was not kept with [`Record::keep`].
     fn render(_item: &Self::Item) -> String {
         String::new()
@@ -108,7 +116,10 @@ pub trait Reader: Send + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resumes {
     /// Only at the beginning: a step that has committed records is not resumed.
-    Never,
+    Never {
+        /// What the user can do about that.
+        advice: &'static str,
+    },
     /// At a position, but it is opened only once in an execution.
     OnRestart,
     /// At any position that it has returned, at any time.
@@ -120,12 +131,18 @@ pub struct Record<'a> {
     pub(crate) raw: &'a mut Vec<u8>,
     pub(crate) line: Option<u64>,
     pub(crate) ticket: Option<String>,
+    pub(crate) source: Option<Arc<str>>,
 }
 
 impl Record<'_> {
     /// In a replay, says which reject the record is.
     pub fn ticket(&mut self, ticket: String) {
         self.ticket = Some(ticket);
+    }
+
+    /// Names the part of the input, such as one file of several, that the record is in.
+    pub fn source(&mut self, name: &Arc<str>) {
+        self.source = Some(name.clone());
     }
 
     /// Keeps the record's bytes and the line on which it starts.

@@ -77,7 +77,10 @@ impl<S: Send + 'static> Shared<S> {
     {
         MethodReader {
             next,
-            resumes: if self.state.is_some() { Resumes::Anywhere } else { Resumes::Never },
+            resumes: match self.state {
+                Some(_) => Resumes::Anywhere,
+                None => Resumes::Never { advice: "Implement `Resume` for the step's struct." },
+            },
         }
     }
 

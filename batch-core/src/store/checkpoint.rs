@@ -1,4 +1,4 @@
-use super::InputFile;
+use super::{ExportFormat, InputFile};
 use crate::fault::{BoxError, Refusal};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, fmt};
@@ -32,20 +32,6 @@ pub struct Checkpoint {
     pub export: Option<ExportFormat>,
     /// Whether rejects are stored without their content.
     pub is_redacted: bool,
-}
-
-/// The syntax of a file of rejects: a heading, then each record behind its ticket and a separator.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ExportFormat {
-    /// The input's own header.
-    pub header: String,
-    /// What stands between its fields.
-    pub separator: char,
-}
-
-impl ExportFormat {
-    /// The name of the column that says which reject a record is.
-    pub const TICKET: &str = "batch_reject";
 }
 
 /// The stations of a step, in order.

@@ -66,6 +66,12 @@ pub struct InputFile {
 }
 
 impl InputFile {
+    /// `None` for a name that is not text, which cannot be stored.
+    pub fn of(path: &Path, content: &Digest) -> Option<Self> {
+        let path = std::path::absolute(path).ok().filter(|path| path.to_str().is_some())?;
+        Some(Self { path, length: content.length(), hash: content.hash() })
+    }
+
     /// Whether a file with other content has taken its place.
     pub fn has_changed(&self) -> io::Result<bool> {
         let metadata = self.path.metadata()?;

@@ -5,15 +5,15 @@
 
 pub(crate) mod checkpoint;
 mod database;
+mod export;
 mod file;
 mod history;
 mod intervention;
 mod memory;
 
-pub use checkpoint::{
-    Checkpoint, Counts, ExportFormat, Milestone, Phase, Position, Reject, grouped,
-};
+pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reject, grouped};
 pub use database::{Database, Owner, Transaction};
+pub use export::{ExportFormat, guard_formulas};
 pub use file::{Digest, InputFile, open_locked};
 pub use history::{
     Execution, Failure, Instance, Lock, Parameter, Remedy, Repository, Signal, Status, StepRecord,

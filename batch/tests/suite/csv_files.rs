@@ -1,9 +1,7 @@
 //! CSV as people save it.
 
 use crate::support::*;
-use batch::store::MemoryRepository;
 use serde::{Deserialize, Serialize};
-use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Row {
@@ -13,41 +11,8 @@ struct Row {
     note: Option<String>,
 }
 
-type Rows = Arc<Mutex<Vec<Row>>>;
-
-#[step(chunk = 2, skip(ParseError, limit = unlimited))]
-fn parse(input: &Path, #[resource] rows: Rows) -> impl Pipeline {
-    read(csv::<Row>(input))
-        .write(move |row: &Row| Ok::<_, Planted>(rows.lock().unwrap().push(row.clone())))
-}
-
-struct Parsed {
-    ran: Ran,
-    rows: Vec<Row>,
-    /// Each reject's line, record and message.
-    rejects: Vec<(u64, String, String)>,
-}
-
-async fn parse_with(content: impl AsRef<[u8]>, options: &[&str]) -> Parsed {
-    let (folder, rows, repository) =
-        (tempfile::tempdir().unwrap(), Rows::default(), MemoryRepository::default());
-    let input = folder.path().join("in.csv");
-    std::fs::write(&input, content).unwrap();
-    let ran = run_with(
-        Launcher::new(repository.clone()).provide(rows.clone()).settings(settings(options)),
-        parse(&input),
-    )
-    .await;
-    let rejects = repository
-        .database()
-        .rejects(&ran.0.execution.instance.uuid, "parse", 0, 100)
-        .await
-        .unwrap();
-    let rejects = rejects.into_iter().map(|reject| {
-        (reject.line.unwrap(), String::from_utf8(reject.record).unwrap(), reject.message)
-    });
-    let rows = rows.lock().unwrap().clone();
-    Parsed { ran, rows, rejects: rejects.collect() }
+async fn parse_with(content: impl AsRef<[u8]>, options: &[&str]) -> Parsed<Row> {
+    parse("in.csv", content, options, csv::<Row>).await
 }
 
 fn row(code: &str, price: &str, note: Option<&str>) -> Row {
@@ -143,7 +108,7 @@ async fn a_problem_of_the_whole_file_fails_the_step_and_skips_nothing() {
         (CLEAN.replace("unit_price", "cost"), "no column `unit_price`, only code, cost, day, note"),
         (CLEAN.replace("note", "notes"), "no column `note`, but it has `notes`"),
         (CLEAN.replace("note", "day"), "`day` twice"),
-        (swallowing, "in.csv:2: a quote opens here and runs on to line 4"),
+        (swallowing, "in.csv:2: a quote opens here and runs on over 3 lines"),
         (
             format!("{HEADER}a,1,2026-03-02,\"open\nb,1,2026-03-02,\n"),
             "in.csv:2: a quote opens here",
@@ -163,6 +128,8 @@ async fn what_is_ambiguous_fails_the_step_and_names_the_option_that_settles_it()
     for (line, setting, settled) in [
         (&b"a,1,02/03/2026,\n"[..], "date-order=dmy", row("a", "1", None)),
         (b"a,\"1,234\",2026-03-02,\n", "decimal-mark=comma", row("a", "1.234", None)),
+        (b"a,1,02/03/26,\n", "date-format=%d/%m/%y", row("a", "1", None)),
+        (b"a,1,46083,\n", "date-format=serial", row("a", "1", None)),
         (b"a,1,2026-03-02,M\xfcller\n", "encoding=windows-1252", row("a", "1", Some("Müller"))),
     ] {
         let content = [HEADER.as_bytes(), line].concat();
@@ -171,7 +138,7 @@ async fn what_is_ambiguous_fails_the_step_and_names_the_option_that_settles_it()
             matches!(&remedy, Remedy::Set(choices) if choices.iter().any(|choice| choice == setting)),
             "{remedy:?}"
         );
-        assert_eq!(parse_with(&content, &[&format!("parse.{setting}")]).await.rows, [settled]);
+        assert_eq!(parse_with(&content, &[setting]).await.rows, [settled]);
     }
 }
 
@@ -184,74 +151,10 @@ async fn a_decimal_that_would_be_rounded_is_a_reject() {
 }
 
 #[tokio::test]
-async fn random_fields_written_and_read_back_across_a_restart_are_the_same() {
-    #[step]
-    fn write(rows: Vec<Row>, output: &Path) -> impl Pipeline {
-        read(iter(rows)).write(to_csv(output))
-    }
-
-    #[step(chunk = 100)]
-    fn read_back(
-        input: &Path,
-        #[resource] script: Script,
-        #[resource] rows: Rows,
-    ) -> impl Pipeline {
-        read(csv::<Row>(input)).write(move |chunk: &[Row]| {
-            let mut rows = rows.lock().unwrap();
-            script.call("write", rows.len() as i64).map(|()| rows.extend_from_slice(chunk))
-        })
-    }
-
-    let mut random = fastrand::Rng::with_seed(7);
-    let mut text = || {
-        (0..random.usize(1..200))
-            .map(|_| random.choice([',', '"', '\n', '\r', ' ', 'é', 'a', ';']).unwrap())
-            .collect::<String>()
-    };
-    let written: Vec<_> = (0..2000).map(|_| row(&text(), "-0.010", Some(&text()))).collect();
-    let (db, rows) = (Db::sqlite().await, Rows::default());
-    run_with(
-        Launcher::new(MemoryRepository::default()),
-        write(written.clone(), &db.path("rows.csv")),
-    )
-    .await
-    .completed();
-    let launcher = db.launcher().await.provide(rows.clone());
-    run_with(
-        launcher.clone().provide(Script::default().broken("write", 1500)),
-        read_back(&db.path("rows.csv")),
-    )
-    .await
-    .failed(&[]);
-    run_with(launcher.provide(Script::default()), read_back(&db.path("rows.csv")))
-        .await
-        .completed();
-    assert!(*rows.lock().unwrap() == written);
-}
-
-#[tokio::test]
-async fn random_bytes_never_panic() {
-    let mut random = fastrand::Rng::with_seed(11);
-    for _ in 0..300 {
-        let noise = (0..random.usize(..60))
-            .map(|_| *random.choice(b",,,\"\"\n\r1.-/ a\xc3\xa9\0").unwrap());
-        let content: Vec<u8> = HEADER.bytes().chain(noise).collect();
-        let (db, rows) = (tempfile::tempdir().unwrap(), Rows::default());
-        std::fs::write(db.path().join("in.csv"), &content).unwrap();
-        let ran = run_with(
-            Launcher::new(MemoryRepository::default()).provide(rows),
-            parse(&db.path().join("in.csv")),
-        )
-        .await;
-        assert!(!format!("{:?}", ran.0.execution.failure).contains("panicked"), "{content:?}");
-    }
-}
-
-#[tokio::test]
 async fn a_value_that_contradicts_an_option_fails_the_step() {
     for (line, option) in [
-        ("a,1,03/25/2026,", "parse.date-order=dmy"),
-        ("a,\"1,234.50\",2026-03-02,", "parse.decimal-mark=comma"),
+        ("a,1,03/25/2026,", "date-order=dmy"),
+        ("a,\"1,234.50\",2026-03-02,", "decimal-mark=comma"),
     ] {
         let parsed = parse_with(format!("{HEADER}{line}\n"), &[option]).await;
         parsed.ran.failed(&["in.csv:2: ", "does not fit the option"]);
@@ -262,7 +165,7 @@ async fn a_value_that_contradicts_an_option_fails_the_step() {
 async fn stray_quotes_do_not_swallow_the_records_between_them() {
     let content = format!("{HEADER}a,1,2026-03-02,\"x\nb,2,2026-03-02,\nc,3,2026-03-02,y\"\n");
     parse_with(&content, &[]).await.ran.failed(&["in.csv:2: ", "multiline"]);
-    assert_eq!(parse_with(&content, &["parse.multiline=yes"]).await.rows.len(), 1);
+    assert_eq!(parse_with(&content, &["multiline=yes"]).await.rows.len(), 1);
 }
 
 #[tokio::test]
@@ -275,4 +178,85 @@ async fn a_header_padded_with_separators_and_a_replacement_character_are_read() 
 async fn a_value_under_a_headers_padding_is_a_field_too_many() {
     let parsed = parse_with("code,day,unit_price,\na,2026-03-02,1,200\n", &[]).await;
     assert_eq!((parsed.rows.len(), parsed.rejects.len()), (0, 1));
+}
+
+#[tokio::test]
+async fn any_separator_quote_and_escape_can_be_named() {
+    for (line, options) in [
+        ("a||b¦1¦2026-03-02¦\"x¦y\"", &["separator=¦"][..]),
+        ("a||b::1::2026-03-02::x¦y", &["separator=::"]),
+        ("'a||b',1,2026-03-02,'x¦y'", &["quote='"]),
+    ] {
+        let separator = options[0].strip_prefix("separator=").unwrap_or(",");
+        let parsed =
+            parse_with(format!("{}{line}\n", HEADER.replace(',', separator)), options).await;
+        assert_eq!(parsed.all(), [row("a||b", "1", Some("x¦y"))]);
+    }
+    let quotes =
+        |line: &str, option| parse_with(format!("{HEADER}a,1,2026-03-02,{line}\n"), option);
+    assert_eq!(quotes("\"so", &["quote=none"]).await.all(), [row("a", "1", Some("\"so"))]);
+    assert_eq!(
+        quotes(r#""\"so\",\\""#, &["escape=\\"]).await.all(),
+        [row("a", "1", Some("\"so\",\\"))]
+    );
+}
+
+#[tokio::test]
+async fn comments_and_lines_to_skip_are_opt_in() {
+    let content =
+        format!("code,unit_price,day,note of the sender\n# code,unit_price,day,note\n{CLEAN}");
+    let parsed = parse_with(&content, &["skip-lines=1", "comments=#"]).await;
+    assert_eq!(parsed.all(), [row("007", "1234567890123456.78", Some("Müller"))]);
+    let refusing = |path| csv::<Row>(path).skip_lines(1).on_skipped_line(|line| Err(line.into()));
+    parse("in.csv", &content, &[], refusing).await.ran.failed(&["in.csv", "note of the sender"]);
+}
+
+#[tokio::test]
+async fn fields_are_taken_by_position_from_a_file_without_a_header() {
+    let parsed = parse("in.csv", ",b,c\na,b,\n\n,,\n", &[], csv::<(String, String, String)>).await;
+    assert_eq!(format!("{:?}", parsed.all()), r#"[("", "b", "c"), ("a", "b", "")]"#);
+    let by_position = |path| csv::<Row>(path).by_position();
+    for content in ["a;1;2026-03-02;x,y\n", "Note|Code|Unit Price|Day\nx,y|a|1|2026-03-02\n"] {
+        assert_eq!(
+            parse("in.csv", content, &[], by_position).await.all(),
+            [row("a", "1", Some("x,y"))]
+        );
+    }
+    let parsed = parse(
+        "in.csv",
+        "a,1,2026-03-02,\nb,1\nc,1,2026-03-02,,more\nd,x,2026-03-02,\n",
+        &[],
+        by_position,
+    )
+    .await;
+    let causes = [
+        "it has 2 field(s), and should have 4",
+        "it has 5 field(s), and should have 4",
+        "field 2: \"x\" is not a number",
+    ];
+    assert_eq!((parsed.rows.len(), parsed.causes()), (1, causes.to_vec()));
+}
+
+#[tokio::test]
+async fn a_file_of_which_no_record_fits_is_not_a_thousand_skips() {
+    let parsed = parse_with(HEADER.to_owned() + &"a;1;2026-03-02;\n".repeat(50), &[]).await;
+    assert_eq!(parsed.ran.failed(&["in.csv:2: ", "None of the first 10"]).counts().records(), 0);
+    let parsed =
+        parse_with(HEADER.to_owned() + "units\n" + &"a,1,2026-03-02,\n".repeat(50), &[]).await;
+    assert_eq!((parsed.rows.len(), parsed.rejects.len()), (50, 1));
+}
+
+#[tokio::test]
+async fn the_largest_record_can_be_changed_either_way() {
+    let content = |length| format!("{HEADER}a,1,2026-03-02,{}\n", "x".repeat(length));
+    let failed = parse_with(content(2000), &["largest-record=1KB"])
+        .await
+        .ran
+        .failed(&["in.csv:2: ", "larger than 1KB"]);
+    assert_eq!(failed.remedy(), Remedy::Set(vec!["largest-record=1MB".to_owned()]));
+    assert_eq!(parse_with(content(17 << 20), &["largest-record=18MB"]).await.all().len(), 1);
+    parse_with(format!("{HEADER}a{}", ",".repeat(70_000)), &[])
+        .await
+        .ran
+        .failed(&["more than 65536 fields"]);
 }

@@ -1,12 +1,12 @@
 //! Files are written exactly once, and get their name only when they are whole.
 
 use crate::support::*;
-use batch::{FileWriter, Format, WriteError};
+use batch::{FileWriter, Format, Place, WriteError};
 
 struct WithFooter(Script);
 
 impl Format<i64> for WithFooter {
-    fn encode(&mut self, ids: &[i64], _: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
+    fn encode(&mut self, ids: &[i64], _: Place, out: &mut Vec<u8>) -> Result<(), WriteError> {
         for id in ids {
             out.extend(format!("{id},").bytes());
             self.0.call("encode", *id).map_err(|error| WriteError(error.into()))?;
@@ -14,7 +14,7 @@ impl Format<i64> for WithFooter {
         Ok(())
     }
 
-    fn end(&mut self, _: &StepOutcome, _: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
+    fn end(&mut self, _: Place, out: &mut Vec<u8>) -> Result<(), WriteError> {
         out.extend(b"end");
         self.0.call("footer", 0).map_err(|error| WriteError(error.into()))
     }
@@ -153,7 +153,7 @@ on_sqlite! {
     async fn a_named_header_is_written_even_without_items(db) {
         #[step]
         fn nothing(output: &Path) -> impl Pipeline {
-            read(iter(Vec::<(i32, i32)>::new())).write(to_csv(output).separator(b';').header(["a", "b"]))
+            read(iter(Vec::<(i32, i32)>::new())).write(to_csv(output).separator(';').header(["a", "b"]))
         }
         db.run(&Script::default(), nothing(&db.path("out"))).await.completed();
         assert_eq!(db.read("out"), "a;b\n");

@@ -6,6 +6,7 @@
 mod database;
 
 mod commands;
+mod files;
 mod processes;
 mod program;
 mod repairs;

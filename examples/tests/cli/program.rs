@@ -4,7 +4,7 @@ pub use crate::database::Db;
 pub use serde_json::{Value, json};
 use std::{
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::{Child, Command, Output, Stdio},
     time::{Duration, Instant},
 };
 
@@ -19,6 +19,15 @@ pub struct Ended {
 }
 
 impl Ended {
+    pub fn of(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
     /// Checks the exit code, and that the output has all of `words`.
     #[track_caller]
     pub fn exits(self, code: i32, words: &[&str]) -> Self {
@@ -54,13 +63,7 @@ impl Running {
     }
 
     pub fn wait(mut self) -> Ended {
-        let output = self.0.take().unwrap().wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ended {
-            code: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
+        Ended::of(self.0.take().unwrap().wait_with_output().unwrap())
     }
 }
 

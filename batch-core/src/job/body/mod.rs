@@ -212,6 +212,7 @@ impl Job {
         let context = Context {
             database,
             named_databases,
+            shelf: &crate::pipeline::Shelf::of(launcher, &self.shared().execution),
             replay: None,
             settings,
             committed,

@@ -1,5 +1,6 @@
 #[macro_use]
 mod database;
+mod files;
 mod script;
 
 pub use batch::{
@@ -9,6 +10,7 @@ pub use batch::{
     store::{Remedy, Repository},
 };
 pub use database::Db;
+pub use files::*;
 pub use script::*;
 
 /// The table `items (id)`.

@@ -1,0 +1,77 @@
+//! gzip and zstd, by a file's extension.
+
+use crate::disk::has_extension;
+use batch_core::BoxError;
+use std::{
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+#[derive(Clone, Copy)]
+pub enum Compression {
+    Gzip,
+    #[cfg(feature = "zstd")]
+    Zstd,
+}
+
+impl Compression {
+    pub fn of(path: &Path) -> Result<Option<Self>, BoxError> {
+        if has_extension(path, "gz") {
+            return Ok(Some(Self::Gzip));
+        }
+        match is_zstd(path) {
+            #[cfg(feature = "zstd")]
+            true => Ok(Some(Self::Zstd)),
+            #[cfg(not(feature = "zstd"))]
+            true => Err(crate::error::cannot(
+                "open",
+                path,
+                "build the program with batch's feature `zstd`",
+            )),
+            false => Ok(None),
+        }
+    }
+
+    /// Reads through every member or frame, and fails if the last is cut short.
+    pub fn decoder(self, bytes: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+        Ok(match self {
+            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
+            #[cfg(feature = "zstd")]
+            Self::Zstd => Box::new(zstd::Decoder::new(bytes)?),
+        })
+    }
+
+    /// One whole member or frame, so that a file can be cut back to its end.
+    pub fn compress(self, bytes: &[u8]) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+                encoder.write_all(bytes).and_then(|()| encoder.finish())
+            }
+            #[cfg(feature = "zstd")]
+            Self::Zstd => {
+                let mut encoder = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.include_checksum(true).and_then(|()| encoder.compress(bytes))
+            }
+        }
+    }
+}
+
+fn is_zstd(path: &Path) -> bool {
+    has_extension(path, "zst") || has_extension(path, "zstd")
+}
+
+/// `out.csv` for `out.csv.gz`.
+pub fn uncompressed(path: &Path) -> PathBuf {
+    if has_extension(path, "gz") || is_zstd(path) { path.with_extension("") } else { path.into() }
+}
+
+/// `out-7.csv.gz` for `out.csv.gz` and `-7`.
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let plain = uncompressed(path);
+    let mut name = plain.file_stem().unwrap_or_default().to_owned();
+    name.push(suffix);
+    let extensions =
+        plain.extension().into_iter().chain(path.extension().filter(|_| plain != path));
+    extensions.fold(path.with_file_name(name), |path, next| path.with_added_extension(next))
+}

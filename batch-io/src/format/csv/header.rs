@@ -1,0 +1,132 @@
+//! Finds the header. The struct's own fields tell which line it is, and what separates it.
+
+use super::split::{Split, Splitter};
+use crate::{
+    read::{Dialect, input::is_break},
+    value::{
+        names::{Column, check_columns, match_columns},
+        shape::Shape,
+    },
+};
+
+const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
+
+/// How far down the header may stand.
+const LINES_SEARCHED: usize = 100;
+pub const BYTES_SEARCHED: usize = 64 * 1024;
+
+pub struct Header {
+    pub separator: String,
+    /// The length of the text up to and with the header's line.
+    pub length: usize,
+    pub names: Vec<String>,
+    /// Its line, without the break.
+    pub text: String,
+    /// Whether a space follows each separator, which is then no part of a value.
+    pub is_padded: bool,
+    pub columns: Vec<Column>,
+}
+
+fn splitters(dialect: &Dialect) -> Vec<Splitter> {
+    let separators = dialect.separator.as_deref().map_or(SEPARATORS.to_vec(), |named| vec![named]);
+    separators.into_iter().map(|separator| Splitter::new(separator, dialect)).collect()
+}
+
+fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
+    let starts =
+        (0..text.len()).filter(|&at| !is_break(&text[at]) && (at == 0 || is_break(&text[at - 1])));
+    starts.take(LINES_SEARCHED)
+}
+
+impl Header {
+    /// Picks the first of the lines and separators that give the most of `fields`. A map takes line 1.
+    pub fn find(
+        text: &[u8],
+        fields: Option<&[&'static str]>,
+        dialect: &Dialect,
+    ) -> Result<Self, String> {
+        let lines = if fields.is_some() { LINES_SEARCHED } else { 1 };
+        let header = Self::best(text, lines, fields, dialect)
+            .ok_or("it is empty, and has not even a header")?;
+        let fields = fields.unwrap_or_default();
+        if header.columns.is_empty() {
+            return Err(format!(
+                "no line near its top names any of the columns {}; \
+                 add a header, or set the option `separator` if it has an unusual one",
+                fields.join(", ")
+            ));
+        }
+        check_columns(&header.names, &header.columns, fields).map(|()| header)
+    }
+
+    /// In a file that should have none, a first line with every field's name is a header all the same.
+    pub fn unexpected(text: &[u8], fields: &[&'static str], dialect: &Dialect) -> Option<Self> {
+        let header = Self::best(text, 1, Some(fields), dialect)?;
+        (header.columns.len() == fields.len()
+            && check_columns(&header.names, &header.columns, fields).is_ok())
+        .then_some(header)
+    }
+
+    fn best(
+        text: &[u8],
+        lines: usize,
+        fields: Option<&[&'static str]>,
+        dialect: &Dialect,
+    ) -> Option<Self> {
+        let (mut splitters, mut best) = (splitters(dialect), None::<Self>);
+        for start in line_starts(text).take(lines) {
+            for splitter in &mut splitters {
+                let Split::Record(length) = splitter.split(&text[start..], true) else { continue };
+                let names: Vec<_> = splitter
+                    .fields()
+                    .map(|name| String::from_utf8_lossy(name).trim().to_owned())
+                    .collect();
+                let columns = match_columns(&names, fields);
+                if best.as_ref().is_none_or(|best| columns.len() > best.columns.len()) {
+                    let line = String::from_utf8_lossy(&text[start..start + length]);
+                    best = Some(Self {
+                        separator: splitter.separator.clone(),
+                        length: start + length,
+                        text: line.trim_end_matches(['\r', '\n']).to_owned(),
+                        is_padded: names.len() > 1
+                            && splitter.fields().skip(1).all(|name| name.starts_with(b" ")),
+                        names,
+                        columns,
+                    });
+                }
+            }
+            if fields
+                .zip(best.as_ref())
+                .is_some_and(|(fields, best)| best.columns.len() >= fields.len())
+            {
+                break;
+            }
+        }
+        best
+    }
+}
+
+/// Without a header: the first of the separators by which the most lines near the top fit the item.
+pub fn separator_for(text: &[u8], shape: Shape, dialect: &Dialect) -> String {
+    let fits = |splitter: &Splitter| match shape {
+        Shape::Struct(fields) => splitter.ends().len() == fields.len(),
+        Shape::Sequence(Some(length)) => splitter.ends().len() == length,
+        Shape::Enum(tags) => {
+            let first = splitter.fields().next().unwrap_or_default().trim_ascii();
+            tags.iter().any(|tag| tag.as_bytes().eq_ignore_ascii_case(first))
+        }
+        _ => splitter.ends().len() > 1,
+    };
+    let score = |mut splitter: Splitter| {
+        let lines = line_starts(text).filter(|&start| {
+            matches!(splitter.split(&text[start..], true), Split::Record(_)) && fits(&splitter)
+        });
+        (std::cmp::Reverse(lines.count()), splitter.separator)
+    };
+    splitters(dialect)
+        .into_iter()
+        .map(score)
+        .min_by_key(|(lines, _)| *lines)
+        .map(|(_, best)| best)
+        .unwrap_or_default()
+}

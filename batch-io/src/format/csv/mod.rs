@@ -1,0 +1,10 @@
+//! CSV and TSV, as people save them.
+
+mod header;
+mod reader;
+mod row;
+mod split;
+mod writer;
+
+pub use reader::{Csv, csv};
+pub use writer::{CsvFormat, Quoting, to_csv};

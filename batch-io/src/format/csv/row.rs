@@ -1,0 +1,230 @@
+//! Hands a record's fields to the user's type, by name or by position.
+
+use crate::{
+    error::{Flaw, Problem, quoted},
+    read::Dialect,
+    value::{
+        field::Field,
+        members::Variant,
+        names::{self, Column},
+    },
+};
+use serde::{
+    Deserializer,
+    de::{self, DeserializeSeed, IntoDeserializer, MapAccess, SeqAccess, Visitor},
+};
+
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub text: &'a str,
+    pub ends: &'a [usize],
+    pub is_padded: bool,
+    pub dialect: &'a Dialect,
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    fn text(self, index: usize) -> &'a str {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let text = self.text.get(start..self.ends[index]).unwrap_or_default();
+        if self.is_padded && index > 0 { text.strip_prefix(' ').unwrap_or(text) } else { text }
+    }
+}
+
+pub struct ByName<'a> {
+    pub row: Row<'a>,
+    /// Those that are yet to be read.
+    pub columns: &'a [Column],
+}
+
+impl<'de> Deserializer<'de> for ByName<'_> {
+    type Error = Flaw;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        visitor.visit_map(self)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
+        unit unit_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+impl<'de> MapAccess<'de> for ByName<'_> {
+    type Error = Flaw;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Flaw> {
+        self.columns
+            .first()
+            .map(|column| seed.deserialize((*column.field).into_deserializer()))
+            .transpose()
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Flaw> {
+        let Some(Column { field, index }) = self.columns.split_off_first() else {
+            return Err(de::Error::custom("no column is left"));
+        };
+        seed.deserialize(Field::typed(self.row.text(*index), self.row.dialect))
+            .map_err(|flaw| flaw.within(format_args!("column `{field}`")))
+    }
+}
+
+/// The fields from `next` on. An enum takes the first as its tag.
+pub struct ByPosition<'a> {
+    pub row: Row<'a>,
+    pub next: usize,
+}
+
+impl ByPosition<'_> {
+    /// A spreadsheet fills short rows up with empty fields, so only others are too many.
+    fn visit<'de, V: Visitor<'de>>(
+        mut self,
+        wanted: Option<usize>,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        let (row, first) = (self.row, self.next);
+        let misfit = |wanted| {
+            Problem::Layout(format!("it has {} field(s), and should have {wanted}", row.ends.len()))
+                .into()
+        };
+        let has_more =
+            |from| (from..row.ends.len()).any(|index| !row.text(index).trim_ascii().is_empty());
+        match (visitor.visit_seq(&mut self), wanted.map(|wanted| first + wanted)) {
+            (Ok(_), _) if has_more(self.next) => Err(misfit(self.next)),
+            (Err(_), Some(wanted)) if row.ends.len() < wanted || has_more(wanted) => {
+                Err(misfit(wanted))
+            }
+            (visited, _) => visited,
+        }
+    }
+
+    /// A type that is one value.
+    fn lone<T>(self, read: impl FnOnce(Field<'_>) -> Result<T, Flaw>) -> Result<T, Flaw> {
+        let text = if self.next < self.row.ends.len() { self.row.text(self.next) } else { "" };
+        Self { next: self.next + 1, ..self }.visit(Some(0), Nothing)?;
+        read(Field::typed(text, self.row.dialect))
+    }
+}
+
+struct Nothing;
+
+impl<'de> Visitor<'de> for Nothing {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("no more fields")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, _: A) -> Result<(), A::Error> {
+        Ok(())
+    }
+}
+
+macro_rules! lone_values {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+            self.lone(|field| field.$method(visitor))
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for ByPosition<'_> {
+    type Error = Flaw;
+
+    lone_values! {
+        deserialize_any deserialize_bool deserialize_f32 deserialize_f64 deserialize_option deserialize_unit
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        self.visit(None, visitor)
+    }
+
+    fn deserialize_tuple<V: Visitor<'de>>(
+        self,
+        length: usize,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        self.visit(Some(length), visitor)
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        length: usize,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        self.visit(Some(length), visitor)
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        fields: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        self.visit(Some(fields.len()), visitor)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        tags: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        let text = if self.next < self.row.ends.len() { self.row.text(self.next) } else { "" };
+        let tag = names::variant_for(text.trim_ascii(), tags);
+        if !tags.contains(&tag) {
+            return Err(Problem::Layout(format!(
+                "its type is {}, and not one of {}",
+                quoted(tag),
+                tags.join(", ")
+            ))
+            .into());
+        }
+        visitor.visit_enum(Variant(tag, Self { next: self.next + 1, ..self }))
+    }
+
+    serde::forward_to_deserialize_any! { char str string bytes byte_buf unit_struct map identifier ignored_any }
+}
+
+impl<'de> SeqAccess<'de> for ByPosition<'_> {
+    type Error = Flaw;
+
+    #[inline]
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, Flaw> {
+        if self.next >= self.row.ends.len() {
+            return Ok(None);
+        }
+        self.next += 1;
+        let value = seed.deserialize(Field::typed(self.row.text(self.next - 1), self.row.dialect));
+        value.map(Some).map_err(|flaw| flaw.within(format_args!("field {}", self.next)))
+    }
+}

@@ -1,0 +1,56 @@
+//! JSON arrays and JSON Lines.
+
+mod array;
+mod lines;
+pub(super) mod value;
+mod writer;
+
+pub use array::{JsonArray, json};
+pub use lines::{JsonLines, json_lines};
+pub use writer::{JsonArrayFormat, to_json, to_json_lines};
+
+use crate::{
+    error::{Flaw, Problem},
+    read::Dialect,
+};
+
+/// The length of the value that `text` starts with, by its quotes and brackets alone.
+///
+/// `None` if it goes on beyond `text`.
+#[inline]
+fn extent(text: &[u8], dialect: &Dialect) -> Result<Option<usize>, Flaw> {
+    if !matches!(text.first(), Some(b'{' | b'[' | b'"')) {
+        return Ok(text
+            .iter()
+            .position(|byte| b",]}".contains(byte) || byte.is_ascii_whitespace()));
+    }
+    let (mut depth, mut is_in_string, mut bytes) = (0_usize, false, text.iter().enumerate());
+    while let Some((at, byte)) = bytes.find(|(_, byte)| IS_STRUCTURAL[usize::from(**byte)]) {
+        match (byte, is_in_string) {
+            (b'"', _) => is_in_string = !is_in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'\n', true) => {
+                return Err(Problem::Layout("a string is not closed on its line".to_owned()).into());
+            }
+            (b'{' | b'[', false) => {
+                depth += 1;
+                dialect.check_depth(depth)?;
+            }
+            (b'}' | b']', false) => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 && !is_in_string {
+            return Ok(Some(at + 1));
+        }
+    }
+    Ok(None)
+}
+
+const IS_STRUCTURAL: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        table[byte] = matches!(byte as u8, b'"' | b'\\' | b'\n' | b'{' | b'[' | b'}' | b']');
+        byte += 1;
+    }
+    table
+};

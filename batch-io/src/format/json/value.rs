@@ -1,0 +1,225 @@
+//! Reads a JSON value from its own text, so that no number passes through a float on its way.
+
+use crate::{
+    error::{Flaw, Problem},
+    read::Dialect,
+    value::{
+        field::{Field, is_spelled},
+        is,
+        members::{Members, Variant, visit_all},
+    },
+};
+use rust_decimal::Decimal;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+use std::borrow::Cow;
+
+/// Text that is not JSON is a [`Problem::File`], since only the caller knows what it may have swallowed.
+#[inline]
+pub fn parse<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Result<T, Flaw> {
+    // An object is checked as it is taken apart.
+    if !text.starts_with('{') {
+        serde_json::from_str::<&RawValue>(text).map_err(invalid)?;
+    }
+    T::deserialize(Json { text, dialect })
+}
+
+#[cold]
+fn invalid(error: serde_json::Error) -> Flaw {
+    let place = format!(" at line {} column {}", error.line(), error.column());
+    let (cause, column) = (error.to_string().replace(&place, ""), error.column());
+    let line =
+        if error.line() > 1 { format!(" of its line {}", error.line()) } else { String::new() };
+    Problem::File(format!("it is not valid JSON: {cause}, at byte {column}{line}")).into()
+}
+
+#[derive(Clone, Copy)]
+pub struct Json<'a> {
+    pub text: &'a str,
+    pub dialect: &'a Dialect,
+}
+
+type Member<'a> = (Cow<'a, str>, Json<'a>);
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Split<'a>(&'a Dialect, usize);
+
+impl<'a> Visitor<'a> for Split<'a> {
+    type Value = Vec<Member<'a>>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    #[inline]
+    fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::with_capacity(self.1);
+        while let Some((Name(name), value)) = object.next_entry::<_, &RawValue>()? {
+            members.push((name, Json { text: value.get(), dialect: self.0 }));
+        }
+        Ok(members)
+    }
+}
+
+impl<'a> Json<'a> {
+    #[inline]
+    fn members(self, expected: usize) -> Result<Vec<Member<'a>>, Flaw> {
+        if !self.text.starts_with('{') {
+            return Err(Problem::Layout(self.is_not("an object").to_string()).into());
+        }
+        let mut parser = serde_json::Deserializer::from_str(self.text);
+        let members = parser.deserialize_map(Split(self.dialect, expected)).map_err(invalid)?;
+        parser.end().map(|()| members).map_err(invalid)
+    }
+
+    #[cold]
+    fn is_not(self, expected: &str) -> Flaw {
+        match serde_json::from_str::<&RawValue>(self.text) {
+            Err(error) if self.text.starts_with('{') => invalid(error),
+            _ if self.text == "null" => {
+                de::Error::custom(format_args!("it is null, and must be {expected}"))
+            }
+            _ => Field::literal(self.text).is_not(expected),
+        }
+    }
+
+    /// A string may be spelled as a person would. A number is as JSON has it.
+    #[inline]
+    fn scalar<T>(self, read: impl FnOnce(Field<'_>) -> Result<T, Flaw>) -> Result<T, Flaw> {
+        match self.text.as_bytes() {
+            [b'"', inside @ .., _] if !inside.contains(&b'\\') => {
+                read(Field::typed(&self.text[1..=inside.len()], self.dialect))
+            }
+            [b'"', ..] => {
+                let text: String =
+                    serde_json::from_str(self.text).map_err(|_| self.is_not("valid text"))?;
+                read(Field::typed(&text, self.dialect))
+            }
+            [b'{' | b'[' | b'n', ..] => Err(self.is_not("a single value")),
+            _ => read(Field::literal(self.text)),
+        }
+    }
+
+    /// For a type that does not say what it wants, as under `flatten`. What a float would round stays text.
+    fn any_number<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        let exactly = |text: &str| {
+            Decimal::from_str_exact(text).or_else(|_| Decimal::from_scientific(text)).ok()
+        };
+        let is_whole = !self.text.contains(['.', 'e', 'E']);
+        let is_kept = |float: &f64| match exactly(self.text) {
+            Some(exact) => exactly(&float.to_string()) == Some(exact),
+            None => float.is_finite() && self.text.contains(['e', 'E']),
+        };
+        match (self.text.parse(), self.text.parse(), self.text.parse().ok()) {
+            (Ok(unsigned), ..) => visitor.visit_u64(unsigned),
+            (_, Ok(signed), _) => visitor.visit_i64(signed),
+            (.., Some(float)) if !is_whole && is_kept(&float) => visitor.visit_f64(float),
+            _ => visitor.visit_str(self.text),
+        }
+    }
+}
+
+macro_rules! scalars {
+    ($($method:ident)*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+            self.scalar(|field| field.$method(visitor))
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for Json<'de> {
+    type Error = Flaw;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        match self.text.as_bytes().first() {
+            _ if is_spelled::<V::Value>() => self.deserialize_str(visitor),
+            Some(b'{') => self.deserialize_map(visitor),
+            Some(b'[') => self.deserialize_seq(visitor),
+            Some(b'"') => self.deserialize_str(visitor),
+            Some(b't' | b'f') => self.deserialize_bool(visitor),
+            Some(b'n') => visitor.visit_unit(),
+            _ => self.any_number(visitor),
+        }
+    }
+
+    scalars! {
+        deserialize_bool deserialize_f32 deserialize_f64 deserialize_char deserialize_str deserialize_string
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        let is_blank = self.text == "\"\""
+            && (is::<V::Value, Option<Decimal>>() || is::<V::Value, Option<chrono::NaiveDate>>());
+        if self.text == "null" || is_blank {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        // That is how a `RawValue` asks for its text.
+        if name.starts_with("$serde_json") {
+            return serde_json::Deserializer::from_str(self.text)
+                .deserialize_newtype_struct(name, visitor)
+                .map_err(invalid);
+        }
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        let elements: Vec<&RawValue> =
+            serde_json::from_str(self.text).map_err(|_| self.is_not("an array"))?;
+        visit_all(elements.into_iter().map(|element| Self { text: element.get(), ..self }), visitor)
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        self.deserialize_struct("", &[], visitor)
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        visitor.visit_map(Members::new(&self.members(fields.len())?, fields))
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        if !self.text.starts_with('{') {
+            return self.scalar(|field| field.deserialize_enum(name, variants, visitor));
+        }
+        match &self.members(1)?[..] {
+            [(variant, content)] => visitor.visit_enum(Variant(variant, *content)),
+            _ => {
+                Err(self.is_not(&format!("an object with one of the keys {}", variants.join(", "))))
+            }
+        }
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        visitor.visit_unit()
+    }
+
+    serde::forward_to_deserialize_any! { bytes byte_buf unit unit_struct tuple tuple_struct identifier }
+}

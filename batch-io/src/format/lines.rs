@@ -1,0 +1,62 @@
+//! Plain lines.
+
+use crate::{
+    FileReader, FileWriter, Format, LineFormat, Place, Text, WriteError,
+    error::Flaw,
+    read::{
+        Dialect,
+        syntax::{Cut, LineSyntax, Parses, Syntax},
+    },
+};
+use std::{fmt::Display, io::Write, path::Path};
+
+/// Reads each line, an empty one too, without its line break.
+pub fn lines(path: impl AsRef<Path>) -> FileReader<Text<Lines, String>> {
+    FileReader::new(path, Text::new(Lines))
+}
+
+/// Writes each item's `Display` as a line. One with a line break in it is an `InvalidValue`.
+pub fn to_lines(path: impl AsRef<Path>) -> FileWriter<Lines> {
+    FileWriter::new(path, Lines)
+}
+
+/// The format of [`lines`] and [`to_lines`].
+pub struct Lines;
+
+impl LineSyntax for Lines {}
+impl LineFormat for Lines {}
+
+impl Syntax for Lines {
+    #[inline]
+    fn cut(&mut self, text: &[u8], is_all: bool, _: &Dialect) -> Result<Cut, Flaw> {
+        Ok(Cut::line(text, is_all))
+    }
+}
+
+impl Parses<String> for Lines {
+    #[inline]
+    fn parse(&mut self, record: &[u8], dialect: &Dialect) -> Result<String, Flaw> {
+        dialect.text(record).map(str::to_owned)
+    }
+}
+
+impl<I: Display> Format<I> for Lines {
+    fn encode(&mut self, items: &[I], at: Place, out: &mut Vec<u8>) -> Result<(), WriteError> {
+        for item in items {
+            let start = out.len();
+            write!(out, "{item}").map_err(|error| WriteError(error.into()))?;
+            end_only_line(start, at, out)?;
+        }
+        Ok(())
+    }
+}
+
+/// Ends the record that began at `start`. A line break inside it would make it two.
+#[inline]
+pub fn end_only_line(start: usize, at: Place, out: &mut Vec<u8>) -> Result<(), WriteError> {
+    if memchr::memchr2(b'\n', b'\r', &out[start..]).is_some() {
+        return Err(WriteError("it has a line break, which this format cannot hold".into()));
+    }
+    at.end_line(out);
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! Parquet, with flat columns.
+
+mod column;
+mod draft;
+mod reader;
+mod schema;
+mod writer;
+
+pub use reader::{Parquet, parquet};
+pub use writer::{ParquetFormat, to_parquet};

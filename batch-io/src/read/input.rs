@@ -1,0 +1,308 @@
+//! A file's text, decompressed and decoded, with a hash of all that has been consumed.
+
+use crate::{
+    compression::Compression,
+    error::{cannot, shown},
+};
+use batch_core::{
+    BoxError,
+    fault::Refusal,
+    store::{Digest, InputFile},
+};
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::{Deserialize, Serialize};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+const BUFFER: usize = 128 * 1024;
+
+/// How much of the text tells most files apart, so that comparing two is quick.
+const HEAD: u64 = 4096;
+
+pub const STANDARD_INPUT: &str = "-";
+
+/// The text that has been committed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prefix {
+    length: u64,
+    hash: String,
+    head_hash: String,
+    /// The line that the next byte is on.
+    line: u64,
+}
+
+/// How a format names its own encoding: within so many bytes, and as the function finds.
+pub type Declaration = (u64, fn(&[u8]) -> Option<&'static Encoding>);
+
+/// Only a byte order mark.
+pub const UNDECLARED: Declaration = (3, |_| None);
+
+type Bytes = Box<dyn Read + Send>;
+
+/// Hashes the file's own bytes, where the text has others.
+struct Tap(Bytes, Arc<Mutex<Digest>>);
+
+impl Read for Tap {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&length| locked(&self.1).update(&buffer[..length]))
+    }
+}
+
+fn locked(digest: &Mutex<Digest>) -> MutexGuard<'_, Digest> {
+    digest.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Input {
+    path: PathBuf,
+    text: Bytes,
+    pub encoding: &'static Encoding,
+    /// `None` for a pipe.
+    size: Option<u64>,
+    /// `None` if the text is the file's own bytes.
+    file_digest: Option<Arc<Mutex<Digest>>>,
+    /// `..hashed` is in the digests, `..start` is consumed, and `start..end` is unread.
+    buffer: Vec<u8>,
+    hashed: usize,
+    start: usize,
+    end: usize,
+    has_ended: bool,
+    digest: Digest,
+    head: Digest,
+    last_byte: u8,
+    line: u64,
+}
+
+impl Input {
+    /// A byte order mark decides the encoding, then `named`, then the declaration. Else it is UTF-8.
+    pub fn open(
+        path: &Path,
+        named: Option<&'static Encoding>,
+        declaration: Declaration,
+    ) -> Result<Self, BoxError> {
+        let (bytes, size) = open_bytes(path).map_err(|error| cannot("open", path, error))?;
+        Ok(Self { size, ..Self::over(bytes, path, named, declaration)? })
+    }
+
+    pub fn over(
+        mut bytes: Bytes,
+        path: &Path,
+        named: Option<&'static Encoding>,
+        declaration: Declaration,
+    ) -> Result<Self, BoxError> {
+        let (file_digest, compression) = (Arc::default(), Compression::of(path)?);
+        let tapped = |bytes| Tap(bytes, Arc::clone(&file_digest));
+        if let Some(compression) = compression {
+            bytes = compression.decoder(tapped(bytes))?;
+        }
+        let mut first = Vec::new();
+        (&mut bytes)
+            .take(declaration.0)
+            .read_to_end(&mut first)
+            .map_err(|error| unreadable(path, &error))?;
+        let marked = Encoding::for_bom(&first).map(|(marked, _)| marked);
+        let encoding = marked.or(named).or_else(|| declaration.1(&first)).unwrap_or(UTF_8);
+        let is_decoded = marked.is_some() || encoding != UTF_8;
+        bytes = Box::new(io::Cursor::new(first).chain(bytes));
+        if is_decoded && compression.is_none() {
+            bytes = Box::new(tapped(bytes));
+        }
+        if is_decoded {
+            // Naming UTF-8 would have the decoder replace bad bytes, and we want to see them.
+            let mut decoder = DecodeReaderBytesBuilder::new();
+            decoder.encoding(Some(encoding).filter(|&used| used != UTF_8));
+            bytes = Box::new(
+                decoder.bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes),
+            );
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            text: bytes,
+            encoding,
+            size: None,
+            file_digest: (is_decoded || compression.is_some()).then_some(file_digest),
+            buffer: vec![0; BUFFER],
+            hashed: 0,
+            start: 0,
+            end: 0,
+            has_ended: false,
+            digest: Digest::default(),
+            head: Digest::default(),
+            last_byte: b'\n',
+            line: 1,
+        })
+    }
+
+    #[inline]
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Whether nothing follows what is unread.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// The line that the next byte is on.
+    #[inline]
+    pub fn line(&self) -> u64 {
+        self.line
+    }
+
+    /// How many bytes of text have been consumed.
+    pub fn offset(&self) -> u64 {
+        self.digest.length() + (self.start - self.hashed) as u64
+    }
+
+    /// Consumes bytes, and returns them.
+    #[inline]
+    pub fn consume(&mut self, length: usize) -> &[u8] {
+        let text = &self.buffer[self.start..self.start + length];
+        self.line +=
+            line_breaks(text) - u64::from(self.last_byte == b'\r' && text.starts_with(b"\n"));
+        self.last_byte = text.last().copied().unwrap_or(self.last_byte);
+        self.start += length;
+        text
+    }
+
+    /// What is unread, once that is `length` bytes or all that there is.
+    pub fn at_least(&mut self, length: usize) -> Result<&[u8], BoxError> {
+        while self.unread().len() < length && !self.has_ended {
+            self.read_once()?;
+        }
+        Ok(self.unread())
+    }
+
+    /// Adds to what is unread. A long record doubles, so that looking through it again stays linear.
+    pub fn read_more(&mut self) -> Result<(), BoxError> {
+        let length = self.unread().len();
+        self.at_least(if length < BUFFER { length + 1 } else { length * 2 }).map(drop)
+    }
+
+    fn read_once(&mut self) -> Result<(), BoxError> {
+        self.hash_consumed();
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.hashed, self.start, self.end) = (0, 0, self.end - self.start);
+        }
+        if self.end + BUFFER / 2 > self.buffer.len() {
+            self.buffer.resize(self.end + BUFFER, 0);
+        }
+        match self.text.read(&mut self.buffer[self.end..]) {
+            Ok(length) => (self.end, self.has_ended) = (self.end + length, length == 0),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(unreadable(&self.path, &error)),
+        }
+        Ok(())
+    }
+
+    fn hash_consumed(&mut self) {
+        let fresh = &self.buffer[self.hashed..self.start];
+        self.head.update(&fresh[..fresh.len().min((HEAD - self.head.length()) as usize)]);
+        self.digest.update(fresh);
+        self.hashed = self.start;
+    }
+
+    /// What has been consumed, with nothing that was only read ahead.
+    pub fn prefix(&mut self) -> Prefix {
+        self.hash_consumed();
+        let (length, line) = (self.digest.length(), self.line);
+        Prefix { length, hash: self.digest.hash(), head_hash: self.head.hash(), line }
+    }
+
+    /// Moves on to the end of what was committed, and verifies it.
+    pub fn resume_after(&mut self, committed: &Prefix) -> Result<(), BoxError> {
+        if self.starts_with(committed)? {
+            self.line = committed.line;
+            return Ok(());
+        }
+        let problem = format!(
+            "{} has changed in the part that is already committed\n\
+             Only the records after that part can be repaired.",
+            shown(&self.path)
+        );
+        Err(Refusal(problem).into())
+    }
+
+    /// Whether it stands at the end of a line or of the text.
+    pub fn is_between_lines(&mut self) -> Result<bool, BoxError> {
+        Ok(is_break(&self.last_byte) || self.at_least(1)?.first().is_none_or(is_break))
+    }
+
+    /// Consumes as much as the prefix has, without counting lines.
+    pub fn starts_with(&mut self, prefix: &Prefix) -> Result<bool, BoxError> {
+        Ok(self.pass_to(prefix.length.min(HEAD))?
+            && self.head.hash() == prefix.head_hash
+            && self.pass_to(prefix.length)?
+            && self.digest.hash() == prefix.hash)
+    }
+
+    /// Returns false if the text is shorter.
+    pub fn pass_to(&mut self, length: u64) -> Result<bool, BoxError> {
+        loop {
+            self.hash_consumed();
+            let missing =
+                usize::try_from(length.saturating_sub(self.offset())).unwrap_or(usize::MAX);
+            let passed = self.at_least(missing.min(1))?.len().min(missing);
+            if passed == 0 {
+                return Ok(missing == 0);
+            }
+            self.start += passed;
+            self.last_byte = self.buffer[self.start - 1];
+        }
+    }
+
+    pub fn ends_with_break(&self) -> bool {
+        is_break(&self.last_byte)
+    }
+
+    pub fn progress(&self) -> Option<f64> {
+        let (consumed, decoded) = (self.offset(), self.offset() + self.unread().len() as u64);
+        let taken = self.file_digest.as_ref().map_or(decoded, |digest| locked(digest).length());
+        let share_decoded = taken as f64 / self.size? as f64;
+        (decoded > 0).then(|| (share_decoded * consumed as f64 / decoded as f64).min(1.0))
+    }
+
+    /// The whole file, once it has been consumed.
+    pub fn whole(&mut self) -> Option<InputFile> {
+        self.hash_consumed();
+        let digest = self
+            .file_digest
+            .as_ref()
+            .map_or_else(|| self.digest.clone(), |own| locked(own).clone());
+        self.size.and_then(|_| InputFile::of(&self.path, &digest))
+    }
+}
+
+fn open_bytes(path: &Path) -> io::Result<(Bytes, Option<u64>)> {
+    if path == STANDARD_INPUT {
+        return Ok((Box::new(io::stdin()), None));
+    }
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> BoxError {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => cannot("read", path, "it is cut short; get the whole file"),
+        _ => cannot("read", path, error),
+    }
+}
+
+#[inline]
+pub fn is_break(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+/// Counts CR LF as one.
+#[inline]
+pub fn line_breaks(text: &[u8]) -> u64 {
+    let breaks = memchr::memchr2_iter(b'\n', b'\r', text);
+    breaks.filter(|&at| !text[at..].starts_with(b"\r\n")).count() as u64
+}

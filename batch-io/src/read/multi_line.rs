@@ -1,0 +1,87 @@
+//! Records that take several lines.
+
+use super::{Dialect, Part, Text, syntax::Parses};
+use crate::ReadError;
+use batch_core::{
+    BoxError, Position, Record,
+    fault::ParseError,
+    store::{ExportFormat, InputFile},
+};
+use std::path::Path;
+
+/// Text whose lines are read into lists, each from a line with a certain tag up to the next.
+pub struct MultiLine<S, T> {
+    pub(super) lines: Text<S, T>,
+    pub(super) tag: String,
+    pub(super) raw: Vec<u8>,
+}
+
+impl<S: Parses<T>, T: Send + 'static> Part for MultiLine<S, T> {
+    type Item = Vec<T>;
+
+    fn open(
+        &mut self,
+        path: &Path,
+        from: Option<&Position>,
+        dialect: &mut Dialect,
+    ) -> Result<(), BoxError> {
+        self.lines.open(path, from, dialect)
+    }
+
+    /// A line is placed by its tag alone, so a bad one takes only its own record with it.
+    fn read(
+        &mut self,
+        record: &mut Record<'_>,
+        dialect: &Dialect,
+    ) -> Result<Option<Vec<T>>, ReadError> {
+        let Self { lines, tag, raw } = self;
+        let Some(mut span) = lines.find(record, dialect)? else { return Ok(None) };
+        let (text, first_line) = lines.found(span);
+        let mut problem = (!lines.syntax.has_tag(text, tag))
+            .then(|| format!("it does not start with a line `{tag}`"));
+        let mut items = Vec::new();
+        raw.clear();
+        let mut take_lines = || loop {
+            let (text, line) = lines.found(span);
+            raw.extend_from_slice(text);
+            dialect.check_size(raw.len()).map_err(|too_large| ReadError::File(too_large.into()))?;
+            match lines.take(span, dialect) {
+                Ok(item) => items.push(item),
+                Err(ReadError::Record(bad)) => {
+                    _ = problem.get_or_insert_with(|| format!("line {line}: {bad}"))
+                }
+                Err(of_file) => return Err(of_file),
+            }
+            let Some(next) = lines.find_other_than(tag, dialect)? else { return Ok(()) };
+            raw.push(b'\n');
+            span = next;
+        };
+        let taken = take_lines();
+        record.keep(raw, Some(first_line));
+        taken?;
+        problem.map_or(Ok(Some(items)), |problem| {
+            Err(ParseError::new(problem, Some(first_line), &raw[..]).into())
+        })
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        self.lines.position()
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.lines.progress()
+    }
+
+    fn starts_with(path: &Path, other: &Position, dialect: &Dialect) -> Result<bool, BoxError> {
+        Text::<S, T>::starts_with(path, other, dialect)
+    }
+
+    /// A table has a ticket for each line.
+    fn export_format(&self) -> Option<ExportFormat> {
+        self.lines.export_format().filter(|format| *format == ExportFormat::Marked)
+    }
+
+    fn whole(&mut self) -> Option<InputFile> {
+        self.lines.whole()
+    }
+}

@@ -1,0 +1,149 @@
+//! Moves through a text file from one record to the next.
+
+use super::{
+    Dialect,
+    input::Input,
+    syntax::{Cut, Parses, Syntax},
+};
+use crate::{
+    ReadError,
+    error::{Flaw, Problem},
+};
+use batch_core::{BoxError, store::ExportFormat};
+
+/// So many records at a file's start, none of them laid out as the item, show that it is the wrong file.
+const MISFITS: usize = 10;
+
+/// A record that is the next to be consumed.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub length: usize,
+    pub taken: usize,
+}
+
+pub enum Next {
+    Record(Span),
+    /// In a replay, the line that says which reject follows.
+    Marker(Span),
+    End,
+}
+
+pub struct Records<'a, S> {
+    pub syntax: &'a mut S,
+    pub input: &'a mut Input,
+    pub dialect: &'a Dialect,
+}
+
+impl<S: Syntax> Records<'_, S> {
+    /// Consumes all that lies before the next record.
+    #[inline]
+    pub fn next(&mut self, expects_marker: bool) -> Result<Next, ReadError> {
+        let comments =
+            self.dialect.comments.as_deref().filter(|_| S::HAS_LINES && !self.dialect.is_replay);
+        let ignored = if expects_marker { Some(ExportFormat::MARKER) } else { comments };
+        loop {
+            let (text, is_all) = (self.input.unread(), self.input.has_ended());
+            let line = ignored.and_then(|start| line_with(start, text, is_all));
+            let cut = match line {
+                _ if text.is_empty() && is_all => {
+                    return self.syntax.finish(self.dialect).map(|()| Next::End).map_err(of_file);
+                }
+                _ if text.is_empty() => Cut::More,
+                Some(Cut::Record { taken, .. }) if !expects_marker => Cut::Gap(taken),
+                Some(cut) => cut,
+                None => self.syntax.cut(text, is_all, self.dialect).map_err(of_file)?,
+            };
+            match cut {
+                Cut::Record { length, taken } => {
+                    self.dialect.check_size(length).map_err(of_file)?;
+                    let span = Span { length, taken };
+                    return Ok(if line.is_some() {
+                        Next::Marker(span)
+                    } else {
+                        Next::Record(span)
+                    });
+                }
+                Cut::Gap(length) => _ = self.consume(length),
+                Cut::More if is_all => return Err(ReadError::File(CUT_SHORT.into())),
+                Cut::More => self.read_more().map_err(ReadError::File)?,
+            }
+        }
+    }
+
+    fn read_more(&mut self) -> Result<(), BoxError> {
+        // A line break may be the last byte or two.
+        self.dialect.check_size(self.input.unread().len().saturating_sub(2))?;
+        self.input.read_more()
+    }
+
+    #[inline]
+    pub fn text(&self, span: Span) -> &[u8] {
+        &self.input.unread()[..span.length]
+    }
+
+    #[inline]
+    pub fn consume(&mut self, length: usize) -> &[u8] {
+        let consumed = self.input.consume(length);
+        if self.dialect.is_transcoded
+            && !(consumed.is_ascii()
+                && self.dialect.encoding.is_some_and(|named| named.is_ascii_compatible()))
+        {
+            self.dialect.note(|seen| seen.decoded_text = true);
+        }
+        consumed
+    }
+
+    /// The next line, whatever the syntax would make of it.
+    pub fn line(&mut self) -> Result<Option<Span>, BoxError> {
+        loop {
+            match Cut::line(self.input.unread(), self.input.has_ended()) {
+                Cut::Record { length, taken } => {
+                    return Ok((taken > 0).then_some(Span { length, taken }));
+                }
+                _ => self.read_more()?,
+            }
+        }
+    }
+
+    /// Turns the flaw of a file's first record into one of the file, if those after it are no better.
+    #[cold]
+    pub fn judge_first<T>(&mut self, first: Span, flaw: Flaw) -> Result<Flaw, BoxError>
+    where
+        S: Parses<T>,
+    {
+        let (state, mut misfits) = (self.syntax.state()?, 1);
+        self.input.at_least(first.taken * MISFITS * 2 + (1 << 16))?;
+        let (mut text, is_all) = (&self.input.unread()[first.taken..], self.input.has_ended());
+        while misfits < MISFITS && !text.is_empty() {
+            match self.syntax.cut(text, is_all, self.dialect) {
+                Ok(Cut::Gap(length)) => text = &text[length..],
+                Ok(Cut::Record { length, taken })
+                    if self
+                        .syntax
+                        .parse(&text[..length], self.dialect)
+                        .is_err_and(|flaw| flaw.is_of_layout()) =>
+                {
+                    (text, misfits) = (&text[taken..], misfits + 1);
+                }
+                _ => break,
+            }
+        }
+        self.syntax.restore(&state)?;
+        let message = format!(
+            "{flaw}\nNone of the first {MISFITS} records fits; check that this is the right file, in the right format."
+        );
+        Ok(if misfits == MISFITS { Problem::File(message).into() } else { flaw })
+    }
+}
+
+pub const CUT_SHORT: &str =
+    "the file ends half-way; get the whole file, or close what is open here";
+
+fn line_with(start: &str, text: &[u8], is_all: bool) -> Option<Cut> {
+    let may_become_one = !is_all && start.as_bytes().starts_with(text);
+    (text.starts_with(start.as_bytes()) || may_become_one).then(|| Cut::line(text, is_all))
+}
+
+fn of_file(flaw: impl Into<Flaw>) -> ReadError {
+    ReadError::File(flaw.into().of_file())
+}

@@ -1,0 +1,288 @@
+//! Reads one file of any text format.
+
+use super::{
+    Dialect, Part,
+    input::{Input, Prefix},
+    records::{Next, Records, Span},
+    syntax::Parses,
+    trailer::{Control, Totals},
+};
+use crate::{
+    ReadError,
+    error::{Flaw, cannot, shown},
+};
+use batch_core::{
+    BoxError, Position, Record,
+    fault::{self, NeedsSetting, Refusal},
+    store::{ExportFormat, InputFile},
+};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+pub type OnLine = Box<dyn FnMut(&str) -> Result<(), BoxError> + Send>;
+pub type OnHeader<S> = Box<dyn FnMut(&mut S, &[u8], &Dialect) -> Result<(), BoxError> + Send>;
+
+/// Text in the syntax `S`, whose records become items of type `T`.
+pub struct Text<S, T> {
+    pub(crate) syntax: S,
+    pub(super) on_skipped_line: Option<OnLine>,
+    /// With its tag.
+    pub(super) header: Option<(String, OnHeader<S>)>,
+    pub(super) trailer: Option<Control<S, T>>,
+    file: Option<Opened>,
+}
+
+struct Opened {
+    input: Input,
+    totals: Totals,
+    is_at_first_record: bool,
+    /// Whether each record is below a line with its ticket.
+    is_marked: bool,
+    last_line: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Committed {
+    prefix: Prefix,
+    syntax: Position,
+    totals: Totals,
+}
+
+const NOT_OPENED: &str = "the reader has not been opened";
+
+impl<S: Parses<T>, T> Text<S, T> {
+    pub(crate) fn new(syntax: S) -> Self {
+        Self { syntax, on_skipped_line: None, header: None, trailer: None, file: None }
+    }
+
+    /// Consumes all that is above the first record. A restart does so too, for the callbacks' sake.
+    fn pass_header(&mut self, input: &mut Input, dialect: &Dialect) -> Result<(), BoxError> {
+        let mut records = Records { syntax: &mut self.syntax, input, dialect };
+        if dialect.is_replay {
+            let length = records.syntax.start(records.input, dialect)?;
+            records.consume(length);
+            return Ok(());
+        }
+        for _ in 0..dialect.skip_lines {
+            let Some(line) = records.line()? else { break };
+            if let Some(on_line) = &mut self.on_skipped_line {
+                on_line(dialect.text(records.text(line)).map_err(Flaw::of_file)?)?;
+            }
+            records.consume(line.taken);
+        }
+        while let Some(start) = dialect.comments.as_deref().filter(|_| S::HAS_LINES)
+            && let Some(line) = records.line()?
+            && records.text(line).starts_with(start.as_bytes())
+        {
+            records.consume(line.taken);
+        }
+        let end = records.syntax.start(records.input, dialect)? as u64 + records.input.offset();
+        if let Some((tag, on_header)) = &mut self.header {
+            let missing = || format!("it does not start with its header record, `{tag}`");
+            let Next::Record(span) = records.next(false)? else { return Err(missing().into()) };
+            let text = &records.input.unread()[..span.length];
+            if !records.syntax.has_tag(text, tag) {
+                return Err(missing().into());
+            }
+            on_header(records.syntax, text, dialect)?;
+            records.consume(span.taken);
+        }
+        records.consume(end.saturating_sub(records.input.offset()) as usize);
+        Ok(())
+    }
+
+    fn resume(
+        &mut self,
+        input: &mut Input,
+        committed: &Committed,
+        path: &Path,
+    ) -> Result<(), BoxError> {
+        input.resume_after(&committed.prefix)?;
+        if S::HAS_LINES && !input.is_between_lines()? {
+            let problem =
+                format!("the last committed record of {} has since been made longer", shown(path));
+            return Err(Refusal(problem).into());
+        }
+        self.syntax.restore(&committed.syntax)
+    }
+
+    /// Finds the next record, and passes on its ticket. A trailer is checked and passed over.
+    #[inline]
+    pub(super) fn find(
+        &mut self,
+        record: &mut Record<'_>,
+        dialect: &Dialect,
+    ) -> Result<Option<Span>, ReadError> {
+        let file = self.file.as_mut().ok_or_else(|| ReadError::File(NOT_OPENED.into()))?;
+        let trailer = self.trailer.as_ref().filter(|_| !dialect.is_replay);
+        let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
+        let mut expects_marker = file.is_marked;
+        let problem = loop {
+            match (records.next(expects_marker), trailer) {
+                (Ok(Next::Record(span)), None) => return Ok(Some(span)),
+                (Ok(Next::Record(_)), Some(_)) if file.totals.has_met_trailer => {
+                    break "a record follows the trailer; remove it, or put it in a file of its own".into();
+                }
+                (Ok(Next::Record(span)), Some(trailer)) => {
+                    let text = &records.input.unread()[..span.length];
+                    if !records.syntax.has_tag(text, &trailer.tag) {
+                        return Ok(Some(span));
+                    }
+                    if let Err(mismatch) =
+                        trailer.check(records.syntax, text, &file.totals, dialect)
+                    {
+                        break mismatch;
+                    }
+                    file.totals.has_met_trailer = true;
+                    records.consume(span.taken);
+                }
+                (Ok(Next::Marker(span)), _) => {
+                    let ticket =
+                        &records.consume(span.taken)[ExportFormat::MARKER.len()..span.length];
+                    record.ticket(String::from_utf8_lossy(ticket).into_owned());
+                    expects_marker = false;
+                }
+                (Ok(Next::End), Some(Control { tag, .. })) if !file.totals.has_met_trailer => {
+                    break format!(
+                        "the file ends without its trailer, `{tag}`; get the whole file"
+                    )
+                    .into();
+                }
+                (Ok(Next::End), _) => return Ok(None),
+                (Err(ReadError::File(problem)), _) => break problem,
+                (Err(other), _) => return Err(other),
+            }
+        };
+        record.keep(&[], Some(records.input.line()));
+        Err(ReadError::File(match S::HAS_LINES || fault::is::<NeedsSetting>(&*problem) {
+            true => problem,
+            false => format!("after byte {}: {problem}", records.input.offset()).into(),
+        }))
+    }
+
+    /// The next record, unless it is the trailer, has this tag or starts another reject.
+    pub(super) fn find_other_than(
+        &mut self,
+        tag: &str,
+        dialect: &Dialect,
+    ) -> Result<Option<Span>, ReadError> {
+        let Some(file) = &mut self.file else { return Ok(None) };
+        let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
+        let Next::Record(span) = records.next(file.is_marked)? else { return Ok(None) };
+        let mut tags =
+            std::iter::once(tag).chain(self.trailer.as_ref().map(|trailer| &*trailer.tag));
+        Ok((!tags.any(|tag| records.syntax.has_tag(records.text(span), tag))).then_some(span))
+    }
+
+    /// The record that was found last, and its first line.
+    #[inline]
+    pub(super) fn found(&self, span: Span) -> (&[u8], u64) {
+        self.file
+            .as_ref()
+            .map_or((&[], 0), |file| (&file.input.unread()[..span.length], file.input.line()))
+    }
+
+    /// Parses and consumes the record that was found last.
+    #[inline]
+    pub(super) fn take(&mut self, span: Span, dialect: &Dialect) -> Result<T, ReadError> {
+        let file = self.file.as_mut().ok_or_else(|| ReadError::File(NOT_OPENED.into()))?;
+        let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
+        let (line, is_first) = (records.input.line(), std::mem::take(&mut file.is_at_first_record));
+        let shares_line = std::mem::replace(&mut file.last_line, line) == line;
+        let item = records.syntax.parse(&records.input.unread()[..span.length], dialect).map_err(
+            |mut flaw| {
+                if is_first && flaw.is_of_layout() {
+                    flaw = match records.judge_first::<T>(span, flaw) {
+                        Ok(flaw) => flaw,
+                        Err(unreadable) => return ReadError::File(unreadable),
+                    };
+                }
+                if shares_line {
+                    flaw = flaw.within(format_args!("after byte {}", records.input.offset()));
+                }
+                flaw.in_record(Some(line), records.text(span))
+            },
+        );
+        records.consume(span.taken);
+        if let Some(trailer) = &self.trailer {
+            trailer.add(&mut file.totals, item.as_ref().ok()).map_err(ReadError::File)?;
+        }
+        item
+    }
+}
+
+impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
+    type Item = T;
+    const SHARES_LINES: bool = !S::HAS_LINES;
+
+    fn open(
+        &mut self,
+        path: &Path,
+        from: Option<&Position>,
+        dialect: &mut Dialect,
+    ) -> Result<(), BoxError> {
+        let committed = from.map(Position::parse::<Committed>).transpose()?;
+        let mut input = Input::open(path, dialect.encoding, S::DECLARATION)?;
+        dialect.is_transcoded = input.encoding != encoding_rs::UTF_8;
+        let passed = self.pass_header(&mut input, dialect);
+        // A file that has changed is refused as such, whatever has become of its header.
+        if let Some(committed) = &committed {
+            self.resume(&mut input, committed, path)?;
+        }
+        passed.map_err(|problem| match problem.downcast::<NeedsSetting>() {
+            Ok(unclear) => {
+                NeedsSetting { message: format!("{}: {unclear}", shown(path)), ..*unclear }.into()
+            }
+            Err(problem) if fault::is::<fault::Fatal>(&*problem) => problem,
+            Err(problem) => cannot("read", path, fault::describe(&*problem)),
+        })?;
+        let is_at_first_record = committed.is_none() && !dialect.is_replay;
+        let totals = self
+            .trailer
+            .as_ref()
+            .map(|trailer| trailer.start(committed.map(|committed| committed.totals)));
+        let totals = totals.transpose()?.unwrap_or_default();
+        let is_marked = dialect.is_replay && self.syntax.export_format() == ExportFormat::Marked;
+        self.file = Some(Opened { input, totals, is_at_first_record, is_marked, last_line: 0 });
+        Ok(())
+    }
+
+    #[inline]
+    fn read(&mut self, record: &mut Record<'_>, dialect: &Dialect) -> Result<Option<T>, ReadError> {
+        let Some(span) = self.find(record, dialect)? else { return Ok(None) };
+        let (text, line) = self.found(span);
+        record.keep(text, Some(line));
+        if dialect.is_replay
+            && let Some(ticket) = self.syntax.ticket()
+        {
+            record.ticket(ticket);
+        }
+        self.take(span, dialect).map(Some)
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        let Opened { input, totals, .. } = self.file.as_mut().ok_or(NOT_OPENED)?;
+        Position::of(&Committed {
+            prefix: input.prefix(),
+            syntax: self.syntax.state()?,
+            totals: totals.clone(),
+        })
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.file.as_ref()?.input.progress()
+    }
+
+    fn starts_with(path: &Path, other: &Position, dialect: &Dialect) -> Result<bool, BoxError> {
+        let Ok(other) = other.parse::<Committed>() else { return Ok(false) };
+        Input::open(path, dialect.encoding, S::DECLARATION)?.starts_with(&other.prefix)
+    }
+
+    fn export_format(&self) -> Option<ExportFormat> {
+        Some(self.syntax.export_format())
+    }
+
+    fn whole(&mut self) -> Option<InputFile> {
+        self.file.as_mut()?.input.whole()
+    }
+}

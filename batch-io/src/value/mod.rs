@@ -1,0 +1,16 @@
+//! From text to a struct's fields and back, for every format. A decimal never passes through a float.
+
+pub mod cells;
+pub mod field;
+pub mod members;
+pub mod names;
+pub mod shape;
+mod spelling;
+
+use std::any::TypeId;
+
+/// serde treats dates and decimals as plain text, so they are known only by their type.
+#[inline]
+pub fn is<Unknown: ?Sized, T: 'static>() -> bool {
+    typeid::of::<Unknown>() == TypeId::of::<T>()
+}

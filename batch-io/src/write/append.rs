@@ -1,0 +1,86 @@
+//! Appends to a copy of a file, so that the file itself changes only when the step completes.
+
+use super::series::Series;
+use crate::{
+    WriteError, disk,
+    error::{cannot, shown},
+    read::input::{Input, UNDECLARED, is_break},
+};
+use batch_core::{BoxError, fault::Refusal};
+use encoding_rs::Encoding;
+use std::{fs::File, io, path::Path};
+
+/// How far down the header may stand.
+const HEAD: usize = 64 * 1024;
+
+/// The file's hash, which is empty if there is no file.
+pub fn fingerprint(path: &Path) -> Result<String, BoxError> {
+    if path.exists() {
+        disk::hash(path).map_err(|error| cannot("read", path, error))
+    } else {
+        Ok(String::new())
+    }
+}
+
+/// Returns the fingerprint of what it has copied.
+pub fn copy(path: &Path, series: &mut Series) -> Result<String, BoxError> {
+    let copied = fingerprint(path)?;
+    if !copied.is_empty() {
+        let file = File::open(path).map_err(|error| cannot("open", path, error))?;
+        io::copy(&mut io::BufReader::with_capacity(1 << 17, file), series)
+            .map_err(|error| series.cannot("write", error))?;
+    }
+    Ok(copied)
+}
+
+/// The rename would lose whatever another program has added since the copy.
+pub fn refuse_if_changed(path: &Path, copied: &str) -> Result<(), BoxError> {
+    if fingerprint(path)? == copied {
+        return Ok(());
+    }
+    let problem = format!(
+        "{} has changed since the step began to append to it; restore it, or redo the step",
+        shown(path)
+    );
+    Err(Refusal(problem).into())
+}
+
+/// The text that is already there.
+pub struct Existing {
+    head: Vec<u8>,
+    pub ends_with_break: bool,
+}
+
+impl Existing {
+    /// `None` if there is none.
+    pub fn in_file(path: &Path, encoding: &'static Encoding) -> Result<Option<Self>, BoxError> {
+        if !path.metadata().is_ok_and(|file| file.len() > 0) {
+            return Ok(None);
+        }
+        let mut input = Input::open(path, Some(encoding), UNDECLARED)?;
+        if input.encoding != encoding {
+            return Err(cannot(
+                "append to",
+                path,
+                format!("it is in {}; name that encoding", input.encoding.name()),
+            ));
+        }
+        let head = input.at_least(HEAD)?.to_vec();
+        input.pass_to(u64::MAX)?;
+        Ok((!head.is_empty()).then(|| Self { head, ends_with_break: input.ends_with_break() }))
+    }
+
+    /// Under other columns, our values would be misread.
+    pub fn must_have(&self, header: &[u8]) -> Result<(), WriteError> {
+        let header = header.trim_ascii_end();
+        if header.is_empty()
+            || self.head.split(is_break).any(|line| line.trim_ascii_end() == header)
+        {
+            return Ok(());
+        }
+        let header = String::from_utf8_lossy(header);
+        Err(WriteError::of_code(format!(
+            "the file to append to does not have the header {header}; write the columns that it has"
+        )))
+    }
+}

@@ -1,0 +1,63 @@
+use crate::WriteError;
+use batch_core::BoxError;
+use encoding_rs::Encoding;
+use std::io::{BufRead, Write};
+
+/// The syntax of an output file. [`FileWriter`](crate::FileWriter) does the rest.
+///
+/// Text goes into `out` as UTF-8. Any call may be taken back and made again, so none may rely on
+/// the calls before it.
+pub trait Format<I>: Send + 'static {
+    /// If so, what it writes is only a draft, of which [`Format::finish`] makes the file.
+    const IS_DRAFT: bool = false;
+
+    /// Appends what comes before a file's first item, if it has one.
+    fn start(
+        &mut self,
+        _first: Option<&I>,
+        _at: Place,
+        _out: &mut Vec<u8>,
+    ) -> Result<(), WriteError> {
+        Ok(())
+    }
+
+    /// Appends the items.
+    fn encode(&mut self, items: &[I], at: Place, out: &mut Vec<u8>) -> Result<(), WriteError>;
+
+    /// Appends what follows a file's last item.
+    fn end(&mut self, _at: Place, _out: &mut Vec<u8>) -> Result<(), WriteError> {
+        Ok(())
+    }
+
+    /// Makes a file of its draft, for a format that cannot be cut back.
+    fn finish(
+        &mut self,
+        _draft: &mut dyn BufRead,
+        _file: &mut (dyn Write + Send),
+    ) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+/// A format that is lines of text, and so can have a title and a footer, and be appended to.
+pub trait LineFormat {}
+
+/// Where in its file a [`Format`] is writing.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// How many items the step has written to this file.
+    pub items_before: u64,
+    /// What ends a line.
+    pub line_break: &'static str,
+    pub(crate) encoding: &'static Encoding,
+}
+
+impl Place {
+    #[inline]
+    pub(crate) fn end_line(self, out: &mut Vec<u8>) {
+        match self.line_break.as_bytes() {
+            &[only] => out.push(only),
+            several => out.extend_from_slice(several),
+        }
+    }
+}

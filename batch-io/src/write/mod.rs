@@ -1,0 +1,284 @@
+//! Writes files exactly once.
+
+mod append;
+pub(crate) mod encoding;
+mod format;
+mod options;
+mod pending;
+mod series;
+
+pub use format::{Format, LineFormat, Place};
+
+use crate::{
+    WriteError,
+    compression::{Compression, with_suffix},
+    disk::{create_folder_of, sync_folder_of},
+    error::cannot,
+    read::listing,
+};
+use append::Existing;
+use batch_core::{BoxError, Context, Destination, Position, StepOutcome, Writer};
+use pending::{Layout, Pending, Written};
+use serde::{Deserialize, Serialize};
+use series::{Extent, Names, Series, Stored};
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+/// Writes a file in the format `F`, compressed if its name ends in `.gz` or `.zst`.
+///
+/// The file gets its name when the step completes.
+#[must_use]
+pub struct FileWriter<F> {
+    pub(crate) format: F,
+    path: PathBuf,
+    encoding: Option<String>,
+    appends: bool,
+    omits_empty: bool,
+    layout: Layout,
+    names: Names,
+    compression: Option<Compression>,
+    /// The draft's files until the output is sealed, if the format has one.
+    series: Series,
+    pending: Pending,
+    flushed: (Written, Extent),
+    before_last_flush: (Written, Extent),
+    /// The fingerprint of the file that it appends to.
+    copied: Option<String>,
+    is_sealed: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Committed {
+    files: Option<Stored>,
+    written: Written,
+    copied: Option<String>,
+    is_sealed: bool,
+}
+
+impl<F> FileWriter<F> {
+    /// Writes to `path`, in place of any file that is there.
+    pub fn new(path: impl AsRef<Path>, format: F) -> Self {
+        let (title, footer, most_items, most_bytes, existing) = Default::default();
+        let (encoding, line_break, marks_utf8) = (encoding_rs::UTF_8, "\n", false);
+        Self {
+            format,
+            path: path.as_ref().to_owned(),
+            encoding: None,
+            appends: false,
+            omits_empty: false,
+            layout: Layout {
+                encoding,
+                line_break,
+                marks_utf8,
+                title,
+                footer,
+                most_items,
+                most_bytes,
+                existing,
+            },
+            names: Names::default(),
+            compression: None,
+            series: Series::default(),
+            pending: Pending::default(),
+            flushed: Default::default(),
+            before_last_flush: Default::default(),
+            copied: None,
+            is_sealed: false,
+        }
+    }
+
+    fn choose_names(&self, context: &Context<'_>) -> Result<Names, BoxError> {
+        // Through a link, so that the rename replaces its target.
+        let mut path =
+            if self.path.is_symlink() { self.path.canonicalize()? } else { self.path.clone() };
+        if let Some(replaying) = context.replay() {
+            path = with_suffix(&path, &format!(".{}", replaying.label));
+        }
+        let names = Names { path, are_numbered: self.layout.rolls() };
+        if self.appends && names.are_numbered {
+            return Err(cannot("write", &names.path, "an output either appends or rolls over"));
+        }
+        let replaced = names.existing(1, Names::whole).into_iter().chain([names.whole(0)]);
+        replaced.into_iter().try_for_each(|path| refuse_to_replace(&path, context.input()))?;
+        create_folder_of(&names.path)
+            .map_err(|error| cannot("create the folder of", &names.path, error))?;
+        Ok(names)
+    }
+
+    fn draft_names(&self) -> Names {
+        Names { path: self.names.path.with_added_extension("draft"), ..self.names.clone() }
+    }
+
+    fn is_omitted(&self) -> bool {
+        self.omits_empty && self.pending.written.items == 0
+    }
+
+    fn write_pending(&mut self) -> io::Result<()> {
+        for (nth, bytes) in self.pending.by_file().enumerate() {
+            if nth > 0 {
+                self.series.roll()?;
+            }
+            // Even without text, a compressed file has a member.
+            let is_needed = !bytes.is_empty() || (self.is_sealed && self.series.extent.length == 0);
+            match self.compression.filter(|_| is_needed) {
+                Some(compression) => self.series.write_all(&compression.compress(bytes)?)?,
+                None => self.series.write_all(bytes)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn hand_over(&mut self) -> Result<(), BoxError> {
+        self.write_pending().map_err(|error| self.series.cannot("write", error))?;
+        let written = self.pending.written;
+        let before = std::mem::replace(&mut self.flushed, (written, self.series.extent.clone()));
+        if before.0.items < written.items {
+            self.before_last_flush = before;
+        }
+        self.pending.reset(written);
+        Ok(())
+    }
+
+    fn finish_drafts<I>(&mut self) -> Result<(), BoxError>
+    where
+        F: Format<I>,
+    {
+        let mut series = Series::open(self.names.clone(), None, false)?;
+        for index in 0..=self.series.extent.index {
+            let path = self.series.names.part(index);
+            let draft = File::open(&path).map_err(|error| cannot("open", &path, error))?;
+            if index > 0 {
+                series.roll().map_err(|error| series.cannot("write", error))?;
+            }
+            let finished =
+                self.format.finish(&mut io::BufReader::with_capacity(1 << 17, draft), &mut series);
+            finished.map_err(|error| cannot("write", &series.names.part(index), error))?;
+        }
+        self.flushed.1 = series.extent.clone();
+        self.series = series;
+        Ok(())
+    }
+
+    /// What an earlier run has left under this name would pass for this run's output.
+    fn discard(&mut self) -> io::Result<()> {
+        if !self.appends {
+            self.names.remove(0, Names::whole)?;
+        }
+        self.names.remove(0, Names::part)?;
+        self.series = Series::default();
+        sync_folder_of(&self.names.path)
+    }
+}
+
+impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
+    type Error = WriteError;
+    const DESTINATION: Destination = Destination::File;
+
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        let Committed { files, written, copied, is_sealed } =
+            from.map(Position::parse).transpose()?.unwrap_or_default();
+        (self.series, self.copied, self.is_sealed) = (Series::default(), copied, is_sealed);
+        self.pending.reset(written);
+        self.names = self.choose_names(context)?;
+        self.compression = Compression::of(&self.names.path)?.filter(|_| !F::IS_DRAFT);
+        self.layout.encoding = encoding::named(self.encoding.as_deref().unwrap_or("utf-8"))?;
+        if !(is_sealed && self.is_omitted()) {
+            let names =
+                if F::IS_DRAFT && !is_sealed { self.draft_names() } else { self.names.clone() };
+            self.series = Series::open(names, files, is_sealed)?;
+        }
+        if self.appends && !is_sealed {
+            let path = &self.names.path;
+            match &self.copied {
+                Some(copied) => append::refuse_if_changed(path, copied)?,
+                None if from.is_none() => self.copied = Some(append::copy(path, &mut self.series)?),
+                None => return Err(cannot("append to", path, "the step began without appending")),
+            }
+            if written.items == 0 {
+                self.layout.existing = Existing::in_file(path, self.layout.encoding)?;
+            }
+        }
+        self.flushed = (written, self.series.extent.clone());
+        Ok(())
+    }
+
+    async fn write(&mut self, items: &[I], _: &Context<'_>) -> Result<(), WriteError> {
+        self.pending.write(&mut self.format, &self.layout, items)
+    }
+
+    fn mark(&self) -> u64 {
+        self.pending.written.items
+    }
+
+    fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
+        if mark < self.flushed.0.items {
+            self.flushed = self.before_last_flush.clone();
+            self.pending.reset(self.flushed.0);
+        }
+        self.pending.rewind(mark);
+        self.series.cut_back(&self.flushed.1).map_err(|error| self.series.cannot("cut back", error))
+    }
+
+    fn flush(&mut self) -> Result<Position, BoxError> {
+        if !self.is_sealed {
+            self.hand_over()?;
+        }
+        let (files, copied) = (Some(self.flushed.1.stored()), self.copied.clone());
+        Position::of(&Committed {
+            files,
+            written: self.flushed.0,
+            copied,
+            is_sealed: self.is_sealed,
+        })
+    }
+
+    fn sync(&mut self) -> Result<(), BoxError> {
+        self.series.sync().map_err(|error| self.series.cannot("sync", error))
+    }
+
+    /// It is handed over at once, since a rollback of the commit that follows must not take it back.
+    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
+        if self.is_omitted() {
+            self.is_sealed = true;
+            return Ok(());
+        }
+        self.pending.seal(&mut self.format, &self.layout, outcome)?;
+        self.is_sealed = true;
+        self.hand_over()?;
+        if F::IS_DRAFT { self.finish_drafts() } else { Ok(()) }
+    }
+
+    fn publish(&mut self) -> Result<(), BoxError> {
+        if let Some(copied) =
+            self.copied.as_ref().filter(|_| self.names.part(0).exists() && !self.is_omitted())
+        {
+            append::refuse_if_changed(&self.names.path, copied)?;
+        }
+        let drafts = if F::IS_DRAFT { self.draft_names().remove(0, Names::part) } else { Ok(()) };
+        let published = drafts
+            .and_then(|()| if self.is_omitted() { self.discard() } else { self.series.publish() });
+        published.map_err(|error| cannot("give the output the name", &self.names.path, error))
+    }
+}
+
+/// The rename at the end would destroy these, or fail only then.
+fn refuse_to_replace(path: &Path, input: Option<&Path>) -> Result<(), BoxError> {
+    let problem = match path.metadata() {
+        _ if path == "-" => "standard output cannot be written exactly once",
+        _ if input.is_some_and(|input| listing::covers(input, path)) => "it is the step's input",
+        Ok(metadata) if !metadata.is_file() => "it is not a plain file",
+        // Opening a database's file here would end its locks when we close it, so its log tells.
+        Ok(_) if Path::new(&format!("{}-wal", path.display())).exists() => {
+            "it is a database that is in use"
+        }
+        _ => return Ok(()),
+    };
+    Err(cannot("write", path, format!("{problem}; choose another name")))
+}

@@ -1,0 +1,67 @@
+//! The options that several formats have.
+
+use super::{FileWriter, LineFormat};
+use batch_core::{BoxError, StepOutcome};
+
+impl<F> FileWriter<F> {
+    /// Starts a new file after so many items: `out.csv` becomes `out-00001.csv` and so on.
+    pub fn roll_after(mut self, items: u64) -> Self {
+        self.layout.most_items = Some(items.max(1));
+        self
+    }
+
+    /// Starts a new file before one would have more bytes than this, not counting compression.
+    pub fn roll_at_size(mut self, bytes: u64) -> Self {
+        self.layout.most_bytes = Some(bytes);
+        self
+    }
+
+    /// Leaves no file if no item is written, and none that an earlier run has left either.
+    pub fn omit_if_empty(self) -> Self {
+        Self { omits_empty: true, ..self }
+    }
+
+    pub(crate) fn in_encoding(self, label: &str) -> Self {
+        Self { encoding: Some(label.to_owned()), ..self }
+    }
+
+    pub(crate) fn with_byte_order_mark(mut self) -> Self {
+        self.layout.marks_utf8 = true;
+        self
+    }
+}
+
+impl<F: LineFormat> FileWriter<F> {
+    /// Writes another encoding than UTF-8. An item with a character that it lacks is an `InvalidValue`.
+    pub fn encoding(self, label: &str) -> Self {
+        self.in_encoding(label)
+    }
+
+    /// Ends lines with CR LF.
+    pub fn crlf(mut self) -> Self {
+        self.layout.line_break = "\r\n";
+        self
+    }
+
+    /// Writes this line, as it is, at the top of each file.
+    pub fn title(mut self, line: impl Into<String>) -> Self {
+        self.layout.title = Some(line.into());
+        self
+    }
+
+    /// Writes a last line, as it is, from the step's counts and its `.tally(..)`.
+    ///
+    /// If the output rolls over, each file has one, and is given only its own `written`.
+    pub fn footer(
+        mut self,
+        line: impl Fn(&StepOutcome) -> Result<String, BoxError> + Send + 'static,
+    ) -> Self {
+        self.layout.footer = Some(Box::new(line));
+        self
+    }
+
+    /// Adds to the file that is there, without another title or header.
+    pub fn append(self) -> Self {
+        Self { appends: true, ..self }
+    }
+}

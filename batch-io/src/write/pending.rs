@@ -1,0 +1,223 @@
+//! The current chunk's bytes, which are not on disk yet, and the files that they fall into.
+
+use super::{Format, Place, append::Existing, encoding};
+use crate::WriteError;
+use batch_core::{BoxError, Counts, StepOutcome};
+use encoding_rs::{Encoding, UTF_8};
+use serde::{Deserialize, Serialize};
+
+pub type Footer = Box<dyn Fn(&StepOutcome) -> Result<String, BoxError> + Send>;
+
+/// What a writer's options say of each file's text.
+pub struct Layout {
+    pub encoding: &'static Encoding,
+    pub line_break: &'static str,
+    pub marks_utf8: bool,
+    pub title: Option<String>,
+    pub footer: Option<Footer>,
+    pub most_items: Option<u64>,
+    pub most_bytes: Option<u64>,
+    /// While nothing has been appended to it yet.
+    pub existing: Option<Existing>,
+}
+
+impl Layout {
+    pub fn rolls(&self) -> bool {
+        self.most_items.is_some() || self.most_bytes.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Written {
+    pub items: u64,
+    /// The current file's, before compression.
+    items_in_file: u64,
+    bytes_in_file: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Mark {
+    written: Written,
+    bytes: usize,
+    ends: usize,
+}
+
+#[derive(Default)]
+pub struct Pending {
+    pub written: Written,
+    bytes: Vec<u8>,
+    /// Where in `bytes` a file ends and the next begins.
+    ends: Vec<usize>,
+    /// One for each write.
+    marks: Vec<Mark>,
+}
+
+impl Pending {
+    fn mark(&self) -> Mark {
+        Mark { written: self.written, bytes: self.bytes.len(), ends: self.ends.len() }
+    }
+
+    fn go_to(&mut self, mark: Mark) {
+        self.written = mark.written;
+        self.bytes.truncate(mark.bytes);
+        self.ends.truncate(mark.ends);
+    }
+
+    /// Takes back the writes that followed so many items.
+    pub fn rewind(&mut self, items: u64) {
+        while let Some(mark) = self.marks.pop_if(|mark| mark.written.items >= items) {
+            self.go_to(mark);
+        }
+    }
+
+    /// Empties it, and goes on from `written`.
+    pub fn reset(&mut self, written: Written) {
+        self.go_to(Mark { written, bytes: 0, ends: 0 });
+        self.marks.clear();
+    }
+
+    /// The current file's bytes, then those of each new one.
+    pub fn by_file(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = std::iter::once(0).chain(self.ends.iter().copied());
+        starts
+            .zip(self.ends.iter().copied().chain([self.bytes.len()]))
+            .map(|(start, end)| &self.bytes[start..end])
+    }
+
+    pub fn write<I>(
+        &mut self,
+        format: &mut impl Format<I>,
+        layout: &Layout,
+        items: &[I],
+    ) -> Result<(), WriteError> {
+        let before = self.mark();
+        self.fill_files(format, layout, items).inspect_err(|_| self.go_to(before))?;
+        self.marks.push(before);
+        Ok(())
+    }
+
+    /// Finds by halving how many items still fit a file. One that is too large for any has its own.
+    fn fill_files<I>(
+        &mut self,
+        format: &mut impl Format<I>,
+        layout: &Layout,
+        mut items: &[I],
+    ) -> Result<(), WriteError> {
+        let mut most = items.len();
+        while !items.is_empty() {
+            let room = layout
+                .most_items
+                .map_or(u64::MAX, |most| most.saturating_sub(self.written.items_in_file));
+            let (before, count) = (
+                self.mark(),
+                items.len().min(most).min(usize::try_from(room).unwrap_or(usize::MAX)),
+            );
+            if count == 0 {
+                self.end_file(format, layout, None)?;
+                self.ends.push(self.bytes.len());
+                (self.written, most) =
+                    (Written { items: self.written.items, ..Written::default() }, items.len());
+                continue;
+            }
+            if before.written.items_in_file == 0 {
+                self.start_file(format, layout, items.first())?;
+            }
+            self.add(layout, |at, out| format.encode(&items[..count], at, out))?;
+            self.written.items += count as u64;
+            self.written.items_in_file += count as u64;
+            if self.written.items_in_file > 1 && self.overflows(format, layout)? {
+                self.go_to(before);
+                most = count / 2;
+            } else {
+                items = &items[count..];
+            }
+        }
+        Ok(())
+    }
+
+    fn overflows<I>(
+        &mut self,
+        format: &mut impl Format<I>,
+        layout: &Layout,
+    ) -> Result<bool, WriteError> {
+        let Some(most) = layout.most_bytes else { return Ok(false) };
+        let open = self.mark();
+        self.end_file(format, layout, None)?;
+        let overflows = self.written.bytes_in_file > most;
+        self.go_to(open);
+        Ok(overflows)
+    }
+
+    fn add(
+        &mut self,
+        layout: &Layout,
+        encode: impl FnOnce(Place, &mut Vec<u8>) -> Result<(), WriteError>,
+    ) -> Result<(), WriteError> {
+        let Layout { encoding, line_break, .. } = *layout;
+        let start = self.bytes.len();
+        encode(
+            Place { items_before: self.written.items_in_file, line_break, encoding },
+            &mut self.bytes,
+        )?;
+        encoding::transcode(&mut self.bytes, start, encoding)?;
+        self.written.bytes_in_file += (self.bytes.len() - start) as u64;
+        Ok(())
+    }
+
+    fn start_file<I>(
+        &mut self,
+        format: &mut impl Format<I>,
+        layout: &Layout,
+        first: Option<&I>,
+    ) -> Result<(), WriteError> {
+        self.add(layout, |at, out| {
+            if let Some(existing) = &layout.existing {
+                let mut header = Vec::new();
+                format.start(first, at, &mut header)?;
+                out.extend(at.line_break.bytes().filter(|_| !existing.ends_with_break));
+                return existing.must_have(&header);
+            }
+            if encoding::is_utf16(at.encoding) || (layout.marks_utf8 && at.encoding == UTF_8) {
+                out.extend("\u{feff}".bytes());
+            }
+            out.extend(
+                layout.title.iter().flat_map(|title| title.bytes().chain(at.line_break.bytes())),
+            );
+            format.start(first, at, out)
+        })
+    }
+
+    /// The footer of an output that rolls over is of its own file, and not of the step's `outcome`.
+    fn end_file<I>(
+        &mut self,
+        format: &mut impl Format<I>,
+        layout: &Layout,
+        outcome: Option<&StepOutcome>,
+    ) -> Result<(), WriteError> {
+        self.add(layout, |at, out| {
+            format.end(at, out)?;
+            let Some(footer) = &layout.footer else { return Ok(()) };
+            let of_file = Counts { written: at.items_before, ..Counts::default() }.into();
+            let line = footer(outcome.filter(|_| !layout.rolls()).unwrap_or(&of_file));
+            let line = line.map_err(|error| {
+                WriteError::of_code(format!("the footer: {}", batch_core::fault::describe(&*error)))
+            })?;
+            out.extend(line.bytes().chain(at.line_break.bytes()));
+            Ok(())
+        })
+    }
+
+    pub fn seal<I>(
+        &mut self,
+        format: &mut impl Format<I>,
+        layout: &Layout,
+        outcome: &StepOutcome,
+    ) -> Result<(), WriteError> {
+        let before = self.mark();
+        let started =
+            if self.written.items == 0 { self.start_file(format, layout, None) } else { Ok(()) };
+        started
+            .and_then(|()| self.end_file(format, layout, Some(outcome)))
+            .inspect_err(|_| self.go_to(before))
+    }
+}

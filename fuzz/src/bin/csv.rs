@@ -1,0 +1,49 @@
+#![no_main]
+
+use batch::{DecimalMark, prelude::*, store::ExportFormat};
+use batch_fuzz::{Row, both_ways};
+
+#[derive(Debug, serde::Deserialize)]
+#[allow(dead_code, reason = "it is compared as `Debug`")]
+enum Line {
+    A(Row),
+    B(u8, Decimal),
+    C,
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    both_ways(|size| csv::<Row>("in").read_bytes(bytes, size));
+    both_ways(|size| {
+        csv::<Line>("in").comments("#").decimal_mark(DecimalMark::Comma).read_bytes(bytes, size)
+    });
+    both_ways(|size| csv::<Vec<String>>("in").separator("||").escape('\\').read_bytes(bytes, size));
+
+    let plain = both_ways(|size| {
+        csv::<Vec<String>>("in").separator(',').multiline().read_bytes(bytes, size)
+    });
+    if let (Some(ours), Ok(text)) = (plain, str::from_utf8(bytes)) {
+        let mut other =
+            csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(bytes);
+        let mut theirs: Vec<Vec<String>> = other.deserialize().map(Result::unwrap).collect();
+        theirs.retain(|row| {
+            row.concat().bytes().any(|byte| !byte.is_ascii_whitespace() && byte != 0x1a)
+        });
+        if !text.starts_with("\u{feff}\u{feff}") {
+            assert_eq!(ours, theirs);
+        }
+        if !text.contains(':') {
+            let longer = text.replace(',', "::");
+            let read = both_ways(|size| {
+                csv::<Vec<String>>("in")
+                    .separator("::")
+                    .multiline()
+                    .read_bytes(longer.as_bytes(), size)
+            });
+            assert_eq!(format!("{:?}", read.unwrap()).replace("::", ","), format!("{ours:?}"));
+        }
+    }
+
+    let exported =
+        ExportFormat::Table { header: String::new(), separator: "|".to_owned() }.entry("", bytes);
+    assert_eq!(ExportFormat::unguarded(&exported[1..exported.len() - 1], "|"), bytes);
+});
