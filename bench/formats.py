@@ -41,9 +41,7 @@ def compare(binary: Path, folder: Path, row: str, kind: str, count: int, runs: i
             os.sync()
             writes.append(run(binary, side, row, kind, path, count))
         turns.append([run(binary, "bare", row, kind, files["ours"]), run(binary, "ours", row, kind, files["bare"]), *writes])
-    # The csv crate reads a decimal through a float, and so loses the zeros at its end.
-    expected = run(binary, "ours", row, kind, files["ours"]) if kind.startswith("csv") else turns[0][0]
-    require(all(turn[1].checksum == expected.checksum for turn in turns), f"{kind}: the sides read other rows")
+    require(all(bare.checksum == ours.checksum for bare, ours, *_ in turns), f"{kind}: the sides read other rows")
     for path in files.values():
         path.unlink()
     bare_read, read, bare_write, write = (statistics.median(each.seconds for each in side) for side in zip(*turns))

@@ -247,6 +247,10 @@ pub fn next_step(invocation: &Invocation, report: &Report) -> Option<String> {
              and add --again to `run`:\n  {}",
             invocation.suggest(&["abandon", &id])
         ),
+        Remedy::StartOver => format!(
+            "Its input cannot be resumed. Undo what is committed, give the instance up, and add --again to `run`:\n  {}",
+            invocation.suggest(&["abandon", &id])
+        ),
         Remedy::OtherDatabase => {
             "Run the same command with the --database-url that it had before.".to_owned()
         }

@@ -44,7 +44,8 @@ pub fn error(message: &str) {
 
 /// Prints the engine's warnings, unless the program has set up logging of its own.
 pub fn show_warnings() {
-    let ours = Targets::new().with_target("batch_core", LevelFilter::WARN);
+    let ours = Targets::new()
+        .with_targets(["batch_core", "batch_io", "batch_sql"].map(|own| (own, LevelFilter::WARN)));
     let lines =
         tracing_subscriber::fmt::layer().with_writer(io::stderr).without_time().with_target(false);
     tracing_subscriber::registry().with(lines).with(ours).try_init().ok();

@@ -242,7 +242,15 @@ impl Engine<'_> {
             let saved = self.save_before_halting(&halt).await;
             ahead.dismiss().await;
             // A failure says more than the trouble that it caused afterwards.
-            return if let Halt::Stopped = halt { saved.and(Err(halt)) } else { Err(halt) };
+            let is_stuck = matches!(self.faults.origin.resumes, Resumes::Never { .. })
+                && self.saved.counts.records() > 0;
+            return match halt {
+                Halt::Stopped => saved.and(Err(halt)),
+                Halt::Failed(failure) if is_stuck => {
+                    Err(Failure { remedy: Remedy::StartOver, ..failure }.into())
+                }
+                Halt::Failed(_) => Err(halt),
+            };
         }
         if self.progress.milestone < Milestone::Completed {
             self.open_writers().await?;

@@ -231,6 +231,8 @@ pub enum Remedy {
     Set(Vec<String>),
     /// Resuming was refused: put back what changed, or abandon the instance.
     Refused,
+    /// The step cannot resume: undo what it committed, and abandon the instance.
+    StartOver,
     /// First finish or abandon this execution of another instance.
     FinishOther(i64),
     /// Resume with the database that the step has written to.

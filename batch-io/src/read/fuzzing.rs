@@ -43,7 +43,7 @@ impl<S: Parses<T>, T> FileReader<Text<S, T>> {
                     Err(crate::ReadError::File(_)) => return None,
                     item => items.push((records.input.line(), item.ok())),
                 }
-                records.consume(span.taken);
+                records.consume_record(span, records.syntax.is_one_line(records.text(span)));
                 // As a restart here would.
                 records.syntax.restore(&records.syntax.state().ok()?).ok()?;
             }

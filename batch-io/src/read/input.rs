@@ -159,12 +159,12 @@ impl Input {
         self.digest.length() + (self.start - self.hashed) as u64
     }
 
-    /// Consumes bytes, and returns them.
+    /// Consumes bytes, and returns them. `breaks` spares it a search for the line breaks in them.
     #[inline]
-    pub fn consume(&mut self, length: usize) -> &[u8] {
+    pub fn consume(&mut self, length: usize, breaks: Option<u64>) -> &[u8] {
         let text = &self.buffer[self.start..self.start + length];
-        self.line +=
-            line_breaks(text) - u64::from(self.last_byte == b'\r' && text.starts_with(b"\n"));
+        let ends_last_break = self.last_byte == b'\r' && text.first() == Some(&b'\n');
+        self.line += breaks.unwrap_or_else(|| line_breaks(text)) - u64::from(ends_last_break);
         self.last_byte = text.last().copied().unwrap_or(self.last_byte);
         self.start += length;
         text
@@ -269,12 +269,10 @@ impl Input {
     }
 
     /// The whole file, once it has been consumed.
-    pub fn whole(&mut self) -> Option<InputFile> {
-        self.hash_consumed();
-        let digest = self
-            .file_digest
-            .as_ref()
-            .map_or_else(|| self.digest.clone(), |own| locked(own).clone());
+    pub fn whole(&self) -> Option<InputFile> {
+        let mut digest = self.digest.clone();
+        digest.update(&self.buffer[self.hashed..self.start]);
+        let digest = self.file_digest.as_ref().map_or(digest, |own| locked(own).clone());
         self.size.and_then(|_| InputFile::of(&self.path, &digest))
     }
 }

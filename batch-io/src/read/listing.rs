@@ -12,6 +12,7 @@ use batch_core::{
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -29,15 +30,29 @@ pub fn pattern_of(path: &Path) -> Option<String> {
     is_pattern.then(|| text.replace('[', "[[]"))
 }
 
-/// Whether a reader of `input` would read the file at `path`.
-pub fn covers(input: &Path, path: &Path) -> bool {
-    match (pattern_of(input), std::path::absolute(path)) {
-        (Some(pattern), Ok(path)) => {
-            Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches_path_with(&path, MATCHING))
-        }
-        _ => path
-            .canonicalize()
-            .is_ok_and(|path| input.canonicalize().is_ok_and(|input| input == path)),
+/// The files that a reader of some path reads, or would read if they were there.
+pub struct Covered {
+    pattern: Option<Pattern>,
+    files: HashSet<PathBuf>,
+}
+
+impl Covered {
+    pub fn by(input: &Path) -> Self {
+        let pattern = pattern_of(input);
+        let matches = pattern
+            .iter()
+            .flat_map(|pattern| glob::glob_with(pattern, MATCHING))
+            .flatten()
+            .flatten();
+        let files =
+            matches.chain([input.to_owned()]).filter_map(|path| path.canonicalize().ok()).collect();
+        Self { pattern: pattern.and_then(|pattern| Pattern::new(&pattern).ok()), files }
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        let named = self.pattern.as_ref().zip(std::path::absolute(path).ok());
+        named.is_some_and(|(pattern, path)| pattern.matches_path_with(&path, MATCHING))
+            || path.canonicalize().is_ok_and(|path| self.files.contains(&path))
     }
 }
 
@@ -70,12 +85,14 @@ impl Listing {
         pattern: &str,
         context: &Context<'_>,
     ) -> Result<Self, BoxError> {
-        let mut paths = Vec::new();
+        let (mut paths, mut files) = (Vec::new(), HashSet::new());
         for path in
             glob::glob_with(pattern, MATCHING).map_err(|error| cannot("list", input, error))?
         {
             let path = path.map_err(|error| cannot("list", input, error))?;
-            if !path.is_dir() && !has_extension(&path, "part") {
+            // Through a link, one file has two names.
+            let is_new = path.canonicalize().map_or(true, |file| files.insert(file));
+            if is_new && !path.is_dir() && !has_extension(&path, "part") {
                 paths.push(path);
             }
         }

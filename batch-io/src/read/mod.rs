@@ -47,14 +47,14 @@ pub trait Part: Send + 'static {
         &mut self,
         record: &mut Record<'_>,
         dialect: &Dialect,
-    ) -> Result<Option<Self::Item>, ReadError>;
+    ) -> Option<Result<Self::Item, ReadError>>;
     fn position(&mut self) -> Result<Position, BoxError>;
     fn progress(&self) -> Option<f64>;
     /// Whether the file starts with all that was read up to `other`.
     fn starts_with(path: &Path, other: &Position, dialect: &Dialect) -> Result<bool, BoxError>;
     fn export_format(&self) -> Option<ExportFormat>;
     /// The file, once it has been read to its end.
-    fn whole(&mut self) -> Option<InputFile>;
+    fn whole(&self) -> Option<InputFile>;
 }
 
 /// Reads files in the format `P`. `--set` overrides each option that has a name there.
@@ -70,7 +70,6 @@ pub struct FileReader<P> {
     listing: Option<Listing>,
     is_open: bool,
     has_read_from_file: bool,
-    whole: Option<InputFile>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,7 +92,6 @@ impl<P> FileReader<P> {
             listing: None,
             is_open: false,
             has_read_from_file: false,
-            whole: None,
         }
     }
 
@@ -109,6 +107,7 @@ impl<P> FileReader<P> {
 }
 
 impl<P: Part> FileReader<P> {
+    #[inline(never)]
     fn read_listed(&mut self, record: &mut Record<'_>) -> Result<Option<P::Item>, ReadError> {
         while let Some(listing) = &mut self.listing
             && let Some(path) = listing.current()
@@ -118,7 +117,7 @@ impl<P: Part> FileReader<P> {
                 self.part.open(path, None, &mut self.dialect).map_err(ReadError::File)?;
                 self.is_open = true;
             }
-            if let Some(item) = self.part.read(record, &self.dialect).transpose() {
+            if let Some(item) = self.part.read(record, &self.dialect) {
                 self.has_read_from_file = true;
                 return item.map(Some);
             }
@@ -205,11 +204,7 @@ impl<P: Part> Reader for FileReader<P> {
         if self.listing.is_some() {
             return self.read_listed(record).transpose();
         }
-        let item = self.part.read(record, &self.dialect).transpose();
-        if item.is_none() {
-            self.whole = self.part.whole();
-        }
-        item
+        self.part.read(record, &self.dialect)
     }
 
     fn position(&mut self) -> Result<Position, BoxError> {
@@ -248,6 +243,6 @@ impl<P: Part> Reader for FileReader<P> {
     }
 
     fn input_file(&self) -> Option<InputFile> {
-        self.whole.clone()
+        self.part.whole().filter(|_| self.listing.is_none())
     }
 }

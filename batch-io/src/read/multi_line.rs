@@ -1,6 +1,6 @@
 //! Records that take several lines.
 
-use super::{Dialect, Part, Text, syntax::Parses};
+use super::{Dialect, Part, Text, syntax::Parses, text::made_longer};
 use crate::ReadError;
 use batch_core::{
     BoxError, Position, Record,
@@ -25,43 +25,18 @@ impl<S: Parses<T>, T: Send + 'static> Part for MultiLine<S, T> {
         from: Option<&Position>,
         dialect: &mut Dialect,
     ) -> Result<(), BoxError> {
-        self.lines.open(path, from, dialect)
+        self.lines.open(path, from, dialect)?;
+        let goes_on =
+            from.is_some() && matches!(self.lines.find_other_than(&self.tag, dialect), Ok(Some(_)));
+        if goes_on { Err(made_longer(path)) } else { Ok(()) }
     }
 
-    /// A line is placed by its tag alone, so a bad one takes only its own record with it.
     fn read(
         &mut self,
         record: &mut Record<'_>,
         dialect: &Dialect,
-    ) -> Result<Option<Vec<T>>, ReadError> {
-        let Self { lines, tag, raw } = self;
-        let Some(mut span) = lines.find(record, dialect)? else { return Ok(None) };
-        let (text, first_line) = lines.found(span);
-        let mut problem = (!lines.syntax.has_tag(text, tag))
-            .then(|| format!("it does not start with a line `{tag}`"));
-        let mut items = Vec::new();
-        raw.clear();
-        let mut take_lines = || loop {
-            let (text, line) = lines.found(span);
-            raw.extend_from_slice(text);
-            dialect.check_size(raw.len()).map_err(|too_large| ReadError::File(too_large.into()))?;
-            match lines.take(span, dialect) {
-                Ok(item) => items.push(item),
-                Err(ReadError::Record(bad)) => {
-                    _ = problem.get_or_insert_with(|| format!("line {line}: {bad}"))
-                }
-                Err(of_file) => return Err(of_file),
-            }
-            let Some(next) = lines.find_other_than(tag, dialect)? else { return Ok(()) };
-            raw.push(b'\n');
-            span = next;
-        };
-        let taken = take_lines();
-        record.keep(raw, Some(first_line));
-        taken?;
-        problem.map_or(Ok(Some(items)), |problem| {
-            Err(ParseError::new(problem, Some(first_line), &raw[..]).into())
-        })
+    ) -> Option<Result<Vec<T>, ReadError>> {
+        self.gather(record, dialect).transpose()
     }
 
     fn position(&mut self) -> Result<Position, BoxError> {
@@ -81,7 +56,45 @@ impl<S: Parses<T>, T: Send + 'static> Part for MultiLine<S, T> {
         self.lines.export_format().filter(|format| *format == ExportFormat::Marked)
     }
 
-    fn whole(&mut self) -> Option<InputFile> {
+    fn whole(&self) -> Option<InputFile> {
         self.lines.whole()
+    }
+}
+
+impl<S: Parses<T>, T> MultiLine<S, T> {
+    /// A line is placed by its tag alone, so a bad one takes only its own record with it.
+    fn gather(
+        &mut self,
+        record: &mut Record<'_>,
+        dialect: &Dialect,
+    ) -> Result<Option<Vec<T>>, ReadError> {
+        let Self { lines, tag, raw } = self;
+        let Some(mut span) = lines.find(record, dialect)? else { return Ok(None) };
+        let (text, first_line) = lines.found(span);
+        let mut problem = (!lines.syntax.has_tag(text, tag))
+            .then(|| format!("it does not start with a line `{tag}`"));
+        let mut items = Vec::new();
+        raw.clear();
+        let mut take_lines = || loop {
+            let (text, line) = lines.found(span);
+            raw.extend_from_slice(text);
+            dialect.check_size(raw.len()).map_err(|too_large| ReadError::File(too_large.into()))?;
+            match lines.take(span, dialect).transpose() {
+                Ok(item) => items.extend(item),
+                Err(ReadError::Record(bad)) => {
+                    _ = problem.get_or_insert_with(|| format!("line {line}: {bad}"))
+                }
+                Err(of_file) => return Err(of_file),
+            }
+            let Some(next) = lines.find_other_than(tag, dialect)? else { return Ok(()) };
+            raw.push(b'\n');
+            span = next;
+        };
+        let taken = take_lines();
+        record.keep(raw, Some(first_line));
+        taken?;
+        problem.map_or(Ok(Some(items)), |problem| {
+            Err(ParseError::new(problem, Some(first_line), &raw[..]).into())
+        })
     }
 }

@@ -83,7 +83,17 @@ impl<S: Syntax> Records<'_, S> {
 
     #[inline]
     pub fn consume(&mut self, length: usize) -> &[u8] {
-        let consumed = self.input.consume(length);
+        self.consume_with(length, None)
+    }
+
+    #[inline]
+    pub fn consume_record(&mut self, span: Span, is_one_line: bool) {
+        self.consume_with(span.taken, is_one_line.then_some((span.taken > span.length).into()));
+    }
+
+    #[inline]
+    fn consume_with(&mut self, length: usize, breaks: Option<u64>) -> &[u8] {
+        let consumed = self.input.consume(length, breaks);
         if self.dialect.is_transcoded
             && !(consumed.is_ascii()
                 && self.dialect.encoding.is_some_and(|named| named.is_ascii_compatible()))

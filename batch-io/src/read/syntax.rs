@@ -50,6 +50,7 @@ pub fn is_blank(text: &[u8]) -> bool {
 pub trait Syntax: Send + 'static {
     /// Whether each record has lines of its own.
     const HAS_LINES: bool = true;
+
     const DECLARATION: Declaration = UNDECLARED;
 
     /// Looks at a file's start, consumes nothing, and returns how much of it is a header.
@@ -74,7 +75,13 @@ pub trait Syntax: Send + 'static {
         Ok(())
     }
 
-    /// Whether the record, which was the last to be cut, is of this type.
+    /// Whether the record, which was the last to be cut, is known to have no line break in it.
+    #[inline]
+    fn is_one_line(&self, _record: &[u8]) -> bool {
+        Self::HAS_LINES
+    }
+
+    /// Whether that record is of this type.
     fn has_tag(&self, record: &[u8], tag: &str) -> bool {
         record.starts_with(tag.as_bytes())
     }

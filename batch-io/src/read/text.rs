@@ -35,10 +35,11 @@ pub struct Text<S, T> {
 struct Opened {
     input: Input,
     totals: Totals,
-    is_at_first_record: bool,
+
     /// Whether each record is below a line with its ticket.
     is_marked: bool,
-    last_line: u64,
+    /// Where the last record began. `None` before the first.
+    last_line: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +47,11 @@ struct Committed {
     prefix: Prefix,
     syntax: Position,
     totals: Totals,
+}
+
+pub fn made_longer(path: &Path) -> BoxError {
+    Refusal(format!("the last committed record of {} has since been made longer", shown(path)))
+        .into()
 }
 
 const NOT_OPENED: &str = "the reader has not been opened";
@@ -99,9 +105,7 @@ impl<S: Parses<T>, T> Text<S, T> {
     ) -> Result<(), BoxError> {
         input.resume_after(&committed.prefix)?;
         if S::HAS_LINES && !input.is_between_lines()? {
-            let problem =
-                format!("the last committed record of {} has since been made longer", shown(path));
-            return Err(Refusal(problem).into());
+            return Err(made_longer(path));
         }
         self.syntax.restore(&committed.syntax)
     }
@@ -142,11 +146,8 @@ impl<S: Parses<T>, T> Text<S, T> {
                     record.ticket(String::from_utf8_lossy(ticket).into_owned());
                     expects_marker = false;
                 }
-                (Ok(Next::End), Some(Control { tag, .. })) if !file.totals.has_met_trailer => {
-                    break format!(
-                        "the file ends without its trailer, `{tag}`; get the whole file"
-                    )
-                    .into();
+                (Ok(Next::End), Some(trailer)) if !file.totals.has_met_trailer => {
+                    break trailer.is_missing();
                 }
                 (Ok(Next::End), _) => return Ok(None),
                 (Err(ReadError::File(problem)), _) => break problem,
@@ -168,7 +169,14 @@ impl<S: Parses<T>, T> Text<S, T> {
     ) -> Result<Option<Span>, ReadError> {
         let Some(file) = &mut self.file else { return Ok(None) };
         let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
-        let Next::Record(span) = records.next(file.is_marked)? else { return Ok(None) };
+        let span = match (records.next(file.is_marked)?, &self.trailer) {
+            (Next::Record(span), _) => span,
+            // The rest of this record may be in the part that is missing.
+            (Next::End, Some(trailer)) if !dialect.is_replay && !file.totals.has_met_trailer => {
+                return Err(ReadError::File(trailer.is_missing()));
+            }
+            _ => return Ok(None),
+        };
         let mut tags =
             std::iter::once(tag).chain(self.trailer.as_ref().map(|trailer| &*trailer.tag));
         Ok((!tags.any(|tag| records.syntax.has_tag(records.text(span), tag))).then_some(span))
@@ -183,31 +191,46 @@ impl<S: Parses<T>, T> Text<S, T> {
     }
 
     /// Parses and consumes the record that was found last.
-    #[inline]
-    pub(super) fn take(&mut self, span: Span, dialect: &Dialect) -> Result<T, ReadError> {
-        let file = self.file.as_mut().ok_or_else(|| ReadError::File(NOT_OPENED.into()))?;
-        let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
-        let (line, is_first) = (records.input.line(), std::mem::take(&mut file.is_at_first_record));
-        let shares_line = std::mem::replace(&mut file.last_line, line) == line;
-        let item = records.syntax.parse(&records.input.unread()[..span.length], dialect).map_err(
-            |mut flaw| {
-                if is_first && flaw.is_of_layout() {
-                    flaw = match records.judge_first::<T>(span, flaw) {
-                        Ok(flaw) => flaw,
-                        Err(unreadable) => return ReadError::File(unreadable),
-                    };
-                }
-                if shares_line {
-                    flaw = flaw.within(format_args!("after byte {}", records.input.offset()));
-                }
-                flaw.in_record(Some(line), records.text(span))
-            },
-        );
-        records.consume(span.taken);
-        if let Some(trailer) = &self.trailer {
-            trailer.add(&mut file.totals, item.as_ref().ok()).map_err(ReadError::File)?;
+    #[inline(always)]
+    pub(super) fn take(&mut self, span: Span, dialect: &Dialect) -> Option<Result<T, ReadError>> {
+        let file = self.file.as_mut()?;
+        let text = &file.input.unread()[..span.length];
+        let is_one_line = self.syntax.is_one_line(text);
+        let item = match self.syntax.parse(text, dialect) {
+            Ok(item) => item,
+            Err(flaw) => return self.reject(flaw, span, dialect).map(Err),
+        };
+        file.last_line = Some(file.input.line());
+        Records { syntax: &mut self.syntax, input: &mut file.input, dialect }
+            .consume_record(span, is_one_line);
+        if let Some(trailer) = &self.trailer
+            && let Err(overflow) = trailer.add(&mut file.totals, Some(&item))
+        {
+            return Some(Err(ReadError::File(overflow)));
         }
-        item
+        Some(Ok(item))
+    }
+
+    #[cold]
+    fn reject(&mut self, mut flaw: Flaw, span: Span, dialect: &Dialect) -> Option<ReadError> {
+        let file = self.file.as_mut()?;
+        let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
+        let line = records.input.line();
+        match file.last_line.replace(line) {
+            None if flaw.is_of_layout() => match records.judge_first::<T>(span, flaw) {
+                Ok(judged) => flaw = judged,
+                Err(unreadable) => return Some(ReadError::File(unreadable)),
+            },
+            Some(last) if last == line => {
+                flaw = flaw.within(format_args!("after byte {}", records.input.offset()))
+            }
+            _ => {}
+        }
+        let error = flaw.in_record(Some(line), records.text(span));
+        records.consume(span.taken);
+        let counted =
+            self.trailer.as_ref().map_or(Ok(()), |trailer| trailer.add(&mut file.totals, None));
+        Some(counted.map_or_else(ReadError::File, |()| error))
     }
 }
 
@@ -236,20 +259,23 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
             Err(problem) if fault::is::<fault::Fatal>(&*problem) => problem,
             Err(problem) => cannot("read", path, fault::describe(&*problem)),
         })?;
-        let is_at_first_record = committed.is_none() && !dialect.is_replay;
+        let last_line = (committed.is_some() || dialect.is_replay).then_some(0);
         let totals = self
             .trailer
             .as_ref()
             .map(|trailer| trailer.start(committed.map(|committed| committed.totals)));
         let totals = totals.transpose()?.unwrap_or_default();
         let is_marked = dialect.is_replay && self.syntax.export_format() == ExportFormat::Marked;
-        self.file = Some(Opened { input, totals, is_at_first_record, is_marked, last_line: 0 });
+        self.file = Some(Opened { input, totals, is_marked, last_line });
         Ok(())
     }
 
-    #[inline]
-    fn read(&mut self, record: &mut Record<'_>, dialect: &Dialect) -> Result<Option<T>, ReadError> {
-        let Some(span) = self.find(record, dialect)? else { return Ok(None) };
+    #[inline(always)]
+    fn read(&mut self, record: &mut Record<'_>, dialect: &Dialect) -> Option<Result<T, ReadError>> {
+        let span = match self.find(record, dialect) {
+            Ok(span) => span?,
+            Err(error) => return Some(Err(error)),
+        };
         let (text, line) = self.found(span);
         record.keep(text, Some(line));
         if dialect.is_replay
@@ -257,7 +283,7 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
         {
             record.ticket(ticket);
         }
-        self.take(span, dialect).map(Some)
+        self.take(span, dialect)
     }
 
     fn position(&mut self) -> Result<Position, BoxError> {
@@ -282,7 +308,7 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
         Some(self.syntax.export_format())
     }
 
-    fn whole(&mut self) -> Option<InputFile> {
-        self.file.as_mut()?.input.whole()
+    fn whole(&self) -> Option<InputFile> {
+        self.file.as_ref()?.input.whole()
     }
 }

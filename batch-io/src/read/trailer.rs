@@ -81,6 +81,10 @@ impl<S, T> Control<S, T> {
             .ok_or_else(|| Refusal(problem.to_owned()))
     }
 
+    pub fn is_missing(&self) -> BoxError {
+        format!("the file ends without its trailer, `{}`; get the whole file", self.tag).into()
+    }
+
     /// Takes `None` for a record that could not be read.
     pub fn add(&self, totals: &mut Totals, item: Option<&T>) -> Result<(), BoxError> {
         totals.unreadable += u64::from(item.is_none());

@@ -131,7 +131,7 @@ macro_rules! integers {
     ($($method:ident $visit:ident $integer:ty),*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-            if let Ok(number) = self.text.parse() {
+            if let Ok(number) = self.text.trim_ascii().parse() {
                 return visitor.$visit(number);
             }
             match self.whole()?.parse::<$integer>() {

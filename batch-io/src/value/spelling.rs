@@ -14,7 +14,7 @@ const SPACES: [char; 4] = [' ', '\u{a0}', '\u{202f}', '\''];
 #[inline]
 pub fn number<'a>(text: &'a str, dialect: &Dialect) -> Result<Cow<'a, str>, NeedsSetting> {
     let text = text.trim_ascii();
-    let is_plain = text.bytes().all(|byte| byte != b',' && byte > b'\'' && byte.is_ascii());
+    let is_plain = text.bytes().all(|byte| byte as i8 > b',' as i8 || byte == b'+');
     if !is_plain || dialect.decimal_mark == Some(DecimalMark::Comma) {
         return respell(text, dialect.decimal_mark).map(Cow::Owned);
     }
@@ -96,7 +96,7 @@ pub fn date(text: &str, dialect: &Dialect) -> Result<Option<NaiveDate>, NeedsSet
     match dialect.date_format.as_deref() {
         Some(format) => match in_format(text, format) {
             Some(date) => Ok(Some(date)),
-            None => in_full(text, dialect),
+            None => refuse_other_order(text, format).and_then(|()| in_full(text, dialect)),
         },
         None => {
             in_full(text, dialect)?.map_or_else(|| refuse_short_date(text), |date| Ok(Some(date)))
@@ -115,6 +115,17 @@ fn in_format(text: &str, format: &str) -> Option<NaiveDate> {
     // Before March 1900, spreadsheets disagree.
     let days = text.parse().ok().filter(|days| (61..3_000_000).contains(days))?;
     NaiveDate::from_ymd_opt(1899, 12, 30)?.checked_add_days(Days::new(days))
+}
+
+fn refuse_other_order(text: &str, format: &str) -> Result<(), NeedsSetting> {
+    let swapped =
+        format.split("%d").map(|part| part.replace("%m", "%d")).collect::<Vec<_>>().join("%m");
+    let message = format!(
+        "{} does not fit the option date-format, so other dates may be misread too",
+        quoted(text)
+    );
+    in_format(text, &swapped)
+        .map_or(Ok(()), |_| Err(needs(message, &[&format!("date-format={swapped}")])))
 }
 
 /// A date without its century, or as a number, is in each row of its column: no case for a skip.

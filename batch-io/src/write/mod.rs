@@ -8,6 +8,7 @@ mod pending;
 mod series;
 
 pub use format::{Format, LineFormat, Place};
+pub(crate) use pending::other_columns;
 
 use crate::{
     WriteError,
@@ -35,6 +36,8 @@ pub struct FileWriter<F> {
     pub(crate) format: F,
     path: PathBuf,
     encoding: Option<String>,
+    /// What the step reads.
+    input: Option<PathBuf>,
     appends: bool,
     omits_empty: bool,
     layout: Layout,
@@ -67,6 +70,7 @@ impl<F> FileWriter<F> {
             format,
             path: path.as_ref().to_owned(),
             encoding: None,
+            input: None,
             appends: false,
             omits_empty: false,
             layout: Layout {
@@ -92,8 +96,13 @@ impl<F> FileWriter<F> {
 
     fn choose_names(&self, context: &Context<'_>) -> Result<Names, BoxError> {
         // Through a link, so that the rename replaces its target.
-        let mut path =
-            if self.path.is_symlink() { self.path.canonicalize()? } else { self.path.clone() };
+        let mut path = self
+            .path
+            .canonicalize()
+            .ok()
+            .filter(|_| self.path.is_symlink())
+            .or_else(|| Some(self.path.parent()?.join(self.path.read_link().ok()?)))
+            .unwrap_or_else(|| self.path.clone());
         if let Some(replaying) = context.replay() {
             path = with_suffix(&path, &format!(".{}", replaying.label));
         }
@@ -101,11 +110,19 @@ impl<F> FileWriter<F> {
         if self.appends && names.are_numbered {
             return Err(cannot("write", &names.path, "an output either appends or rolls over"));
         }
-        let replaced = names.existing(1, Names::whole).into_iter().chain([names.whole(0)]);
-        replaced.into_iter().try_for_each(|path| refuse_to_replace(&path, context.input()))?;
+        self.refuse_to_replace(&names, 0)?;
         create_folder_of(&names.path)
             .map_err(|error| cannot("create the folder of", &names.path, error))?;
         Ok(names)
+    }
+
+    /// Checks the names up to this index, and the files of an earlier run after it.
+    fn refuse_to_replace(&self, names: &Names, last: u32) -> Result<(), BoxError> {
+        let mut replaced = (0..=last)
+            .map(|index| names.whole(index))
+            .chain(names.existing(last + 1, Names::whole));
+        let input = self.input.as_deref().map(listing::Covered::by);
+        replaced.try_for_each(|path| refuse_to_replace(&path, input.as_ref()))
     }
 
     fn draft_names(&self) -> Names {
@@ -186,6 +203,7 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
             from.map(Position::parse).transpose()?.unwrap_or_default();
         (self.series, self.copied, self.is_sealed) = (Series::default(), copied, is_sealed);
         self.pending.reset(written);
+        self.input = context.input().map(Into::into);
         self.names = self.choose_names(context)?;
         self.compression = Compression::of(&self.names.path)?.filter(|_| !F::IS_DRAFT);
         self.layout.encoding = encoding::named(self.encoding.as_deref().unwrap_or("utf-8"))?;
@@ -261,6 +279,9 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         {
             append::refuse_if_changed(&self.names.path, copied)?;
         }
+        if self.names.are_numbered {
+            self.refuse_to_replace(&self.names, self.flushed.1.index)?;
+        }
         let drafts = if F::IS_DRAFT { self.draft_names().remove(0, Names::part) } else { Ok(()) };
         let published = drafts
             .and_then(|()| if self.is_omitted() { self.discard() } else { self.series.publish() });
@@ -269,10 +290,10 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
 }
 
 /// The rename at the end would destroy these, or fail only then.
-fn refuse_to_replace(path: &Path, input: Option<&Path>) -> Result<(), BoxError> {
+fn refuse_to_replace(path: &Path, input: Option<&listing::Covered>) -> Result<(), BoxError> {
     let problem = match path.metadata() {
         _ if path == "-" => "standard output cannot be written exactly once",
-        _ if input.is_some_and(|input| listing::covers(input, path)) => "it is the step's input",
+        _ if input.is_some_and(|input| input.has(path)) => "it is the step's input",
         Ok(metadata) if !metadata.is_file() => "it is not a plain file",
         // Opening a database's file here would end its locks when we close it, so its log tells.
         Ok(_) if Path::new(&format!("{}-wal", path.display())).exists() => {

@@ -6,6 +6,12 @@ use batch_core::{BoxError, Counts, StepOutcome};
 use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 
+pub fn other_columns() -> WriteError {
+    WriteError::of_code(
+        "an item has other fields than the file's header; give them all the same, or name the columns with `.columns(..)`",
+    )
+}
+
 pub type Footer = Box<dyn Fn(&StepOutcome) -> Result<String, BoxError> + Send>;
 
 /// What a writer's options say of each file's text.
@@ -33,6 +39,8 @@ pub struct Written {
     /// The current file's, before compression.
     items_in_file: u64,
     bytes_in_file: u64,
+    /// A hash of the header that its first item gave it.
+    header: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -122,6 +130,7 @@ impl Pending {
             if before.written.items_in_file == 0 {
                 self.start_file(format, layout, items.first())?;
             }
+            self.check_header(format, layout, &items[0])?;
             self.add(layout, |at, out| format.encode(&items[..count], at, out))?;
             self.written.items += count as u64;
             self.written.items_in_file += count as u64;
@@ -133,6 +142,24 @@ impl Pending {
             }
         }
         Ok(())
+    }
+
+    /// Items whose fields vary, as a tagged enum's do, would end up under the wrong columns.
+    fn check_header<I>(
+        &mut self,
+        format: &mut impl Format<I>,
+        layout: &Layout,
+        item: &I,
+    ) -> Result<(), WriteError> {
+        let mut header = Vec::new();
+        format.start(Some(item), self.place(layout), &mut header)?;
+        let hash =
+            header.iter().fold(0_u64, |hash, &byte| hash.wrapping_mul(1_000_003) ^ u64::from(byte));
+        if *self.written.header.get_or_insert(hash) == hash { Ok(()) } else { Err(other_columns()) }
+    }
+
+    fn place(&self, &Layout { encoding, line_break, .. }: &Layout) -> Place {
+        Place { items_before: self.written.items_in_file, line_break, encoding }
     }
 
     fn overflows<I>(
@@ -153,13 +180,9 @@ impl Pending {
         layout: &Layout,
         encode: impl FnOnce(Place, &mut Vec<u8>) -> Result<(), WriteError>,
     ) -> Result<(), WriteError> {
-        let Layout { encoding, line_break, .. } = *layout;
         let start = self.bytes.len();
-        encode(
-            Place { items_before: self.written.items_in_file, line_break, encoding },
-            &mut self.bytes,
-        )?;
-        encoding::transcode(&mut self.bytes, start, encoding)?;
+        encode(self.place(layout), &mut self.bytes)?;
+        encoding::transcode(&mut self.bytes, start, layout.encoding)?;
         self.written.bytes_in_file += (self.bytes.len() - start) as u64;
         Ok(())
     }

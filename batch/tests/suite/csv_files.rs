@@ -154,6 +154,7 @@ async fn a_decimal_that_would_be_rounded_is_a_reject() {
 async fn a_value_that_contradicts_an_option_fails_the_step() {
     for (line, option) in [
         ("a,1,03/25/2026,", "date-order=dmy"),
+        ("a,1,03/25/26,", "date-format=%d/%m/%y"),
         ("a,\"1,234.50\",2026-03-02,", "decimal-mark=comma"),
     ] {
         let parsed = parse_with(format!("{HEADER}{line}\n"), &[option]).await;
@@ -259,4 +260,22 @@ async fn the_largest_record_can_be_changed_either_way() {
         .await
         .ran
         .failed(&["more than 65536 fields"]);
+}
+
+#[tokio::test]
+async fn no_row_is_misread_for_a_guess_about_the_layout() {
+    let unclear = parse("in.csv", "Meier;12,50\n", &[], csv::<(String, Decimal)>).await;
+    assert_eq!(
+        unclear.ran.failed(&[]).remedy(),
+        Remedy::Set(vec!["separator=,".to_owned(), "separator=;".to_owned()])
+    );
+    parse("in.csv", "1,\"Ann\n2,Bob\n3,Cy\"\n", &[], csv::<(u8, String)>)
+        .await
+        .ran
+        .failed(&["multiline"]);
+    let joined = parse_with(format!("code,unit_price,day\na,1,2026-03-02\n{CLEAN}"), &[]).await;
+    assert_eq!(
+        (joined.rows, joined.ran.counts().records()),
+        (vec![row("a", "1", None), row("#2", "10.50", None)], 4)
+    );
 }

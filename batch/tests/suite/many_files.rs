@@ -54,6 +54,20 @@ on_sqlite! {
         db.run(&Script::default(), step).await.failed(&["it is the step's input"]);
     }
 
+    async fn links_neither_double_an_input_nor_hide_it(db) {
+        db.create(&["items"]).await;
+        fs::create_dir_all(db.path("in/day")).unwrap();
+        db.file("in/day/out-00002.csv", "id\n1\n2\n");
+        std::os::unix::fs::symlink("day", db.path("in/latest")).unwrap();
+        std::os::unix::fs::symlink("target", db.path("link")).unwrap();
+        let copy = |key, output: FileWriter<_>| lenient(read(csv::<item::Model>(db.path("in/latest/*2.csv"))).write(output)).key(key);
+        db.run(&Script::default(), copy(1, to_csv(db.path("in/day/out-00002.csv")))).await.failed(&["the step's input"]);
+        db.run(&Script::default(), copy(2, to_csv(db.path("in/day/out.csv")).roll_after(1))).await.failed(&["the step's input"]);
+        let both = read(csv::<item::Model>(db.path("in/**/*.csv"))).write(to_csv(db.path("link")));
+        db.run(&Script::default(), lenient(both)).await.completed();
+        assert_eq!(db.read("target"), "id\n1\n2\n");
+    }
+
     async fn files_that_an_unfinished_instance_has_loaded_are_not_loaded_again(db) {
         db.create(&["items"]).await;
         db.file("a.csv", "id\n1\n");

@@ -131,3 +131,18 @@ async fn a_bad_line_takes_its_own_order_with_it_and_no_other() {
     assert_eq!(parsed.causes()[2], "line 7: field 3: \"n/a\" is not a number");
     parsed.ran.completed();
 }
+
+on_sqlite! {
+    async fn an_order_that_the_files_end_has_cut_is_never_loaded_in_part(db) {
+        let orders = || {
+            let file = csv::<Line>(db.path("in.csv")).trailer(Trailer::<u64, _>::tagged("T"));
+            lenient(read(file.records_from("ORDER")).write(to_json_lines(db.path("out"))))
+        };
+        db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\n");
+        db.run(&Script::default(), orders()).await.failed(&["without its trailer"]);
+        db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\nITEM,b,1\nORDER,3\nITEM,\"c\n\nd\n");
+        db.run(&Script::default(), orders()).await.failed(&["quote"]);
+        db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\nITEM,b,1\nITEM,c,1\nT,5\n");
+        db.run(&Script::default(), orders()).await.refused(&["made longer"]);
+    }
+}

@@ -94,3 +94,28 @@ on_sqlite! {
         assert_eq!(std::fs::read(db.path("out")).unwrap(), expected);
     }
 }
+
+#[tokio::test]
+async fn items_whose_fields_vary_never_end_up_under_other_columns() {
+    #[derive(Debug, Serialize)]
+    #[serde(tag = "type")]
+    enum Entry {
+        Sale { id: u8, amount: u8 },
+        Refund { amount: u8, id: u8 },
+    }
+    for sales in [1, 2] {
+        let entries = (0..sales)
+            .map(|id| Entry::Sale { id, amount: 9 })
+            .chain([Entry::Refund { amount: 9, id: 7 }]);
+        written("out", entries.collect::<Vec<_>>(), to_csv)
+            .await
+            .ran
+            .failed(&["other fields than the file's header"]);
+    }
+}
+
+#[tokio::test]
+async fn raw_json_stays_on_its_line() {
+    let spread = serde_json::value::RawValue::from_string("[1,\r\n2]".to_owned()).unwrap();
+    assert_eq!(written("out", [spread], to_json_lines).await.text(), "[1,2]\n");
+}

@@ -24,6 +24,24 @@ pub trait Row: Debug + FixedWidth + Serialize + DeserializeOwned + Send + 'stati
     ) -> Result<(), BoxError>;
 }
 
+/// Left to themselves, the csv crate would read a decimal through a float, and quick-xml not at all.
+fn from_text<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Decimal, D::Error> {
+    struct Text;
+
+    impl serde::de::Visitor<'_> for Text {
+        type Value = Decimal;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a decimal")
+        }
+
+        fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Decimal, E> {
+            text.parse().map_err(E::custom)
+        }
+    }
+    text.deserialize_str(Text)
+}
+
 const WORDS: [&str; 5] = ["desk order", "ACC0012345", "rebalance, daily", "NVDA", "client call"];
 
 /// Repeats four columns: an integer, a text, a decimal and a date.
@@ -36,6 +54,7 @@ macro_rules! row {
             #[fixed(width = 16)]
             $text: String,
             #[fixed(width = 12)]
+            #[serde(deserialize_with = "from_text")]
             $price: Decimal,
             #[fixed(width = 10)]
             $day: NaiveDate,

@@ -30,7 +30,7 @@ on_sqlite! {
     async fn standard_input_is_read_and_says_that_it_cannot_resume(db) {
         let import = "run import-trades --input - --set load-trades.chunk=1";
         let content = format!("{HEADER}1,{TRADE},\n2,A,X,2,1.25,03/04/2026,\n");
-        pipe(db, import, &content, "").exits(1, &["this step cannot resume", "standard input:3"]);
+        pipe(db, import, &content, "").exits(1, &["this step cannot resume", "standard input:3", "abandon 1"]);
         pipe(db, import, &content, "").exits(6, &["A pipe cannot be resumed"]);
         assert_eq!(db.count("trades").await, 1);
     }
@@ -60,6 +60,16 @@ on_sqlite! {
         db.batch("rejects 1 --replay bad.csv").exits(0, &[]);
         let trade: Value = serde_json::from_str(&db.read("out.replay-2")).unwrap();
         assert_eq!([&trade["account"], &trade["symbol"], &trade["note"]], ["=A1", "@x;+y", "'-z"]);
+    }
+
+    async fn a_replay_reads_a_padded_file_as_its_first_run_did(db) {
+        db.file("in.csv", format!("{HEADER}1,A,X,2,n/a,2026-03-02,\n").replace(',', ", "));
+        db.batch("run convert-trades --input in.csv --output out").exits(0, &[]);
+        db.batch("rejects 1 --export bad.csv").exits(0, &[]);
+        db.file("bad.csv", db.read("bad.csv").replace("n/a", "1"));
+        db.batch("rejects 1 --replay bad.csv").exits(0, &[]);
+        let trade: Value = serde_json::from_str(&db.read("out.replay-2")).unwrap();
+        assert_eq!([&trade["account"], &trade["note"]], [&json!("A"), &Value::Null]);
     }
 
     async fn the_banks_file_becomes_whole_orders_if_it_is_the_days(db) {

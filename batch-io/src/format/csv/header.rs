@@ -9,6 +9,9 @@ use crate::{
     },
 };
 
+use batch_core::fault::NeedsSetting;
+use std::cmp::Reverse;
+
 const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 
 /// How far down the header may stand.
@@ -22,8 +25,8 @@ pub struct Header {
     pub names: Vec<String>,
     /// Its line, without the break.
     pub text: String,
-    /// Whether a space follows each separator, which is then no part of a value.
-    pub is_padded: bool,
+    /// If a space follows each separator, the first field that has one. It is no part of the value.
+    pub padded_from: Option<usize>,
     pub columns: Vec<Column>,
 }
 
@@ -67,6 +70,16 @@ impl Header {
         .then_some(header)
     }
 
+    /// Whether a row below shows it to be the header, so that no better line further down makes a title of data.
+    fn heads(&self, start: usize, separator: &str, fields: usize) -> bool {
+        let is_mostly_ours = self.columns.len() * 2 > self.names.len() || self.columns.len() > 2;
+        is_mostly_ours
+            && start >= self.length
+            && self.separator == separator
+            && self.names.len() == fields
+            && fields > 1
+    }
+
     fn best(
         text: &[u8],
         lines: usize,
@@ -74,7 +87,10 @@ impl Header {
         dialect: &Dialect,
     ) -> Option<Self> {
         let (mut splitters, mut best) = (splitters(dialect), None::<Self>);
+        // A replay's first column is ours.
+        let second = 1 + usize::from(dialect.is_replay);
         for start in line_starts(text).take(lines) {
+            let mut is_row_of_best = false;
             for splitter in &mut splitters {
                 let Split::Record(length) = splitter.split(&text[start..], true) else { continue };
                 let names: Vec<_> = splitter
@@ -82,22 +98,29 @@ impl Header {
                     .map(|name| String::from_utf8_lossy(name).trim().to_owned())
                     .collect();
                 let columns = match_columns(&names, fields);
+                is_row_of_best |= columns.is_empty()
+                    && best
+                        .as_ref()
+                        .is_some_and(|best| best.heads(start, &splitter.separator, names.len()));
                 if best.as_ref().is_none_or(|best| columns.len() > best.columns.len()) {
                     let line = String::from_utf8_lossy(&text[start..start + length]);
                     best = Some(Self {
                         separator: splitter.separator.clone(),
                         length: start + length,
                         text: line.trim_end_matches(['\r', '\n']).to_owned(),
-                        is_padded: names.len() > 1
-                            && splitter.fields().skip(1).all(|name| name.starts_with(b" ")),
+                        padded_from: Some(second).filter(|&second| {
+                            names.len() > second
+                                && splitter.fields().skip(second).all(|name| name.starts_with(b" "))
+                        }),
                         names,
                         columns,
                     });
                 }
             }
-            if fields
-                .zip(best.as_ref())
-                .is_some_and(|(fields, best)| best.columns.len() >= fields.len())
+            if is_row_of_best
+                || fields
+                    .zip(best.as_ref())
+                    .is_some_and(|(fields, best)| best.columns.len() >= fields.len())
             {
                 break;
             }
@@ -106,8 +129,8 @@ impl Header {
     }
 }
 
-/// Without a header: the first of the separators by which the most lines near the top fit the item.
-pub fn separator_for(text: &[u8], shape: Shape, dialect: &Dialect) -> String {
+/// Without a header: the separator by which the most lines near the top fit the item.
+pub fn separator_for(text: &[u8], shape: Shape, dialect: &Dialect) -> Result<String, NeedsSetting> {
     let fits = |splitter: &Splitter| match shape {
         Shape::Struct(fields) => splitter.ends().len() == fields.len(),
         Shape::Sequence(Some(length)) => splitter.ends().len() == length,
@@ -115,18 +138,27 @@ pub fn separator_for(text: &[u8], shape: Shape, dialect: &Dialect) -> String {
             let first = splitter.fields().next().unwrap_or_default().trim_ascii();
             tags.iter().any(|tag| tag.as_bytes().eq_ignore_ascii_case(first))
         }
-        _ => splitter.ends().len() > 1,
+        _ => true,
     };
     let score = |mut splitter: Splitter| {
         let lines = line_starts(text).filter(|&start| {
-            matches!(splitter.split(&text[start..], true), Split::Record(_)) && fits(&splitter)
+            matches!(splitter.split(&text[start..], true), Split::Record(_))
+                && splitter.ends().len() > 1
+                && fits(&splitter)
         });
-        (std::cmp::Reverse(lines.count()), splitter.separator)
+        (Reverse(lines.count()), splitter.separator)
     };
-    splitters(dialect)
-        .into_iter()
-        .map(score)
-        .min_by_key(|(lines, _)| *lines)
-        .map(|(_, best)| best)
-        .unwrap_or_default()
+    let mut scores: Vec<_> = splitters(dialect).into_iter().map(score).collect();
+    scores.sort_by_key(|(lines, _)| *lines);
+    match &scores[..] {
+        [(best @ Reverse(1..), one), (next, other), ..] if best == next => {
+            let message = format!(
+                "its fields may be separated by {one:?} or by {other:?}; set the option separator"
+            );
+            let settings = [one, other]
+                .map(|separator| format!("separator={}", separator.replace('\t', "tab")));
+            Err(NeedsSetting { message, settings: settings.into() })
+        }
+        _ => Ok(scores.swap_remove(0).1),
+    }
 }

@@ -80,7 +80,7 @@ impl Syntax for Csv {
         };
         self.splitter = match &self.header {
             Some(header) => Splitter::new(&header.separator, dialect),
-            None => Splitter::new(&header::separator_for(text, self.shape, dialect), dialect),
+            None => Splitter::new(&header::separator_for(text, self.shape, dialect)?, dialect),
         };
         if let Some(header) = &mut self.header
             && dialect.is_replay
@@ -105,6 +105,11 @@ impl Syntax for Csv {
                 Err(Problem::File(format!("the record has more than {MOST_FIELDS} fields")).into())
             }
         }
+    }
+
+    #[inline]
+    fn is_one_line(&self, record: &[u8]) -> bool {
+        !self.splitter.may_have_quotes(record)
     }
 
     fn has_tag(&self, _: &[u8], tag: &str) -> bool {
@@ -170,15 +175,15 @@ impl Csv {
             ends.len() == header.names.len()
                 && header.names.last().is_some_and(|name| !name.is_empty())
         };
-        if self.splitter.has_quotes(record) || !header.is_none_or(fills_named_columns) {
+        if self.splitter.may_have_quotes(record) || !header.is_none_or(fills_named_columns) {
             self.check_layout(record, header, dialect)?;
         }
         let text = dialect.text(self.splitter.text())?;
         // Bytes on both sides of a separator, or its stand-in, could pass for text.
-        if !text.is_ascii() || self.splitter.separator.len() > 1 {
+        if self.splitter.separator.len() > 1 || !text.is_ascii() {
             dialect.text(record)?;
         }
-        Ok(Row { text, ends, is_padded: header.is_some_and(|header| header.is_padded), dialect })
+        Ok(Row { text, ends, padded_from: header.and_then(|header| header.padded_from), dialect })
     }
 
     /// A record of several lines is never skipped for its layout, since others may be among them.
@@ -194,9 +199,13 @@ impl Csv {
         });
         let fits = fields >= named && self.splitter.fields().skip(named).all(is_blank);
         let (is_closed, lines) = (self.splitter.quotes_are_closed(record), line_breaks(record) + 1);
-        let least_separators = header.map_or(fields, |header| header.names.len()).max(3) - 1;
         let is_whole_row = |line: &[u8]| {
-            memchr::memmem::find_iter(line, &self.splitter.separator).count() >= least_separators
+            let separators = memchr::memmem::find_iter(line, &self.splitter.separator).count();
+            // Prose often has a comma in a line, and seldom exactly one in each.
+            match header.map_or(fields, |header| header.names.len()) {
+                columns @ 3.. => separators + 1 >= columns,
+                columns => columns == 2 && separators == 1,
+            }
         };
         let looks_like_rows = || {
             !dialect.is_multiline

@@ -18,7 +18,7 @@ use serde::{
 pub struct Row<'a> {
     pub text: &'a str,
     pub ends: &'a [usize],
-    pub is_padded: bool,
+    pub padded_from: Option<usize>,
     pub dialect: &'a Dialect,
 }
 
@@ -27,7 +27,11 @@ impl<'a> Row<'a> {
     fn text(self, index: usize) -> &'a str {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         let text = self.text.get(start..self.ends[index]).unwrap_or_default();
-        if self.is_padded && index > 0 { text.strip_prefix(' ').unwrap_or(text) } else { text }
+        if self.padded_from.is_some_and(|first| index >= first) {
+            text.strip_prefix(' ').unwrap_or(text)
+        } else {
+            text
+        }
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Splitter {
     ends: Vec<usize>,
     text_length: usize,
     fields: usize,
+    /// Whether the end of the file ended it, which it also does inside quotes.
+    is_last: bool,
 }
 
 pub enum Split {
@@ -44,6 +46,7 @@ impl Splitter {
             ends: vec![0; 64],
             text_length: 0,
             fields: 0,
+            is_last: false,
         };
         splitter.start_afresh();
         splitter
@@ -58,13 +61,14 @@ impl Splitter {
     /// Splits the record that `input` starts with.
     #[inline]
     pub fn split(&mut self, input: &[u8], is_all: bool) -> Split {
-        (self.text_length, self.fields) = (0, 0);
+        (self.text_length, self.fields, self.is_last) = (0, 0, false);
         let mut split =
             if self.separator.len() == 1 { self.feed(input) } else { self.feed_in_pieces(input) };
         if let Split::Record(1..) = split {
             return split;
         }
         if is_all && matches!(split, Split::More) {
+            self.is_last = true;
             split = match self.feed(&[]) {
                 Split::Record(_) => Split::Record(input.len()),
                 other => other,
@@ -145,9 +149,12 @@ impl Splitter {
         starts.zip(self.ends()).map(|(&start, &end)| &self.text[start..end])
     }
 
+    /// Quotes make the fields shorter than their record.
     #[inline]
-    pub fn has_quotes(&self, record: &[u8]) -> bool {
-        self.quote.is_some_and(|quote| memchr::memchr(quote, record).is_some())
+    pub fn may_have_quotes(&self, record: &[u8]) -> bool {
+        self.is_last
+            || self.text_length + self.fields.saturating_sub(1) * self.separator.len()
+                != record.len()
     }
 
     /// Whether each field that opens with a quote also closes with one. The parser forgives the rest.

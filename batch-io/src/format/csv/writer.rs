@@ -3,6 +3,7 @@ use crate::{
     compression::uncompressed,
     disk::has_extension,
     value::cells::{Cell, Cells, Sink},
+    write::other_columns,
 };
 use batch_core::store::guard_formulas;
 use serde::Serialize;
@@ -109,11 +110,9 @@ impl<I: Serialize> Format<I> for CsvFormat {
                 "{separator:?} and {quote:?} cannot be a separator and a quote"
             )));
         }
-        let mut own = FieldNames(Some(Vec::new()));
-        if let (Some(first), None) = (first, &self.columns) {
-            self.cells.split(first, &mut own)?;
-        }
-        let names = self.header.as_ref().or(self.columns.as_ref()).or(own.0.as_ref());
+        let own =
+            first.filter(|_| self.columns.is_none()).map(FieldNames::of).transpose()?.flatten();
+        let names = self.header.as_ref().or(self.columns.as_ref()).or(own.as_ref());
         let mut line = Line::new(&self.style, out);
         names.into_iter().flatten().try_for_each(|name| line.take(None, Cell::Text(name)))?;
         if line.fields > 0 {
@@ -126,6 +125,7 @@ impl<I: Serialize> Format<I> for CsvFormat {
         let mut chosen = self.columns.as_deref().map(|columns| Chosen::new(&self.style, columns));
         let named = self.header.as_ref().map_or(0, Vec::len);
         let mut line = Line::new(&self.style, out);
+        let mut last_names = None;
         for item in items {
             match &mut chosen {
                 Some(chosen) => {
@@ -138,6 +138,12 @@ impl<I: Serialize> Format<I> for CsvFormat {
                 return Err(WriteError::of_code(format!(
                     "the header has {named} names, and the item {fields} fields; choose them with `.columns(..)`"
                 )));
+            }
+            if last_names.replace(line.names).is_some_and(|last| last != line.names)
+                && line.has_names
+                && FieldNames::of(item)? != FieldNames::of(&items[0])?
+            {
+                return Err(other_columns());
             }
             line.end(at);
         }
@@ -201,11 +207,13 @@ struct Line<'a> {
     fields: usize,
     /// Whether it is a struct's, and so must fit the header.
     has_names: bool,
+    /// Made of the names' addresses, which is a quick way to see that they are the last item's.
+    names: usize,
 }
 
 impl<'a> Line<'a> {
     fn new(style: &'a Style, out: &'a mut Vec<u8>) -> Self {
-        Self { style, start: out.len(), out, fields: 0, has_names: true }
+        Self { style, start: out.len(), out, fields: 0, has_names: true, names: 0 }
     }
 
     #[inline]
@@ -225,7 +233,7 @@ impl<'a> Line<'a> {
             self.out.extend(self.style.quote.repeat(2).bytes());
         }
         at.end_line(self.out);
-        (self.start, self.fields, self.has_names) = (self.out.len(), 0, true);
+        (self.start, self.fields, self.has_names, self.names) = (self.out.len(), 0, true, 0);
     }
 }
 
@@ -233,6 +241,9 @@ impl Sink for Line<'_> {
     #[inline]
     fn take(&mut self, name: Option<&str>, cell: Cell<'_>) -> Result<(), WriteError> {
         self.has_names &= name.is_some();
+        self.names = name.map_or(0, |name| {
+            self.names.wrapping_mul(31) ^ name.as_ptr().addr() ^ name.len() << 20
+        });
         self.next_field();
         self.style.write(cell, self.out)
     }
@@ -246,6 +257,13 @@ impl Sink for Line<'_> {
 
 /// `None` once a value has no name.
 struct FieldNames(Option<Vec<String>>);
+
+impl FieldNames {
+    fn of(item: &impl Serialize) -> Result<Option<Vec<String>>, WriteError> {
+        let mut names = Self(Some(Vec::new()));
+        Cells::default().split(item, &mut names).map(|()| names.0)
+    }
+}
 
 impl Sink for FieldNames {
     fn take(&mut self, name: Option<&str>, _: Cell<'_>) -> Result<(), WriteError> {

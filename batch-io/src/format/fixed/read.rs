@@ -33,7 +33,7 @@ impl<'a> LineIn<'a> {
 
     #[inline]
     pub fn starts_with(&self, tag: &str) -> bool {
-        self.text.starts_with(tag)
+        tag.is_empty() || self.text.starts_with(tag)
     }
 
     #[cold]
@@ -66,7 +66,8 @@ impl<'a> LineIn<'a> {
         let encoding = self.dialect.encoding.unwrap_or(encoding_rs::UTF_8);
         for (offset, letter) in self.text.char_indices() {
             self.offsets.push(offset);
-            if letter != '\u{fffd}' || !self.dialect.is_transcoded {
+            if letter != '\u{fffd}' || encoding == encoding_rs::UTF_8 && !self.dialect.is_transcoded
+            {
                 self.offsets
                     .extend(std::iter::repeat_n(INSIDE, layout.width_of(letter, encoding) - 1));
                 continue;
@@ -85,7 +86,7 @@ impl<'a> LineIn<'a> {
         if self.offsets.is_empty() { Some(place) } else { self.offsets.get(place).copied() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn field<T: DeserializeOwned>(&self, slot: &Slot) -> Result<T, Flaw> {
         let text = self
             .offset(slot.start)
@@ -95,8 +96,9 @@ impl<'a> LineIn<'a> {
         // Zeros stay, since a number does not mind them and a code needs them.
         let text = match (slot.pad, slot.is_right) {
             ('0', _) => text.trim_ascii(),
-            (pad, Some(true)) => text.trim_start_matches(pad),
-            (pad, _) => text.trim_end_matches(pad),
+            (pad, _) if pad != ' ' && text.trim_ascii().is_empty() => "",
+            (pad, Some(true)) => &text[padding(text.bytes(), pad)..],
+            (pad, _) => &text[..text.len() - padding(text.bytes().rev(), pad)],
         };
         let value = match slot.date_format {
             _ if slot.decimals == 0 && slot.date_format.is_none() => {
@@ -110,6 +112,11 @@ impl<'a> LineIn<'a> {
             flaw.within(format_args!("`{}` at {}-{}", slot.name, slot.start + 1, slot.end))
         })
     }
+}
+
+#[inline]
+fn padding(bytes: impl Iterator<Item = u8>, pad: char) -> usize {
+    bytes.take_while(|&byte| byte == pad as u8).count()
 }
 
 #[cold]

@@ -1,6 +1,7 @@
 //! JSON arrays and JSON Lines.
 
 mod array;
+mod direct;
 mod lines;
 pub(super) mod value;
 mod writer;

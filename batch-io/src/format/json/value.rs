@@ -20,6 +20,9 @@ use std::borrow::Cow;
 /// Text that is not JSON is a [`Problem::File`], since only the caller knows what it may have swallowed.
 #[inline]
 pub fn parse<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Result<T, Flaw> {
+    if let Some(item) = super::direct::parse(text, dialect) {
+        return Ok(item);
+    }
     // An object is checked as it is taken apart.
     if !text.starts_with('{') {
         serde_json::from_str::<&RawValue>(text).map_err(invalid)?;
@@ -45,7 +48,7 @@ pub struct Json<'a> {
 type Member<'a> = (Cow<'a, str>, Json<'a>);
 
 #[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+pub struct Name<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 struct Split<'a>(&'a Dialect, usize);
 

@@ -62,6 +62,15 @@ impl serde_json::ser::Formatter for NotesNull<'_> {
         *self.0 = true;
         out.write_all(b"null")
     }
+
+    /// A `RawValue` may be spread over lines. In JSON a line break is only ever a blank.
+    fn write_raw_fragment<W: ?Sized + std::io::Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> std::io::Result<()> {
+        text.split(['\r', '\n']).try_for_each(|line| out.write_all(line.as_bytes()))
+    }
 }
 
 /// serde_json writes NaN and infinity as `null`, without a word.

@@ -227,13 +227,15 @@ impl<T: DeserializeOwned + Send + 'static> Part for Parquet<T> {
         rows.enter_group(rows.committed.rows).map(drop).map_err(|error| cannot("read", path, error))
     }
 
-    fn read(&mut self, record: &mut Record<'_>, dialect: &Dialect) -> Result<Option<T>, ReadError> {
+    fn read(&mut self, record: &mut Record<'_>, dialect: &Dialect) -> Option<Result<T, ReadError>> {
         let Some(rows) = &mut self.rows else { return self.replay.read(record, dialect) };
-        if !rows.next().map_err(ReadError::File)? {
-            return Ok(None);
+        match rows.next() {
+            Ok(true) => {}
+            Ok(false) => return None,
+            Err(damage) => return Some(Err(ReadError::File(damage))),
         }
         record.keep(&rows.json, None);
-        rows.item(dialect).map(Some).map_err(|flaw| flaw.in_record(None, &rows.json))
+        Some(rows.item(dialect).map_err(|flaw| flaw.in_record(None, &rows.json)))
     }
 
     fn position(&mut self) -> Result<Position, BoxError> {
@@ -256,7 +258,7 @@ impl<T: DeserializeOwned + Send + 'static> Part for Parquet<T> {
         Some(ExportFormat::Marked)
     }
 
-    fn whole(&mut self) -> Option<InputFile> {
+    fn whole(&self) -> Option<InputFile> {
         self.rows.as_ref()?.whole.clone()
     }
 }
