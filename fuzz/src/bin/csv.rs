@@ -11,13 +11,7 @@ enum Line {
     C,
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    both_ways(|size| csv::<Row>("in").read_bytes(bytes, size));
-    both_ways(|size| {
-        csv::<Line>("in").comments("#").decimal_mark(DecimalMark::Comma).read_bytes(bytes, size)
-    });
-    both_ways(|size| csv::<Vec<String>>("in").separator("||").escape('\\').read_bytes(bytes, size));
-
+fn compare_with_the_csv_crate(bytes: &[u8]) {
     let plain = both_ways(|size| {
         csv::<Vec<String>>("in").separator(',').multiline().read_bytes(bytes, size)
     });
@@ -42,7 +36,27 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             assert_eq!(format!("{:?}", read.unwrap()).replace("::", ","), format!("{ours:?}"));
         }
     }
+}
 
+// One reader an input, since making a parser costs more than running it.
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    match bytes.len() % 4 {
+        0 => _ = both_ways(|size| csv::<Row>("in").read_bytes(bytes, size)),
+        1 => {
+            _ = both_ways(|size| {
+                csv::<Line>("in")
+                    .comments("#")
+                    .decimal_mark(DecimalMark::Comma)
+                    .read_bytes(bytes, size)
+            })
+        }
+        2 => {
+            _ = both_ways(|size| {
+                csv::<Vec<String>>("in").separator("||").escape('\\').read_bytes(bytes, size)
+            })
+        }
+        _ => compare_with_the_csv_crate(bytes),
+    }
     let exported =
         ExportFormat::Table { header: String::new(), separator: "|".to_owned() }.entry("", bytes);
     assert_eq!(ExportFormat::unguarded(&exported[1..exported.len() - 1], "|"), bytes);
