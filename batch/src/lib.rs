@@ -18,7 +18,7 @@ pub mod prelude {
         Attempt, BoxError, Counts, DynError, Execution, Exhausted, ExitStatus, Fault, FixedWidth,
         Job, JobResult, Pipeline, Progress, Reject, Repeated, Report, Resume, StepOutcome,
         StepRecord, Trailer, WriteCount, WriterExt,
-        chrono::NaiveDate,
+        chrono::{DateTime, NaiveDate, NaiveDateTime, Utc},
         delete_old_files,
         fault::{
             BadItem, CheckViolation, ConnectionLost, ConstraintViolation, Deadlock,

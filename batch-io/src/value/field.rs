@@ -5,7 +5,7 @@ use crate::{
     error::{Flaw, quoted},
     read::Dialect,
 };
-use chrono::{NaiveDate, NaiveDateTime};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime};
 use rust_decimal::Decimal;
 use serde::{
     Deserializer,
@@ -15,6 +15,9 @@ use std::{borrow::Cow, num::IntErrorKind};
 
 /// The most digits that a `Decimal` holds for certain.
 const DECIMAL_DIGITS: usize = 28;
+
+/// Longer than any database writes one.
+const LONGEST_DECIMAL: usize = 100;
 
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
@@ -76,13 +79,23 @@ impl<'a> Field<'a> {
     #[inline]
     fn decimal<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         let number = self.number()?;
+        let mut number = &*number;
         if number.len() > DECIMAL_DIGITS {
+            // Zeros at the end of a fraction may go, since no digit is lost with them.
+            while let Some(shorter) = number.strip_suffix('0')
+                && number.len() < LONGEST_DECIMAL
+                && shorter.contains('.')
+                && !shorter.contains(['e', 'E'])
+                && Decimal::from_str_exact(number).is_err()
+            {
+                number = shorter;
+            }
             let digits = number.split(['e', 'E']).next().unwrap_or_default();
             if digits.parse::<Decimal>().is_ok() && Decimal::from_str_exact(digits).is_err() {
                 return Err(self.is_not("a number of at most 28 digits"));
             }
         }
-        visitor.visit_str(&number).map_err(|_: Flaw| self.is_not("a number"))
+        visitor.visit_str(number).map_err(|_: Flaw| self.is_not("a number"))
     }
 
     /// The digits of a whole number that is not spelled plainly.
@@ -120,7 +133,7 @@ impl<'a> Field<'a> {
     }
 
     fn date_and_time<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let not_one = || self.is_not("a date and time such as 2026-03-02 14:30:00");
+        let not_one = || self.is_not("a time without a zone, such as 2026-03-02 14:30:00");
         let (day, time) = self.text.trim_ascii().rsplit_once([' ', 'T']).ok_or_else(not_one)?;
         let time = time.parse().map_err(|_| not_one())?;
         visitor.visit_str(&format!("{:?}", self.day(day)?.ok_or_else(not_one)?.and_time(time)))
@@ -157,6 +170,8 @@ impl<'de> Deserializer<'de> for Field<'_> {
             self.date(visitor)
         } else if is::<V::Value, NaiveDateTime>() {
             self.date_and_time(visitor)
+        } else if is::<V::Value, DateTime<FixedOffset>>() {
+            visitor.visit_str(self.text.trim_ascii()).map_err(|_: Flaw| self.is_not("a time with a zone, such as 2026-03-02T14:30:00Z"))
         } else {
             visitor.visit_str(self.text)
         }

@@ -205,7 +205,10 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         self.pending.reset(written);
         self.input = context.input().map(Into::into);
         self.names = self.choose_names(context)?;
-        self.compression = Compression::of(&self.names.path)?.filter(|_| !F::IS_DRAFT);
+        self.compression = Compression::of(&self.names.path)?;
+        if F::IS_DRAFT && self.compression.is_some() {
+            return Err(cannot("write", &self.names.path, "this format compresses itself; leave the last extension out"));
+        }
         self.layout.encoding = encoding::named(self.encoding.as_deref().unwrap_or("utf-8"))?;
         if !(is_sealed && self.is_omitted()) {
             let names =

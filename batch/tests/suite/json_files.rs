@@ -43,7 +43,7 @@ async fn every_way_to_save_an_array_gives_the_same_rows() {
 async fn a_bad_element_is_one_skip() {
     for (bad, cause) in [
         (r#"{"id":2,"unit_price":"n/a"}"#, "`unit_price`: \"n/a\" is not a number"),
-        (r#"{"id":null,"unit_price":1}"#, "`id`: it is null, and must be a single value"),
+        (r#"{"id":null,"unit_price":1}"#, "`id`: it is null, and must have a value"),
         (r#"{"id":2}"#, "it has no `unit_price`"),
         (r#"{"id":2,"unit_price":NaN}"#, "it is not valid JSON: expected value, at byte 22"),
         ("[2,3]", "\"[2,3]\" is not an object"),

@@ -93,14 +93,14 @@ async fn columns_are_matched_as_a_headers_are() {
         [(
             2,
             r#"{"VALUE":null}"#.to_owned(),
-            "`VALUE`: it is null, and must be a single value".to_owned()
+            "`VALUE`: it is null, and must have a value".to_owned()
         )]
     );
     parse("in", &file, &[], parquet::<Other>).await.ran.failed(&["no column `cost`"]);
     parse("in", &file[..file.len() - 1], &[], parquet::<Row>)
         .await
         .ran
-        .failed(&["cut short, or is not Parquet"]);
+        .failed(&["or not Parquet"]);
 }
 
 #[tokio::test]

@@ -85,7 +85,7 @@ impl<'a> Json<'a> {
         match serde_json::from_str::<&RawValue>(self.text) {
             Err(error) if self.text.starts_with('{') => invalid(error),
             _ if self.text == "null" => {
-                de::Error::custom(format_args!("it is null, and must be {expected}"))
+                de::Error::custom("it is null, and must have a value")
             }
             _ => Field::literal(self.text).is_not(expected),
         }

@@ -18,7 +18,7 @@ use batch_core::{
     fault::Refusal,
     store::{Digest, ExportFormat, InputFile},
 };
-use parquet::file::reader::{FileReader as _, SerializedFileReader};
+use parquet::{basic::Compression as Codec, file::reader::{FileReader as _, SerializedFileReader}};
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, value::MapAccessDeserializer},
@@ -75,7 +75,7 @@ fn digest(path: &Path) -> Result<Digest, BoxError> {
 impl Rows {
     fn open<T: DeserializeOwned>(path: &Path, content: &Digest) -> Result<Self, BoxError> {
         let file = SerializedFileReader::new(File::open(path)?)
-            .map_err(|error| format!("it is cut short, or is not Parquet ({error})"))?;
+            .map_err(|error| format!("it is cut short, compressed as a whole, or not Parquet ({error})"))?;
         let (schema, fields) =
             (file.metadata().file_metadata().schema_descr(), Shape::of::<T>().fields());
         let names: Vec<_> =
@@ -138,6 +138,9 @@ impl Rows {
             let reader = self.file.get_row_group(self.next_group - 1)?;
             self.values.clear();
             for Wanted { field, leaf, is_text, .. } in &self.wanted {
+                if let codec @ (Codec::BROTLI(_) | Codec::LZO) = group.column(*leaf).compression() {
+                    return Err(format!("its pages are compressed with {codec:?}; have it written with Snappy, gzip, LZ4 or zstd").into());
+                }
                 let values = column::values(
                     reader.get_column_reader(*leaf)?,
                     group.column(*leaf).column_descr(),
