@@ -1,4 +1,4 @@
-//! The file readers and writers of batch.
+//! The file, Kafka and HTTP readers and writers of batch.
 //!
 //! `read` and `write` hold all that formats share: positions, compression, encoding and publishing.
 //! `value` turns text into fields and back. A module of `format` adds only its own syntax.
@@ -15,6 +15,10 @@ mod compression;
 mod disk;
 mod error;
 mod format;
+#[cfg(feature = "http")]
+pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod read;
 mod value;
 mod write;

@@ -3,6 +3,7 @@
 //! Programs depend on `batch-dsl`, which re-exports them and has their examples.
 
 mod fault;
+mod fields;
 mod fixed;
 mod job;
 mod listener;
@@ -69,5 +70,12 @@ pub fn derive_fault(item: TokenStream) -> TokenStream {
 #[proc_macro_derive(FixedWidth, attributes(fixed))]
 pub fn derive_fixed_width(item: TokenStream) -> TokenStream {
     let expanded = syn::parse(item).map_err(darling::Error::from).and_then(fixed::expand);
+    expanded.unwrap_or_else(darling::Error::write_errors).into()
+}
+
+/// Lets `execute` bind a struct's fields to the parameters of their names.
+#[proc_macro_derive(Fields)]
+pub fn derive_fields(item: TokenStream) -> TokenStream {
+    let expanded = syn::parse(item).map_err(darling::Error::from).and_then(fields::expand);
     expanded.unwrap_or_else(darling::Error::write_errors).into()
 }

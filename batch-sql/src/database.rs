@@ -35,7 +35,7 @@ impl From<&str> for Tables {
     }
 }
 
-/// A SQLite or PostgreSQL database that steps read and write. Clones share their connections.
+/// A SQLite, PostgreSQL or MySQL database that steps read and write. Clones share their connections.
 #[derive(Clone)]
 pub struct SqlDatabase {
     /// For our own tables.

@@ -50,6 +50,9 @@ impl Fault<Sql> for DbErr {
         match self {
             Self::Exec(RuntimeErr::Internal(text)) => Some(text.clone()),
             Self::TryIntoErr { source, .. } => Some(source.to_string()),
+            Self::RecordNotUpdated => {
+                Some("no row has the item's key, or meets the statement's condition".to_owned())
+            }
             _ => driver_error(self)?.explain(),
         }
     }
@@ -76,7 +79,7 @@ impl Fault<Sql> for sqlx::Error {
             (Self::Database(error), _) => backend::explain(&**error),
             (_, Some(column)) => format!(
                 "sea-orm's own queries cannot read the column {column} as a number, since SQLite keeps it \
-                 as text; select it as a `String` or leave it out, or read the rows with `table`"
+                 as text; select it as a `String` or leave it out, or read the rows with `table`, `query` or `.models()`"
             ),
             (other, None) => other.to_string(),
         })
@@ -87,6 +90,19 @@ impl Fault<Sql> for sqlx::Error {
 fn text_read_as_float(error: &sqlx::Error) -> Option<&str> {
     let sqlx::Error::ColumnDecode { index, source } = error else { return None };
     source.to_string().ends_with("`REAL`) is not compatible with SQL type `TEXT`").then_some(index)
+}
+
+/// Whether a row could not be decoded for its columns' names or types, as every other row would not be.
+pub(crate) fn fits_no_row(error: &DbErr, dialect: &backend::Dialect) -> bool {
+    match driver_error(error) {
+        Some(error) if text_read_as_float(error).is_some() => true,
+        // sqlx gives this no type of its own.
+        Some(sqlx::Error::ColumnDecode { source, .. }) => {
+            !dialect.types_are_per_value && source.to_string().starts_with("mismatched types")
+        }
+        Some(sqlx::Error::ColumnNotFound(_) | sqlx::Error::ColumnIndexOutOfBounds { .. }) => true,
+        _ => false,
+    }
 }
 
 pub(crate) fn driver_error(error: &DbErr) -> Option<&sqlx::Error> {

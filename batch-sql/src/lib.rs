@@ -6,29 +6,31 @@ mod address;
 mod backend;
 mod database;
 mod error;
-mod insert;
 mod lookup;
 mod prune;
+mod read;
 mod repository;
 mod schema;
 mod session;
 mod shape;
 mod statement;
-mod table;
+mod template;
 #[cfg(feature = "testing")]
 mod testing;
+mod text;
 mod tx;
+mod write;
 
 pub use address::redact;
 pub use database::{SqlDatabase, Tables};
-pub use insert::{Insert, insert};
 pub use lookup::Lookup;
 pub use prune::Pruned;
+pub use read::{Query, QueryError, Selects, query, sql, table};
 pub use repository::SqlRepository;
 pub use statement::run_sql;
-pub use table::{Table, TableError, table};
 #[cfg(feature = "testing")]
 pub use testing::TestKit;
 pub use tx::Tx;
+pub use write::{Execute, Fields, Getter, TableWriter, delete, execute, insert, update, upsert};
 
 pub use sea_orm;

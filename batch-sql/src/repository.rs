@@ -31,7 +31,7 @@ const LOCK_EVERY: Duration = Duration::from_millis(25);
 
 const SHORT_CONTEXT_LENGTH: usize = 2500;
 
-/// The job repository on SQLite or PostgreSQL. Clones share their connection and locks.
+/// The job repository in a SQL database. Clones share their connection and locks.
 #[derive(Clone)]
 pub struct SqlRepository {
     database: SqlDatabase,
@@ -172,8 +172,11 @@ impl Repository for SqlRepository {
         if let Some(instance) = newest.filter(|instance| instance.generation >= generation) {
             return Ok(instance);
         }
-        let sql = "INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION) \
-                   VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        let sql = &format!(
+            "INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION) \
+             VALUES (?, ?, ?, ?, ?) {} VERSION = BATCH_JOB_INSTANCE.VERSION",
+            (self.database.own.address.backend.dialect().on_conflict)("JOB_NAME, JOB_KEY")
+        );
         let key =
             if generation == 0 { identity.to_owned() } else { format!("{identity}-{generation}") };
         let row = &values![job, key, uuid::Uuid::new_v4().to_string(), identity, generation];
@@ -332,11 +335,19 @@ async fn insert_execution(
 ) -> Result<i64, DbErr> {
     let sql = "INSERT INTO BATCH_JOB_EXECUTION \
                (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS) \
-               VALUES (?, {now}, {now}, {now}, 'STARTED', 'EXECUTING', ?) RETURNING JOB_EXECUTION_ID";
+               VALUES (?, {now}, {now}, {now}, 'STARTED', 'EXECUTING', ?) ";
     let host = whoami::hostname().unwrap_or_else(|_| "an unnamed host".to_owned());
     let process = format!("process {} on {host}", std::process::id());
-    let id: i64 =
-        only(&session.fetch(sql, values![instance.id, process]).await?)?.try_get_by_index(0)?;
+    let row = format!("BATCH_JOB_EXECUTION WHERE JOB_EXECUTION_ID = {}", session.dialect().last_id);
+    let rows = session
+        .change_returning(
+            sql,
+            values![instance.id, process],
+            "JOB_EXECUTION_ID",
+            (&row, Vec::new()),
+        )
+        .await?;
+    let id: i64 = only(&rows)?.try_get_by_index(0)?;
     let Launch { parameters, overrides, replay, .. } = launch.clone();
     let purpose = (parameters.iter().any(|parameter| parameter.rehearses).then_some("REHEARSAL"))
         .or(replay.as_ref().map(|_| "REPLAY"));
@@ -380,8 +391,10 @@ async fn store_context(
 ) -> Result<(), DbErr> {
     let sql = format!(
         "INSERT INTO BATCH_{level}_EXECUTION_CONTEXT ({level}_EXECUTION_ID, SHORT_CONTEXT, SERIALIZED_CONTEXT) \
-         VALUES (?, ?, ?) ON CONFLICT ({level}_EXECUTION_ID) DO UPDATE \
-         SET SHORT_CONTEXT = excluded.SHORT_CONTEXT, SERIALIZED_CONTEXT = excluded.SERIALIZED_CONTEXT"
+         VALUES (?, ?, ?) {}",
+        session
+            .dialect()
+            .replacing(&format!("{level}_EXECUTION_ID"), &["SHORT_CONTEXT", "SERIALIZED_CONTEXT"])
     );
     let json = to_json(context)?;
     let short: String = json.chars().take(SHORT_CONTEXT_LENGTH).collect();
@@ -393,9 +406,14 @@ async fn store_report(
     execution: i64,
     steps: &[StepRecord],
 ) -> Result<Signal, DbErr> {
-    let sql = "UPDATE BATCH_JOB_EXECUTION SET LAST_UPDATED = {now} \
-               WHERE JOB_EXECUTION_ID = ? AND STATUS IN ('STARTED', 'STOPPING') RETURNING STATUS";
-    let rows = session.fetch(sql, values![execution]).await?;
+    let running = "WHERE JOB_EXECUTION_ID = ? AND STATUS IN ('STARTED', 'STOPPING')";
+    let (sql, row) = (
+        format!("UPDATE BATCH_JOB_EXECUTION SET LAST_UPDATED = {{now}} {running}"),
+        format!("BATCH_JOB_EXECUTION {running}"),
+    );
+    let rows = session
+        .change_returning(&sql, values![execution], "STATUS", (&row, values![execution]))
+        .await?;
     let Some(row) = rows.first() else { return Ok(Signal::Superseded) };
     for step in steps {
         store_step(session, step).await?;
@@ -423,17 +441,25 @@ async fn store_step(session: &Session, step: &StepRecord) -> Result<(), DbErr> {
     let names = columns.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     let sql = format!(
         "INSERT INTO BATCH_STEP_EXECUTION (JOB_EXECUTION_ID, STEP_NAME, CREATE_TIME, START_TIME, LAST_UPDATED, END_TIME, {}) \
-         VALUES (?, ?, {{now}}, {{now}}, {{now}}, {}{}) ON CONFLICT (JOB_EXECUTION_ID, STEP_NAME) DO UPDATE \
-         SET VERSION = BATCH_STEP_EXECUTION.VERSION + 1, LAST_UPDATED = excluded.LAST_UPDATED, \
-           END_TIME = coalesce(BATCH_STEP_EXECUTION.END_TIME, excluded.END_TIME){} RETURNING STEP_EXECUTION_ID",
+         VALUES (?, ?, {{now}}, {{now}}, {{now}}, {}{}) {}, VERSION = BATCH_STEP_EXECUTION.VERSION + 1, \
+           END_TIME = coalesce(BATCH_STEP_EXECUTION.END_TIME, {})",
         names.join(", "),
         if step.status.is_running() { "NULL" } else { "{now}" },
         ", ?".repeat(names.len()),
-        names.iter().map(|name| format!(", {name} = excluded.{name}")).collect::<Vec<_>>().concat(),
+        session
+            .dialect()
+            .replacing("JOB_EXECUTION_ID, STEP_NAME", &[&names[..], &["LAST_UPDATED"]].concat()),
+        (session.dialect().incoming)("END_TIME"),
     );
     let row =
         values![step.execution, &step.name].into_iter().chain(columns.map(|(_, value)| value));
-    let id = only(&session.fetch(&sql, row.collect()).await?)?.try_get_by_index(0)?;
+    let stored = (
+        "BATCH_STEP_EXECUTION WHERE JOB_EXECUTION_ID = ? AND STEP_NAME = ?",
+        values![step.execution, &step.name],
+    );
+    let id =
+        only(&session.change_returning(&sql, row.collect(), "STEP_EXECUTION_ID", stored).await?)?
+            .try_get_by_index(0)?;
     store_context(session, "STEP", id, step).await
 }
 

@@ -3,7 +3,6 @@
 use crate::{
     error::fatal,
     session::{Address, Session, drive, values},
-    shape::quoted,
 };
 use batch_core::fault;
 use sea_orm::DbErr;
@@ -26,7 +25,7 @@ pub const OF_DATA: &[Part] = &[CHECKPOINTS];
 pub const OF_REPOSITORY: &[Part] = &[CHECKPOINTS, HISTORY];
 
 const VERSIONS: &str =
-    "CREATE TABLE BATCH_SCHEMA (PART TEXT PRIMARY KEY, VERSION BIGINT NOT NULL);\n";
+    "CREATE TABLE BATCH_SCHEMA (PART {code} PRIMARY KEY, VERSION BIGINT NOT NULL){options};\n";
 
 /// Brings the parts up to date. If they are, it needs no lock and no right to create tables.
 pub async fn migrate(session: &Session, parts: &[Part], may_migrate: bool) -> Result<(), DbErr> {
@@ -44,12 +43,12 @@ pub async fn migrate(session: &Session, parts: &[Part], may_migrate: bool) -> Re
         if ddl.is_empty() {
             return Ok(());
         }
-        match drive!(session, script(&ddl)) {
+        match drive!(session, define(&ddl)) {
             Err(error) if !fault::is::<fault::Transient>(&error) => Err(fatal(format!(
                 "cannot create batch's tables: {}\nHave someone who may create tables run this:\n\n{ddl}",
                 fault::describe(&error)
             ))),
-            result => result.map(drop),
+            result => result,
         }
     };
     session.transaction(true, migration).await
@@ -110,14 +109,18 @@ impl Part {
 }
 
 fn in_dialect(address: &Address, ddl: &str) -> String {
-    let dialect = address.backend.dialect();
+    let unless_named =
+        [("{text}", "TEXT"), ("{code}", "TEXT"), ("{name}", "TEXT"), ("{options}", "")];
+    let types = address.backend.dialect().types.iter().chain(&unless_named);
     address.own_sql(
-        &ddl.replace("{id}", dialect.id)
-            .replace("{timestamp}", dialect.timestamp)
-            .replace("{bytes}", dialect.bytes),
+        &types.fold(ddl.to_owned(), |ddl, (placeholder, own)| ddl.replace(placeholder, own)),
     )
 }
 
 async fn has_table(session: &Session, template: &str) -> Result<bool, DbErr> {
-    Ok(session.catalog(&quoted(&session.own_sql(template).to_lowercase())).await?.is_some())
+    let (name, dialect) = (session.own_sql(template), session.dialect());
+    Ok(session
+        .catalog(&dialect.quoted(&if dialect.folds_names { name.to_lowercase() } else { name }))
+        .await?
+        .is_some())
 }

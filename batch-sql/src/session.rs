@@ -41,11 +41,7 @@ impl Address {
     pub fn own_sql(&self, template: &str) -> String {
         let dialect = self.backend.dialect();
         let sql = template.replace("BATCH_", &self.prefix).replace("{now}", dialect.now);
-        let pieces = sql.split('?').enumerate().map(|(number, piece)| match number {
-            0 => piece.to_owned(),
-            _ => (dialect.placeholder)(number) + piece,
-        });
-        pieces.collect()
+        dialect.numbered(sql.split('?'))
     }
 
     pub async fn connect(&self, read_only: bool) -> Result<Session, DbErr> {
@@ -146,6 +142,23 @@ impl Session {
     /// Runs a statement on our own tables, and returns how many rows it changed.
     pub async fn change(&self, template: &str, values: Vec<Value>) -> Result<u64, DbErr> {
         Ok(drive!(self, execute(self.own_sql(template), Values(values)))?.rows_affected())
+    }
+
+    /// Changes one row of our own tables, and returns these of its columns if it has.
+    ///
+    /// `row` is the table and a condition that finds that row again, for a database without `RETURNING`.
+    pub async fn change_returning(
+        &self,
+        template: &str,
+        values: Vec<Value>,
+        columns: &str,
+        row: (&str, Vec<Value>),
+    ) -> Result<Vec<QueryResult>, DbErr> {
+        if self.dialect().has_returning {
+            return self.fetch(&format!("{template} RETURNING {columns}"), values).await;
+        }
+        self.change(template, values).await?;
+        self.fetch(&format!("SELECT {columns} FROM {}", row.0), row.1).await
     }
 
     /// Runs a query on our own tables.

@@ -1,32 +1,29 @@
 //! An entity's table: as the code declares it, as the database has it, and the two matched.
 
 use crate::{
-    backend::{Dialect, Rows},
+    backend::{Dialect, check_fits},
     error::fatal,
     session::Session,
+    template::{HOLE, Template},
 };
 use sea_orm::{
-    ColumnTrait, DbBackend, DbErr, EntityTrait, IdenStatic, Iterable, ModelTrait, Schema, Values,
-    sea_query::{ArrayType, Expr, Query, TableCreateStatement},
+    ColumnTrait, DbBackend, DbErr, EntityTrait, IdenStatic, Iterable, ModelTrait,
+    PrimaryKeyToColumn, Schema, Values,
+    sea_query::{
+        self, ArrayType, ColumnDef, Expr, Query, TableCreateStatement,
+        extension::postgres::TypeCreateStatement,
+    },
 };
-use std::{
-    ops::Range,
-    sync::{Arc, OnceLock},
-};
-
-/// Stands for the value or column inside an entity's `save_as` and `select_as`.
-const HOLE: &str = "\u{1}";
-
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 /// What an entity declares.
 pub struct Shape {
     pub name: String,
     pub quoted_name: String,
     pub columns: Vec<ShapeColumn>,
-    pub creation: fn(DbBackend) -> TableCreateStatement,
+    pub primary_key: Vec<&'static str>,
+    creation: fn(DbBackend) -> TableCreateStatement,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only there are they types"))]
+    pub enums: fn(DbBackend) -> Vec<TypeCreateStatement>,
 }
 
 pub struct ShapeColumn {
@@ -59,14 +56,42 @@ impl Shape {
         let parts = entity.schema_name().into_iter().chain([entity.table_name()]);
         Self {
             name: entity.table_name().to_owned(),
-            quoted_name: parts.map(quoted).collect::<Vec<_>>().join("."),
+            quoted_name: parts.map(|part| dialect.quoted(part)).collect::<Vec<_>>().join("."),
             columns: E::Column::iter().map(column).collect(),
             creation: |kind| Schema::new(kind).create_table_from_entity(E::default()),
+            enums: |kind| Schema::new(kind).create_enum_from_entity(E::default()),
+            primary_key: E::PrimaryKey::iter().map(|key| key.into_column().as_str()).collect(),
         }
     }
 
+    /// The names of its decimal columns in a query's result.
+    pub fn decimals(&self, prefix: &str) -> Vec<String> {
+        let decimals = self.columns.iter().filter(|column| column.value_type == ArrayType::Decimal);
+        decimals.map(|column| format!("{prefix}{}", column.name)).collect()
+    }
+
+    /// sea-orm's statement, after `retype` has seen each column.
+    pub fn creation(
+        &self,
+        kind: DbBackend,
+        retype: impl Fn(&mut ColumnDef, &ShapeColumn),
+    ) -> TableCreateStatement {
+        let (mut table, original) = (sea_query::Table::create(), (self.creation)(kind));
+        original.get_table_name().map(|name| table.table(name.clone()));
+        for (mut definition, column) in original.get_columns().iter().cloned().zip(&self.columns) {
+            retype(&mut definition, column);
+            table.col(definition);
+        }
+        original.get_indexes().iter().for_each(|index| _ = table.index(&mut index.clone()));
+        original
+            .get_foreign_key_create_stmts()
+            .iter()
+            .for_each(|key| _ = table.foreign_key(&mut key.clone()));
+        table
+    }
+
     /// Finds the table and each column, or says which is missing. `advice` is for a missing table.
-    pub async fn locate(&self, session: &Session, advice: &str) -> Result<Target, DbErr> {
+    pub async fn locate(&self, session: &Session, advice: &str) -> Result<Table, DbErr> {
         let (table, place) = (&self.name, session.place());
         let catalog = session.catalog(&self.quoted_name).await?;
         let catalog = catalog
@@ -83,7 +108,7 @@ impl Shape {
                     present.join(", ")
                 ))
             })?;
-            Ok(TargetColumn {
+            Ok(TableColumn {
                 name: wanted.name,
                 value_type: wanted.value_type.clone(),
                 sql_type: found.sql_type.clone(),
@@ -91,14 +116,13 @@ impl Shape {
                 save_as: wanted.save_as.clone(),
             })
         });
-        let names: Vec<_> = self.columns.iter().map(|column| quoted(column.name)).collect();
-        Ok(Target {
-            bare_name: self.name.clone(),
-            table_and_columns: format!("{} ({})", self.quoted_name, names.join(", ")),
+        Ok(Table {
+            name: self.name.clone(),
+            quoted_name: self.quoted_name.clone(),
             columns: columns.collect::<Result<_, DbErr>>()?,
             takes_bulk_load: catalog.takes_bulk_load,
             keeps_rows: catalog.keeps_rows,
-            inserts: Default::default(),
+            rolls_back: catalog.rolls_back,
         })
     }
 }
@@ -111,6 +135,7 @@ pub struct Catalog {
     pub takes_bulk_load: bool,
     /// Whether a row that was inserted can be expected to show in it.
     pub keeps_rows: bool,
+    pub rolls_back: bool,
 }
 
 pub struct CatalogColumn {
@@ -120,81 +145,40 @@ pub struct CatalogColumn {
 }
 
 /// An entity's table as it really is.
-#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only COPY reads some fields"))]
-pub struct Target {
-    pub bare_name: String,
-    pub table_and_columns: String,
-    pub columns: Vec<TargetColumn>,
+pub struct Table {
+    pub name: String,
+    pub quoted_name: String,
+    pub columns: Vec<TableColumn>,
     pub takes_bulk_load: bool,
     pub keeps_rows: bool,
-    /// The statement for each power of two.
-    inserts: [OnceLock<Arc<str>>; 16],
+    pub rolls_back: bool,
 }
 
+#[derive(Clone)]
 #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only COPY reads some fields"))]
-pub struct TargetColumn {
+pub struct TableColumn {
     pub name: &'static str,
     pub value_type: ArrayType,
     pub sql_type: String,
     pub is_generated: bool,
-    save_as: String,
+    /// With a [`HOLE`] for the value.
+    pub save_as: String,
 }
 
-impl TargetColumn {
-    pub fn is_saved_as_it_is(&self) -> bool {
-        self.save_as == HOLE
-    }
+/// A statement that writes rows.
+#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only COPY reads some fields"))]
+pub struct Target {
+    pub statement: Template,
+    /// Those that it binds, if they are known.
+    pub columns: Vec<TableColumn>,
+    /// The table and its columns, if the statement is a plain insert that a bulk load may replace.
+    pub bulk_load: Option<String>,
 }
 
 impl Target {
-    /// Splits rows into statements. Their sizes are powers of two, so that few need preparing.
-    pub fn batches(
-        &self,
-        rows: usize,
-        most: usize,
-        dialect: &Dialect,
-    ) -> impl Iterator<Item = Range<usize>> + use<> {
-        let most = most.min(dialect.most_binds / self.columns.len().max(1)).max(1);
-        let mut start = 0;
-        std::iter::from_fn(move || {
-            let size = 1 << (rows - start).min(most).checked_ilog2()?;
-            start += size;
-            Some(start - size..start)
-        })
-    }
-
-    /// `rows` is the size of one of [`Target::batches`].
-    pub fn insert_sql(&self, rows: usize, dialect: &Dialect) -> Arc<str> {
-        self.inserts[rows.ilog2() as usize]
-            .get_or_init(|| self.compose_insert(rows, dialect).into())
-            .clone()
-    }
-
-    fn compose_insert(&self, rows: usize, dialect: &Dialect) -> String {
-        let mut sql = format!("INSERT INTO {} VALUES ", self.table_and_columns);
-        for row in 0..rows {
-            for (index, column) in self.columns.iter().enumerate() {
-                sql += match (row, index) {
-                    (0, 0) => "(",
-                    (_, 0) => "),(",
-                    _ => ",",
-                };
-                let placeholder = (dialect.placeholder)(row * self.columns.len() + index + 1);
-                sql += &if column.is_saved_as_it_is() {
-                    placeholder
-                } else {
-                    column.save_as.replace(HOLE, &placeholder)
-                };
-            }
-        }
-        sql + ")"
-    }
-
-    pub fn values(&self, rows: Rows<'_>, batch: Range<usize>) -> Values {
-        let mut values = Vec::with_capacity(batch.len() * self.columns.len());
-        for row in batch {
-            values.extend((0..self.columns.len()).map(|column| (rows.value)(row, column)));
-        }
-        Values(values)
+    /// Refuses a decimal that a column which is no text would round.
+    pub fn check(&self, values: &Values, dialect: &Dialect) -> Result<(), DbErr> {
+        let columns = self.columns.iter().cycle().take_while(|_| dialect.decimals_are_text);
+        values.0.iter().zip(columns).try_for_each(|(value, column)| check_fits(value, column))
     }
 }

@@ -1,6 +1,6 @@
 //! A kit for testing jobs and steps.
 
-use crate::{SqlDatabase, Tx, session::values, shape::quoted};
+use crate::{SqlDatabase, Tx, backend::sqlite::DIALECT, session::values};
 use batch_core::{
     BoxError, Context, Counts, Failure, Fuse, JobDefinition, Launch, Launcher, Reject, Report,
     Resources, Status, Step, Tasklet,
@@ -231,10 +231,10 @@ impl TestKit {
             let columns: Vec<_> = names
                 .iter()
                 .filter(|column| is_kept(&format!("{table}.{column}")))
-                .map(|column| quoted(column))
+                .map(|column| DIALECT.quoted(column))
                 .collect();
             let mut rows = self
-                .rows(&format!("SELECT {} FROM {}", columns.join(", "), quoted(&table)))
+                .rows(&format!("SELECT {} FROM {}", columns.join(", "), DIALECT.quoted(&table)))
                 .await?;
             rows.sort();
             parts.insert(format!("the table {table}"), rows);

@@ -1,11 +1,13 @@
 use crate::{
+    backend::Dialect,
     error::fatal,
     lookup::parts,
     session::{Session, drive, from_json, storable, to_json, values},
+    text::{code_of, words},
 };
 use async_trait::async_trait;
 use batch_core::{
-    BoxError, Context, Handle, Reject,
+    BoxError, Context, Handle, Position, Reject,
     fault::{self, Fatal},
     store::{Checkpoint, Owner, Replay, Transaction},
 };
@@ -17,6 +19,11 @@ use std::sync::{
 
 const REJECTS_PER_STATEMENT: usize = 50;
 
+/// A reject with more bytes than this has a statement of its own, since a server may limit their size.
+const LARGE_REJECT: usize = 16 << 10;
+
+const INSERT_CHECKPOINT: &str = "INSERT INTO BATCH_CHECKPOINT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, FENCE, STATE) VALUES (?, ?, ?, 1, ?)";
+
 /// The transaction of a chunk or a tasklet. Any sea-orm query can run in it.
 ///
 /// The engine commits it, together with the checkpoint. Statements that would end it are refused.
@@ -25,6 +32,8 @@ pub struct Tx {
     owner: Owner,
     /// Grows with each claim and commit, so that only one who knows the stored state can change it.
     fence: AtomicI64,
+    /// How many savepoints are set. Each has its own name, since MySQL replaces one of the same.
+    savepoints: AtomicI64,
     /// The first error since the transaction was last sound, to explain those that follow from it.
     first_error: Mutex<Option<DbErr>>,
 }
@@ -46,20 +55,30 @@ impl Tx {
         owner: &Owner,
         fresh: &Checkpoint,
     ) -> Result<(Self, Checkpoint), DbErr> {
-        drive!(session, displace(owner))?;
+        drive!(session, displace(owner, &session.own_sql("BATCH_CHECKPOINT")))?;
         // A write waits for a COMMIT that is in flight, where a read would return the old position.
-        let sql = "INSERT INTO BATCH_CHECKPOINT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, FENCE, STATE) \
-                   VALUES (?, ?, ?, 1, ?) ON CONFLICT (INSTANCE_UUID, STEP_NAME) DO UPDATE \
-                   SET FENCE = BATCH_CHECKPOINT.FENCE + 1, JOB_EXECUTION_ID = excluded.JOB_EXECUTION_ID \
-                   WHERE BATCH_CHECKPOINT.JOB_EXECUTION_ID <= excluded.JOB_EXECUTION_ID RETURNING FENCE, STATE";
+        let (dialect, stored) = (session.dialect(), "BATCH_CHECKPOINT.JOB_EXECUTION_ID");
+        let ours = (dialect.incoming)("JOB_EXECUTION_ID");
+        let sql = format!(
+            "{INSERT_CHECKPOINT} {} FENCE = BATCH_CHECKPOINT.FENCE + CASE WHEN {stored} <= {ours} THEN 1 ELSE 0 END, \
+             JOB_EXECUTION_ID = CASE WHEN {stored} <= {ours} THEN {ours} ELSE {stored} END",
+            (dialect.on_conflict)("INSTANCE_UUID, STEP_NAME")
+        );
         let row = values![&owner.instance, &owner.step, owner.execution, to_json(fresh)?];
-        let claimed = session.transaction(true, session.fetch(sql, row)).await?;
-        let (fence, state): (i64, String) =
+        let found =
+            ("BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?", row[..2].to_vec());
+        let claim = session.change_returning(&sql, row, "FENCE, STATE, JOB_EXECUTION_ID", found);
+        let claimed = session.transaction(true, claim).await?;
+        let (fence, state, execution): (i64, String, i64) =
             claimed.first().ok_or_else(taken_over)?.try_get_many_by_index()?;
+        if execution != owner.execution {
+            return Err(taken_over());
+        }
         let tx = Self {
             session,
             owner: owner.clone(),
             fence: fence.into(),
+            savepoints: 0.into(),
             first_error: Mutex::default(),
         };
         Ok((tx, from_json(&state)?))
@@ -134,14 +153,13 @@ fn taken_over() -> DbErr {
     fatal("a later execution has taken over this step")
 }
 
-fn refuse_transaction_control(sql: &str) -> Result<(), DbErr> {
-    let mut words =
-        sql.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|word| !word.is_empty());
+/// Only the first statement is looked at, since the others may be inside a trigger's or procedure's body.
+pub(crate) fn refuse_transaction_control(sql: &str, dialect: &Dialect) -> Result<(), DbErr> {
+    let code = code_of(&sql[..sql.floor_char_boundary(256)], dialect);
+    let mut words = words(&code);
     let first = words.next().unwrap_or_default();
-    let is_control = ["BEGIN", "START", "COMMIT", "END", "ABORT", "ROLLBACK"]
-        .iter()
-        .any(|word| first.eq_ignore_ascii_case(word));
-    if is_control && !words.take(2).any(|word| word.eq_ignore_ascii_case("TO")) {
+    let is_control = ["BEGIN", "START", "COMMIT", "END", "ABORT", "ROLLBACK"].contains(&&*first);
+    if is_control && !words.take(2).any(|word| word == "TO" || word == "NOT") {
         return Err(fatal(format!(
             "`Tx` is committed with the checkpoint, so it cannot run {first}"
         )));
@@ -165,12 +183,12 @@ impl ConnectionTrait for Tx {
 
     async fn execute_raw(&self, statement: Statement) -> Result<ExecResult, DbErr> {
         let (sql, values) = parts(statement);
-        refuse_transaction_control(&sql)?;
+        refuse_transaction_control(&sql, self.session.dialect())?;
         inside!(self, execute(sql, values))
     }
 
     async fn execute_unprepared(&self, sql: &str) -> Result<ExecResult, DbErr> {
-        refuse_transaction_control(sql)?;
+        refuse_transaction_control(sql, self.session.dialect())?;
         inside!(self, script(sql))
     }
 
@@ -180,7 +198,7 @@ impl ConnectionTrait for Tx {
 
     async fn query_all_raw(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
         let (sql, values) = parts(statement);
-        refuse_transaction_control(&sql)?;
+        refuse_transaction_control(&sql, self.session.dialect())?;
         inside!(self, query(sql, values))
     }
 }
@@ -189,19 +207,29 @@ impl ConnectionTrait for Tx {
 impl Transaction for Tx {
     async fn begin(&self, durable: bool) -> Result<(), BoxError> {
         *self.first_error() = None;
+        self.savepoints.store(0, Relaxed);
         Ok(drive!(self.session, begin(durable))?)
     }
 
     async fn savepoint(&self) -> Result<(), BoxError> {
-        Ok(inside!(self, script("SAVEPOINT batch_window")).map(drop)?)
+        let depth = self.savepoints.fetch_add(1, Relaxed) + 1;
+        Ok(inside!(self, script(&format!("SAVEPOINT batch_{depth}"))).map(drop)?)
     }
 
     async fn release(&self) -> Result<(), BoxError> {
-        Ok(inside!(self, script("RELEASE batch_window")).map(drop)?)
+        let depth = self.savepoints.fetch_sub(1, Relaxed);
+        Ok(inside!(self, script(&format!("RELEASE SAVEPOINT batch_{depth}"))).map(drop)?)
     }
 
     async fn rollback_to_savepoint(&self) -> Result<(), BoxError> {
-        Ok(inside!(self, script("ROLLBACK TO batch_window; RELEASE batch_window")).map(drop)?)
+        let depth = self.savepoints.fetch_sub(1, Relaxed);
+        Ok(inside!(
+            self,
+            script(&format!(
+                "ROLLBACK TO SAVEPOINT batch_{depth}; RELEASE SAVEPOINT batch_{depth}"
+            ))
+        )
+        .map(drop)?)
     }
 
     async fn check_constraints(&self) -> Result<(), BoxError> {
@@ -209,7 +237,9 @@ impl Transaction for Tx {
     }
 
     async fn store(&self, rejects: &[Reject]) -> Result<(), BoxError> {
-        for rejects in rejects.chunks(REJECTS_PER_STATEMENT) {
+        let is_small = |reject: &Reject| reject.record.len() + reject.message.len() < LARGE_REJECT;
+        let runs = rejects.chunk_by(|one, next| is_small(one) && is_small(next));
+        for rejects in runs.flat_map(|run| run.chunks(REJECTS_PER_STATEMENT)) {
             self.insert_rejects(rejects).await?;
         }
         Ok(())
@@ -233,6 +263,29 @@ impl Transaction for Tx {
             }
         }
         Ok(())
+    }
+
+    async fn move_bookmark(
+        &self,
+        name: &str,
+        from: Option<&Position>,
+        to: &Position,
+    ) -> Result<bool, BoxError> {
+        let (stored, execution) =
+            (|position| to_json(&Checkpoint::of_bookmark(position)), self.owner.execution);
+        let update = "UPDATE BATCH_CHECKPOINT SET STATE = ? WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND STATE = ?";
+        let (sql, row) = match from {
+            Some(from) => {
+                (update, values![stored(to)?, Checkpoint::BOOKMARKS, name, stored(from)?])
+            }
+            None => {
+                (INSERT_CHECKPOINT, values![Checkpoint::BOOKMARKS, name, execution, stored(to)?])
+            }
+        };
+        match inside!(self, execute(self.session.own_sql(sql), sea_orm::Values(row))) {
+            Err(error) if fault::is::<fault::UniqueViolation>(&error) => Ok(false),
+            moved => Ok(moved?.rows_affected() == 1),
+        }
     }
 
     async fn commit(&self, checkpoint: &Checkpoint, more: bool) -> Result<(), BoxError> {

@@ -10,14 +10,18 @@ pub use batch_macros::{
 #[cfg(feature = "cli")]
 pub use batch_ops::{App, main};
 #[cfg(feature = "sqlite")]
-pub use batch_sql::*;
+pub use {batch_macros::Fields, batch_sql::*};
 
 /// What a file of jobs needs.
 pub mod prelude {
+    #[cfg(feature = "http")]
+    pub use crate::http::Api;
+    #[cfg(feature = "kafka")]
+    pub use crate::kafka::{Kafka, Message};
     pub use crate::{
         Attempt, BoxError, Counts, DynError, Execution, Exhausted, ExitStatus, Fault, FixedWidth,
-        Job, JobResult, Pipeline, Progress, Reject, Repeated, Report, Resume, StepOutcome,
-        StepRecord, Trailer, WriteCount, WriterExt,
+        IdempotencyKey, Job, JobResult, Pipeline, Progress, Reject, Repeated, Report, Resume,
+        StepOutcome, StepRecord, Trailer, WriteCount, WriterExt,
         chrono::{DateTime, NaiveDate, NaiveDateTime, Utc},
         delete_old_files,
         fault::{
@@ -33,12 +37,13 @@ pub mod prelude {
     };
     #[cfg(feature = "sqlite")]
     pub use crate::{
-        Lookup, Tx, insert, run_sql,
+        Fields, Lookup, Tx, delete, execute, insert, query, run_sql,
         sea_orm::{
             self, ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait,
-            IntoActiveModel, PaginatorTrait, QueryFilter, Set,
+            FromQueryResult, IntoActiveModel, NotSet, PaginatorTrait, QueryFilter, QueryOrder,
+            QuerySelect, Set,
         },
-        table,
+        sql, table, update, upsert,
     };
     #[cfg(feature = "csv")]
     pub use crate::{csv, to_csv};

@@ -1,4 +1,4 @@
-//! Filters, one lookup a chunk, two writers, a footer, a job listener and a ready-made tasklet.
+//! Filters, one lookup a chunk, a table, a file and a topic in one step, a footer, a job listener and a ready-made tasklet.
 
 use batch::prelude::*;
 use std::{collections::HashSet, convert::Infallible, time::Duration};
@@ -59,15 +59,31 @@ async fn unless_stored(
 }
 
 #[step(chunk = 500, skip(ParseError, limit = 100))]
-fn load_customers(input: &Path, report: &Path) -> impl Pipeline {
+fn load_customers(
+    input: &Path,
+    report: &Path,
+    topic: Option<String>,
+) -> Result<impl Pipeline, BoxError> {
     let footer = |outcome: &StepOutcome| Ok(format!("TOTAL,{},", outcome.written));
-    read(csv::<Customer>(input))
+    let stored = read(csv::<Customer>(input))
         .process(normalize)
         .filter(has_valid_email)
         .process_chunk(unless_stored)
         .filter_map(|new: &Option<Customer>| Ok::<_, Infallible>(new.clone()))
         .write(insert::<customer::Entity>().create_table())
-        .write(to_csv(report).header(["email", "name", "city"]).footer(footer))
+        .write(to_csv(report).header(["email", "name", "city"]).footer(footer));
+    #[cfg(feature = "kafka")]
+    let stored = {
+        let messages =
+            crate::stream_trades::cluster().to_topic(topic.as_deref().unwrap_or_default());
+        stored.write(
+            messages.key(|new: &Customer| new.email.clone()).transactional().when(topic.is_some()),
+        )
+    };
+    if topic.is_some() && cfg!(not(feature = "kafka")) {
+        return Err("to write a topic, build the examples with --features kafka".into());
+    }
+    Ok(stored)
 }
 
 #[listener(after_job)]
@@ -88,9 +104,11 @@ async fn import_customers(
     /// The folder for the report. Earlier ones are deleted after 30 days.
     #[param(default = "reports", identity = false)]
     reports: PathBuf,
+    /// A topic of $KAFKA_BROKERS that gets each new customer too.
+    topic: Option<String>,
 ) -> JobResult {
     let stem = input.file_stem().unwrap_or_default().display();
-    job.run(load_customers(&input, &reports.join(format!("new-in-{stem}.csv")))).await?;
+    job.run(load_customers(&input, &reports.join(format!("new-in-{stem}.csv")), topic)).await?;
     job.run(delete_old_files(&reports, "new-in-*.csv", REPORTS_ARE_KEPT_FOR)).await?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Example jobs, a file each. `cargo run -- jobs` lists them.
 
+mod archive_trades;
 mod convert_trades;
 mod daily_settlement;
 mod export_trades;
@@ -9,7 +10,11 @@ mod import_payments;
 mod import_trades;
 mod many_steps;
 mod publish_trades;
+mod send_invoices;
+#[cfg(feature = "kafka")]
+mod stream_trades;
 mod trade;
+mod upsert_trades;
 
 fn main() -> std::process::ExitCode {
     batch::main()

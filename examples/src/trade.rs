@@ -3,9 +3,9 @@
 use batch::{entity::prelude::*, prelude::Fault};
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct TradeCsv {
-    id: i64,
+    pub id: i64,
     account: String,
     symbol: String,
     quantity: i32,

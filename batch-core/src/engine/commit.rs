@@ -132,7 +132,7 @@ impl Engine<'_> {
             .await?;
 
         // In one long transaction, a later chunk may yet satisfy a deferred constraint.
-        let others_will_know = !self.back.external.is_empty() || self.listeners_await(chunk);
+        let others_will_know = self.back.tells_others() || self.listeners_await(chunk);
         if let Some(tx) =
             tx.filter(|tx| others_will_know && !tx.spans_step && chunk.records.len() > 0)
         {
@@ -273,6 +273,13 @@ impl Engine<'_> {
         chunk: &mut Chunk,
     ) -> Result<(), Setback> {
         self.back.writers().try_for_each(OnSlices::sync).map_err(Halt::from)?;
+        let moved = next.reader.as_ref().filter(|_| next.reader != self.saved.reader);
+        if let Some((bookmark, position)) = self.bookmark.as_ref().zip(moved) {
+            bookmark.move_to(position, &*self.tx.inner).await?;
+        }
+        for writer in self.back.writers().filter(|_| chunk.records.len() > 0) {
+            writer.commit(next.counts.records(), next.reader.as_ref()).await?;
+        }
         let more = chunk.next_is_ready && self.writes_to_database;
         let committed =
             self.faults.scope.commit(&*self.tx.inner, self.in_flight.insert(next), more).await;
@@ -290,6 +297,11 @@ impl Engine<'_> {
     /// Takes a checkpoint that is in the database as the step's own.
     fn adopt(&mut self, stored: Checkpoint) {
         self.held_rejects.clear();
+        if let Some(bookmark) =
+            self.bookmark.as_mut().filter(|_| stored.reader != self.saved.reader)
+        {
+            bookmark.position.clone_from(&stored.reader);
+        }
         self.step.follow(&stored);
         self.progress = stored.clone();
         self.saved = stored;

@@ -7,7 +7,7 @@ use super::{
     tickets::Tickets,
 };
 use crate::{
-    BoxError, Counts, Event, Failure, Moment, Phase, Position, Resumes,
+    BoxError, Context, Counts, Event, Failure, Moment, Phase, Position, Resumes,
     fault::{self, ParseError},
     job::Chunking,
     pipeline::{
@@ -39,6 +39,7 @@ pub struct Front {
     /// The first record of the next group, which had to be read to see the last one end.
     carried: (Records, Box<dyn Items>),
     tickets: Tickets,
+    pub bookmark: Option<Position>,
 }
 
 enum Filled {
@@ -72,6 +73,7 @@ impl Front {
             first_state,
             carried,
             tickets,
+            bookmark: None,
         }
     }
 
@@ -89,6 +91,11 @@ impl Front {
         self.reopen().await
     }
 
+    /// Where the reader has been opened, which a restart is to be held to.
+    pub fn pin_start(&mut self) -> Result<Position, BoxError> {
+        Ok(self.position.insert(self.feed.position()?).clone())
+    }
+
     pub fn repeats(&self, other: &Position) -> Result<bool, BoxError> {
         self.feed.repeats(other)
     }
@@ -96,7 +103,11 @@ impl Front {
     async fn reopen(&mut self) -> Result<(), BoxError> {
         self.carried.0.clear();
         self.carried.1.truncate(0);
-        self.feed.open(self.position.as_ref(), &self.faults.scope.context(&self.committed)).await
+        let context = Context {
+            bookmark: self.bookmark.as_ref(),
+            ..self.faults.scope.context(&self.committed)
+        };
+        self.feed.open(self.position.as_ref(), &context).await
     }
 
     pub async fn prepare(&mut self, chunk: &mut Chunk) -> Result<(), Halt> {

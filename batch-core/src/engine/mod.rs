@@ -1,6 +1,7 @@
 //! The chunk loop: read, process, write, skip, checkpoint, commit.
 
 mod ahead;
+mod bookmark;
 mod chunk;
 mod commit;
 mod faults;
@@ -22,6 +23,7 @@ use crate::{
     store::{Checkpoint, Milestone, Reject, Remedy, grouped},
 };
 use ahead::Ahead;
+use bookmark::Bookmark;
 use chunk::{Chunk, Spot};
 use commit::Delivered;
 use faults::Faults;
@@ -69,6 +71,11 @@ impl Back {
         self.transactional.iter().any(|stage| stage.role == role)
     }
 
+    /// Whether a destination learns of a chunk before the database has committed it.
+    fn tells_others(&self) -> bool {
+        !self.external.is_empty() || self.has(Role::Writer(Destination::Broker))
+    }
+
     /// The outputs that list what each writer has taken.
     fn written(&self) -> Vec<usize> {
         let stages = self.transactional.iter().chain(&self.external);
@@ -95,6 +102,7 @@ struct Engine<'s> {
     held_rejects: Vec<Reject>,
     /// The checkpoint of a commit that has not been confirmed.
     in_flight: Option<Checkpoint>,
+    bookmark: Option<Bookmark>,
     last_durable: Instant,
     /// Under `chunk = all`, each chunk's attempts from before the step last went back to its start.
     earlier_tries: HashMap<u64, HashMap<Spot, Tries>>,
@@ -115,6 +123,7 @@ pub(crate) async fn run(
     let replay_is_invisible = faults.origin.resumes == Resumes::Anywhere
         && back.waiting.is_empty()
         && back.external.is_empty()
+        && !back.has(Role::Writer(Destination::Broker))
         && back.transactional.iter().all(|stage| matches!(stage.role, Role::Writer(_)))
         && !faults.listeners.listen_for(Moment::AfterChunk)
         && !faults.scope.commits_every_chunk();
@@ -122,6 +131,12 @@ pub(crate) async fn run(
     let is_one_transaction = chunking.is_one_transaction
         || (faults.scope.replaying.is_some()
             && (back.has(Role::Writer(Destination::File)) || faults.member.is_some()));
+    if is_one_transaction && back.has(Role::Writer(Destination::Broker)) {
+        return Err(Failure::new(
+            "a transactional topic commits each chunk, so its step cannot be one transaction",
+        )
+        .into());
+    }
     let (tx, saved) = step.claim(writes_to_database).await?;
     let mut engine = Engine {
         step,
@@ -134,6 +149,7 @@ pub(crate) async fn run(
         saved,
         held_rejects: Vec::new(),
         in_flight: None,
+        bookmark: None,
         last_durable: Instant::now(),
         earlier_tries: HashMap::new(),
         is_damaged: false,
@@ -220,6 +236,11 @@ impl Engine<'_> {
         while self.progress.milestone == Milestone::Reading {
             self.open_reader(&mut front).await?;
             self.open_writers().await?;
+            // What a broker has been given is known by number, so a restart must read the same records.
+            if self.back.has(Role::Writer(Destination::Broker)) && self.progress.reader.is_none() {
+                self.progress.reader = Some(front.pin_start()?);
+                self.commit_milestone(Milestone::Reading).await?;
+            }
             let mut ahead = Ahead::start(front)?;
             let halt = match self.commit_chunks(&mut ahead).await {
                 Ok(Delivered::Committed) => {
@@ -328,8 +349,12 @@ impl Engine<'_> {
             let problem = "records are committed, and the reader cannot tell where they end";
             return Err(Refusal(format!("{records} {problem}\n{advice}")).into());
         }
+        if let Some(source) = &self.faults.origin.bookmark {
+            front.bookmark =
+                self.bookmark.insert(Bookmark::of(self.step, source).await?).position.clone();
+        }
         front.open(&self.progress, self.step.tickets().await?).await?;
-        let can_be_doubled = self.writes_to_database || !self.back.external.is_empty();
+        let can_be_doubled = self.writes_to_database || self.back.tells_others();
         if counts.records() == 0 && can_be_doubled && self.faults.scope.replaying.is_none() {
             self.refuse_to_load_twice(front).await?;
         }

@@ -6,7 +6,7 @@ use super::{
     faults::{Retried, Run, Trouble},
 };
 use crate::{
-    BoxError, Context, Event, Moment, Phase, fault,
+    BoxError, Context, Event, IdempotencyKey, Moment, Phase, fault,
     pipeline::erased::{Entry, Stage, Work, gather},
     rules::Verdict,
 };
@@ -120,6 +120,7 @@ impl Run<'_> {
         cursor: &mut Cursor,
     ) -> Result<Result<(), BoxError>, Halt> {
         let (wiring, phase, start) = (stage.wiring, stage.phase(), cursor.done);
+        let key = self.key_for(stage, chunk);
         let made_in = if stage.passes_input_on { wiring.store } else { wiring.output };
         let Work::Items(processor) = &mut stage.work else { unreachable!("not a per-item stage") };
         let is_watched = self.faults.listeners.watch_calls(phase);
@@ -138,8 +139,9 @@ impl Run<'_> {
             .await?;
         }
         let (input, outlet) = chunk.ends(wiring);
+        let context = Context { key: key.as_ref(), ..self.context };
         let running =
-            processor.run(input, &cursor.todo[..until], &mut cursor.done, outlet, &self.context);
+            processor.run(input, &cursor.todo[..until], &mut cursor.done, outlet, &context);
         let result = catching(running).await;
         let result =
             result.map_err(|panic| panic.at(self.place(chunk, cursor.todo[cursor.done].record)))?;
@@ -153,6 +155,12 @@ impl Run<'_> {
             .await?;
         }
         Ok(result)
+    }
+
+    fn key_for(&self, stage: &Stage, chunk: &Chunk) -> Option<IdempotencyKey> {
+        stage
+            .needs_key()
+            .then(|| IdempotencyKey::new(&self.context, stage.wiring.output, chunk.records_before))
     }
 
     async fn tell_of_items(
@@ -225,20 +233,23 @@ impl Run<'_> {
             }
         }
         entries.sort_by_key(|entry| entry.item);
+        let key =
+            self.key_for(stage, chunk).inspect(|key| key.point_at(&entries, 0..entries.len()));
+        let context = Context { key: key.as_ref(), ..self.context };
         let (Some(&first), Some(&last), Work::Slices(writer)) =
             (entries.first(), entries.last(), &mut stage.work)
         else {
             return Ok(None);
         };
         let (items, outlet) = chunk.ends(wiring);
-        let places = gather(items, &entries, true);
+        let (places, made) = (gather(items, &entries, true), outlet.items.length());
         let event = Event {
             items: Some((items, places.start, places.end)),
             ..Event::new(Context { tx: None, ..self.context })
         };
         let written = async {
             self.faults.listeners.tell(Moment::Before(Phase::Write), event).await?;
-            let written = catching(writer.write(items, places, &self.context)).await?;
+            let written = catching(writer.write(items, places, outlet.items, &context)).await?;
             if written.is_ok() {
                 self.faults.listeners.tell(Moment::After(Phase::Write), event).await?;
             }
@@ -247,6 +258,12 @@ impl Run<'_> {
         let written = written.await;
         gather(items, &entries, false);
         let (error, suspect) = match written {
+            Ok(Ok(())) if !stage.passes_input_on => {
+                outlet
+                    .entries
+                    .extend((made..).zip(entries).map(|(item, entry)| Entry { item, ..entry }));
+                return Ok(None);
+            }
             Ok(Ok(())) => {
                 outlet.entries.extend(entries);
                 return Ok(None);

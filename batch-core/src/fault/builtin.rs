@@ -139,3 +139,16 @@ pub struct NeedsSetting {
     /// The option with each value that may be right, such as `date-order=dmy`.
     pub settings: Vec<String>,
 }
+
+/// An error, with the time that the other side has asked for before the next attempt.
+///
+/// A step's retry waits at least so long.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct RetryAfter {
+    /// How long to wait.
+    pub wait: std::time::Duration,
+    /// What decides the class.
+    #[source]
+    pub cause: super::BoxError,
+}

@@ -5,7 +5,7 @@ use super::{
     settings::StepSettings, thread::within,
 };
 use crate::{
-    BoxError, Context, Counts, Event, Failure, Moment, Replaying, Status,
+    BoxError, Context, Counts, Event, Failure, Moment, Position, Replaying, Status,
     engine::{Halt, tickets::Tickets},
     fault::{self, Refusal, Transient},
     locked,
@@ -59,6 +59,8 @@ impl Scope {
             settings,
             committed,
             input: None,
+            bookmark: None,
+            key: None,
             tx: None,
             event: None,
         }
@@ -166,7 +168,7 @@ impl StepRun {
             skipped_by_operator: skipped.collect(),
             step: name,
             database: database.clone(),
-            shelf: Shelf::of(launcher, execution),
+            shelf: Shelf::of(launcher, execution, record.stored_as()),
             named_databases: launcher.named_databases.clone(),
             skips_waits: launcher.skips_waits,
             fuse: launcher.fuse.clone(),
@@ -217,7 +219,8 @@ impl StepRun {
         }
         let (tx, stored) = self.claim_again().await?;
         let has_worked = stored.counts.records() + stored.counts.commits > 0
-            || stored.milestone > Milestone::Reading;
+            || stored.milestone > Milestone::Reading
+            || stored.reader.is_some();
         if has_worked
             && stored.arguments != self.arguments_digest
             && !self.shared.execution.has_changed_parameter()
@@ -282,6 +285,17 @@ impl StepRun {
             }
         }
         Ok(found)
+    }
+
+    pub fn is_rehearsal(&self) -> bool {
+        self.shared.execution.is_rehearsal()
+    }
+
+    /// The name of this step's bookmark in a source, and where it stands.
+    pub async fn bookmark(&self, source: &str) -> Result<(String, Option<Position>), BoxError> {
+        let name = format!("{}/{}/{source}", self.shared.execution.instance.job, self.record.name);
+        let stored = self.home.checkpoint(Checkpoint::BOOKMARKS, &name).await?;
+        Ok((name, stored.and_then(|stored| stored.reader)))
     }
 
     /// In a replay, the rejects that it may resolve.

@@ -114,6 +114,10 @@ impl<I: 'static, O, W: Writer<O>, F: Fn(&I) -> O + Send + 'static> Writer<I> for
         self.writer.sync()
     }
 
+    async fn commit(&mut self, records: u64, input: Option<&Position>) -> Result<(), BoxError> {
+        self.writer.commit(records, input).await
+    }
+
     fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
         self.writer.seal(outcome)
     }

@@ -1,9 +1,9 @@
 use super::{
-    IntoWriter, Plan, Processor, Reader, chunkwise,
+    IntoWriter, Plan, Processor, Reader, Returning, chunkwise,
     erased::{Check, Emit, Erased, Filter, FlatMap, Map, Stage, typed},
 };
 use crate::{
-    check::{Of, Processes, Reads, Stages},
+    check::{Of, Processes, Reads, Stages, Writes},
     fault::IntoError,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -96,6 +96,20 @@ impl<I: Send + 'static, S> Source<I, S> {
     {
         self.plan.tallies.push(chunkwise::tally(self.plan.tail, initial, add));
         self
+    }
+
+    /// Writes the items, and goes on with what the writer returns, such as rows with their generated keys.
+    ///
+    /// A record that a later stage skips is taken back out of this writer too.
+    pub fn write_returning<W, Kind: 'static>(
+        mut self,
+        writer: W,
+    ) -> Source<W::Output, Writes<I, W::Error, S>>
+    where
+        W: Returning<I, Error: IntoError<Kind>>,
+    {
+        self.plan.add(Stage::returning::<I, W, Kind>(writer));
+        Source { plan: self.plan, types: PhantomData }
     }
 
     /// Writes the items.

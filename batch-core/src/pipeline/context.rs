@@ -16,6 +16,8 @@ pub struct Context<'a> {
     pub(crate) settings: &'a BTreeMap<String, String>,
     pub(crate) committed: &'a Counts,
     pub(crate) input: Option<&'a Path>,
+    pub(crate) bookmark: Option<&'a Position>,
+    pub(crate) key: Option<&'a super::IdempotencyKey>,
     pub(crate) tx: Option<&'a dyn Transaction>,
     pub(crate) event: Option<&'a dyn Any>,
 }
@@ -42,6 +44,16 @@ impl<'a> Context<'a> {
         self.input
     }
 
+    /// While a reader with a [bookmark](crate::Reader::bookmark) is opened, the last position that any
+    /// instance has committed.
+    pub fn bookmark(&self) -> Option<&'a Position> {
+        self.bookmark
+    }
+
+    pub(crate) fn writer_id(&self, stage: usize) -> String {
+        Digest::of(format!("{} {} {stage}", self.shelf.instance, self.shelf.step).as_bytes())
+    }
+
     /// Set if the step replays rejects in place of reading its input.
     pub fn replay(&self) -> Option<&'a Replaying> {
         self.replay
@@ -64,7 +76,7 @@ impl<'a> Context<'a> {
 
     /// Stores what is too large to be in each position, while a stage is opened. Returns its key.
     pub async fn shelve(&self, value: &impl Serialize) -> Result<String, BoxError> {
-        let Shelf { database, instance, execution } = self.shelf;
+        let Shelf { database, instance, execution, .. } = self.shelf;
         let value = serde_json::to_value(value)?;
         let key = format!("shelf {}", Digest::of(value.to_string().as_bytes()));
         let owner = Owner { instance: instance.clone(), step: key.clone(), execution: *execution };
@@ -88,19 +100,20 @@ pub(crate) struct Shelf {
     pub database: Arc<dyn Database>,
     pub instance: String,
     pub execution: i64,
+    pub step: String,
 }
 
 impl Shelf {
-    pub fn of(launcher: &crate::Launcher, execution: &Execution) -> Self {
+    pub fn of(launcher: &crate::Launcher, execution: &Execution, step: String) -> Self {
         let instance = execution.instance.uuid.clone();
-        Self { database: launcher.repository().database(), instance, execution: execution.id }
+        Self { database: launcher.repository().database(), instance, execution: execution.id, step }
     }
 }
 
 /// Something that a stage or listener can take as an extra argument.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to this function",
-    note = "after its item and error, a function can take `&Tx` or `&Lookup`",
+    note = "after its item and error, a function can take `&Tx` or `&Lookup`, and a writer `&IdempotencyKey`",
     note = "a skip listener can also take `&Reject`, and a retry listener `&Attempt`"
 )]
 pub trait Handle: 'static {

@@ -1,6 +1,6 @@
 //! Stages with their types erased. The loops over items here are all the engine's generic code.
 
-use super::{Context, Destination, Processor, Reader, Record, Resumes, Timing, Writer};
+use super::{Context, Destination, Processor, Reader, Record, Resumes, Returning, Timing, Writer};
 use crate::{
     BoxError, Phase, Position, StepOutcome,
     fault::{IntoError, short_type_name},
@@ -19,6 +19,7 @@ use std::{
 pub trait Items: Any + Send {
     fn at(&self, index: usize) -> &dyn Any;
     fn swap(&mut self, a: usize, b: usize);
+    fn length(&self) -> usize;
     fn truncate(&mut self, length: usize);
     /// Moves the last item to the end of `other`.
     fn pass_last(&mut self, other: &mut dyn Items);
@@ -31,6 +32,10 @@ impl<T: Send + 'static> Items for Vec<T> {
 
     fn swap(&mut self, a: usize, b: usize) {
         self.as_mut_slice().swap(a, b);
+    }
+
+    fn length(&self) -> usize {
+        self.len()
     }
 
     fn truncate(&mut self, length: usize) {
@@ -157,6 +162,7 @@ pub struct Origin {
     pub resumes: Resumes,
     pub may_be_interrupted: bool,
     pub shares_lines: bool,
+    pub bookmark: Option<String>,
     pub error_type: &'static str,
     pub render: fn(&dyn Any) -> String,
     pub new_items: fn() -> Box<dyn Items>,
@@ -195,6 +201,7 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
             resumes: self.0.resumes(),
             may_be_interrupted: self.0.may_be_interrupted(),
             shares_lines: self.0.shares_lines(),
+            bookmark: self.0.bookmark(),
             error_type: short_type_name::<R::Error>(),
             render: |item| R::render(item.downcast_ref().expect(TYPES_MEET)),
             new_items: || Box::new(Vec::<R::Item>::new()),
@@ -347,6 +354,7 @@ where
     ) -> Result<(), BoxError> {
         let (input, items) = (typed::<I>(input), typed_mut(outlet.items));
         for &entry in &todo[*done..] {
+            context.key.iter().for_each(|key| key.point_at(todo, *done..*done + 1));
             let output = self.0.call(&input[entry.item], context).await?;
             E::emit(output, entry, items, outlet.entries);
             *done += 1;
@@ -372,19 +380,60 @@ pub trait OnSlices: Send {
         &mut self,
         input: &dyn Items,
         range: Range<usize>,
+        output: &mut dyn Items,
         context: &Context<'_>,
     ) -> Result<(), (BoxError, Option<usize>)>;
     fn mark(&self) -> u64;
     fn rewind(&mut self, mark: u64) -> Result<(), BoxError>;
     fn flush(&mut self) -> Result<Position, BoxError>;
     fn sync(&mut self) -> Result<(), BoxError>;
+    async fn commit(&mut self, records: u64, input: Option<&Position>) -> Result<(), BoxError>;
     fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError>;
     fn publish(&mut self) -> Result<(), BoxError>;
 }
 
+/// How a writer is called: for its effect alone, or for its output too.
+pub trait Call<I, W: Writer<I>>: 'static {
+    async fn write(
+        writer: &mut W,
+        items: &[I],
+        output: &mut dyn Items,
+        context: &Context<'_>,
+    ) -> Result<(), W::Error>;
+}
+
+impl<I, W: Writer<I>> Call<I, W> for Check {
+    async fn write(
+        writer: &mut W,
+        items: &[I],
+        _: &mut dyn Items,
+        context: &Context<'_>,
+    ) -> Result<(), W::Error> {
+        writer.write(items, context).await
+    }
+}
+
+impl<I, W: Returning<I>> Call<I, W> for Map {
+    async fn write(
+        writer: &mut W,
+        items: &[I],
+        output: &mut dyn Items,
+        context: &Context<'_>,
+    ) -> Result<(), W::Error> {
+        let returned = writer.write_returning(items, context).await?;
+        assert_eq!(
+            returned.len(),
+            items.len(),
+            "`write_returning` must return an output for each item"
+        );
+        typed_mut(output).extend(returned);
+        Ok(())
+    }
+}
+
 #[async_trait(?Send)]
-impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static> OnSlices
-    for Erased<W, (I, Kind)>
+impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static, C: Call<I, W>> OnSlices
+    for Erased<W, (I, Kind, C)>
 {
     async fn open(
         &mut self,
@@ -398,9 +447,10 @@ impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static> OnSlices
         &mut self,
         input: &dyn Items,
         range: Range<usize>,
+        output: &mut dyn Items,
         context: &Context<'_>,
     ) -> Result<(), (BoxError, Option<usize>)> {
-        self.0.write(&typed(input)[range], context).await.map_err(|error| {
+        C::write(&mut self.0, &typed(input)[range], output, context).await.map_err(|error| {
             let suspect = self.0.suspect(&error);
             (error.into_error(), suspect)
         })
@@ -420,6 +470,10 @@ impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static> OnSlices
 
     fn sync(&mut self) -> Result<(), BoxError> {
         self.0.sync()
+    }
+
+    async fn commit(&mut self, records: u64, input: Option<&Position>) -> Result<(), BoxError> {
+        self.0.commit(records, input).await
     }
 
     fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
@@ -491,8 +545,27 @@ impl Stage {
     where
         W: Writer<I, Error: IntoError<Kind>>,
     {
+        Self::calling::<I, W, Kind, DeclaredError, Check>(writer)
+    }
+
+    /// No `recover` function fits its shape, since none could return what was never stored.
+    pub(crate) fn returning<I: 'static, W: Returning<I, Error: IntoError<Kind>>, Kind: 'static>(
+        writer: W,
+    ) -> Self {
         Self {
-            work: Work::Slices(Box::new(Erased::<W, (I, Kind)>(writer, PhantomData))),
+            shape: (TypeId::of::<I>(), TypeId::of::<Map>()),
+            passes_input_on: false,
+            new_items: || Box::new(Vec::<W::Output>::new()),
+            ..Self::calling::<I, W, Kind, W::Error, Map>(writer)
+        }
+    }
+
+    fn calling<I: 'static, W, Kind: 'static, DeclaredError, C: Call<I, W>>(writer: W) -> Self
+    where
+        W: Writer<I, Error: IntoError<Kind>>,
+    {
+        Self {
+            work: Work::Slices(Box::new(Erased::<W, (I, Kind, C)>(writer, PhantomData))),
             role: Role::Writer(W::DESTINATION),
             wiring: Wiring::default(),
             shape: (TypeId::of::<I>(), TypeId::of::<()>()),
@@ -519,6 +592,11 @@ impl Stage {
             self.role,
             Role::Processor(Timing::InTransaction) | Role::Writer(Destination::Database)
         )
+    }
+
+    /// Whether it must know an item that it is given again.
+    pub(crate) fn needs_key(&self) -> bool {
+        matches!(self.role, Role::Writer(Destination::External | Destination::Broker))
     }
 
     pub(crate) fn writer(&mut self) -> Option<&mut dyn OnSlices> {

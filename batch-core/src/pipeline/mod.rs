@@ -6,6 +6,7 @@ pub(crate) mod chunkwise;
 mod context;
 pub(crate) mod erased;
 mod iter;
+mod key;
 mod listener;
 mod plan;
 mod processor;
@@ -17,12 +18,13 @@ pub use adapters::{Adapted, Mapped, WriterExt};
 pub use builder::{Pipeline, Sink, Source, read};
 pub use context::{Context, Handle, Replaying, WriteCount};
 pub use iter::{Adapter, iter, try_iter, try_stream};
+pub use key::{IdempotencyKey, ItemId};
 pub use listener::{Event, ExitStatus, Handler, Hooks, Listener, Moment, Outcome};
 pub use plan::Plan;
 pub use processor::{Processor, Timing};
 pub use reader::{Reader, Record, Resumes};
 pub use shared::{Resume, Shared};
-pub use writer::{Destination, IntoWriter, Writer};
+pub use writer::{Destination, IntoWriter, Returning, Writer};
 
 pub(crate) use {
     chunkwise::{Grouper, Tally},

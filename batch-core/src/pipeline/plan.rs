@@ -55,7 +55,7 @@ impl Plan {
     pub(super) fn add(&mut self, mut stage: Stage) {
         let output = self.stages.len() + 1 + usize::from(self.grouper.is_some());
         stage.wiring = Wiring { output, ..self.tail };
-        if let Role::Processor(_) = stage.role {
+        if matches!(stage.role, Role::Processor(_)) || !stage.passes_input_on {
             self.tail.input = output;
         }
         if !stage.passes_input_on {

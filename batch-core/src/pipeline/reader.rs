@@ -79,6 +79,13 @@ pub trait Reader: Send + 'static {
         false
     }
 
+    /// Names a source, such as a topic, in which each instance of the job carries on from the last.
+    ///
+    /// [`Context::bookmark`] then has the last position that any of them has committed.
+    fn bookmark(&self) -> Option<String> {
+        None
+    }
+
     /// The text of a reject whose record was not kept with [`Record::keep`].
     fn render(_item: &Self::Item) -> String {
         String::new()

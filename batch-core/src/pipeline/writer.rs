@@ -12,13 +12,15 @@ pub enum Destination {
     Database,
     /// It can cut its output back to a mark or a position. Exactly once.
     File,
+    /// It holds a chunk back until [`Writer::commit`], and remembers what that has delivered. Exactly once.
+    Broker,
     /// It cannot roll back, so it gets the survivors last. At least once.
     External,
 }
 
 /// A destination that takes many items at once. Plain functions need not implement it.
 ///
-/// Only a [`Destination::File`] needs the methods from `mark` on.
+/// Only a [`Destination::File`] or a [`Destination::Broker`] needs the methods from `mark` on.
 ///
 /// ```
 /// use batch_core::{BoxError, Context, Destination, Writer};
@@ -73,6 +75,13 @@ pub trait Writer<I>: Send + 'static {
         Ok(())
     }
 
+    /// Delivers the chunk just before the checkpoint that ends after so many records, at `input`.
+    ///
+    /// If that is then lost, it is given the same records again, and must leave them out.
+    async fn commit(&mut self, _records: u64, _input: Option<&Position>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
     /// Writes what follows the last item.
     fn seal(&mut self, _outcome: &StepOutcome) -> Result<(), BoxError> {
         Ok(())
@@ -82,6 +91,23 @@ pub trait Writer<I>: Send + 'static {
     fn publish(&mut self) -> Result<(), BoxError> {
         Ok(())
     }
+}
+
+/// A database writer that hands on what it has stored, for [`Source::write_returning`](crate::Source::write_returning).
+#[diagnostic::on_unimplemented(
+    message = "this writer returns nothing of `{I}`",
+    note = "use `insert::<Entity>()`"
+)]
+pub trait Returning<I>: Writer<I> {
+    /// What becomes of an item.
+    type Output: Send + 'static;
+
+    /// Writes, and returns an output for each item, in order.
+    async fn write_returning(
+        &mut self,
+        items: &[I],
+        context: &Context<'_>,
+    ) -> Result<Vec<Self::Output>, Self::Error>;
 }
 
 /// A [`Writer`], or a function of an item or of a slice. `Style` is always inferred.

@@ -121,7 +121,12 @@ impl RetryRules {
         tries: &mut Tries,
         fallback: Option<&RetryRule>,
     ) -> Verdict {
-        let verdict = self.decide(error, tries, fallback);
+        let mut verdict = self.decide(error, tries, fallback);
+        if let (Verdict::RetryIn(delay), Some(asked)) =
+            (&mut verdict, fault::find::<fault::RetryAfter>(error))
+        {
+            *delay = asked.wait.max(*delay);
+        }
         tries.spent |= matches!(verdict, Verdict::Spent(_));
         verdict
     }

@@ -34,6 +34,16 @@ pub struct Checkpoint {
     pub is_redacted: bool,
 }
 
+impl Checkpoint {
+    /// In place of an instance's UUID, for the rows that outlast instances.
+    pub const BOOKMARKS: &str = "bookmarks";
+
+    /// How a bookmark is stored.
+    pub fn of_bookmark(position: &Position) -> Self {
+        Self { reader: Some(position.clone()), ..Self::default() }
+    }
+}
+
 /// The stations of a step, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

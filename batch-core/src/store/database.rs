@@ -1,4 +1,4 @@
-use super::{Checkpoint, Reject, Replay};
+use super::{Checkpoint, Position, Reject, Replay};
 use crate::fault::BoxError;
 use async_trait::async_trait;
 use std::any::Any;
@@ -68,6 +68,16 @@ pub trait Transaction: Any + Send + Sync {
 
     /// Marks the replayed step's rejects with these numbers as resolved. Fails if one already is.
     async fn resolve(&self, replay: &Replay, numbers: &[u64]) -> Result<(), BoxError>;
+
+    /// Moves a bookmark, which is a checkpoint of [`Checkpoint::BOOKMARKS`]. False if it is not at `from`.
+    async fn move_bookmark(
+        &self,
+        _name: &str,
+        _from: Option<&Position>,
+        _to: &Position,
+    ) -> Result<bool, BoxError> {
+        Err("this database keeps no bookmarks".into())
+    }
 
     /// Stores the checkpoint, if the fence still holds, and commits.
     ///

@@ -27,6 +27,7 @@ struct Contents {
     progress: HashMap<(String, String), Progress>,
 }
 
+#[derive(Default)]
 struct Progress {
     owner: i64,
     checkpoint: Checkpoint,
@@ -191,8 +192,12 @@ impl Database for MemoryRepository {
         contents.progress.entry(key).or_insert(unstarted);
         let progress = contents.owned(owner)?;
         progress.owner = owner.execution;
-        let tx =
-            MemoryTx { repository: self.clone(), owner: owner.clone(), pending: Mutex::default() };
+        let tx = MemoryTx {
+            repository: self.clone(),
+            owner: owner.clone(),
+            pending: Mutex::default(),
+            bookmark: Mutex::default(),
+        };
         Ok((Box::new(tx), progress.checkpoint.clone()))
     }
 
@@ -224,6 +229,7 @@ struct MemoryTx {
     owner: Owner,
     /// Rejects to store, and rejects to resolve.
     pending: Mutex<(Vec<Reject>, Vec<Resolution>)>,
+    bookmark: Mutex<Option<(String, Checkpoint)>>,
 }
 
 #[async_trait]
@@ -258,12 +264,30 @@ impl Transaction for MemoryTx {
         Ok(())
     }
 
+    async fn move_bookmark(
+        &self,
+        name: &str,
+        from: Option<&Position>,
+        to: &Position,
+    ) -> Result<bool, BoxError> {
+        *locked(&self.bookmark) = Some((name.to_owned(), Checkpoint::of_bookmark(to)));
+        let stored = self.repository.checkpoint(Checkpoint::BOOKMARKS, name).await?;
+        Ok(stored.and_then(|stored| stored.reader).as_ref() == from)
+    }
+
     async fn commit(&self, checkpoint: &Checkpoint, _more: bool) -> Result<(), BoxError> {
         let (rejects, resolved) = std::mem::take(&mut *locked(&self.pending));
         let mut contents = locked(&self.repository.contents);
         let progress = contents.owned(&self.owner)?;
         progress.checkpoint = checkpoint.clone();
         progress.rejects.extend(rejects);
+        if let Some((name, moved)) = locked(&self.bookmark).take() {
+            contents
+                .progress
+                .entry((Checkpoint::BOOKMARKS.to_owned(), name))
+                .or_default()
+                .checkpoint = moved;
+        }
         for (replay, number) in resolved {
             let replayed = contents.progress.get_mut(&(replay.instance, replay.stored_as));
             let rejects = replayed.into_iter().flat_map(|progress| &mut progress.rejects);
@@ -276,6 +300,7 @@ impl Transaction for MemoryTx {
 
     async fn rollback(&self) {
         *locked(&self.pending) = Default::default();
+        *locked(&self.bookmark) = None;
     }
 
     fn lost(&self) -> Option<BoxError> {

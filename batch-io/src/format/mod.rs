@@ -4,7 +4,7 @@
 mod csv;
 mod fixed;
 #[cfg(feature = "json")]
-mod json;
+pub(crate) mod json;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
@@ -13,13 +13,15 @@ mod xml;
 
 #[cfg(feature = "csv")]
 pub use self::csv::{Csv, CsvFormat, Quoting, csv, to_csv};
+#[cfg(feature = "json")]
+pub use self::json::{
+    JsonArray, JsonArrayFormat, JsonLines, json, json_lines, to_json, to_json_lines,
+};
 #[cfg(feature = "parquet")]
 pub use self::parquet::{Parquet, ParquetFormat, parquet, to_parquet};
 #[doc(hidden)]
 pub use fixed::layout as __fixed;
 pub use fixed::{Fixed, FixedWidth, fixed_width, to_fixed_width};
-#[cfg(feature = "json")]
-pub use json::{JsonArray, JsonArrayFormat, JsonLines, json, json_lines, to_json, to_json_lines};
 pub use lines::{Lines, lines, to_lines};
 #[cfg(feature = "xml")]
 pub use xml::{Xml, XmlFormat, to_xml, xml};

@@ -171,7 +171,9 @@ impl<'de> Deserializer<'de> for Field<'_> {
         } else if is::<V::Value, NaiveDateTime>() {
             self.date_and_time(visitor)
         } else if is::<V::Value, DateTime<FixedOffset>>() {
-            visitor.visit_str(self.text.trim_ascii()).map_err(|_: Flaw| self.is_not("a time with a zone, such as 2026-03-02T14:30:00Z"))
+            visitor
+                .visit_str(self.text.trim_ascii())
+                .map_err(|_: Flaw| self.is_not("a time with a zone, such as 2026-03-02T14:30:00Z"))
         } else {
             visitor.visit_str(self.text)
         }

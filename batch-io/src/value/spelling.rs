@@ -14,7 +14,8 @@ const SPACES: [char; 4] = [' ', '\u{a0}', '\u{202f}', '\''];
 #[inline]
 pub fn number<'a>(text: &'a str, dialect: &Dialect) -> Result<Cow<'a, str>, NeedsSetting> {
     let text = text.trim_ascii();
-    let is_plain = text.bytes().all(|byte| byte as i8 > b',' as i8 || byte == b'+') && !text.ends_with('-');
+    let is_plain =
+        text.bytes().all(|byte| byte as i8 > b',' as i8 || byte == b'+') && !text.ends_with('-');
     if !is_plain || dialect.decimal_mark == Some(DecimalMark::Comma) {
         return respell(text, dialect.decimal_mark).map(Cow::Owned);
     }
@@ -31,7 +32,9 @@ fn respell(text: &str, mark: Option<DecimalMark>) -> Result<String, NeedsSetting
     // As typesetters, accountants and mainframes write a negative number.
     let bracketed = || text.strip_prefix('(')?.strip_suffix(')');
     let size = text.strip_prefix('\u{2212}').or_else(bracketed).or_else(|| text.strip_suffix('-'));
-    let signed = size.filter(|size| size.starts_with(|first: char| first.is_ascii_digit())).map(|size| format!("-{size}"));
+    let signed = size
+        .filter(|size| size.starts_with(|first: char| first.is_ascii_digit()))
+        .map(|size| format!("-{size}"));
     let text = signed.as_deref().unwrap_or(text);
     let with = |grouping, mark| {
         ungrouped(text, &[grouping], mark).or_else(|| ungrouped(text, &SPACES, mark))
@@ -301,9 +304,9 @@ mod tests {
             ("-1,234,567", None, Some("-1234567")),
             ("3\u{a0}706", None, Some("3706")),
             ("\u{2212}7.25", None, Some("-7.25")),
-("(1,007.25)", None, Some("-1007.25")),
-("7,25-", Some(Comma), Some("-7.25")),
-("1,234", Some(Point), Some("1234")),
+            ("(1,007.25)", None, Some("-1007.25")),
+            ("7,25-", Some(Comma), Some("-7.25")),
+            ("1,234", Some(Point), Some("1234")),
             ("1,234", Some(Comma), Some("1.234")),
             ("1.234,50", Some(Comma), Some("1234.50")),
             ("0.125", Some(Comma), None),

@@ -207,7 +207,11 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         self.names = self.choose_names(context)?;
         self.compression = Compression::of(&self.names.path)?;
         if F::IS_DRAFT && self.compression.is_some() {
-            return Err(cannot("write", &self.names.path, "this format compresses itself; leave the last extension out"));
+            return Err(cannot(
+                "write",
+                &self.names.path,
+                "this format compresses itself; leave the last extension out",
+            ));
         }
         self.layout.encoding = encoding::named(self.encoding.as_deref().unwrap_or("utf-8"))?;
         if !(is_sealed && self.is_omitted()) {

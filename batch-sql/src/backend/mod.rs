@@ -1,43 +1,29 @@
 //! What differs between databases: one module each, behind [`Backend`] and [`Driver`].
 
-#[cfg(feature = "postgres")]
-mod copy;
+mod dialect;
+#[cfg(feature = "mysql")]
+mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
-mod sqlite;
-mod sqlite_insert;
+mod shared;
+pub mod sqlite;
+mod sqlite_write;
+
+pub use dialect::Dialect;
+pub use shared::Batches;
+use shared::*;
+pub use sqlite_write::check_fits;
 
 use crate::{
-    error::{does_not_fit, fatal},
+    error::fatal,
     shape::{Catalog, Shape, Target},
 };
 use async_trait::async_trait;
 use batch_core::{DynError, fault::Fatal, store::Owner};
 use futures_util::future::LocalBoxFuture;
-use sea_orm::{DbBackend, DbErr, ExecResult, QueryResult, Value, Values};
-use sea_query_sqlx::SqlxValues;
+use sea_orm::{DbErr, ExecResult, QueryResult, Value, Values};
 use sqlx::error::DatabaseError;
 use std::sync::Arc;
-
-/// The SQL that differs.
-pub struct Dialect {
-    pub kind: DbBackend,
-    /// The database's own clock.
-    pub now: &'static str,
-    /// The type of a generated primary key that is never reused.
-    pub id: &'static str,
-    pub timestamp: &'static str,
-    pub bytes: &'static str,
-    /// Whether decimals are stored as text, which sea-orm cannot read.
-    pub decimals_are_text: bool,
-    pub most_binds: usize,
-    /// The placeholder for the parameter with this number, from 1.
-    pub placeholder: fn(usize) -> String,
-    /// Selects a key column as a plain value that survives JSON.
-    pub portable_key: fn(&str) -> String,
-    /// Turns such a value, bound at a placeholder, back into a column's type.
-    pub native_key: fn(&str, &str) -> String,
-}
 
 /// One database.
 #[async_trait]
@@ -47,7 +33,7 @@ pub trait Backend: Send + Sync {
     async fn connect(&self, read_only: bool) -> Result<Box<dyn Driver>, DbErr>;
 }
 
-/// The items to insert, as a value for each row and column.
+/// The items to write, as a value for each row and column.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
     pub count: usize,
@@ -59,8 +45,21 @@ pub struct Rows<'a> {
 pub trait Driver: Send {
     async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr>;
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr>;
+    /// Sends a query's rows on as they arrive, so many at a time.
+    async fn stream(
+        &mut self,
+        sql: String,
+        values: Values,
+        size: usize,
+        batches: &Batches,
+    ) -> Result<(), DbErr>;
     /// Runs any number of statements without parameters.
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr>;
+
+    /// Runs our own statements that create tables, inside a transaction.
+    async fn define(&mut self, ddl: &str) -> Result<(), DbErr> {
+        self.script(ddl).await.map(drop)
+    }
 
     async fn begin(&mut self, durable: bool) -> Result<(), DbErr>;
     /// With `more`, the next transaction may be opened in the same round trip.
@@ -78,18 +77,18 @@ pub trait Driver: Send {
     /// Ends the connection that holds the lock, where that is possible.
     async fn break_lock(&mut self, uuid: &str) -> Result<(), DbErr>;
     /// Marks this connection as the owner's, and ends those of the step's earlier owners.
-    async fn displace(&mut self, owner: &Owner) -> Result<(), DbErr>;
+    async fn displace(&mut self, owner: &Owner, checkpoints: &str) -> Result<(), DbErr>;
 
     /// Looks a table up by its quoted name.
     async fn catalog(&mut self, table: &str) -> Result<Option<Catalog>, DbErr>;
     /// The statements that create an entity's table.
     fn creation(&self, shape: &Shape) -> String;
-    /// Inserts by the fastest way that gives the result of a plain `INSERT`.
-    fn insert<'a>(
+    /// Writes by the fastest way that gives the plain statements' result. Returns how many rows they found.
+    fn write<'a>(
         &'a mut self,
         target: &'a Target,
         rows: Rows<'a>,
-    ) -> LocalBoxFuture<'a, Result<(), DbErr>>;
+    ) -> LocalBoxFuture<'a, Result<u64, DbErr>>;
 
     async fn close(self: Box<Self>);
 }
@@ -103,8 +102,14 @@ pub fn open(url: &str) -> Result<Arc<dyn Backend>, DbErr> {
         Some("postgres" | "postgresql") => Err(fatal(
             "this program was built without PostgreSQL; turn on the feature `postgres` of batch",
         )),
+        #[cfg(feature = "mysql")]
+        Some("mysql" | "mariadb") => Ok(Arc::new(mysql::MySql::at(url)?)),
+        #[cfg(not(feature = "mysql"))]
+        Some("mysql" | "mariadb") => {
+            Err(fatal("this program was built without MySQL; turn on the feature `mysql` of batch"))
+        }
         _ => Err(fatal(
-            "write the URL as sqlite://FILE or postgres://USER:PASSWORD@HOST:PORT/DATABASE",
+            "write the URL as sqlite://FILE, or as postgres:// or mysql:// and USER:PASSWORD@HOST:PORT/DATABASE",
         )),
     }
 }
@@ -125,6 +130,14 @@ pub fn like(pool: &sea_orm::DatabaseConnection) -> Result<(Arc<dyn Backend>, Str
                 sqlx::ConnectOptions::to_url_lossy(&options).into(),
             ))
         }
+        #[cfg(feature = "mysql")]
+        sea_orm::DatabaseConnectionType::SqlxMySqlPoolConnection(_) => {
+            let options = (*pool.get_mysql_connection_pool().connect_options()).clone();
+            Ok((
+                Arc::new(mysql::MySql::with(options.clone())),
+                sqlx::ConnectOptions::to_url_lossy(&options).into(),
+            ))
+        }
         _ => Err(fatal(
             "the pool is closed, or of a database that this build of batch does not have",
         )),
@@ -134,6 +147,10 @@ pub fn like(pool: &sea_orm::DatabaseConnection) -> Result<(Arc<dyn Backend>, Str
 pub fn classify(error: &dyn DatabaseError) -> &'static DynError {
     #[cfg(feature = "postgres")]
     if let Some(class) = postgres::classify(error) {
+        return class;
+    }
+    #[cfg(feature = "mysql")]
+    if let Some(class) = mysql::classify(error) {
         return class;
     }
     sqlite::classify(error).unwrap_or(Fatal::class())
@@ -147,25 +164,29 @@ pub fn explain(error: &dyn DatabaseError) -> String {
     error.message().to_owned()
 }
 
-/// The row of a bulk insert that the database blames, from 0.
+/// The row of a bulk insert into this table that the database blames, from 0.
 #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
-pub fn suspect(error: &DbErr, target: &Target) -> Option<usize> {
+pub fn suspect(error: &DbErr, table: &str) -> Option<usize> {
     #[cfg(feature = "postgres")]
-    return copy::suspect(error, target);
+    return postgres::copy::suspect(error, table);
     #[cfg(not(feature = "postgres"))]
     None
 }
 
-/// Refuses the values at which sea-query's binder would panic.
-fn bindable(values: Values) -> Result<SqlxValues, DbErr> {
-    let too_large = values.0.iter().find_map(|value| match value {
-        Value::BigUnsigned(Some(number)) if i64::try_from(*number).is_err() => Some(*number),
-        _ => None,
-    });
-    match too_large {
-        Some(number) => {
-            Err(does_not_fit(format!("{number} is too large for the database's integers")))
-        }
-        None => Ok(SqlxValues(values)),
+/// A column's value, if it is text that sorts as it compares.
+pub fn text_in(row: &QueryResult, column: &str) -> Result<String, DbErr> {
+    #[cfg(feature = "mysql")]
+    if row.try_as_mysql_row().is_some_and(|row| !mysql::has_text(row, column)) {
+        return Err(fatal("it is not text"));
     }
+    row.try_get_by(column)
+}
+
+/// Whether a column sorts in another order than it compares in.
+#[cfg_attr(not(feature = "mysql"), expect(unused_variables))]
+pub fn sorts_oddly(row: &QueryResult, column: &str) -> bool {
+    #[cfg(feature = "mysql")]
+    return row.try_as_mysql_row().is_some_and(|row| mysql::is_enum(row, column));
+    #[cfg(not(feature = "mysql"))]
+    false
 }

@@ -1,4 +1,4 @@
-use super::{Backend, Dialect, Driver, Rows, bindable, sqlite_insert};
+use super::{Backend, Batches, Dialect, Driver, Rows, forward, sqlite_write};
 use crate::{
     error::{cannot_connect, failed, fatal},
     shape::{Catalog, CatalogColumn, Shape, Target},
@@ -33,15 +33,17 @@ use std::{
 pub static DIALECT: Dialect = Dialect {
     kind: DbBackend::Sqlite,
     now: "strftime('%Y-%m-%d %H:%M:%f', 'now')",
-    id: "INTEGER PRIMARY KEY AUTOINCREMENT",
-    timestamp: "TIMESTAMP",
-    bytes: "BLOB",
+    types: &[
+        ("{id}", "INTEGER PRIMARY KEY AUTOINCREMENT"),
+        ("{timestamp}", "TIMESTAMP"),
+        ("{bytes}", "BLOB"),
+    ],
     decimals_are_text: true,
+    types_are_per_value: true,
     most_binds: 32_766,
-    placeholder: |_| "?".to_owned(),
     // The plus drops the declared type, so that the value is read as it is stored.
     portable_key: |column| format!("+{column}"),
-    native_key: |placeholder, _| placeholder.to_owned(),
+    ..Dialect::STANDARD
 };
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -180,14 +182,25 @@ impl SqliteDriver {
 #[async_trait]
 impl Driver for SqliteDriver {
     async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr> {
-        let query = sqlx::query_with(AssertSqlSafe(sql), bindable(values)?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), sqlite_write::bindable(values)?);
         query.execute(&mut self.connection).await.map(Into::into).map_err(failed)
     }
 
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr> {
-        let query = sqlx::query_with(AssertSqlSafe(sql), bindable(values)?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), sqlite_write::bindable(values)?);
         let rows = query.fetch_all(&mut self.connection).await.map_err(failed)?;
         Ok(rows.into_iter().map(Into::into).collect())
+    }
+
+    async fn stream(
+        &mut self,
+        sql: String,
+        values: Values,
+        size: usize,
+        batches: &Batches,
+    ) -> Result<(), DbErr> {
+        let query = sqlx::query_with(AssertSqlSafe(sql), sqlite_write::bindable(values)?);
+        forward(query.fetch(&mut self.connection), size, batches).await
     }
 
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
@@ -262,7 +275,7 @@ impl Driver for SqliteDriver {
         Ok(())
     }
 
-    async fn displace(&mut self, _owner: &Owner) -> Result<(), DbErr> {
+    async fn displace(&mut self, _: &Owner, _: &str) -> Result<(), DbErr> {
         // No earlier owner's connection outlives its lock.
         Ok(())
     }
@@ -295,37 +308,28 @@ impl Driver for SqliteDriver {
             ignores_case: true,
             takes_bulk_load: true,
             keeps_rows: diverts.is_empty(),
+            rolls_back: true,
         }))
     }
 
     fn creation(&self, shape: &Shape) -> String {
-        let mut table = sea_orm::sea_query::Table::create();
-        let original = (shape.creation)(DbBackend::Sqlite);
-        original.get_table_name().map(|name| table.table(name.clone()));
-        for (definition, column) in original.get_columns().iter().zip(&shape.columns) {
-            let mut definition = definition.clone();
+        let table = shape.creation(DbBackend::Sqlite, |definition, column| {
             match column.value_type {
                 ArrayType::Decimal => definition.text(),
                 // Only `integer` makes a key the row's own id, which saves an index.
                 ArrayType::BigInt | ArrayType::Int => definition.integer(),
-                _ => &mut definition,
+                _ => definition,
             };
-            table.col(definition);
-        }
-        original.get_indexes().iter().for_each(|index| _ = table.index(&mut index.clone()));
-        original
-            .get_foreign_key_create_stmts()
-            .iter()
-            .for_each(|key| _ = table.foreign_key(&mut key.clone()));
+        });
         table.to_string(SqliteQueryBuilder)
     }
 
-    fn insert<'a>(
+    fn write<'a>(
         &'a mut self,
         target: &'a Target,
         rows: Rows<'a>,
-    ) -> LocalBoxFuture<'a, Result<(), DbErr>> {
-        sqlite_insert::insert(&mut self.connection, target, rows).boxed_local()
+    ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
+        sqlite_write::write(&mut self.connection, target, rows).boxed_local()
     }
 
     async fn close(self: Box<Self>) {

@@ -1,12 +1,9 @@
 //! Connections that drop, servers that crash, and users without rights.
 
 use crate::support::*;
-use std::{
-    process::Command,
-    sync::{
-        Arc,
-        atomic::{AtomicI32, Ordering::SeqCst},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicI32, Ordering::SeqCst},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -71,44 +68,33 @@ async fn load_through(url: &str, script: &Script) -> Ran {
     run_with(launcher.provide(script.clone()), load_numbers()).await
 }
 
-fn all() -> Vec<i64> {
+fn all_ids() -> Vec<i64> {
     (1..=100).collect()
 }
 
-/// A server that only this test uses, so that it can be crashed.
-struct Server(tempfile::TempDir);
-
-impl Server {
-    fn control(folder: &Path, action: &str) -> String {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/postgres");
-        let output = Command::new(script).arg(action).arg(folder).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
-    }
-
-    async fn start() -> (Self, Db) {
-        let server = Self(tempfile::tempdir().unwrap());
-        let db = Db::at(Self::control(server.0.path(), "start")).await;
+async fn own_database(kind: &'static str) -> (OwnServer, Db) {
+    let server = OwnServer::start(kind, &[]);
+    let db = Db::at(server.address.clone()).await;
+    if db.is_postgres() {
         // What is committed lazily then stays in memory for long enough to be lost.
         db.execute("ALTER SYSTEM SET wal_writer_delay = '10s'").await;
         db.execute("SELECT pg_reload_conf()").await;
-        (server, db)
     }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        Self::control(self.0.path(), "stop");
-    }
+    (server, db)
 }
 
 #[step(chunk = 10)]
-fn load_across_a_crash(cluster: PathBuf, #[resource] script: &Script) -> impl Pipeline {
+fn load_across_a_crash(
+    kind: String,
+    cluster: PathBuf,
+    #[resource] script: &Script,
+) -> impl Pipeline {
     let mut cluster = Some(cluster);
     let crash = async move |items: &[item::Model], _: &Tx| {
         if let Some(cluster) = cluster.take_if(|_| items[0].id == 61) {
-            Server::control(&cluster, "stop");
-            std::thread::spawn(move || Server::control(&cluster, "start"));
+            let kind = kind.clone();
+            OwnServer::control(&kind, "stop", &cluster, &[]);
+            std::thread::spawn(move || OwnServer::control(&kind, "start", &cluster, &[]));
         }
         Ok::<_, DbErr>(())
     };
@@ -116,32 +102,40 @@ fn load_across_a_crash(cluster: PathBuf, #[resource] script: &Script) -> impl Pi
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-#[ignore = "needs PostgreSQL's server programs"]
-async fn a_server_crash_that_loses_commits_loses_and_doubles_no_row() {
-    let (server, db) = Server::start().await;
+#[ignore = "needs a server: see scripts/servers"]
+async fn a_server_crash_loses_and_doubles_no_row() {
+    for kind in ["postgres", "mariadb"] {
+        crash_in_mid_run(kind).await;
+    }
+}
+
+async fn crash_in_mid_run(kind: &'static str) {
+    let (server, db) = own_database(kind).await;
     db.create(&["items"]).await;
     let script = Script::default();
     let launcher = Launcher::new(SqlRepository::open(&db.url, "BATCH_").await.unwrap())
         .provide(script.clone());
-    let ran = run_with(launcher, load_across_a_crash(server.0.path().to_owned())).await.completed();
-    assert_eq!((db.ids("items").await, ran.counts().written), (all(), 100));
-    assert!(script.calls("read").len() > 100, "the crash was meant to lose commits");
+    let ran =
+        run_with(launcher, load_across_a_crash(kind.to_owned(), server.folder())).await.completed();
+    assert_eq!((db.ids("items").await, ran.counts().written), (all_ids(), 100));
+    assert!(
+        db.is_mariadb() || script.calls("read").len() > 100,
+        "the crash was meant to lose commits"
+    );
 
     // What a step has reported is on the disk.
-    Server::control(server.0.path(), "stop");
-    Server::control(server.0.path(), "start");
-    assert_eq!(db.ids("items").await, all());
+    server.crash_and_restart();
+    assert_eq!(db.ids("items").await, all_ids());
     assert_eq!(db.column::<String>("SELECT STATUS FROM BATCH_JOB_EXECUTION").await, ["COMPLETED"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-#[ignore = "needs PostgreSQL's server programs"]
+#[ignore = "needs a server: see scripts/servers"]
 async fn an_unlogged_table_that_a_crash_has_emptied_is_not_resumed() {
-    let (server, db) = Server::start().await;
+    let (server, db) = own_database("postgres").await;
     db.execute("CREATE UNLOGGED TABLE items (id bigint)").await;
     db.run(&Script::default().broken("process", 55), load_numbers()).await.failed(&[]);
-    Server::control(server.0.path(), "stop");
-    Server::control(server.0.path(), "start");
+    server.crash_and_restart();
     db.run(&Script::default(), load_numbers())
         .await
         .refused(&["50 records were committed", "now empty"]);
@@ -153,7 +147,7 @@ on_postgres! {
             db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE items (id bigint UNIQUE)").await;
             let script = Script::default();
             let counts = load_through(&cutting(db, word, false).await, &script).await.completed().counts();
-            assert_eq!((db.ids("items").await, script.calls("process")), (all(), all()), "{word}");
+            assert_eq!((db.ids("items").await, script.calls("process")), (all_ids(), all_ids()), "{word}");
             assert_eq!((counts.written, counts.retries, counts.rollbacks), (100, 1, 1), "{word}");
         }
     }
@@ -161,7 +155,7 @@ on_postgres! {
     async fn a_commit_whose_answer_is_lost_is_not_repeated(db) {
         db.create(&["items"]).await;
         let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default()).await.completed().counts();
-        assert_eq!(db.ids("items").await, all());
+        assert_eq!(db.ids("items").await, all_ids());
         assert_eq!((counts.written, counts.commits, counts.retries, counts.rollbacks), (100, 10, 1, 0));
     }
 
@@ -190,7 +184,7 @@ on_postgres! {
              CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON items INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.id = 25) EXECUTE FUNCTION dawdle()",
         ).await;
         let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default()).await.completed().counts();
-        assert_eq!((db.ids("items").await, counts.retries), (all(), 1));
+        assert_eq!((db.ids("items").await, counts.retries), (all_ids(), 1));
     }
 
     async fn every_connection_ended_by_the_server_is_opened_again(db) {
@@ -207,7 +201,7 @@ on_postgres! {
         }
         db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items AS SELECT generate_series(1::bigint, 100) AS id").await;
         db.run(&Script::default(), copy(db.url.clone())).await.completed();
-        assert_eq!(db.ids("copies").await, all());
+        assert_eq!(db.ids("copies").await, all_ids());
     }
 
     async fn no_retry_turns_the_reconnection_off(db) {
@@ -219,17 +213,45 @@ on_postgres! {
         let url = cutting(db, "COMMIT", true).await;
         run_with(Launcher::new(SqlRepository::open(&url, "BATCH_").await.unwrap()).provide(Script::default()), brittle()).await.failed(&[]);
         assert_eq!(db.run(&Script::default(), brittle()).await.completed().counts().written, 100);
-        assert_eq!(db.ids("items").await, all());
+        assert_eq!(db.ids("items").await, all_ids());
     }
+}
 
+on! { [postgres, mariadb]
     async fn a_user_who_may_not_create_tables_is_given_the_ddl_and_can_then_work(db) {
-        let user = format!("clerk_{}", std::process::id());
-        db.execute(&format!("CREATE USER {user}; REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE TABLE items (id bigint)")).await;
-        let url = db.url.replace("postgres@", &format!("{user}@"));
+        let (user, rights) = (format!("clerk_{}", std::process::id()), "SELECT, INSERT, UPDATE");
+        let (account, all) = if db.is_postgres() { (user.clone(), "ALL TABLES IN SCHEMA public") } else { (format!("{user}@localhost"), "*") };
+        db.execute(&format!("CREATE USER {account}; CREATE TABLE items (id bigint); GRANT {rights} ON {all} TO {account}")).await;
+        if db.is_postgres() {
+            db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+        }
+        let url = db.url.replace("postgres@", &format!("{user}@")).replace("root@", &format!("{user}@"));
         let message = SqlRepository::open(&url, "BATCH_").await.err().unwrap().to_string();
         db.execute(message.split_once("run this:").unwrap().1).await;
-        db.execute(&format!("GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA public TO {user}")).await;
+        db.execute(&format!("GRANT {rights} ON {all} TO {account}")).await;
         load_through(&url, &Script::default()).await.completed();
-        assert_eq!(db.ids("items").await, all());
+        assert_eq!(db.ids("items").await, all_ids());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+#[ignore = "needs a server: see scripts/servers"]
+async fn tls_verifies_the_servers_certificate() {
+    for (kind, verified, authority) in [
+        ("postgres", "sslmode=verify-full", "sslrootcert"),
+        ("mariadb", "ssl-mode=verify_identity", "ssl-ca"),
+    ] {
+        let server = OwnServer::start(kind, &["tls"]);
+        let (db, url) =
+            (Db::at(server.address.clone()).await, format!("{}?{verified}", server.address));
+        db.create(&["items"]).await;
+        let refusal = SqlRepository::open(&url, "BATCH_").await.err().unwrap().to_string();
+        assert!(refusal.contains("certificate"), "{refusal}");
+        load_through(
+            &format!("{url}&{authority}={}/ca.pem", server.folder().display()),
+            &Script::default(),
+        )
+        .await
+        .completed();
     }
 }

@@ -282,6 +282,12 @@ async fn no_row_is_misread_for_a_guess_about_the_layout() {
 
 #[tokio::test]
 async fn zeros_beyond_a_decimals_digits_are_no_loss() {
-    let content = format!("{HEADER}a,12345678901234.56{0},2026-03-02,\nb,0.{0},2026-03-02,\n", "0".repeat(30));
-    assert_eq!(parse_with(content, &[]).await.all(), [row("a", "12345678901234.56", None), row("b", "0", None)]);
+    let content = format!(
+        "{HEADER}a,12345678901234.56{0},2026-03-02,\nb,0.{0},2026-03-02,\n",
+        "0".repeat(30)
+    );
+    assert_eq!(
+        parse_with(content, &[]).await.all(),
+        [row("a", "12345678901234.56", None), row("b", "0", None)]
+    );
 }

@@ -74,10 +74,7 @@ on_sqlite! {
         db.file("b.csv", "id\n2\n3\n\"\n\n4\n");
         load(db, "*.csv").await.failed(&["b.csv:4, record 4"]);
         let step = lenient(read(csv::<item::Model>(db.path("a.csv"))).write(insert::<item::Entity>()));
-        let day = batch::store::Parameter { name: "day".into(), type_name: "i32".into(), value: 2.into(), identifying: true, rehearses: false };
-        let mut other_instance = Launch::new("test");
-        other_instance.parameters.push(day);
-        let other = db.launcher().await.launch(other_instance, async |job| Ok(job.run(step).await.map(drop)?)).await;
+        let other = db.launcher().await.launch(instance(2), async |job| Ok(job.run(step).await.map(drop)?)).await;
         Ran(other.unwrap()).refused(&["would be loaded twice"]);
     }
 

@@ -68,7 +68,7 @@ async fn run(db: &Db, script: &Script) -> Ran {
 on_every_database! {
     async fn a_failure_at_any_station_ends_in_the_same_bytes(db) {
         for (stage, id, is_read_again) in [("read", 1, true), ("encode", 4, true), ("flush", 3, true), ("sync", 0, true), ("footer", 0, false), ("renamed", 0, false)] {
-            let db = &if db.is_postgres() { Db::postgres().await } else { Db::sqlite().await };
+            let db = &db.another().await;
             let script = Script::default().broken(stage, id);
             run(db, &script).await.failed(&["broken item"]);
             assert_eq!((script.calls("afterwards").len(), db.path("out").exists()), (0, stage == "renamed"), "{stage}");

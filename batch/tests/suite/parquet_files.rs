@@ -97,10 +97,7 @@ async fn columns_are_matched_as_a_headers_are() {
         )]
     );
     parse("in", &file, &[], parquet::<Other>).await.ran.failed(&["no column `cost`"]);
-    parse("in", &file[..file.len() - 1], &[], parquet::<Row>)
-        .await
-        .ran
-        .failed(&["or not Parquet"]);
+    parse("in", &file[..file.len() - 1], &[], parquet::<Row>).await.ran.failed(&["or not Parquet"]);
 }
 
 #[tokio::test]

@@ -138,7 +138,7 @@ on_every_database! {
 
     async fn a_key_that_is_not_unique_or_is_null_loses_no_row(db) {
         db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint); INSERT INTO items VALUES (1), (2), (2), (3), (NULL)").await;
-        db.run(&Script::default(), copy_ids(2)).await.failed(&["NULL in the entity's primary key"]);
+        db.run(&Script::default(), copy_ids(2)).await.failed(&["NULL in its key"]);
         db.execute("DELETE FROM items WHERE id IS NULL").await;
         db.run(&Script::default(), copy_ids(2)).await.failed(&["must be unique"]);
     }

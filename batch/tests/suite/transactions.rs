@@ -170,7 +170,7 @@ on_every_database! {
 
     async fn a_stage_cannot_commit_without_the_checkpoint(db) {
         db.create(&["items"]).await;
-        db.run(&Script::default(), run_each(&["INSERT INTO items VALUES (1)", "  commit;"])).await.failed(&["cannot run commit"]);
+        db.run(&Script::default(), run_each(&["INSERT INTO items VALUES (1)", "  commit;"])).await.failed(&["cannot run COMMIT"]);
         assert_eq!(db.count("items").await, 0);
     }
 

@@ -5,9 +5,18 @@
 #[allow(dead_code, unused_macros, reason = "it is shared with the library's tests")]
 mod database;
 
+#[path = "../../../batch/tests/suite/support/http.rs"]
+#[allow(dead_code, reason = "it is shared with the library's tests")]
+mod http;
+#[cfg(feature = "kafka")]
+#[path = "../../../batch/tests/suite/support/kafka.rs"]
+#[allow(dead_code, reason = "it is shared with the library's tests")]
+mod kafka;
+
 mod commands;
 mod files;
 mod processes;
 mod program;
 mod repairs;
+mod services;
 mod whole_jobs;

@@ -13,7 +13,7 @@ const ROWS: u32 = 60_000;
 
 /// A table without a key, in which a doubled row would stay.
 async fn prepare(db: &Db, rows: u32) {
-    let decimal = if db.is_postgres() { "numeric" } else { "text" };
+    let decimal = db.decimal();
     let columns = format!(
         "id bigint, account text, symbol text, quantity integer, price {decimal}, traded_on date, note text, value {decimal}"
     );

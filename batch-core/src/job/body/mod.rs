@@ -212,11 +212,13 @@ impl Job {
         let context = Context {
             database,
             named_databases,
-            shelf: &crate::pipeline::Shelf::of(launcher, &self.shared().execution),
+            shelf: &crate::pipeline::Shelf::of(launcher, &self.shared().execution, String::new()),
             replay: None,
             settings,
             committed,
             input: None,
+            bookmark: None,
+            key: None,
             tx: None,
             event: None,
         };

@@ -15,6 +15,21 @@ use crate::{
     read::Dialect,
 };
 
+/// One value that stands alone, such as a message's. Whatever is wrong with it is wrong with it alone.
+#[cfg(any(feature = "http", feature = "kafka"))]
+pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
+    use crate::read::syntax::Parses;
+    let text = str::from_utf8(bytes)
+        .map_err(|_| Problem::Value("it is not UTF-8, and so not JSON".to_owned()))?;
+    JsonLines::default().parse(text.as_bytes(), dialect)
+}
+
+#[cfg(any(feature = "http", feature = "kafka"))]
+pub fn encode(item: &impl serde::Serialize) -> Result<Vec<u8>, crate::WriteError> {
+    let mut json = Vec::new();
+    writer::write(item, &mut json).map(|()| json)
+}
+
 /// The length of the value that `text` starts with, by its quotes and brackets alone.
 ///
 /// `None` if it goes on beyond `text`.

@@ -84,9 +84,7 @@ impl<'a> Json<'a> {
     fn is_not(self, expected: &str) -> Flaw {
         match serde_json::from_str::<&RawValue>(self.text) {
             Err(error) if self.text.starts_with('{') => invalid(error),
-            _ if self.text == "null" => {
-                de::Error::custom("it is null, and must have a value")
-            }
+            _ if self.text == "null" => de::Error::custom("it is null, and must have a value"),
             _ => Field::literal(self.text).is_not(expected),
         }
     }

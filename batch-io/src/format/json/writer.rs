@@ -47,7 +47,7 @@ impl<I: Serialize> Format<I> for JsonArrayFormat {
 }
 
 #[inline]
-fn write(item: &impl Serialize, out: &mut Vec<u8>) -> Result<(), WriteError> {
+pub fn write(item: &impl Serialize, out: &mut Vec<u8>) -> Result<(), WriteError> {
     let mut has_null = false;
     let mut json = serde_json::Serializer::with_formatter(out, NotesNull(&mut has_null));
     item.serialize(&mut json).map_err(|error| WriteError(error.into()))?;

@@ -18,7 +18,10 @@ use batch_core::{
     fault::Refusal,
     store::{Digest, ExportFormat, InputFile},
 };
-use parquet::{basic::Compression as Codec, file::reader::{FileReader as _, SerializedFileReader}};
+use parquet::{
+    basic::Compression as Codec,
+    file::reader::{FileReader as _, SerializedFileReader},
+};
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, value::MapAccessDeserializer},
@@ -74,8 +77,9 @@ fn digest(path: &Path) -> Result<Digest, BoxError> {
 
 impl Rows {
     fn open<T: DeserializeOwned>(path: &Path, content: &Digest) -> Result<Self, BoxError> {
-        let file = SerializedFileReader::new(File::open(path)?)
-            .map_err(|error| format!("it is cut short, compressed as a whole, or not Parquet ({error})"))?;
+        let file = SerializedFileReader::new(File::open(path)?).map_err(|error| {
+            format!("it is cut short, compressed as a whole, or not Parquet ({error})")
+        })?;
         let (schema, fields) =
             (file.metadata().file_metadata().schema_descr(), Shape::of::<T>().fields());
         let names: Vec<_> =

@@ -6,24 +6,33 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-/// Makes each function a test on SQLite and one on PostgreSQL.
-macro_rules! on_every_database {
-    ($(async fn $name:ident($db:ident) $body:block)*) => {$(
+/// Makes each function a test on each of these databases. Those on a server are ignored by default.
+macro_rules! on {
+    ($databases:tt $(async fn $name:ident($db:ident) $body:block)*) => {$(
         async fn $name($db: &Db) $body
 
         mod $name {
-            #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-            async fn sqlite() {
-                super::$name(&super::Db::sqlite().await).await;
-            }
-
-            #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-            #[ignore = "needs PostgreSQL: scripts/postgres run cargo test --workspace -- --include-ignored"]
-            async fn postgres() {
-                super::$name(&super::Db::postgres().await).await;
-            }
+            on!(@each $name $databases);
         }
     )*};
+    (@each $name:ident [$($database:ident),*]) => {$(on!(@one $name $database);)*};
+    (@one $name:ident sqlite) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+        async fn sqlite() {
+            super::$name(&super::Db::sqlite().await).await;
+        }
+    };
+    (@one $name:ident $server:ident) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+        #[ignore = "needs a server: see scripts/servers"]
+        async fn $server() {
+            super::$name(&super::Db::on_server(stringify!($server)).await).await;
+        }
+    };
+}
+
+macro_rules! on_every_database {
+    ($($tests:tt)*) => { on! { [sqlite, postgres, pgbouncer, mariadb] $($tests)* } };
 }
 
 macro_rules! on_sqlite {
@@ -37,14 +46,7 @@ macro_rules! on_sqlite {
 }
 
 macro_rules! on_postgres {
-    ($(async fn $name:ident($db:ident) $body:block)*) => {$(
-        #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-        #[ignore = "needs PostgreSQL: scripts/postgres run cargo test --workspace -- --include-ignored"]
-        async fn $name() {
-            let $db = &Db::postgres().await;
-            $body
-        }
-    )*};
+    ($($tests:tt)*) => { on! { [postgres] $($tests)* } };
 }
 
 pub struct Db {
@@ -62,14 +64,43 @@ impl Db {
         Self { folder, ..db }
     }
 
-    pub async fn postgres() -> Self {
+    pub async fn on_server(kind: &str) -> Self {
         static NUMBER: AtomicU32 = AtomicU32::new(0);
-        let server = std::env::var("BATCH_TEST_POSTGRES_URL")
-            .expect("BATCH_TEST_POSTGRES_URL names a server");
+        let variable = format!("BATCH_TEST_{}_URL", kind.to_uppercase());
+        let server = std::env::var(&variable).expect(&variable);
         let name =
             format!("test_{}_{}", std::process::id(), NUMBER.fetch_add(1, Ordering::Relaxed));
-        Self::at(server.clone()).await.execute(&format!("CREATE DATABASE {name}")).await;
-        Self::at(format!("{}/{name}", server.rsplit_once('/').unwrap().0)).await
+        let beside = |server: &str| format!("{}/{name}", server.rsplit_once('/').unwrap().0);
+        // The test's own connection goes past a pooler.
+        let direct = if kind == "pgbouncer" {
+            std::env::var("BATCH_TEST_POSTGRES_URL").unwrap()
+        } else {
+            server.clone()
+        };
+        Self::at(direct.clone()).await.execute(&format!("CREATE DATABASE {name}")).await;
+        Self { url: beside(&server), ..Self::at(beside(&direct)).await }
+    }
+
+    /// An empty database of the same kind.
+    pub async fn another(&self) -> Self {
+        match (self.is_postgres(), self.is_mariadb()) {
+            (true, _) => Self::on_server("postgres").await,
+            (_, true) => Self::on_server("mariadb").await,
+            _ => Self::sqlite().await,
+        }
+    }
+
+    pub fn is_mariadb(&self) -> bool {
+        self.url.starts_with("mysql")
+    }
+
+    /// A type of column that keeps a decimal exactly.
+    pub fn decimal(&self) -> &'static str {
+        match (self.is_postgres(), self.is_mariadb()) {
+            (true, _) => "numeric",
+            (_, true) => "decimal(24, 4)",
+            _ => "text",
+        }
     }
 
     pub async fn at(url: String) -> Self {

@@ -1,7 +1,11 @@
 #[macro_use]
 mod database;
 mod files;
+pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod script;
+mod server;
 
 pub use batch::{
     Context, Handle, JobDefinition, Launch, LaunchError, Launcher, Phase, Position, Report,
@@ -12,6 +16,7 @@ pub use batch::{
 pub use database::Db;
 pub use files::*;
 pub use script::*;
+pub use server::OwnServer;
 
 /// The table `items (id)`.
 pub mod item {
@@ -77,6 +82,20 @@ pub async fn run_with(launcher: Launcher, step: impl Step) -> Ran {
     let report =
         launcher.launch(Launch::new("test"), async |job| Ok(job.run(step).await.map(drop)?));
     Ran(report.await.unwrap())
+}
+
+/// One of the instances of the job `test`.
+pub fn instance(number: i64) -> Launch {
+    let (name, type_name) = ("number".to_owned(), "i64".to_owned());
+    let mut launch = Launch::new("test");
+    launch.parameters.push(batch::store::Parameter {
+        name,
+        type_name,
+        value: number.into(),
+        identifying: true,
+        rehearses: false,
+    });
+    launch
 }
 
 pub async fn run_job(

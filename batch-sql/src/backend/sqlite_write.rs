@@ -1,9 +1,9 @@
-//! Inserts into SQLite with prepared statements of many rows.
+//! Writes to SQLite with prepared statements of many rows.
 
-use super::{Rows, bindable, sqlite::DIALECT};
+use super::{Rows, refuse_arrays, sqlite::DIALECT};
 use crate::{
     error::{does_not_fit, failed},
-    shape::{Target, TargetColumn},
+    shape::{TableColumn, Target},
 };
 use batch_core::BoxError;
 use sea_orm::{DbErr, Value, sea_query::ArrayType};
@@ -11,23 +11,28 @@ use sqlx::{Arguments, AssertSqlSafe, IntoArguments, SqliteConnection, sqlite::Sq
 use std::{fmt::Write, ops::Range, sync::Arc};
 
 /// Each statement costs a hop to sqlx's thread, so many rows share one.
-const ROWS_PER_INSERT: usize = 256;
+const ROWS_PER_STATEMENT: usize = 256;
 
 /// The digits that survive in a column which stores a decimal as a float.
 const DIGITS_OF_A_FLOAT: u32 = 15;
 
-pub async fn insert(
+pub fn bindable(values: sea_orm::Values) -> Result<sea_query_sqlx::SqlxValues, DbErr> {
+    refuse_arrays(&values).and_then(|()| super::bindable(values))
+}
+
+pub async fn write(
     connection: &mut SqliteConnection,
     target: &Target,
     rows: Rows<'_>,
-) -> Result<(), DbErr> {
-    let mut batches = target.batches(rows.count, ROWS_PER_INSERT, &DIALECT).map(|batch| {
-        Ok::<_, DbErr>((
-            target.insert_sql(batch.len(), &DIALECT),
-            Encoded::of(target, rows, batch)?,
-        ))
-    });
-    let (mut next, mut in_use) = (batches.next(), Vec::new());
+) -> Result<u64, DbErr> {
+    let mut batches =
+        target.statement.batches(0..rows.count, ROWS_PER_STATEMENT, &DIALECT).map(|batch| {
+            Ok::<_, DbErr>((
+                target.statement.sql(batch.len(), &DIALECT),
+                Encoded::of(target, rows, batch)?,
+            ))
+        });
+    let (mut next, mut in_use, mut found) = (batches.next(), Vec::new(), 0);
     while let Some((sql, Encoded { arguments, texts })) = next.transpose()? {
         // sqlx's thread runs this statement while we encode the next one.
         let running = sqlx::query_with(AssertSqlSafe(sql), arguments).execute(&mut *connection);
@@ -37,9 +42,9 @@ pub async fn insert(
         };
         let result;
         (result, next) = futures_util::future::join(running, encoding).await;
-        result.map_err(failed)?;
+        found += result.map_err(failed)?.rows_affected();
     }
-    Ok(())
+    Ok(found)
 }
 
 /// The values of one statement.
@@ -52,13 +57,11 @@ struct Encoded {
 impl Encoded {
     fn of(target: &Target, rows: Rows<'_>, batch: Range<usize>) -> Result<Self, DbErr> {
         let mut encoded = Self { arguments: SqliteArguments::default(), texts: Vec::new() };
-        if !target.columns.iter().all(|column| Self::TYPES.contains(&column.value_type)) {
-            let values = target.values(rows, batch);
-            values
-                .0
-                .iter()
-                .zip(target.columns.iter().cycle())
-                .try_for_each(|(value, column)| check_fits(value, column))?;
+        if target.columns.is_empty()
+            || !target.columns.iter().all(|column| Self::TYPES.contains(&column.value_type))
+        {
+            let values = target.statement.values(rows, batch);
+            target.check(&values, &DIALECT)?;
             encoded.arguments = IntoArguments::<sqlx::Sqlite>::into_arguments(bindable(values)?);
             return Ok(encoded);
         }
@@ -122,7 +125,7 @@ impl Encoded {
     }
 }
 
-fn check_fits(value: &Value, column: &TargetColumn) -> Result<(), DbErr> {
+pub fn check_fits(value: &Value, column: &TableColumn) -> Result<(), DbErr> {
     if let Value::Decimal(Some(decimal)) = value
         && decimal.mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
         && decimal.normalize().mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)

@@ -1,9 +1,9 @@
 //! PostgreSQL's binary COPY.
 
-use super::Rows;
 use crate::{
+    backend::Rows,
     error::{driver_error, failed},
-    shape::Target,
+    shape::TableColumn,
 };
 use rust_decimal::Decimal;
 use sea_orm::{DbErr, Value, sea_query::ArrayType};
@@ -23,46 +23,48 @@ const PIECE: usize = 16 * 1024;
 const SLOW_TO_BUFFER: std::ops::Range<usize> = 500..3000;
 
 /// The server takes binary values on trust, so every type must match exactly.
-pub fn equals_insert(target: &Target) -> bool {
-    target.takes_bulk_load
-        && target.columns.iter().all(|column| {
-            let types: &[&str] = match column.value_type {
-                ArrayType::Bool => &["boolean"],
-                ArrayType::SmallInt => &["smallint"],
-                ArrayType::Int => &["integer"],
-                ArrayType::BigInt => &["bigint"],
-                ArrayType::Float => &["real"],
-                ArrayType::Double => &["double precision"],
-                ArrayType::String => &["text", "character varying", "bpchar"],
-                ArrayType::Bytes => &["bytea"],
-                ArrayType::Decimal => &["numeric"],
-                ArrayType::Uuid => &["uuid"],
-                ArrayType::Json => &["jsonb"],
-                ArrayType::ChronoDate => &["date"],
-                ArrayType::ChronoTime => &["time without time zone"],
-                ArrayType::ChronoDateTime => &["timestamp without time zone"],
-                ArrayType::ChronoDateTimeUtc
-                | ArrayType::ChronoDateTimeLocal
-                | ArrayType::ChronoDateTimeWithTimeZone => &["timestamp with time zone"],
-                _ => &[],
-            };
-            types.contains(&&*column.sql_type) && column.is_saved_as_it_is() && !column.is_generated
-        })
+pub fn equals_insert(columns: &[TableColumn]) -> bool {
+    columns.iter().all(|column| {
+        let types: &[&str] = match column.value_type {
+            ArrayType::Bool => &["boolean"],
+            ArrayType::SmallInt => &["smallint"],
+            ArrayType::Int => &["integer"],
+            ArrayType::BigInt => &["bigint"],
+            ArrayType::Float => &["real"],
+            ArrayType::Double => &["double precision"],
+            ArrayType::String => &["text", "character varying", "bpchar"],
+            ArrayType::Bytes => &["bytea"],
+            ArrayType::Decimal => &["numeric"],
+            ArrayType::Uuid => &["uuid"],
+            ArrayType::Json => &["jsonb"],
+            ArrayType::ChronoDate => &["date"],
+            ArrayType::ChronoTime => &["time without time zone"],
+            ArrayType::ChronoDateTime => &["timestamp without time zone"],
+            ArrayType::ChronoDateTimeUtc
+            | ArrayType::ChronoDateTimeLocal
+            | ArrayType::ChronoDateTimeWithTimeZone => &["timestamp with time zone"],
+            _ => &[],
+        };
+        types.contains(&&*column.sql_type)
+            && column.save_as == crate::template::HOLE
+            && !column.is_generated
+    })
 }
 
 pub async fn send(
     connection: &mut PgConnection,
     buffer: &mut PgArgumentBuffer,
-    target: &Target,
+    table_and_columns: &str,
+    columns: usize,
     rows: Rows<'_>,
-) -> Result<(), DbErr> {
+) -> Result<u64, DbErr> {
     let row_by_row = if SLOW_TO_BUFFER.contains(&rows.count) { " WHERE random() < 2" } else { "" };
-    let sql = format!("COPY {} FROM STDIN (FORMAT binary){row_by_row}", target.table_and_columns);
+    let sql = format!("COPY {table_and_columns} FROM STDIN (FORMAT binary){row_by_row}");
     let mut copy = connection.copy_in_raw(&sql).await.map_err(failed)?;
     buffer.clear();
     buffer.extend_from_slice(HEADER);
     for row in 0..rows.count {
-        if let Err(error) = encode_row(buffer, rows, row, target.columns.len()) {
+        if let Err(error) = encode_row(buffer, rows, row, columns) {
             copy.abort("a value cannot be encoded").await.map_err(failed)?;
             return Err(failed(sqlx::Error::Encode(error)));
         }
@@ -73,7 +75,7 @@ pub async fn send(
     }
     buffer.extend_from_slice(&(-1_i16).to_be_bytes());
     copy.send(buffer.as_slice()).await.map_err(failed)?;
-    copy.finish().await.map(drop).map_err(failed)
+    copy.finish().await.map_err(failed)
 }
 
 fn encode_row(
@@ -156,10 +158,10 @@ fn encode_decimal(decimal: Decimal, buffer: &mut Vec<u8>) {
 }
 
 /// Reads the row from a context such as `COPY trades, line 7`, in whatever language.
-pub fn suspect(error: &DbErr, target: &Target) -> Option<usize> {
+pub fn suspect(error: &DbErr, table: &str) -> Option<usize> {
     let error = driver_error(error)?.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?;
     let context = error.r#where()?.lines().rfind(|line| line.contains("COPY"))?;
-    let (_, after_table) = context.split_once(&target.bare_name)?;
+    let (_, after_table) = context.split_once(table)?;
     let mut numbers = after_table.split(|character: char| !character.is_ascii_digit());
     numbers.find(|digits| !digits.is_empty())?.parse::<usize>().ok()?.checked_sub(1)
 }

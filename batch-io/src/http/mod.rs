@@ -1,0 +1,147 @@
+//! Writes to and reads from an HTTP API, with reqwest.
+
+mod error;
+mod pages;
+mod requests;
+
+pub use error::{HttpError, check};
+pub use pages::{PageError, Pages};
+pub use requests::{PerChunk, Requests};
+pub use reqwest;
+
+use batch_core::{BoxError, fault::Fatal};
+use reqwest::{
+    Client, Method, RequestBuilder, Response, Url,
+    header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue},
+    redirect::Policy,
+};
+use std::{fmt, time::Duration};
+
+/// An API's address and credentials. Give it to steps as a `#[resource]`, so that it is never stored.
+///
+/// It follows no redirect and no link to another host, so its headers reach only its own.
+#[derive(Clone)]
+pub struct Api {
+    base: Url,
+    client: Client,
+    headers: HeaderMap,
+    timeout: Duration,
+    /// Masked wherever a reply could bring them into a message or a checkpoint.
+    secrets: Vec<String>,
+}
+
+impl Api {
+    /// Paths are added to `base`. A request times out after 30 seconds.
+    pub fn new(base: &str) -> Result<Self, BoxError> {
+        Self::with_client(base, client())
+    }
+
+    /// With settings of your own, such as a certificate. Start from [`client`].
+    pub fn with_client(base: &str, client: reqwest::ClientBuilder) -> Result<Self, BoxError> {
+        let base = Url::parse(base).ok().filter(|base| ["http", "https"].contains(&base.scheme()));
+        let base = base
+            .ok_or_else(|| Fatal("an API's address starts with https:// or http://".to_owned()))?;
+        let in_query = base.query_pairs().map(|(_, value)| value.into_owned());
+        let secrets = base.password().map(str::to_owned).into_iter().chain(in_query).collect();
+        let (client, timeout) = (client.redirect(Policy::none()).build()?, Duration::from_secs(30));
+        Ok(Self { base, client, headers: HeaderMap::new(), timeout, secrets })
+    }
+
+    /// Sends `Authorization: Bearer …` with each request.
+    pub fn bearer(mut self, token: &str) -> Result<Self, BoxError> {
+        self.secrets.push(token.trim().to_owned());
+        self.header(AUTHORIZATION.as_str(), &format!("Bearer {}", token.trim()))
+    }
+
+    /// Sends this header with each request. Its value is treated as a secret.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self, BoxError> {
+        let unfit = |_| {
+            Fatal(format!("the value of the header {name} has a line break or a control character"))
+        };
+        let mut sent = HeaderValue::from_str(value).map_err(unfit)?;
+        sent.set_sensitive(true);
+        self.headers.insert(HeaderName::try_from(name)?, sent);
+        self.secrets.push(value.to_owned());
+        Ok(self)
+    }
+
+    /// Sets how long a request may take, up to the end of its reply.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// A writer that posts each item as JSON.
+    pub fn post<I>(&self, path: &str) -> Requests<I> {
+        self.send(Method::POST, path)
+    }
+
+    /// The same with another method.
+    pub fn send<I>(&self, method: Method, path: &str) -> Requests<I> {
+        Requests::new(self.clone(), method, self.url(path))
+    }
+
+    /// A reader of the JSON pages that start at `path`.
+    pub fn pages<T>(&self, path: &str) -> Pages<T> {
+        Pages::new(self.clone(), self.url(path))
+    }
+
+    /// `path` may have a query.
+    fn url(&self, path: &str) -> Url {
+        let (mut url, (path, query)) =
+            (self.base.clone(), path.split_once('?').unwrap_or((path, "")));
+        if !path.is_empty() {
+            url.set_path(&format!(
+                "{}/{}",
+                self.base.path().trim_end_matches('/'),
+                path.trim_start_matches('/')
+            ));
+        }
+        let queries: Vec<_> =
+            self.base.query().into_iter().chain([query]).filter(|part| !part.is_empty()).collect();
+        url.set_query(Some(&*queries.join("&")).filter(|all| !all.is_empty()));
+        url
+    }
+
+    fn request(&self, method: Method, url: Url) -> RequestBuilder {
+        self.client.request(method, url).headers(self.headers.clone()).timeout(self.timeout)
+    }
+
+    async fn call(&self, request: RequestBuilder) -> Result<Response, HttpError> {
+        error::check_masking(request.send().await?, |text| self.masked(text)).await
+    }
+
+    /// Shorter ones are no secrets, and would be found in any text.
+    fn long_secrets(&self) -> impl Iterator<Item = (String, &String)> {
+        let long = self.secrets.iter().enumerate().filter(|(_, secret)| secret.len() >= 6);
+        long.map(|(index, secret)| (format!("<secret {index}>"), secret))
+    }
+
+    fn masked(&self, text: &str) -> String {
+        self.long_secrets()
+            .fold(text.to_owned(), |text, (mask, secret)| text.replace(secret, &mask))
+    }
+
+    fn unmasked(&self, text: &str) -> String {
+        self.long_secrets()
+            .fold(text.to_owned(), |text, (mask, secret)| text.replace(&mask, secret))
+    }
+}
+
+impl fmt::Debug for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Api({})", shown(&self.base))
+    }
+}
+
+/// Starts a reqwest client that has TLS, and gives up connecting after 10 seconds.
+pub fn client() -> reqwest::ClientBuilder {
+    // If the program has chosen another provider, that stays.
+    #[allow(deprecated, reason = "sqlx has ring, and two providers in one program panic")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    Client::builder().connect_timeout(Duration::from_secs(10))
+}
+
+/// Without its user, password and query, which is where a token may be.
+fn shown(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}

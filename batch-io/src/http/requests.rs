@@ -1,0 +1,138 @@
+use super::{Api, HttpError};
+use crate::{WriteError, format::json::encode};
+use batch_core::{
+    BoxError, Context, IdempotencyKey, Processor, Timing, fault::Fatal, store::Digest,
+};
+use reqwest::{
+    Method, Url,
+    header::{CONTENT_TYPE, HeaderValue},
+};
+use serde::Serialize;
+
+type Of<I> = Box<dyn Fn(&I) -> String + Send>;
+
+/// Sends each item as JSON, at least once, with an `Idempotency-Key` that a retry or restart repeats.
+#[must_use]
+pub struct Requests<I> {
+    api: Api,
+    method: Method,
+    url: Url,
+    segments: Vec<Of<I>>,
+    key: Option<Of<I>>,
+    key_header: String,
+}
+
+/// Sends each chunk as one JSON array. If the server rejects it, halves are sent, down to the bad item.
+#[must_use]
+pub struct PerChunk<I>(Requests<I>);
+
+impl<I> Requests<I> {
+    pub(super) fn new(api: Api, method: Method, url: Url) -> Self {
+        Self {
+            api,
+            method,
+            url,
+            segments: Vec::new(),
+            key: None,
+            key_header: "Idempotency-Key".to_owned(),
+        }
+    }
+
+    /// Adds a segment to the path, such as the item's id. It is escaped, and stays one segment.
+    pub fn segment<S: ToString>(mut self, of: impl Fn(&I) -> S + Send + 'static) -> Self {
+        self.segments.push(Box::new(move |item| of(item).to_string()));
+        self
+    }
+
+    /// Takes the key from the item, which makes it the same in every instance and order.
+    ///
+    /// By default it is made of the instance, the step, the record's number and the body.
+    pub fn idempotency_key<S: ToString>(self, of: impl Fn(&I) -> S + Send + 'static) -> Self {
+        Self { key: Some(Box::new(move |item| of(item).to_string())), ..self }
+    }
+
+    /// Sends the key in this header.
+    pub fn idempotency_header(self, name: &str) -> Self {
+        Self { key_header: name.to_owned(), ..self }
+    }
+
+    /// Sends a request for each chunk, and not for each item.
+    pub fn per_chunk(self) -> PerChunk<I> {
+        PerChunk(self)
+    }
+
+    /// With the body in it, the default key never names two items, even if the input has shifted.
+    async fn deliver(
+        &self,
+        url: Url,
+        body: Vec<u8>,
+        key: Option<String>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        let key = match key {
+            Some(key) => key,
+            None => Digest::of(
+                &[context.get::<IdempotencyKey>()?.to_string().as_bytes(), &body].concat(),
+            ),
+        };
+        let key = HeaderValue::try_from(key)
+            .map_err(|_| WriteError("its idempotency key has a control character".into()))?;
+        let request = self.api.request(self.method.clone(), url).header(&self.key_header, key);
+        let mut response =
+            self.api.call(request.header(CONTENT_TYPE, "application/json").body(body)).await?;
+        // Only a reply that has been read frees its connection for the next request.
+        while let Ok(Some(_)) = response.chunk().await {}
+        Ok(())
+    }
+}
+
+/// The style of this crate's own stages.
+pub enum Own {}
+
+impl<I: Serialize + 'static> Processor<I, Own> for Requests<I> {
+    type Output = ();
+    type Error = HttpError;
+    const TIMING: Timing = Timing::AfterCommit;
+
+    async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<(), BoxError> {
+        let mut url = self.url.clone();
+        for segment in self.segments.iter().map(|of| of(item)) {
+            if ["", ".", ".."].contains(&&*segment) || segment.contains(char::is_control) {
+                return Err(
+                    WriteError(format!("{segment:?} cannot be a part of a path").into()).into()
+                );
+            }
+            url.path_segments_mut()
+                .iter_mut()
+                .for_each(|path| _ = path.pop_if_empty().push(&segment));
+        }
+        self.deliver(url, encode(item)?, self.key.as_ref().map(|of| of(item)), context).await
+    }
+}
+
+impl<I: Serialize + 'static> Processor<[I], Own> for PerChunk<I> {
+    type Output = ();
+    type Error = HttpError;
+    const TIMING: Timing = Timing::AfterCommit;
+
+    async fn call(&mut self, items: &[I], context: &Context<'_>) -> Result<(), BoxError> {
+        let Self(requests) = self;
+        if !requests.segments.is_empty() {
+            return Err(Fatal(
+                "a request for a whole chunk cannot have an item's `.segment(..)`".to_owned(),
+            )
+            .into());
+        }
+        let of_all = |of: &Of<I>| {
+            Digest::of(format!("{:?}", items.iter().map(of).collect::<Vec<_>>()).as_bytes())
+        };
+        requests
+            .deliver(
+                requests.url.clone(),
+                encode(&items)?,
+                requests.key.as_ref().map(of_all),
+                context,
+            )
+            .await
+    }
+}

@@ -1,0 +1,341 @@
+use super::{
+    Kafka, KafkaError, Message, Watch,
+    error::{Class, class_of},
+};
+use crate::{
+    ReadError,
+    error::{Flaw, Problem},
+    format::json,
+    read::Dialect,
+};
+use batch_core::{
+    BoxError, Context, DynError, Fault, Position, Reader, Record,
+    fault::{self, Fatal, Lens, ParseError, Refusal, Unavailable},
+};
+use rdkafka::{
+    Message as _, Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    error::KafkaError as Raw,
+    message::{BorrowedMessage, Headers},
+    types::RDKafkaErrorCode as Code,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+/// How long one poll blocks, and so how soon a stop is noticed.
+const POLL: Duration = Duration::from_millis(50);
+
+type Decode<T> = Box<dyn Fn(&[u8], &Dialect) -> Result<T, Flaw> + Send>;
+
+/// Reads a topic up to the offsets that it saw at its first start. The job's next instance goes on from there.
+///
+/// It reads one partition after another, so that a restart meets the messages in the same order.
+#[must_use]
+pub struct Topic<T> {
+    kafka: Kafka,
+    name: String,
+    chosen: Option<Vec<i32>>,
+    allows_gaps: bool,
+    decode: Decode<T>,
+    dialect: Dialect,
+    offsets: Offsets,
+    /// `None` until the first read, so that the step's retry rules cover connecting too.
+    client: Option<Client>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Offsets {
+    /// The next to be read in each partition.
+    next: BTreeMap<i32, i64>,
+    ends: Option<BTreeMap<i32, i64>>,
+}
+
+struct Client {
+    consumer: BaseConsumer<Watch>,
+    watch: Watch,
+    /// The partition that is assigned, and its name in rejects.
+    current: Option<(i32, Arc<str>)>,
+}
+
+/// Why a topic's next message could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum TopicError {
+    /// The message's value is bad.
+    #[error(transparent)]
+    Value(ParseError),
+    /// It is no message's fault.
+    #[error("{0}")]
+    Topic(#[source] BoxError),
+}
+
+impl Fault for TopicError {
+    type Wraps = (ParseError, (Unavailable, ()));
+
+    fn wrapped(&self) -> Option<&DynError> {
+        Some(match self {
+            Self::Value(error) => error,
+            Self::Topic(_) => Fatal::class(),
+        })
+    }
+}
+
+inventory::submit!(Lens::of::<TopicError, _>());
+
+impl Kafka {
+    /// A reader of messages whose values are JSON.
+    pub fn topic<T: DeserializeOwned + 'static>(&self, name: &str) -> Topic<T> {
+        self.reader(name, Box::new(json::decode))
+    }
+
+    /// A reader of messages whose values `decode` reads. Its error is a `ParseError`.
+    pub fn topic_with<T>(
+        &self,
+        name: &str,
+        decode: impl Fn(&[u8]) -> Result<T, BoxError> + Send + 'static,
+    ) -> Topic<T> {
+        self.reader(
+            name,
+            Box::new(move |value, _| {
+                decode(value).map_err(|error| Problem::Value(fault::describe(&*error)).into())
+            }),
+        )
+    }
+
+    fn reader<T>(&self, name: &str, decode: Decode<T>) -> Topic<T> {
+        let (chosen, allows_gaps, dialect, offsets, client) = Default::default();
+        Topic {
+            kafka: self.clone(),
+            name: name.to_owned(),
+            chosen,
+            allows_gaps,
+            decode,
+            dialect,
+            offsets,
+            client,
+        }
+    }
+}
+
+impl<T> Topic<T> {
+    /// Reads only these partitions.
+    pub fn partitions(self, partitions: impl IntoIterator<Item = i32>) -> Self {
+        Self { chosen: Some(partitions.into_iter().collect()), ..self }
+    }
+
+    /// Goes on from the oldest message if some have expired before they were read, and does not refuse.
+    pub fn allow_gaps(self) -> Self {
+        Self { allows_gaps: true, ..self }
+    }
+
+    fn connect(&mut self) -> Result<Client, BoxError> {
+        let (watch, name, timeout) = (Watch::default(), &self.name, self.kafka.timeout);
+        let consumer = self.kafka.consumer(None, &watch)?;
+        let explain = |error| {
+            (0..8).for_each(|_| _ = consumer.poll(Duration::ZERO));
+            watch.explain(error)
+        };
+        let metadata = consumer.fetch_metadata(Some(name), timeout).map_err(explain)?;
+        let present: Vec<_> = metadata
+            .topics()
+            .iter()
+            .flat_map(|topic| topic.partitions())
+            .map(|partition| partition.id())
+            .collect();
+        match metadata.topics().first().and_then(|topic| topic.error()).map(Code::from) {
+            Some(Code::UnknownTopicOrPartition) => {
+                return Err(format!("there is no topic {name}").into());
+            }
+            Some(code) => return Err(explain(Raw::MetadataFetch(code)).into()),
+            None => {}
+        }
+        let (frozen, mut ends) = (self.offsets.ends.as_ref(), BTreeMap::new());
+        for partition in frozen
+            .map(|ends| ends.keys().copied().collect())
+            .or(self.chosen.clone())
+            .unwrap_or(present.clone())
+        {
+            if !present.contains(&partition) {
+                return Err(format!("the topic {name} has no partition {partition}").into());
+            }
+            let (oldest, end) =
+                consumer.fetch_watermarks(name, partition, timeout).map_err(explain)?;
+            let next = self.offsets.next.entry(partition).or_insert(oldest);
+            let own_end =
+                frozen.and_then(|ends| ends.get(&partition)).map_or(end, |frozen| *frozen);
+            if end < own_end.max(*next) {
+                let problem = format!(
+                    "{name}[{partition}] ends at offset {end}, before what has been seen of it; it may be a new topic of that name"
+                );
+                return Err(Refusal(problem).into());
+            }
+            if *next < oldest.min(own_end) && !self.allows_gaps {
+                let problem = format!(
+                    "{name}[{partition}] has lost offsets {next} to {} before they were read",
+                    oldest - 1
+                );
+                return Err(Refusal(format!(
+                    "{problem}; to go on without them, call `.allow_gaps()` on the reader"
+                ))
+                .into());
+            }
+            *next = oldest.min(own_end).max(*next);
+            ends.insert(partition, own_end);
+        }
+        self.offsets.ends = Some(ends);
+        Ok(Client { consumer, watch, current: None })
+    }
+
+    /// Assigns the first partition that has more, and returns its end.
+    fn assign(&mut self) -> Result<Option<i64>, BoxError> {
+        if self.client.is_none() {
+            self.client = Some(self.connect()?);
+        }
+        let (Some(client), Some(ends), next) =
+            (&mut self.client, &self.offsets.ends, &self.offsets.next)
+        else {
+            return Ok(None);
+        };
+        let first = client.current.as_ref().map_or(0, |(partition, _)| *partition);
+        let Some((&partition, &end)) =
+            ends.range(first..).find(|(partition, end)| next[partition] < **end)
+        else {
+            return Ok(None);
+        };
+        if client.current.as_ref().is_none_or(|(current, _)| *current != partition) {
+            let mut assignment = TopicPartitionList::new();
+            let assigned = assignment.add_partition_offset(
+                &self.name,
+                partition,
+                Offset::Offset(next[&partition]),
+            );
+            assigned
+                .and_then(|()| client.consumer.assign(&assignment))
+                .map_err(|error| client.watch.explain(error))?;
+            client.current = Some((partition, format!("{}[{partition}]", self.name).into()));
+        }
+        Ok(Some(end))
+    }
+
+    async fn next(
+        &mut self,
+        record: &mut Record<'_>,
+    ) -> Result<Option<Result<Message<T>, ReadError>>, BoxError> {
+        let mut silent_since = None;
+        while let Some(end) = self.assign()?
+            && let Some(Client { consumer, watch, current: Some((partition, name)) }) = &self.client
+        {
+            let wait = if silent_since.is_some() { POLL } else { Duration::ZERO };
+            let reached = match consumer.poll(wait) {
+                Some(Ok(message))
+                    if message.partition() == *partition && message.offset() < end =>
+                {
+                    self.offsets.next.insert(*partition, message.offset() + 1);
+                    record.source(name);
+                    record.keep(
+                        message.payload().unwrap_or_default(),
+                        u64::try_from(message.offset()).ok(),
+                    );
+                    return Ok(Some(self.decoded(&message)));
+                }
+                Some(Ok(message)) => Some(message.partition()),
+                // A transaction's marker, or what was compacted, may be all that is left before the end.
+                Some(Err(Raw::PartitionEOF(ended))) => Some(ended),
+                Some(Err(error))
+                    if error.rdkafka_error_code().map(class_of) != Some(Class::Unavailable) =>
+                {
+                    return Err(watch.explain(error).into());
+                }
+                Some(Err(_)) | None => None,
+            };
+            if reached == Some(*partition) {
+                self.offsets.next.insert(*partition, end);
+                silent_since = None;
+            } else if silent_since.get_or_insert_with(Instant::now).elapsed() > self.kafka.timeout {
+                let silence: KafkaError =
+                    watch.explain(Raw::MessageConsumption(Code::OperationTimedOut));
+                return Err(silence.into());
+            } else if !wait.is_zero() {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(None)
+    }
+
+    fn decoded(&self, message: &BorrowedMessage<'_>) -> Result<Message<T>, ReadError> {
+        let decode =
+            |value| (self.decode)(value, &self.dialect).map_err(|flaw| flaw.in_record(None, value));
+        let headers = message.headers().into_iter().flat_map(Headers::iter);
+        Ok(Message {
+            value: message.payload().map(decode).transpose()?,
+            key: message.key().map(<[u8]>::to_vec),
+            headers: headers
+                .map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec)))
+                .collect(),
+            partition: message.partition(),
+            offset: message.offset(),
+            timestamp: message.timestamp().to_millis(),
+        })
+    }
+}
+
+impl<T: Send + 'static> Reader for Topic<T> {
+    type Item = Message<T>;
+    type Error = TopicError;
+
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        let parse = |position: Option<&Position>| {
+            position.map(Position::parse::<Offsets>).transpose().map(Option::unwrap_or_default)
+        };
+        (self.client, self.offsets, self.dialect) =
+            (None, parse(from)?, Dialect::of(context.settings().clone())?);
+        // Another instance may have read on since this one's checkpoint.
+        for (partition, offset) in parse(context.bookmark())?.next {
+            self.offsets
+                .next
+                .entry(partition)
+                .and_modify(|own| *own = offset.max(*own))
+                .or_insert(offset);
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<Message<T>, TopicError>> {
+        Some(match self.next(record).await.transpose()? {
+            Ok(Ok(message)) => Ok(message),
+            Ok(Err(ReadError::Record(bad))) => Err(TopicError::Value(bad)),
+            Ok(Err(ReadError::File(problem))) | Err(problem) => Err(TopicError::Topic(problem)),
+        })
+    }
+
+    /// It has the ends in it, so the first one must ask for them.
+    fn position(&mut self) -> Result<Position, BoxError> {
+        if self.offsets.ends.is_none() {
+            self.assign()?;
+        }
+        Position::of(&self.offsets)
+    }
+
+    fn bookmark(&self) -> Option<String> {
+        Some(format!("topic {}", self.name))
+    }
+
+    fn shares_lines(&self) -> bool {
+        true
+    }
+
+    fn may_be_interrupted(&self) -> bool {
+        true
+    }
+}

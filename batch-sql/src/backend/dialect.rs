@@ -1,0 +1,99 @@
+use crate::template::Template;
+use sea_orm::DbBackend;
+
+/// From the table, its columns, a row of values, how `t` matches `v`, and the columns to change.
+type Update = fn(&str, &str, &str, &str, &[String]) -> Template;
+
+/// The SQL that differs.
+pub struct Dialect {
+    pub kind: DbBackend,
+    pub quote: char,
+    /// Whether `\` escapes inside quotes, and `#` starts a comment.
+    pub has_backslash_escapes: bool,
+    /// Whether a name that is not quoted is stored in lower case.
+    pub folds_names: bool,
+    /// The database's own clock.
+    pub now: &'static str,
+    /// What each placeholder of a migration stands for. `{id}` is a generated key that is never reused.
+    pub types: &'static [(&'static str, &'static str)],
+    /// Whether decimals are stored as text, which sea-orm cannot read.
+    pub decimals_are_text: bool,
+    /// Whether one row may have another type in a column than the next.
+    pub types_are_per_value: bool,
+    pub most_binds: usize,
+    /// The placeholder for the parameter with this number, from 1.
+    pub placeholder: fn(usize) -> String,
+    /// Selects a key column as a value that survives JSON.
+    pub portable_key: fn(&str) -> String,
+    /// Selects the type to which such a value must be cast back.
+    pub type_of: Option<fn(&str) -> String>,
+    /// Whether an index serves `(a, b) > (1, 2)`.
+    pub seeks_row_values: bool,
+    pub has_returning: bool,
+    /// Without that, the last generated key.
+    pub last_id: &'static str,
+    /// Follows `INSERT INTO t` for a row of nothing but defaults.
+    pub default_row: &'static str,
+    /// Stands between an insert and its assignments, for a row that has these key columns already.
+    pub on_conflict: fn(&str) -> String,
+    /// In those, the value that was to be inserted.
+    pub incoming: fn(&str) -> String,
+    pub update: Update,
+}
+
+impl Dialect {
+    /// What SQLite and PostgreSQL have in common.
+    pub(super) const STANDARD: Self = Self {
+        kind: DbBackend::Sqlite,
+        quote: '"',
+        has_backslash_escapes: false,
+        folds_names: true,
+        now: "",
+        types: &[],
+        decimals_are_text: false,
+        types_are_per_value: false,
+        most_binds: 0,
+        placeholder: |_| "?".to_owned(),
+        portable_key: str::to_owned,
+        type_of: None,
+        seeks_row_values: true,
+        has_returning: true,
+        last_id: "",
+        default_row: "DEFAULT VALUES",
+        on_conflict: |keys| format!("ON CONFLICT ({keys}) DO UPDATE SET"),
+        incoming: |column| format!("excluded.{column}"),
+        update: |table, columns, row, matching, changed| {
+            let changes: Vec<_> =
+                changed.iter().map(|column| format!("{column} = v.{column}")).collect();
+            let tail = format!(
+                ") UPDATE {table} AS t SET {} FROM batch_values AS v WHERE {matching}",
+                changes.join(", ")
+            );
+            Template::new(
+                format!("WITH batch_values ({columns}) AS (VALUES "),
+                format!("({row})"),
+                Some(","),
+                tail,
+            )
+        },
+    };
+
+    pub fn quoted(&self, name: &str) -> String {
+        let quote = self.quote.to_string();
+        format!("{quote}{}{quote}", name.replace(&quote, &quote.repeat(2)))
+    }
+
+    /// What makes an insert replace these columns of a row that has its key.
+    pub fn replacing(&self, keys: &str, columns: &[impl AsRef<str>]) -> String {
+        let replace = |column: &str| format!("{column} = {}", (self.incoming)(column));
+        let changes: Vec<_> = columns.iter().map(|column| replace(column.as_ref())).collect();
+        format!("{} {}", (self.on_conflict)(keys), changes.join(", "))
+    }
+
+    /// Joins the pieces with placeholders.
+    pub fn numbered<'p>(&self, pieces: impl Iterator<Item = &'p str>) -> String {
+        let placeholder =
+            |number| if number == 0 { String::new() } else { (self.placeholder)(number) };
+        pieces.enumerate().map(|(number, piece)| placeholder(number) + piece).collect()
+    }
+}

@@ -1,0 +1,506 @@
+//! MySQL and MariaDB.
+
+use super::{
+    Backend, Batches, Dialect, Driver, Rows, check_server_url, connect_in_time, forward,
+    write_in_batches,
+};
+use crate::{
+    error::{failed, fatal},
+    shape::{Catalog, CatalogColumn, Shape, Target},
+    template::Template,
+    text::{code_of, words},
+};
+use async_trait::async_trait;
+use batch_core::{
+    DynError,
+    fault::*,
+    store::{Digest, Owner},
+};
+use futures_util::{FutureExt, future::LocalBoxFuture};
+use sea_orm::{
+    DbBackend, DbErr, ExecResult, QueryResult, Value, Values,
+    sea_query::{ColumnDef, ColumnType, MysqlQueryBuilder, StringLen},
+};
+use sea_query_sqlx::SqlxValues;
+use sqlx::{
+    AssertSqlSafe, Column, ConnectOptions, Connection, MySqlConnection, Row, TypeInfo,
+    error::DatabaseError,
+    mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow},
+};
+
+static DIALECT: Dialect = Dialect {
+    kind: DbBackend::MySql,
+    quote: '`',
+    has_backslash_escapes: true,
+    folds_names: false,
+    now: "UTC_TIMESTAMP(6)",
+    types: &[
+        ("{id}", "BIGINT AUTO_INCREMENT PRIMARY KEY"),
+        ("{timestamp}", "DATETIME(6)"),
+        ("{bytes}", "LONGBLOB"),
+        ("{text}", "LONGTEXT"),
+        // Together they fit an index of 3,072 bytes.
+        ("{code}", "VARCHAR(100)"),
+        ("{name}", "VARCHAR(600)"),
+        ("{options}", " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin"),
+    ],
+    decimals_are_text: false,
+    types_are_per_value: false,
+    most_binds: 65_535,
+    placeholder: |_| "?".to_owned(),
+    portable_key: str::to_owned,
+    type_of: None,
+    seeks_row_values: false,
+    has_returning: false,
+    last_id: "LAST_INSERT_ID()",
+    default_row: "() VALUES ()",
+    on_conflict: |_| "ON DUPLICATE KEY UPDATE".to_owned(),
+    incoming: |column| format!("VALUES({column})"),
+    // The empty first part gives the values the columns' names and collations.
+    update: |table, columns, row, matching, changed| {
+        let changes: Vec<_> =
+            changed.iter().map(|column| format!("t.{column} = v.{column}")).collect();
+        let head = format!("UPDATE (SELECT {columns} FROM {table} WHERE FALSE");
+        let tail = format!(") v STRAIGHT_JOIN {table} t ON {matching} SET {}", changes.join(", "));
+        Template::new(head, format!(" UNION ALL SELECT {row}"), Some(""), tail)
+    },
+};
+
+/// Without strict mode the server cuts and clamps values. Gap locks would deadlock steps that share a table.
+const SETUP: &str = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES'), net_write_timeout = 86400, autocommit = 1; \
+                     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
+/// Should the server end the transaction, no later write commits by itself, and the savepoint is gone.
+const BEGIN: &str = "SET autocommit = 0; START TRANSACTION; SAVEPOINT batch_start";
+
+pub struct MySql {
+    options: MySqlConnectOptions,
+}
+
+impl MySql {
+    pub fn at(url: &str) -> Result<Self, DbErr> {
+        let options: MySqlConnectOptions =
+            check_server_url("mysql", url, |options: &MySqlConnectOptions| {
+                [
+                    options.get_database().unwrap_or_default(),
+                    options.get_username(),
+                    options.get_host(),
+                ]
+                .concat()
+            })?;
+        match options.get_database() {
+            Some(_) => Ok(Self::with(options)),
+            None => Err(fatal(
+                "it names no database; write it as mysql://USER:PASSWORD@HOST:PORT/DATABASE",
+            )),
+        }
+    }
+
+    pub fn with(options: MySqlConnectOptions) -> Self {
+        Self { options: options.disable_statement_logging() }
+    }
+}
+
+#[async_trait]
+impl Backend for MySql {
+    fn dialect(&self) -> &'static Dialect {
+        &DIALECT
+    }
+
+    async fn connect(&self, read_only: bool) -> Result<Box<dyn Driver>, DbErr> {
+        let mut connection = connect_in_time(self.options.connect()).await?;
+        let setup = format!(
+            "{SETUP}{}; SELECT CAST(@@max_allowed_packet AS SIGNED)",
+            if read_only { ", READ ONLY" } else { "" }
+        );
+        let rows =
+            sqlx::raw_sql(AssertSqlSafe(setup)).fetch_all(&mut connection).await.map_err(failed)?;
+        let packet: i64 = rows
+            .first()
+            .ok_or(sqlx::Error::RowNotFound)
+            .and_then(|row| row.try_get(0))
+            .map_err(failed)?;
+        let (database, state) =
+            (self.options.get_database().unwrap_or_default().to_owned(), State::Closed);
+        Ok(Box::new(MySqlDriver {
+            connection,
+            database,
+            state,
+            largest_packet: packet as usize,
+            holds_schema_lock: false,
+        }))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Closed,
+    Untouched,
+    Written,
+    RolledBack,
+}
+
+struct MySqlDriver {
+    connection: MySqlConnection,
+    database: String,
+    state: State,
+    largest_packet: usize,
+    holds_schema_lock: bool,
+}
+
+impl MySqlDriver {
+    /// Locks' names span the server's databases.
+    fn lock_name(&self, name: &str) -> String {
+        format!("'batch {}'", Digest::of(format!("{} {name}", self.database).as_bytes()))
+    }
+
+    async fn send(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
+        let result = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.connection).await;
+        self.note(result).map(Into::into)
+    }
+
+    async fn number(&mut self, expression: &str) -> Result<Option<i64>, DbErr> {
+        let select = sqlx::raw_sql(AssertSqlSafe(format!("SELECT CAST(({expression}) AS SIGNED)")));
+        select.fetch_one(&mut self.connection).await.and_then(|row| row.try_get(0)).map_err(failed)
+    }
+
+    fn note<T>(&mut self, result: sqlx::Result<T>) -> Result<T, DbErr> {
+        let number = result
+            .as_ref()
+            .err()
+            .and_then(|error| error.as_database_error()?.try_downcast_ref())
+            .map(MySqlDatabaseError::number);
+        if matches!(number, Some(1020 | 1206 | 1213)) && self.state != State::Closed {
+            self.state = State::RolledBack;
+        }
+        result.map_err(failed)
+    }
+
+    /// Returns whether the statements commit, which they may only while nothing has been written.
+    fn admit(&mut self, sql: &str) -> Result<bool, DbErr> {
+        let mut commits = false;
+        // One long statement is one of ours.
+        let code = if sql.len() > 512 && !sql.contains(';') {
+            sql[..sql.floor_char_boundary(512)].to_owned()
+        } else {
+            sql.to_owned()
+        };
+        for statement in code_of(&code, &DIALECT)
+            .split(';')
+            .filter(|_| self.state != State::Closed)
+            .collect::<Vec<_>>()
+        {
+            let start: Vec<_> = words(statement).take(2).collect();
+            match &start.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+                []
+                | ["SELECT" | "SET" | "SHOW" | "SAVEPOINT" | "RELEASE" | "ROLLBACK", ..]
+                | ["CREATE" | "DROP", "TEMPORARY"] => {}
+                [
+                    verb @ ("CREATE" | "ALTER" | "DROP" | "TRUNCATE" | "RENAME" | "LOCK" | "GRANT"
+                    | "REVOKE" | "ANALYZE" | "OPTIMIZE" | "FLUSH"),
+                    ..,
+                ] => {
+                    if self.state != State::Untouched {
+                        return Err(fatal(format!(
+                            "{verb} would commit what has been written, without the checkpoint; run it first, or in a tasklet of its own"
+                        )));
+                    }
+                    commits = true;
+                }
+                _ if self.state == State::Untouched => self.state = State::Written,
+                _ => {}
+            }
+        }
+        Ok(commits)
+    }
+
+    async fn mark_start_if<T>(
+        &mut self,
+        has_committed: bool,
+        result: Result<T, DbErr>,
+    ) -> Result<T, DbErr> {
+        if has_committed && result.is_ok() {
+            self.send("SAVEPOINT batch_start").await?;
+        }
+        result
+    }
+
+    /// Past its limit the server closes the connection, which would pass for a loss.
+    fn bindable(&self, sql: &str, values: Values) -> Result<SqlxValues, DbErr> {
+        super::refuse_arrays(&values)?;
+        let size = sql.len().max(super::size_of_values(&values));
+        if size >= self.largest_packet {
+            let limit = self.largest_packet;
+            return Err(crate::error::does_not_fit(format!(
+                "{size} bytes do not fit the server's max_allowed_packet of {limit}"
+            )));
+        }
+        Ok(SqlxValues(values))
+    }
+
+    async fn end(&mut self, sql: &str) -> Result<(), DbErr> {
+        self.send(sql).await?;
+        if std::mem::take(&mut self.holds_schema_lock) {
+            self.unlock("schema").await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Driver for MySqlDriver {
+    async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr> {
+        let (values, commits) = (self.bindable(&sql, values)?, self.admit(&sql)?);
+        let result =
+            sqlx::query_with(AssertSqlSafe(sql), values).execute(&mut self.connection).await;
+        let result = self.note(result).map(Into::into);
+        self.mark_start_if(commits, result).await
+    }
+
+    async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr> {
+        let (values, commits) = (self.bindable(&sql, values)?, self.admit(&sql)?);
+        let rows =
+            sqlx::query_with(AssertSqlSafe(sql), values).fetch_all(&mut self.connection).await;
+        let rows = self.note(rows).map(|rows| rows.into_iter().map(Into::into).collect());
+        self.mark_start_if(commits, rows).await
+    }
+
+    async fn stream(
+        &mut self,
+        sql: String,
+        values: Values,
+        size: usize,
+        batches: &Batches,
+    ) -> Result<(), DbErr> {
+        let values = self.bindable(&sql, values)?;
+        forward(
+            sqlx::query_with(AssertSqlSafe(sql), values).fetch(&mut self.connection),
+            size,
+            batches,
+        )
+        .await
+    }
+
+    async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
+        let commits = self.admit(sql)?;
+        let result = self.send(sql).await;
+        self.mark_start_if(commits, result).await
+    }
+
+    /// Each statement commits by itself, so after a crash some of the tables and indexes are there.
+    async fn define(&mut self, ddl: &str) -> Result<(), DbErr> {
+        for statement in ddl.split(";\n").filter(|statement| !statement.trim().is_empty()) {
+            let result =
+                sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut self.connection).await;
+            let error = result
+                .as_ref()
+                .err()
+                .and_then(|error| error.as_database_error()?.try_downcast_ref());
+            if !matches!(error.map(MySqlDatabaseError::number), Some(1050 | 1061)) {
+                result.map_err(failed)?;
+            }
+        }
+        self.mark_start_if(true, Ok(())).await
+    }
+
+    async fn begin(&mut self, _durable: bool) -> Result<(), DbErr> {
+        if std::mem::replace(&mut self.state, State::Untouched) == State::Closed {
+            self.send(BEGIN).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, more: bool) -> Result<(), DbErr> {
+        let next = if more { BEGIN } else { "SET autocommit = 1" };
+        self.end(&format!("RELEASE SAVEPOINT batch_start; COMMIT; {next}")).await.map_err(|error| {
+            let number = crate::error::driver_error(&error).and_then(|error| error.as_database_error()?.try_downcast_ref());
+            match number.map(MySqlDatabaseError::number) {
+                Some(1305) => fatal("a statement or procedure has ended the transaction; if it committed, its rows are there without a checkpoint"),
+                _ => error,
+            }
+        })?;
+        self.state = if more { State::Untouched } else { State::Closed };
+        Ok(())
+    }
+
+    async fn rollback(&mut self) -> Result<(), DbErr> {
+        match std::mem::replace(&mut self.state, State::Closed) {
+            State::Closed => Ok(()),
+            _ => self.end("ROLLBACK; SET autocommit = 1").await,
+        }
+    }
+
+    fn transaction_has_ended(&self) -> bool {
+        self.state == State::RolledBack
+    }
+
+    async fn check_constraints(&mut self) -> Result<(), DbErr> {
+        // None is deferred.
+        Ok(())
+    }
+
+    async fn lock_schema(&mut self) -> Result<(), DbErr> {
+        self.holds_schema_lock =
+            self.number(&format!("GET_LOCK({}, 600)", self.lock_name("schema"))).await? == Some(1);
+        if self.holds_schema_lock {
+            Ok(())
+        } else {
+            Err(fatal("another process has been creating tables for ten minutes"))
+        }
+    }
+
+    async fn try_lock(&mut self, uuid: &str) -> Result<bool, DbErr> {
+        Ok(self.number(&format!("GET_LOCK({}, 0)", self.lock_name(uuid))).await? == Some(1))
+    }
+
+    async fn unlock(&mut self, uuid: &str) -> Result<(), DbErr> {
+        self.number(&format!("RELEASE_LOCK({})", self.lock_name(uuid))).await.map(drop)
+    }
+
+    async fn break_lock(&mut self, uuid: &str) -> Result<(), DbErr> {
+        if let Some(holder) =
+            self.number(&format!("IS_USED_LOCK({})", self.lock_name(uuid))).await?
+        {
+            // It may have ended meanwhile, or be another user's. Then we wait for it, and the fence holds.
+            self.send(&format!("KILL {holder}")).await.ok();
+        }
+        Ok(())
+    }
+
+    async fn displace(&mut self, owner: &Owner, checkpoints: &str) -> Result<(), DbErr> {
+        let Owner { instance, step, execution } = owner;
+        let sql = format!(
+            "SELECT JOB_EXECUTION_ID FROM {checkpoints} WHERE INSTANCE_UUID = ? AND STEP_NAME = ?"
+        );
+        let stored = sqlx::query_scalar::<_, i64>(AssertSqlSafe(sql)).bind(instance).bind(step);
+        let stored = stored.fetch_optional(&mut self.connection).await.map_err(failed)?;
+        if let Some(earlier) = stored.filter(|earlier| earlier <= execution) {
+            self.break_lock(&format!("{instance} {step} {earlier}")).await?;
+        }
+        self.number(&format!(
+            "GET_LOCK({}, 10)",
+            self.lock_name(&format!("{instance} {step} {execution}"))
+        ))
+        .await
+        .map(drop)
+    }
+
+    async fn catalog(&mut self, table: &str) -> Result<Option<Catalog>, DbErr> {
+        let mut parts = table.trim_matches('`').rsplit("`.`").map(|part| part.replace("``", "`"));
+        let (name, schema) = (
+            parts.next().unwrap_or_default(),
+            parts.next().unwrap_or_else(|| self.database.clone()),
+        );
+        let columns = "SELECT COLUMN_NAME, DATA_TYPE FROM information_schema.COLUMNS \
+                       WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
+        let about = "SELECT CAST(coalesce(e.TRANSACTIONS, 'YES') = 'YES' AS SIGNED), CAST(t.TABLE_TYPE = 'BASE TABLE' AS SIGNED) \
+                     FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE \
+                     WHERE t.TABLE_SCHEMA = ? AND t.TABLE_NAME = ?";
+        let names = || Values(vec![Value::from(&schema), Value::from(&name)]);
+        let Some(about) = self.query(about.to_owned(), names()).await?.pop() else {
+            return Ok(None);
+        };
+        let (rolls_back, is_table): (i64, i64) = about.try_get_many_by_index()?;
+        let column = |row: QueryResult| {
+            row.try_get_many_by_index().map(|(name, sql_type)| CatalogColumn {
+                name,
+                sql_type,
+                is_generated: false,
+            })
+        };
+        let columns = self
+            .query(columns.to_owned(), names())
+            .await?
+            .into_iter()
+            .map(column)
+            .collect::<Result<_, _>>()?;
+        Ok(Some(Catalog {
+            columns,
+            ignores_case: true,
+            takes_bulk_load: false,
+            keeps_rows: is_table == 1,
+            rolls_back: rolls_back == 1,
+        }))
+    }
+
+    /// sea-orm's own types would round decimals to whole numbers, and times to seconds.
+    fn creation(&self, shape: &Shape) -> String {
+        let retype = |definition: &mut ColumnDef, is_key: bool| {
+            let is_indexed = is_key || definition.get_column_spec().unique;
+            match definition.get_column_type() {
+                Some(ColumnType::Decimal(None)) => definition.decimal_len(57, 28),
+                Some(
+                    ColumnType::DateTime
+                    | ColumnType::Timestamp
+                    | ColumnType::TimestampWithTimeZone,
+                ) => definition.custom("datetime(6)"),
+                Some(ColumnType::Time) => definition.custom("time(6)"),
+                Some(ColumnType::Text | ColumnType::String(StringLen::None)) if is_indexed => {
+                    definition.string_len(255)
+                }
+                Some(ColumnType::Text | ColumnType::String(StringLen::None)) => {
+                    definition.custom("longtext")
+                }
+                Some(ColumnType::VarBinary(StringLen::None) | ColumnType::Blob) if !is_indexed => {
+                    definition.custom("longblob")
+                }
+                _ => definition,
+            };
+        };
+        let mut table = shape.creation(DbBackend::MySql, |definition, column| {
+            retype(definition, shape.primary_key.contains(&column.name))
+        });
+        table
+            .engine("InnoDB")
+            .character_set("utf8mb4")
+            .collate("utf8mb4_bin")
+            .to_string(MysqlQueryBuilder)
+    }
+
+    fn write<'a>(
+        &'a mut self,
+        target: &'a Target,
+        rows: Rows<'a>,
+    ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
+        let most_bytes = self.largest_packet / 2;
+        write_in_batches(self, target, rows, most_bytes, &DIALECT).boxed_local()
+    }
+
+    async fn close(self: Box<Self>) {
+        self.connection.close().await.ok();
+    }
+}
+
+/// sea-orm takes any bytes for text. An enum is none either, since it sorts by number and compares as text.
+pub fn has_text(row: &MySqlRow, column: &str) -> bool {
+    row.try_column(column).is_ok_and(|column| {
+        let name = column.type_info().name();
+        name.ends_with("CHAR") || name.ends_with("TEXT")
+    })
+}
+
+pub fn is_enum(row: &MySqlRow, column: &str) -> bool {
+    row.try_column(column).is_ok_and(|column| ["ENUM", "SET"].contains(&column.type_info().name()))
+}
+
+/// By the error's number, since four kinds of constraint share one SQLSTATE.
+pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
+    Some(match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
+        1022 | 1062 | 1169 | 1586 => &UniqueViolation,
+        1216 | 1217 | 1451 | 1452 => &ForeignKeyViolation,
+        1048 | 1263 | 1364 => &NotNullViolation,
+        1369 | 3819 | 4025 => &CheckViolation,
+        1118 | 1264 | 1265 | 1292 | 1300 | 1365 | 1366 | 1367 | 1406 | 1411 | 1690 | 3140 => {
+            &InvalidValue
+        }
+        // SIGNAL in a trigger.
+        1644 => &Rejected,
+        1213 => &Deadlock,
+        1020 => &SerializationFailure,
+        1205 | 3572 => &LockTimeout,
+        1317 | 1969 | 3024 => &Timeout,
+        1040 | 1203 => &Unavailable,
+        1053 | 1152 | 1158..=1161 | 1927 | 4031 => &ConnectionLost,
+        _ => Fatal::class(),
+    })
+}

@@ -1,0 +1,124 @@
+//! What the drivers do alike.
+#![cfg_attr(
+    not(any(feature = "mysql", feature = "postgres")),
+    allow(dead_code, reason = "most of it is for servers")
+)]
+
+use super::{Dialect, Driver, Rows};
+use crate::{
+    error::{cannot_connect, does_not_fit, failed, fatal},
+    shape::Target,
+};
+use futures_util::{Stream, TryStreamExt};
+use sea_orm::{DbErr, QueryResult, Value, Values};
+use sea_query_sqlx::SqlxValues;
+use std::{io, str::FromStr, time::Duration};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ROWS_PER_STATEMENT: usize = 512;
+
+pub type Batches = tokio::sync::mpsc::Sender<Result<Vec<QueryResult>, DbErr>>;
+
+/// Parses a URL, unless its password would end up among the `names` that errors quote.
+pub fn check_server_url<O: FromStr>(
+    scheme: &str,
+    url: &str,
+    names: impl Fn(&O) -> String,
+) -> Result<O, DbErr> {
+    let unreadable = || {
+        fatal(format!(
+            "write the URL as {scheme}://USER:PASSWORD@HOST:PORT/DATABASE, with %-escapes for any / ? # or % in the password"
+        ))
+    };
+    // The parser would take the rest of such a password for a name.
+    let (_, rest) = url.split_once("://").ok_or_else(unreadable)?;
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    if authority.contains(':') && path.split('=').next().unwrap_or(path).contains('@') {
+        return Err(unreadable());
+    }
+    // So it would with `&` for `?`.
+    url.parse()
+        .ok()
+        .filter(|options| !names(options).to_ascii_lowercase().contains("password="))
+        .ok_or_else(unreadable)
+}
+
+pub async fn connect_in_time<C>(
+    connecting: impl Future<Output = sqlx::Result<C>>,
+) -> Result<C, DbErr> {
+    let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
+    connected
+        .map_err(|_| cannot_connect(io::Error::from(io::ErrorKind::TimedOut)))?
+        .map_err(cannot_connect)
+}
+
+pub async fn forward<R: Into<QueryResult>>(
+    rows: impl Stream<Item = sqlx::Result<R>> + Unpin,
+    size: usize,
+    batches: &Batches,
+) -> Result<(), DbErr> {
+    let mut rows = rows.map_ok(Into::into).try_chunks(size);
+    while let Some(batch) = rows.try_next().await.map_err(|error| failed(error.1))?
+        && batches.send(Ok(batch)).await.is_ok()
+    {}
+    Ok(())
+}
+
+/// Halves a statement until its values have at most so many bytes, or it is one row.
+pub async fn write_in_batches(
+    driver: &mut dyn Driver,
+    Target { statement, .. }: &Target,
+    rows: Rows<'_>,
+    most_bytes: usize,
+    dialect: &Dialect,
+) -> Result<u64, DbErr> {
+    let (mut start, mut most, mut found) = (0, ROWS_PER_STATEMENT, 0);
+    while let Some(batch) = statement.batches(start..rows.count, most, dialect).next() {
+        let values = statement.values(rows, batch.clone());
+        if batch.len() > 1 && size_of_values(&values) > most_bytes {
+            most = batch.len() / 2;
+            continue;
+        }
+        found += driver
+            .execute(statement.sql(batch.len(), dialect).to_string(), values)
+            .await?
+            .rows_affected();
+        start = batch.end;
+    }
+    Ok(found)
+}
+
+/// At least as many bytes as they take on the wire.
+pub fn size_of_values(values: &Values) -> usize {
+    let size = |value: &Value| match value {
+        Value::String(Some(text)) => text.len() + 12,
+        Value::Bytes(Some(bytes)) => bytes.len() + 12,
+        Value::Json(Some(json)) => json.to_string().len() + 12,
+        _ => 40,
+    };
+    values.0.iter().map(size).sum()
+}
+
+/// Refuses the values at which sea-query's binder would panic.
+pub fn bindable(values: Values) -> Result<SqlxValues, DbErr> {
+    let too_large = values.0.iter().find_map(|value| match value {
+        Value::BigUnsigned(Some(number)) if i64::try_from(*number).is_err() => Some(*number),
+        _ => None,
+    });
+    match too_large {
+        Some(number) => {
+            Err(does_not_fit(format!("{number} is too large for the database's integers")))
+        }
+        None => Ok(SqlxValues(values)),
+    }
+}
+
+/// So it would at these, anywhere but on PostgreSQL.
+#[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+pub fn refuse_arrays(values: &Values) -> Result<(), DbErr> {
+    #[cfg(feature = "postgres")]
+    if values.0.iter().any(|value| matches!(value, Value::Array(..))) {
+        return Err(fatal("only PostgreSQL has arrays; keep the list as JSON"));
+    }
+    Ok(())
+}

@@ -1,0 +1,300 @@
+//! A query's rows in the order of a unique key, from any value of that key on.
+
+use crate::{Lookup, backend::Dialect, error::fatal};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
+use rust_decimal::Decimal;
+use sea_orm::{ConnectionTrait, DbErr, QueryResult, Statement, Value};
+use serde::{Deserialize, Serialize};
+
+/// What the query is called inside ours.
+pub const ALIAS: &str = "q";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeyColumn {
+    pub name: String,
+    pub is_descending: bool,
+}
+
+/// One column of a key, as a checkpoint holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyPart {
+    Integer(i64),
+    Unsigned(u64),
+    Real(f64),
+    Text(String),
+    Decimal(Decimal),
+    Moment(NaiveDateTime),
+    Date(NaiveDate),
+    Time(NaiveTime),
+    Bytes(Vec<u8>),
+}
+
+pub type Key = Vec<KeyPart>;
+
+impl KeyPart {
+    fn read(row: &QueryResult, name: &str) -> Result<Self, DbErr> {
+        if crate::backend::sorts_oddly(row, name) {
+            return Err(fatal(
+                "a column of the key is an enum, by which rows cannot be paged; cast it to text",
+            ));
+        }
+        (row.try_get_by(name).map(Self::Integer))
+            .or_else(|_| row.try_get_by(name).map(Self::Unsigned))
+            .or_else(|_| row.try_get_by(name).map(Self::Real))
+            .or_else(|_| crate::backend::text_in(row, name).map(Self::Text))
+            .or_else(|_| row.try_get_by(name).map(Self::Decimal))
+            .or_else(|_| row.try_get_by(name).map(Self::Bytes))
+            .or_else(|_| row.try_get_by(name).map(Self::Date))
+            .or_else(|_| row.try_get_by(name).map(|at: chrono::DateTime<chrono::Utc>| Self::Moment(at.naive_utc())))
+            .or_else(|_| row.try_get_by(name).map(Self::Time))
+            .map_err(|_| fatal("a column of the key has a type by which rows cannot be paged; choose another, or cast it to text"))
+    }
+
+    fn to_value(&self) -> Value {
+        match self.clone() {
+            Self::Integer(number) => number.into(),
+            Self::Unsigned(number) => number.into(),
+            Self::Real(number) => number.into(),
+            Self::Text(text) => text.into(),
+            Self::Decimal(number) => number.into(),
+            Self::Moment(at) => at.into(),
+            Self::Date(day) => day.into(),
+            Self::Time(time) => time.into(),
+            Self::Bytes(bytes) => bytes.into(),
+        }
+    }
+
+    fn as_number(&self) -> Option<f64> {
+        match self {
+            Self::Integer(number) => Some(*number as f64),
+            Self::Unsigned(number) => Some(*number as f64),
+            Self::Real(number) => Some(*number),
+            Self::Text(text) => text.parse().ok(),
+            _ => None,
+        }
+    }
+}
+
+pub fn shown(key: &Key) -> String {
+    let parts: Vec<_> = key.iter().map(|part| part.to_value().to_string()).collect();
+    format!("({})", parts.join(", "))
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Bounds {
+    pub columns: Vec<KeyColumn>,
+    /// Their SQL types, where a value must be cast back from text.
+    types: Vec<String>,
+    /// The first and last keys at the first start, or none if there were no rows.
+    first: Option<Key>,
+    pub last: Option<Key>,
+    /// The key of the last row read.
+    pub after: Option<Key>,
+}
+
+impl Bounds {
+    pub fn progress(&self) -> Option<f64> {
+        let [first, after, last] =
+            [&self.first, &self.after, &self.last].map(|key| key.as_ref()?.first()?.as_number());
+        Some(((after? - first?).abs() + 1.0) / ((last? - first?).abs() + 1.0))
+    }
+}
+
+pub struct Keyset {
+    pub dialect: &'static Dialect,
+    pub name: String,
+    /// The user's query.
+    pub inner: Statement,
+    pub bounds: Bounds,
+}
+
+/// A condition, and the values of the whole statement so far.
+struct Binder<'k> {
+    keyset: &'k Keyset,
+    values: Vec<Value>,
+}
+
+impl Binder<'_> {
+    fn bind(&mut self, key: &Key, index: usize) -> String {
+        let Keyset { dialect, bounds, .. } = self.keyset;
+        self.values.push(key[index].to_value());
+        let placeholder = (dialect.placeholder)(self.values.len());
+        bounds
+            .types
+            .get(index)
+            .map_or(placeholder.clone(), |sql_type| format!("CAST({placeholder} AS {sql_type})"))
+    }
+
+    fn equals(&mut self, key: &Key, parts: usize) -> Vec<String> {
+        (0..parts)
+            .map(|index| format!("{} = {}", self.keyset.column(index), self.bind(key, index)))
+            .collect()
+    }
+
+    /// The rows after `key` in the key's order, or else those up to and with it.
+    fn beyond(&mut self, key: &Key, is_after: bool) -> String {
+        let (keyset, columns) = (self.keyset, &self.keyset.bounds.columns);
+        let operator = |index: usize, or_equal: bool| {
+            format!(
+                "{}{}",
+                if columns[index].is_descending == is_after { "<" } else { ">" },
+                if or_equal { "=" } else { "" }
+            )
+        };
+        let has_one_direction =
+            columns.iter().all(|column| column.is_descending == columns[0].is_descending);
+        if columns.len() == 1 || (has_one_direction && keyset.dialect.seeks_row_values) {
+            let (names, values): (Vec<_>, Vec<_>) =
+                (0..key.len()).map(|index| (keyset.column(index), self.bind(key, index))).unzip();
+            return format!(
+                "({}) {} ({})",
+                names.join(", "),
+                operator(0, !is_after),
+                values.join(", ")
+            );
+        }
+        // The first part alone is what an index can seek.
+        let seek = format!("{} {} {}", keyset.column(0), operator(0, true), self.bind(key, 0));
+        let ways = (0..key.len()).map(|index| {
+            let mut parts = self.equals(key, index);
+            let operator = operator(index, !is_after && index + 1 == key.len());
+            parts.push(format!("{} {operator} {}", keyset.column(index), self.bind(key, index)));
+            parts.join(" AND ")
+        });
+        format!("{seek} AND ({})", ways.collect::<Vec<_>>().join(" OR "))
+    }
+}
+
+impl Keyset {
+    fn column(&self, index: usize) -> String {
+        format!("{ALIAS}.{}", self.dialect.quoted(&self.bounds.columns[index].name))
+    }
+
+    fn each(&self, part: impl Fn(usize, String) -> String, joint: &str) -> String {
+        (0..self.bounds.columns.len())
+            .map(|index| part(index, self.column(index)))
+            .collect::<Vec<_>>()
+            .join(joint)
+    }
+
+    /// The key's parts are selected after `first`.
+    fn select(&self, first: &str, rest: impl FnOnce(&mut Binder<'_>) -> String) -> Statement {
+        let values = self.inner.values.clone().map(|values| values.0).unwrap_or_default();
+        let mut binder = Binder { keyset: self, values };
+        let keys = self.each(
+            |index, column| {
+                format!("{} AS batch_key_{index}", (self.dialect.portable_key)(&column))
+            },
+            ", ",
+        );
+        let sql = format!(
+            "SELECT {first}, {keys} FROM ({}\n) {ALIAS} {}",
+            self.inner.sql,
+            rest(&mut binder)
+        );
+        Statement::from_sql_and_values(self.dialect.kind, sql, binder.values)
+    }
+
+    fn order(&self, is_reversed: bool) -> String {
+        let direction = |index: usize| {
+            if self.bounds.columns[index].is_descending == is_reversed { "ASC" } else { "DESC" }
+        };
+        format!(
+            "ORDER BY {}",
+            self.each(|index, column| format!("{column} {}", direction(index)), ", ")
+        )
+    }
+
+    pub fn key_of(&self, row: &QueryResult) -> Result<Key, DbErr> {
+        (0..self.bounds.columns.len())
+            .map(|index| KeyPart::read(row, &format!("batch_key_{index}")))
+            .collect()
+    }
+
+    pub async fn find_bounds(&mut self, lookup: &Lookup) -> Result<(), DbErr> {
+        let is_null = self.each(|_, column| format!("{column} IS NULL"), " OR ");
+        if lookup
+            .query_one_raw(self.select("1", |_| format!("WHERE {is_null} LIMIT 1")))
+            .await?
+            .is_some()
+        {
+            return Err(fatal(format!(
+                "a row of `{}` has NULL in its key, so it cannot be paged",
+                self.name
+            )));
+        }
+        let types = self
+            .dialect
+            .type_of
+            .map_or("1".to_owned(), |type_of| self.each(|_, column| type_of(&column), ", "));
+        let edge = async |is_last| {
+            lookup
+                .query_one_raw(self.select(&types, |_| format!("{} LIMIT 1", self.order(is_last))))
+                .await
+        };
+        let (Some(first), Some(last)) = (edge(false).await?, edge(true).await?) else {
+            return Ok(());
+        };
+        if self.dialect.type_of.is_some() {
+            self.bounds.types = (0..self.bounds.columns.len())
+                .map(|index| first.try_get_by_index(index))
+                .collect::<Result<_, _>>()?;
+        }
+        (self.bounds.first, self.bounds.last) =
+            (Some(self.key_of(&first)?), Some(self.key_of(&last)?));
+        Ok(())
+    }
+
+    /// The rows that are left, or so many of them.
+    pub async fn rest(
+        &self,
+        columns: &str,
+        limit: Option<usize>,
+        lookup: &Lookup,
+    ) -> Result<Statement, DbErr> {
+        let Bounds { after, last, .. } = &self.bounds;
+        // The database may take for equal what we see as different, such as `a` and `A`.
+        if let Some(after) = after.as_ref().filter(|_| !self.has_only_integers()) {
+            let equal = self.select("1", |binder| {
+                format!("WHERE {} LIMIT 2", binder.equals(after, after.len()).join(" AND "))
+            });
+            for row in lookup.query_all_raw(equal).await? {
+                if self.key_of(&row)? != *after {
+                    return Err(self.is_not_unique(after));
+                }
+            }
+        }
+        Ok(self.select(columns, |binder| {
+            let limits = [(after, true), (last, false)]
+                .into_iter()
+                .filter_map(|(key, is_after)| Some(binder.beyond(key.as_ref()?, is_after)));
+            let limit = limit.map(|rows| format!("LIMIT {rows}")).unwrap_or_default();
+            format!(
+                "WHERE {} {} {limit}",
+                limits.collect::<Vec<_>>().join(" AND "),
+                self.order(false)
+            )
+        }))
+    }
+
+    fn has_only_integers(&self) -> bool {
+        let is_integer = |(index, part): (usize, &KeyPart)| {
+            matches!(part, KeyPart::Integer(_) | KeyPart::Unsigned(_))
+                || self
+                    .bounds
+                    .types
+                    .get(index)
+                    .is_some_and(|name| ["bigint", "integer", "smallint"].contains(&&**name))
+        };
+        self.bounds.after.iter().flat_map(|key| key.iter().enumerate()).all(is_integer)
+    }
+
+    pub fn is_not_unique(&self, key: &Key) -> DbErr {
+        fatal(format!(
+            "two rows of `{}` have the key {}; it must be unique, so add a column to it",
+            self.name,
+            shown(key)
+        ))
+    }
+}

@@ -1,0 +1,341 @@
+//! Reads a table, a sea-orm query or raw SQL.
+
+mod keyset;
+pub(crate) mod models;
+mod pages;
+mod sources;
+
+pub use sources::{Selects, query, sql, table};
+
+use crate::{
+    Lookup, SqlDatabase,
+    backend::Dialect,
+    error::{Sql, fatal, fits_no_row},
+    shape::Shape,
+    text::Named,
+};
+use batch_core::{
+    BoxError, Context, DynError, Fault, Position, Reader, Record, Resumes,
+    fault::{self, *},
+};
+use keyset::{ALIAS, Bounds, KeyColumn, Keyset};
+use pages::Pages;
+use sea_orm::{
+    DbErr, FromQueryResult, QueryResult, Statement, Value,
+    sea_query::{IntoCondition, IntoIden, SelectStatement},
+};
+use std::{any::Any, fmt::Debug};
+
+/// Its second argument says whether decimals are text.
+type Decode<Row> = Box<dyn Fn(&QueryResult, bool) -> Result<Row, DbErr> + Send>;
+
+/// The reader that [`table`], [`query`] and [`sql`] return.
+///
+/// With a key, it reads pages in that key's order, up to the last key that it saw at its first start, and
+/// resumes after the last committed one. Without, it streams one statement, and cannot resume.
+#[must_use]
+pub struct Query<Row> {
+    plan: Plan,
+    decode: Decode<Row>,
+    pages: Option<(Pages, &'static Dialect)>,
+}
+
+enum Source {
+    Select(Box<SelectStatement>),
+    Sql(String, Vec<(String, Value)>),
+}
+
+/// An entity, and what stands before its columns' names.
+type Decoded = (fn(&Dialect) -> Shape, &'static str);
+
+struct Plan {
+    name: String,
+    source: Source,
+    entities: Vec<Decoded>,
+    /// Whether the first of those is the table that it reads, and so can be looked for first.
+    is_table: bool,
+    key: Vec<KeyColumn>,
+    size: u32,
+    is_cursor: bool,
+    is_replayable: bool,
+    database: Option<String>,
+    mistake: Option<&'static str>,
+}
+
+impl<Row> Query<Row> {
+    fn new(name: &str, source: Source, entities: Vec<Decoded>, decode: Decode<Row>) -> Self {
+        let (name, key, is_table, is_cursor, is_replayable) =
+            (name.to_owned(), Vec::new(), false, false, false);
+        let plan = Plan {
+            name,
+            source,
+            entities,
+            is_table,
+            key,
+            size: 1000,
+            is_cursor,
+            is_replayable,
+            database: None,
+            mistake: None,
+        };
+        Self { plan, decode, pages: None }
+    }
+
+    /// Reads only the rows that match. It is not for raw SQL.
+    pub fn filter(mut self, condition: impl IntoCondition) -> Self {
+        match &mut self.plan.source {
+            Source::Select(select) => _ = select.cond_where(condition),
+            Source::Sql(..) => {
+                self.plan.mistake =
+                    Some("raw SQL takes no `.filter(..)`; write the condition into it")
+            }
+        }
+        self
+    }
+
+    /// Gives raw SQL's parameter `:name` its value.
+    pub fn bind(mut self, name: &str, value: impl Into<Value>) -> Self {
+        match &mut self.plan.source {
+            Source::Sql(_, values) => {
+                values.push((name.trim_start_matches(':').to_owned(), value.into()))
+            }
+            Source::Select(_) => self.plan.mistake = Some("only raw SQL takes `.bind(..)`"),
+        }
+        self
+    }
+
+    /// Adds a column of the result to the key, ascending. Together they must be unique, and never NULL.
+    ///
+    /// For a [`table`], the primary key follows those that you add.
+    pub fn key(self, column: impl IntoIden) -> Self {
+        self.keyed(column, false)
+    }
+
+    /// The same, descending.
+    pub fn key_descending(self, column: impl IntoIden) -> Self {
+        self.keyed(column, true)
+    }
+
+    fn keyed(mut self, column: impl IntoIden, is_descending: bool) -> Self {
+        self.plan.key.push(KeyColumn { name: column.into_iden().to_string(), is_descending });
+        self
+    }
+
+    /// Runs the query once in an execution and streams its rows, for one that would be slow to page.
+    pub fn cursor(mut self) -> Self {
+        self.plan.is_cursor = true;
+        self
+    }
+
+    /// Promises that a query without a key gives the same rows in the same order every time.
+    ///
+    /// A restart then passes over as many as are committed.
+    pub fn replayable(mut self) -> Self {
+        self.plan.is_replayable = true;
+        self
+    }
+
+    /// Sets how many rows are fetched at once, as a page or from a cursor. The default is 1000.
+    pub fn page_size(mut self, rows: u32) -> Self {
+        self.plan.size = rows.max(1);
+        self
+    }
+
+    /// Reads the database of this name, in place of the step's.
+    pub fn database(mut self, name: impl Into<String>) -> Self {
+        self.plan.database = Some(name.into());
+        self
+    }
+
+    /// Reads each row into a struct with `#[derive(FromQueryResult)]`, by its columns' names.
+    pub fn rows_as<Other: FromQueryResult + 'static>(self) -> Query<Other> {
+        self.map_rows(decode_any)
+    }
+
+    /// Makes the items with a function, such as `|row| row.try_get_many_by_index::<(i64, String)>()`.
+    pub fn map_rows<Other>(
+        self,
+        decode: impl Fn(&QueryResult) -> Result<Other, DbErr> + Send + 'static,
+    ) -> Query<Other> {
+        let plan =
+            Plan { key: self.plan.whole_key(), entities: Vec::new(), is_table: false, ..self.plan };
+        Query { plan, decode: Box::new(move |row, _| decode(row)), pages: None }
+    }
+}
+
+fn decode_any<Row: FromQueryResult + 'static>(row: &QueryResult) -> Result<Row, DbErr> {
+    let mut item = Row::from_query_result(row, "")?;
+    if let Some(serde_json::Value::Object(columns)) = (&mut item as &mut dyn Any).downcast_mut() {
+        columns.retain(|name, _| !name.starts_with("batch_key_"));
+    }
+    Ok(item)
+}
+
+impl Plan {
+    fn whole_key(&self) -> Vec<KeyColumn> {
+        let mut key = self.key.clone();
+        for (shape, _) in self.entities.iter().take(self.is_table.into()) {
+            let primary = shape(&crate::backend::sqlite::DIALECT).primary_key;
+            let missing: Vec<_> = primary
+                .into_iter()
+                .filter(|name| key.iter().all(|own| own.name != *name))
+                .collect();
+            key.extend(
+                missing
+                    .into_iter()
+                    .map(|name| KeyColumn { name: name.to_owned(), is_descending: false }),
+            );
+        }
+        key
+    }
+
+    fn statement(&self, dialect: &Dialect) -> Result<Statement, DbErr> {
+        let (sql, given) = match &self.source {
+            Source::Select(select) => return Ok(dialect.kind.build(&**select)),
+            Source::Sql(sql, given) => (sql, given),
+        };
+        let Named { pieces, names } = Named::parse(sql, dialect);
+        if let Some((spare, _)) = given.iter().find(|(name, _)| !names.contains(name)) {
+            return Err(fatal(format!("`{spare}` is bound, and the query has no `:{spare}`")));
+        }
+        let value = |name: &String| {
+            let unbound = || {
+                fatal(format!(
+                    "the query has the parameter `:{name}`; give it a value with `.bind(..)`"
+                ))
+            };
+            given
+                .iter()
+                .rfind(|(own, _)| own == name)
+                .map(|(_, value)| value.clone())
+                .ok_or_else(unbound)
+        };
+        let values: Vec<_> = names.iter().map(value).collect::<Result<_, _>>()?;
+        Ok(Statement::from_sql_and_values(
+            dialect.kind,
+            dialect.numbered(pieces.iter().map(|piece| &**piece)),
+            values,
+        ))
+    }
+
+    async fn open(
+        &self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(Pages, &'static Dialect), BoxError> {
+        let database = match &self.database {
+            Some(name) => (context.named_database::<SqlDatabase>(name)).ok_or_else(|| {
+                fatal(format!("there is no database named {name:?}; add it with `App::database`"))
+            })?,
+            None => context.database().ok_or_else(|| fatal("a query needs a SQL database"))?,
+        };
+        self.mistake.map_or(Ok(()), |mistake| Err(fatal(mistake)))?;
+        let (lookup, dialect) =
+            (Lookup::at(database.own.address.clone()), database.own.address.backend.dialect());
+        let shapes: Vec<_> =
+            self.entities.iter().map(|(shape, prefix)| (shape(dialect), *prefix)).collect();
+        if let Some((shape, _)) = shapes.first().filter(|_| self.is_table) {
+            let advice = "check the database's URL and the entity's `table_name`";
+            lookup
+                .connection
+                .run(|session| async move { shape.locate(&session, advice).await })
+                .await?;
+        }
+        let decimals: Vec<_> =
+            shapes.iter().flat_map(|(shape, prefix)| shape.decimals(prefix)).collect();
+        let columns = format!(
+            "{ALIAS}.*{}",
+            models::exact_decimals(&decimals, &format!("{ALIAS}."), dialect)
+        );
+        let mut bounds = Bounds::default();
+        bounds.columns = self.whole_key();
+        let keyset =
+            Keyset { dialect, name: self.name.clone(), inner: self.statement(dialect)?, bounds };
+        let mut pages = Pages::new(lookup, keyset, columns, self.size as usize);
+        pages.start(from, self.is_cursor).await?;
+        Ok((pages, dialect))
+    }
+}
+
+/// Why a query's next row could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    /// The row does not fit the item.
+    #[error(transparent)]
+    Row(ParseError),
+    /// The query failed, which is no row's fault.
+    #[error("{0}")]
+    Query(#[from] DbErr),
+}
+
+impl Fault for QueryError {
+    type Wraps =
+        (ParseError, (Deadlock, (LockTimeout, (ConnectionLost, (Timeout, (Unavailable, ()))))));
+
+    fn wrapped(&self) -> Option<&DynError> {
+        Some(match self {
+            Self::Row(error) => error,
+            // Its source can be retried, but skipping it would count a record that does not exist.
+            Self::Query(_) => Fatal::class(),
+        })
+    }
+}
+
+impl Raises<DbErr, Sql> for QueryError {}
+inventory::submit!(Lens::of::<QueryError, _>());
+
+impl<Row: Debug + Send + 'static> Reader for Query<Row> {
+    type Item = Row;
+    type Error = QueryError;
+
+    fn name(&self) -> String {
+        self.plan.name.clone()
+    }
+
+    fn resumes(&self) -> Resumes {
+        let advice = "Give the query a unique `.key(..)`. Or, if it gives the same rows in the same order every time, call `.replayable()` on it.";
+        if self.plan.is_replayable || !self.plan.whole_key().is_empty() {
+            Resumes::Anywhere
+        } else {
+            Resumes::Never { advice }
+        }
+    }
+
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        self.pages = None;
+        self.pages = Some(self.plan.open(from, context).await?);
+        Ok(())
+    }
+
+    async fn read(&mut self, _: &mut Record<'_>) -> Option<Result<Row, QueryError>> {
+        let (pages, dialect) = self.pages.as_mut()?;
+        let decoded = match pages.next().await {
+            Ok(row) => (self.decode)(row?, dialect.decimals_are_text),
+            Err(error) => return Some(Err(error.into())),
+        };
+        Some(decoded.map_err(|error| match fits_no_row(&error, dialect) {
+            true => error.into(),
+            false => QueryError::Row(ParseError::new(
+                fault::describe(&error),
+                None,
+                pages.describe_row(),
+            )),
+        }))
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        self.pages.as_mut().ok_or("the reader has not been opened")?.0.position()
+    }
+
+    fn render(row: &Row) -> String {
+        format!("{row:?}")
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.pages.as_ref()?.0.progress()
+    }
+}

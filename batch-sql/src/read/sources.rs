@@ -1,0 +1,83 @@
+//! What a [`Query`] can be made of.
+
+use super::{
+    Query, Source, decode_any,
+    models::{decode_model, with_exact_decimals},
+};
+use crate::shape::Shape;
+use sea_orm::{
+    EntityTrait, FromQueryResult, IdenStatic, QueryTrait, Select, SelectA, SelectB, SelectTwo,
+};
+
+/// Reads an entity's models in the order of its primary key.
+pub fn table<E: EntityTrait>() -> Query<E::Model> {
+    let mut rows = query(E::find());
+    rows.plan.is_table = true;
+    rows
+}
+
+/// Reads a sea-orm query, with any joins and conditions. To let it resume, give it a [key](Query::key).
+pub fn query<S: Selects>(select: S) -> Query<S::Row> {
+    select.into_reader()
+}
+
+/// Reads raw SQL with parameters such as `:day`: a `SELECT`, or on MySQL also a `CALL`.
+///
+/// To let it resume, give it a [key](Query::key).
+pub fn sql<Row: FromQueryResult + 'static>(text: impl Into<String>) -> Query<Row> {
+    Query::new(
+        "query",
+        Source::Sql(text.into(), Vec::new()),
+        Vec::new(),
+        Box::new(|row, _| decode_any(row)),
+    )
+}
+
+impl<Row> Query<Row> {
+    /// Reads each row as an entity's model. Unlike [`Query::rows_as`], this reads SQLite's text decimals.
+    pub fn models<E: EntityTrait>(self) -> Query<E::Model> {
+        let mut rows = self.map_rows(|row| decode_model::<E>(row, "", false));
+        rows.plan.entities.push((Shape::of::<E>, ""));
+        Query { decode: Box::new(|row, are_text| decode_model::<E>(row, "", are_text)), ..rows }
+    }
+}
+
+/// A sea-orm query that [`query`] can read.
+pub trait Selects {
+    /// What a row becomes.
+    type Row;
+
+    #[doc(hidden)]
+    fn into_reader(self) -> Query<Self::Row>;
+}
+
+impl<E: EntityTrait> Selects for Select<E> {
+    type Row = E::Model;
+
+    fn into_reader(self) -> Query<E::Model> {
+        let source = Source::Select(Box::new(self.into_query()));
+        Query::new(E::default().table_name(), source, Vec::new(), Box::new(|_, _| Ok(())))
+            .models::<E>()
+    }
+}
+
+/// Its columns' names start with `A_` and `B_`, as in `.key("A_id")`.
+impl<E: EntityTrait, F: EntityTrait> Selects for SelectTwo<E, F> {
+    type Row = (E::Model, Option<F::Model>);
+
+    fn into_reader(self) -> Query<Self::Row> {
+        let (first, second) = (SelectA.as_str(), SelectB.as_str());
+        let decode = move |row: &_, are_text| {
+            let related = F::Model::from_query_result_optional(row, second)?;
+            let exact = |model| {
+                if are_text { with_exact_decimals::<F>(model, row, second) } else { Ok(model) }
+            };
+            Ok((decode_model::<E>(row, first, are_text)?, related.map(exact).transpose()?))
+        };
+        let (source, entities) = (
+            Source::Select(Box::new(self.into_query())),
+            vec![(Shape::of::<E> as _, first), (Shape::of::<F> as _, second)],
+        );
+        Query::new(E::default().table_name(), source, entities, Box::new(decode))
+    }
+}

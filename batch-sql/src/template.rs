@@ -1,0 +1,71 @@
+//! A statement for any number of rows.
+
+use crate::backend::{Dialect, Rows};
+use sea_orm::{Value, Values};
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
+
+/// Stands for a row's next value.
+pub const HOLE: &str = "\u{1}";
+
+pub struct Template {
+    head: String,
+    /// With a [`HOLE`] for each value.
+    row: String,
+    /// `None` if it takes one row at a time.
+    joint: Option<&'static str>,
+    tail: String,
+    pub values_in_row: usize,
+    /// The statement for each power of two.
+    statements: [OnceLock<Arc<str>>; 16],
+}
+
+impl Template {
+    pub fn new(head: String, row: String, joint: Option<&'static str>, tail: String) -> Self {
+        Self {
+            values_in_row: row.matches(HOLE).count(),
+            head,
+            row,
+            joint,
+            tail,
+            statements: Default::default(),
+        }
+    }
+
+    /// Splits rows into statements. Their sizes are powers of two, so that few need preparing.
+    pub fn batches(
+        &self,
+        rows: Range<usize>,
+        most: usize,
+        dialect: &Dialect,
+    ) -> impl Iterator<Item = Range<usize>> + use<> {
+        let most = self
+            .joint
+            .map_or(1, |_| most.min(dialect.most_binds / self.values_in_row.max(1)).max(1));
+        let mut start = rows.start;
+        std::iter::from_fn(move || {
+            let size = 1 << (rows.end - start).min(most).checked_ilog2()?;
+            start += size;
+            Some(start - size..start)
+        })
+    }
+
+    /// `rows` is the size of one of [`Template::batches`].
+    pub fn sql(&self, rows: usize, dialect: &Dialect) -> Arc<str> {
+        let compose = || {
+            let all = vec![&*self.row; rows].join(self.joint.unwrap_or_default());
+            format!("{}{}{}", self.head, dialect.numbered(all.split(HOLE)), self.tail).into()
+        };
+        self.statements[rows.ilog2() as usize].get_or_init(compose).clone()
+    }
+
+    pub fn values(&self, rows: Rows<'_>, batch: Range<usize>) -> Values {
+        let mut values: Vec<Value> = Vec::with_capacity(batch.len() * self.values_in_row);
+        for row in batch {
+            values.extend((0..self.values_in_row).map(|column| (rows.value)(row, column)));
+        }
+        Values(values)
+    }
+}

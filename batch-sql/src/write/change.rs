@@ -1,0 +1,126 @@
+//! The statement by which each kind of writer changes a table.
+
+use crate::{
+    backend::Dialect,
+    error::fatal,
+    shape::{Table, TableColumn, Target},
+    template::Template,
+};
+use sea_orm::DbErr;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Insert,
+    Upsert,
+    Update,
+    Delete,
+}
+
+pub struct Change {
+    pub kind: Kind,
+    /// The columns that say which row an item is.
+    pub keys: Vec<&'static str>,
+    /// If not all, the columns that it changes in a row that is there.
+    pub changed: Option<Vec<&'static str>>,
+}
+
+impl Change {
+    /// The statement for items that have a value in these of the entity's columns, and those that it binds.
+    pub fn target(
+        &self,
+        table: &Table,
+        is_set: &[bool],
+        tail: &str,
+        dialect: &Dialect,
+    ) -> Result<(Target, Vec<usize>), DbErr> {
+        let is_key = |column: &TableColumn| self.keys.contains(&column.name);
+        let is_changed = |column: &TableColumn| {
+            !is_key(column)
+                && self.changed.as_ref().is_none_or(|changed| changed.contains(&column.name))
+        };
+        let is_bound = |column: &TableColumn| match self.kind {
+            Kind::Insert | Kind::Upsert => true,
+            Kind::Update => is_key(column) || is_changed(column),
+            Kind::Delete => is_key(column),
+        };
+        let bound: Vec<_> = (0..is_set.len())
+            .filter(|&index| is_set[index] && is_bound(&table.columns[index]))
+            .collect();
+        let columns: Vec<_> = bound.iter().map(|&index| table.columns[index].clone()).collect();
+        let is_given = |key: &&&str| columns.iter().any(|column| column.name == **key);
+        if let Some(key) = self
+            .keys
+            .iter()
+            .find(|key| !is_given(key))
+            .filter(|_| matches!(self.kind, Kind::Update | Kind::Delete))
+        {
+            return Err(fatal(format!(
+                "an item does not set `{key}`, which says which row of `{}` it is",
+                table.name
+            )));
+        }
+        let quoted = |wanted: &dyn Fn(&TableColumn) -> bool| -> Vec<_> {
+            columns
+                .iter()
+                .filter(|column| wanted(column))
+                .map(|column| dialect.quoted(column.name))
+                .collect()
+        };
+        let (all, keys, mut changed) = (quoted(&|_| true), quoted(&is_key), quoted(&is_changed));
+        let values: Vec<_> = columns.iter().map(|column| column.save_as.clone()).collect();
+        let (name, list, row) = (&table.quoted_name, all.join(", "), values.join(","));
+        let insert = |tail: String| match columns.is_empty() {
+            true => Template::new(
+                format!("INSERT INTO {name} {}", dialect.default_row),
+                String::new(),
+                None,
+                tail,
+            ),
+            false => Template::new(
+                format!("INSERT INTO {name} ({list}) VALUES "),
+                format!("({row})"),
+                Some(","),
+                tail,
+            ),
+        };
+        // With nothing to change, a key is set to itself, so that the row is still found.
+        if changed.is_empty() {
+            changed.extend(keys.first().cloned());
+        }
+        let statement = match self.kind {
+            Kind::Upsert if !changed.is_empty() => {
+                let keys: Vec<_> = self.keys.iter().map(|key| dialect.quoted(key)).collect();
+                insert(format!(" {}", dialect.replacing(&keys.join(", "), &changed)))
+            }
+            Kind::Insert | Kind::Upsert => insert(tail.to_owned()),
+            Kind::Update => {
+                let matching: Vec<_> =
+                    keys.iter().map(|key| format!("t.{key} = v.{key}")).collect();
+                (dialect.update)(name, &list, &row, &matching.join(" AND "), &changed)
+            }
+            Kind::Delete if keys.len() == 1 => Template::new(
+                format!("DELETE FROM {name} WHERE {list} IN ("),
+                row,
+                Some(","),
+                ")".to_owned(),
+            ),
+            Kind::Delete => {
+                let matching: Vec<_> = keys
+                    .iter()
+                    .zip(&values)
+                    .map(|(key, value)| format!("{key} = {value}"))
+                    .collect();
+                Template::new(
+                    format!("DELETE FROM {name} WHERE "),
+                    format!("({})", matching.join(" AND ")),
+                    Some(" OR "),
+                    String::new(),
+                )
+            }
+        };
+        let is_plain_insert = self.kind == Kind::Insert && tail.is_empty() && !columns.is_empty();
+        let bulk_load =
+            (is_plain_insert && table.takes_bulk_load).then(|| format!("{name} ({list})"));
+        Ok((Target { statement, columns, bulk_load }, bound))
+    }
+}

@@ -1,0 +1,107 @@
+//! Inserts, and reads back each row as it was stored.
+
+use super::{Cells, TableWriter, change::Kind, not_opened};
+use crate::{
+    Tx,
+    backend::Rows,
+    error::fatal,
+    read::models::{decode_model, exact_decimals},
+    shape::Shape,
+    tx::inside,
+};
+use batch_core::{Context, Returning};
+use sea_orm::{DbErr, EntityTrait, IdenStatic, IntoActiveModel, QueryResult, Values};
+
+const ROWS_PER_STATEMENT: usize = 256;
+
+impl<E: EntityTrait, I> Returning<I> for TableWriter<E>
+where
+    I: IntoActiveModel<E::ActiveModel> + Clone + Send + 'static,
+{
+    /// The item, and its row with every generated value.
+    type Output = (I, E::Model);
+
+    async fn write_returning(
+        &mut self,
+        items: &[I],
+        context: &Context<'_>,
+    ) -> Result<Vec<Self::Output>, DbErr> {
+        let tx = context.transaction::<Tx>().ok_or_else(not_opened)?;
+        if self.change.kind != Kind::Insert {
+            return Err(fatal("only `insert` returns rows"));
+        }
+        let rows = self
+            .with_values(items, async |writer, cells| writer.insert_returning(tx, cells).await)
+            .await?;
+        if rows.len() != items.len() {
+            return Err(fatal(
+                "a rule or trigger has kept a row out of the table, so there is none to return",
+            ));
+        }
+        let are_text = tx.session.dialect().decimals_are_text;
+        items
+            .iter()
+            .zip(rows)
+            .map(|(item, row)| Ok((item.clone(), decode_model::<E>(&row, "", are_text)?)))
+            .collect()
+    }
+}
+
+impl<E: EntityTrait> TableWriter<E> {
+    async fn insert_returning(&self, tx: &Tx, cells: Cells<'_>) -> Result<Vec<QueryResult>, DbErr> {
+        let (dialect, mut stored) = (tx.session.dialect(), Vec::new());
+        let shape = Shape::of::<E>(dialect);
+        let columns = shape.columns.iter().map(|column| {
+            let name = dialect.quoted(column.name);
+            format!("{} AS {name}", column.select(&name))
+        });
+        let columns = columns.collect::<Vec<_>>().join(", ")
+            + &exact_decimals(&shape.decimals(""), "", dialect);
+        let tail =
+            if dialect.has_returning { format!(" RETURNING {columns}") } else { String::new() };
+        let mut start = 0;
+        while start < cells.count {
+            let (run, is_set) = self.run_from(cells, start);
+            let (target, bound) = self.change.target(self.table()?, &is_set, &tail, dialect)?;
+            let value = |row: usize, column: usize| cells.value(row, bound[column]);
+            let most = if dialect.has_returning { ROWS_PER_STATEMENT } else { 1 };
+            start = run.end;
+            for batch in target.statement.batches(run, most, dialect) {
+                let values = target
+                    .statement
+                    .values(Rows { count: cells.count, value: &value }, batch.clone());
+                target.check(&values, dialect)?;
+                stored.extend(inside!(
+                    tx,
+                    query(target.statement.sql(batch.len(), dialect).to_string(), values)
+                )?);
+                if !dialect.has_returning {
+                    let (matching, key) = self.key_of_last(cells, batch.start, tx);
+                    let select =
+                        format!("SELECT {columns} FROM {} WHERE {matching}", shape.quoted_name);
+                    stored.extend(inside!(tx, query(select, key))?);
+                }
+            }
+        }
+        Ok(stored)
+    }
+
+    /// The condition that finds the row just inserted. What it has not set is the generated part.
+    fn key_of_last(&self, cells: Cells<'_>, row: usize, tx: &Tx) -> (String, Values) {
+        let (dialect, mut values) = (tx.session.dialect(), Vec::new());
+        let keys = self
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| self.change.keys.contains(&column.as_str()));
+        let matching = keys.map(|(index, column)| {
+            let given = (cells.get)(row, index).map(|value| values.push(value));
+            format!(
+                "{} = {}",
+                dialect.quoted(column.as_str()),
+                given.map_or(dialect.last_id, |()| "?")
+            )
+        });
+        (matching.collect::<Vec<_>>().join(" AND "), Values(values))
+    }
+}

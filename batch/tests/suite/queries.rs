@@ -1,0 +1,188 @@
+//! Queries and raw SQL as readers: pages, cursors and keys.
+
+use crate::support::*;
+use batch::Query;
+use std::{
+    fmt::Debug,
+    sync::{Arc, Mutex},
+};
+
+mod order {
+    use batch::entity::prelude::*;
+
+    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+    #[sea_orm(table_name = "orders")]
+    pub struct Model {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub id: i64,
+        pub total: Decimal,
+        pub day: Date,
+    }
+
+    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
+    pub enum Relation {
+        #[sea_orm(has_many = "super::line::Entity")]
+        Lines,
+    }
+
+    impl ActiveModelBehavior for ActiveModel {}
+}
+
+mod line {
+    use batch::entity::prelude::*;
+
+    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+    #[sea_orm(table_name = "order_lines")]
+    pub struct Model {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub id: i64,
+        pub order_id: i64,
+    }
+
+    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
+    pub enum Relation {
+        #[sea_orm(
+            belongs_to = "super::order::Entity",
+            from = "Column::OrderId",
+            to = "super::order::Column::Id"
+        )]
+        Order,
+    }
+
+    impl Related<super::order::Entity> for Entity {
+        fn to() -> RelationDef {
+            Relation::Order.def()
+        }
+    }
+
+    impl ActiveModelBehavior for ActiveModel {}
+}
+
+#[derive(Debug, FromQueryResult)]
+struct Id {
+    id: i64,
+}
+
+async fn with_orders(db: &Db) {
+    let decimal = db.decimal();
+    db.execute(&format!(
+        "CREATE TABLE orders (id bigint PRIMARY KEY, total {decimal}, day date); CREATE TABLE order_lines (id bigint PRIMARY KEY, order_id bigint);
+         INSERT INTO orders VALUES (1, '1234567890123456.7801', '2026-03-02'), (2, '2', '2026-03-01'), (3, '3', '2026-03-02'), (4, '4', '2026-03-01'), (5, '5', '2026-03-03');
+         INSERT INTO order_lines VALUES (1, 3), (2, 1), (3, 3), (4, 1), (5, 2)"
+    )).await;
+}
+
+/// Reads with a failure at the fourth row and a restart. Returns the last run, and what was written.
+async fn twice<Row: Debug + Send + 'static>(
+    db: &Db,
+    reader: impl Fn() -> Query<Row>,
+    id: fn(&Row) -> i64,
+) -> (Ran, Vec<i64>) {
+    let (launcher, written) = (
+        Launcher::new(batch::store::MemoryRepository::default()),
+        Arc::new(Mutex::new(Vec::new())),
+    );
+    let launcher = launcher.database(batch::SqlDatabase::new(&db.url, "BATCH_").unwrap());
+    let run = async |limit| {
+        let kept = written.clone();
+        let keep = move |row: &Row| match kept.lock().unwrap() {
+            kept if kept.len() == limit => Err(Planted::Broken(id(row))),
+            mut kept => Ok(kept.push(id(row))),
+        };
+        run_with(launcher.clone(), lenient(read(reader().page_size(2)).write(keep)).chunk(1)).await
+    };
+    run(3).await.failed(&[]);
+    let ran = run(99).await;
+    (ran, written.lock().unwrap().clone())
+}
+
+on_every_database! {
+    async fn several_keys_in_either_direction_resume_exactly_in_pages_and_from_a_cursor(db) {
+        with_orders(db).await;
+        type Keys = fn(Query<order::Model>) -> Query<order::Model>;
+        let orders: [(Keys, _); 4] = [
+            (|rows| rows.key(order::Column::Day), [2, 4, 1, 3, 5]),
+            (|rows| rows.key_descending("day"), [5, 1, 3, 2, 4]),
+            (|rows| rows.key("day").key_descending("id"), [4, 2, 3, 1, 5]),
+            (|rows| rows.key_descending("day").key_descending("id"), [5, 3, 1, 4, 2]),
+        ];
+        for (keys, expected) in orders {
+            assert_eq!(twice(db, || keys(table::<order::Entity>()), |order| order.id).await.1, expected);
+            assert_eq!(twice(db, || keys(table::<order::Entity>()).cursor(), |order| order.id).await.1, expected);
+        }
+    }
+
+    async fn a_join_of_tables_that_both_have_an_id_is_paged_whole(db) {
+        with_orders(db).await;
+        let joined = || query(line::Entity::find().find_also_related(order::Entity)).key("B_id").key("A_id");
+        let exact_id = |(line, order): &(line::Model, Option<order::Model>)| {
+            assert!(line.order_id != 1 || order.as_ref().unwrap().total == decimal("1234567890123456.7801"));
+            line.id
+        };
+        assert_eq!(twice(db, joined, exact_id).await.1, [2, 4, 5, 1, 3]);
+        let filtered = || query(line::Entity::find().inner_join(order::Entity).filter(order::Column::Id.ne(2))).key("id");
+        assert_eq!(twice(db, filtered, |line| line.id).await.1, [1, 2, 3, 4]);
+    }
+
+    async fn raw_sql_takes_bound_values_and_gives_any_type_of_row(db) {
+        with_orders(db).await;
+        let text = "SELECT * FROM orders WHERE day >= :day AND id <> :not AND ':not' <> :text -- :day";
+        let rows = || sql::<Id>(text).bind("day", day("2026-03-01")).bind("not", 2_i64).bind("text", "'; --").key("id");
+        assert_eq!(twice(db, rows, |row| row.id).await.1, [1, 3, 4, 5]);
+        assert_eq!(twice(db, || rows().map_rows(|row| row.try_get_by_index::<i64>(0)), |id| *id).await.1, [1, 3, 4, 5]);
+        assert_eq!(twice(db, || rows().models::<order::Entity>(), |order| order.total.trunc().mantissa() as i64 % 10).await.1, [6, 3, 4, 5]);
+        twice(db, || sql::<Id>(text), |row| row.id).await.0.failed(&["`:day`; give it a value"]);
+    }
+
+    async fn without_a_key_only_a_replayable_query_resumes(db) {
+        with_orders(db).await;
+        let rows = || query(order::Entity::find().order_by_desc(order::Column::Id));
+        twice(db, rows, |order| order.id).await.0.refused(&["`.key(..)`", "`.replayable()`"]);
+        assert_eq!(twice(db, || rows().replayable(), |order| order.id).await.1, [5, 4, 3, 2, 1]);
+    }
+
+    async fn keys_that_only_the_database_takes_for_equal_lose_no_row(db) {
+        let (kind, twin) = match (db.is_postgres(), db.is_mariadb()) {
+            (true, _) => ("numeric", "'2.0'"),
+            (_, true) => ("varchar(9)", "'2 '"),
+            _ => ("text COLLATE RTRIM", "'2 '"),
+        };
+        db.execute(&format!("CREATE TABLE codes (id bigint, code {kind}); INSERT INTO codes VALUES (1, '1'), (2, '2'), (3, {twin}), (4, '3')")).await;
+        twice(db, || sql::<Id>("SELECT * FROM codes").key("code"), |row| row.id).await.0.failed(&["must be unique"]);
+    }
+
+    async fn a_column_that_no_row_fits_is_one_failure(db) {
+        with_orders(db).await;
+        let (ran, _) = twice(db, || sql::<Id>("SELECT id AS other FROM orders"), |row| row.id).await;
+        assert_eq!(ran.failed(&["id"]).counts().skipped(), 0);
+    }
+}
+
+on! { [postgres, pgbouncer, mariadb]
+    async fn a_column_of_another_type_is_one_failure(db) {
+        with_orders(db).await;
+        let (ran, _) = twice(db, || sql::<Id>("SELECT day AS id FROM orders"), |row| row.id).await;
+        assert_eq!(ran.failed(&["mismatched types"]).counts().skipped(), 0);
+    }
+
+    async fn a_functions_or_procedures_rows_are_read(db) {
+        with_orders(db).await;
+        let (definition, call) = match db.is_postgres() {
+            true => ("CREATE FUNCTION above(low bigint) RETURNS SETOF orders LANGUAGE sql AS 'SELECT * FROM orders WHERE id > low ORDER BY id'", "SELECT * FROM above(:low)"),
+            false => ("CREATE PROCEDURE above(low bigint) SELECT * FROM orders WHERE id > low ORDER BY id", "CALL above(:low)"),
+        };
+        db.execute(definition).await;
+        assert_eq!(twice(db, || sql::<Id>(call).bind("low", 1_i64).replayable(), |row| row.id).await.1, [2, 3, 4, 5]);
+    }
+
+    async fn source_destination_and_repository_can_be_three_databases(db) {
+        with_orders(db).await;
+        let (destination, repository) = (Db::sqlite().await, db.another().await);
+        let at = |db: &Db| batch::SqlDatabase::new(&db.url, "BATCH_").unwrap();
+        let launcher = repository.launcher().await.database(at(&destination)).named_database("source", at(db));
+        let copy = read(table::<order::Entity>().database("source")).write(insert::<order::Entity>().create_table());
+        run_with(launcher, lenient(copy)).await.completed();
+        assert_eq!(destination.column::<String>("SELECT total FROM orders WHERE id = 1").await, ["1234567890123456.7801"]);
+        assert!(!at(db).has_our_tables().await.unwrap());
+    }
+}
