@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from harness import Database, build, make_input, output, require, workplace
+from harness import Database, Workplace, build, make_input, output, require
 from trades import Input, Prediction
 
 ALREADY_COMPLETE = 4
@@ -114,7 +114,8 @@ def main() -> None:
     args = cli.parse_args()
 
     binary, rng = build(args.profile), random.Random(args.seed)
-    with workplace() as (folder, *databases):
+    with Workplace() as place:
+        folder, databases = place.folder, list[Database]([place.sqlite, place.postgres, place.mariadb])
         source, prediction = make_input(Input(args.rows, 0.001, 0.001, 0.001, args.seed), folder)
         without_keys = [(line, phase) for line, phase in prediction.rejects if phase != "write"]
         for database in databases:

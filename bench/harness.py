@@ -42,8 +42,8 @@ def timed(command: Sequence[str | Path]) -> tuple[float, float, str]:
         return time.perf_counter() - started, int(peak.read()) / 1024, printed
 
 
-def build(profile: str, package: str = "batch-examples") -> Path:
-    subprocess.run(["cargo", "build", "--quiet", "--profile", profile, "--package", package], cwd=ROOT, check=True)
+def build(profile: str, package: str = "batch-examples", features: str = "") -> Path:
+    subprocess.run(["cargo", "build", "--quiet", "--profile", profile, "--package", package, "--features", features], cwd=ROOT, check=True)
     target = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
     return target / ("debug" if profile == "dev" else profile) / package
 
@@ -67,8 +67,8 @@ class Database(Protocol):
 
     def execute(self, statements: str) -> None: ...
 
-    def rows(self) -> Iterator[str]:
-        """Each row of `trades` by id, with `|` between its values."""
+    def rows(self, table: str = "trades") -> Iterator[str]:
+        """Each row by id, with `|` between its values."""
 
 
 @dataclass
@@ -91,9 +91,9 @@ class Sqlite:
         with contextlib.closing(sqlite3.connect(self.path)) as connection:
             connection.executescript(statements)
 
-    def rows(self) -> Iterator[str]:
+    def rows(self, table: str = "trades") -> Iterator[str]:
         with contextlib.closing(sqlite3.connect(self.path)) as connection:
-            for row in connection.execute(f"select {COLUMNS} from trades order by id"):
+            for row in connection.execute(f"select {COLUMNS} from {table} order by id"):
                 yield "|".join("" if value is None else str(value) for value in row)
 
 
@@ -121,17 +121,68 @@ class Postgres:
     def execute(self, statements: str) -> None:
         output(*self.psql(statements))
 
-    def rows(self) -> Iterator[str]:
-        return iter(output(*self.psql(f"select {COLUMNS} from trades order by id")).splitlines())
+    def rows(self, table: str = "trades") -> Iterator[str]:
+        return iter(output(*self.psql(f"select {COLUMNS} from {table} order by id")).splitlines())
 
 
-@contextlib.contextmanager
-def workplace() -> Iterator[tuple[Path, Sqlite, Postgres]]:
-    """A folder and two databases, which are gone afterwards."""
-    script = ROOT / "scripts" / "postgres"
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cluster:
-        address = output(script, "start", cluster).strip()
-        try:
-            yield Path(folder), Sqlite(Path(folder) / "bench.db"), Postgres(address)
-        finally:
-            output(script, "stop", cluster)
+@dataclass
+class MariaDb:
+    address: str
+    name: str = "MariaDB"
+
+    def url(self) -> str:
+        return self.address
+
+    def jdbc_url(self) -> str:
+        parts = urlsplit(self.address)
+        return f"jdbc:mariadb://{parts.hostname}:{parts.port}{parts.path}?user={parts.username}&useServerPrepStmts=true&useBulkStmts=true"
+
+    def client(self, statements: str) -> str:
+        parts = urlsplit(self.address)
+        login = [f"--host={parts.hostname}", f"--port={parts.port}", f"--user={parts.username}", "--default-character-set=utf8mb4"]
+        return output("mariadb", "--no-defaults", *login, "--batch", "--raw", "--skip-column-names", "--execute", statements, "batch")
+
+    def reset(self) -> None:
+        table = TRADES.format(id="bigint", price="decimal(18,4)", value="decimal(24,4)")
+        self.client(f"drop database batch; create database batch; use batch; {table}")
+
+    def execute(self, statements: str) -> None:
+        self.client(statements)
+
+    def rows(self, table: str = "trades") -> Iterator[str]:
+        values = COLUMNS.replace("note", "coalesce(note, '')")
+        return iter(self.client(f"select concat_ws('|', {values}) from {table} order by id").splitlines())
+
+
+class Workplace(contextlib.ExitStack):
+    """A folder, and servers that start when they are first needed. All are gone afterwards."""
+
+    def temporary(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory()))
+
+    def start(self, server: str) -> str:
+        script, home = ROOT / "scripts" / server, self.temporary()
+        self.callback(output, script, "stop", home)
+        return output(script, "start", home).strip()
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        return self.temporary()
+
+    @functools.cached_property
+    def sqlite(self) -> Sqlite:
+        return Sqlite(self.folder / "bench.db")
+
+    @functools.cached_property
+    def postgres(self) -> Postgres:
+        return Postgres(self.start("postgres"))
+
+    @functools.cached_property
+    def mariadb(self) -> MariaDb:
+        return MariaDb(self.start("mariadb"))
+
+    @functools.cached_property
+    def kafka(self) -> str:
+        """The examples find it in the environment."""
+        os.environ["KAFKA_BROKERS"] = self.start("kafka")
+        return os.environ["KAFKA_BROKERS"]

@@ -7,7 +7,7 @@ import statistics
 import time
 from pathlib import Path
 
-from harness import Database, build, output, require, workplace
+from harness import Database, Workplace, build, output, require
 
 OLD_EXECUTIONS = """
 with recursive n (i) as (select 1 union all select i + 1 from n where i < {count})
@@ -47,8 +47,8 @@ def main() -> None:
     few, many, old = (max(1, round(count * args.scale)) for count in (100, 1000, 100_000))
     print(f"| Repository | A step of {few:,}, ms | A step of {many:,}, ms | Ratio | A launch, ms | After {old:,} executions, ms | Ratio |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    with workplace() as (_, sqlite, postgres):
-        for database in (sqlite, postgres):
+    with Workplace() as place:
+        for database in list[Database]([place.sqlite, place.postgres]):
             database.reset()
             milliseconds(binary, database, 1, 1)
             fresh = milliseconds(binary, database, 1, args.runs * 5)

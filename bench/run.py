@@ -2,6 +2,7 @@
 """Time the trades jobs against Spring Batch, check that both give the same result, and print the ratios."""
 
 import argparse
+import functools
 import hashlib
 import json
 import os
@@ -12,11 +13,13 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
-from harness import ROOT, Database, Postgres, build, make_input, output, require, timed, workplace
+from harness import ROOT, Database, Workplace, build, make_input, output, require, timed
 from trades import Input
 
 PEER = ROOT / "bench" / "peer"
-STEPS = {"import": "load-trades", "export": "dump-trades", "convert": "price-trades"}
+JAVA = Path(os.environ["JAVA_HOME"], "bin", "java") if "JAVA_HOME" in os.environ else "java"
+STEPS = {"import": "load", "export": "dump", "convert": "price", "upsert": "merge", "archive": "copy", "consume": "store"}
+PARTITIONS = 4
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,8 @@ class Workload:
     key: str
     title: str
     job: str
-    database: Database
-    input: Input
+    database: str = "postgres"
+    input: Input = Input(1_000_000)
     chunk: int = 1000
 
 
@@ -36,18 +39,20 @@ class Measurement:
     result: str
 
 
-def workloads(sqlite: Database, postgres: Database) -> list[Workload]:
-    clean = Input(1_000_000)
-    return [
-        Workload("postgres", "CSV → PostgreSQL", "import", postgres, clean),
-        Workload("postgres-10k", "CSV → PostgreSQL, chunk 10,000", "import", postgres, clean, chunk=10_000),
-        Workload("sqlite", "CSV → SQLite", "import", sqlite, clean),
-        Workload("export", "PostgreSQL → CSV", "export", postgres, clean),
-        Workload("json", "CSV → JSON Lines", "convert", postgres, clean),
-        Workload("duplicates", "CSV → PostgreSQL, 0.014% duplicates", "import", postgres, Input(200_000, duplicate=0.00014)),
-        Workload("dirty", "CSV → PostgreSQL, 0.3% each of three faults", "import", postgres, Input(200_000, 0.003, 0.003, 0.003)),
-        Workload("tiny", "CSV → PostgreSQL, start to exit", "import", postgres, Input(10)),
-    ]
+WORKLOADS = [
+    Workload("postgres", "CSV → PostgreSQL", "import"),
+    Workload("postgres-10k", "CSV → PostgreSQL, chunk 10,000", "import", chunk=10_000),
+    Workload("sqlite", "CSV → SQLite", "import", "sqlite"),
+    Workload("mariadb", "CSV → MariaDB", "import", "mariadb"),
+    Workload("upsert", "CSV → PostgreSQL, upsert, half there already", "upsert"),
+    Workload("archive", "PostgreSQL → PostgreSQL, in pages", "archive"),
+    Workload("topic", "Kafka → PostgreSQL", "consume"),
+    Workload("export", "PostgreSQL → CSV", "export"),
+    Workload("json", "CSV → JSON Lines", "convert"),
+    Workload("duplicates", "CSV → PostgreSQL, 0.014% duplicates", "import", input=Input(200_000, duplicate=0.00014)),
+    Workload("dirty", "CSV → PostgreSQL, 0.3% each of three faults", "import", input=Input(200_000, 0.003, 0.003, 0.003)),
+    Workload("tiny", "CSV → PostgreSQL, start to exit", "import", input=Input(10)),
+]
 
 
 def digest(lines: Iterable[str]) -> str:
@@ -58,36 +63,55 @@ def digest(lines: Iterable[str]) -> str:
 
 
 class Bench:
-    def __init__(self, folder: Path, binary: Path) -> None:
-        self.folder, self.binary, self.file = folder, binary, folder / "output"
+    def __init__(self, place: Workplace, binary: Path) -> None:
+        self.place, self.binary, self.folder, self.file = place, binary, place.folder, place.folder / "output"
+
+    def database(self, work: Workload) -> Database:
+        database: Database = getattr(self.place, work.database)
+        return database
+
+    @functools.cache
+    def topic(self, source: Path) -> str:
+        """Makes a topic of the file's trades."""
+        output(JAVA, "-cp", PEER / "target" / "peer.jar", "CreateTopic", self.place.kafka, source.stem, str(PARTITIONS))
+        output(self.binary, "run", "produce-trades", "--input", source, "--topic", source.stem, "--database-url", self.place.sqlite.url())
+        return source.stem
+
+    def arguments(self, work: Workload, source: Path) -> dict[str, str | Path]:
+        if work.job == "consume":
+            return {"topic": self.topic(source)}
+        reads, writes = work.job in ("import", "upsert", "convert"), work.job in ("export", "convert")
+        return {name: path for name, path, is_wanted in [("input", source, reads), ("output", self.file, writes)] if is_wanted}
 
     def ours(self, work: Workload, source: Path) -> list[str]:
-        files = {"import": ["--input", source], "export": ["--output", self.file], "convert": ["--input", source, "--output", self.file]}
-        settings = [f"--set={STEPS[work.job]}.{setting}" for setting in (f"chunk={work.chunk}", "skip-limit=unlimited")]
-        command = [self.binary, "run", f"{work.job}-trades", *files[work.job], "--again", "--json", "--database-url", work.database.url()]
-        return [str(word) for word in [*command, *settings]]
+        flags = [f"--{name}={value}" for name, value in self.arguments(work, source).items()]
+        flags += [f"--set={STEPS[work.job]}-trades.{setting}" for setting in (f"chunk={work.chunk}", "skip-limit=unlimited")]
+        return [str(self.binary), "run", f"{work.job}-trades", *flags, "--again", "--json", "--database-url", self.database(work).url()]
 
     def spring(self, work: Workload, source: Path) -> list[str]:
-        java = Path(os.environ["JAVA_HOME"], "bin", "java") if "JAVA_HOME" in os.environ else "java"
         flags = ["-XX:+UseParallelGC", "-Xmx256m", "-XX:+IgnoreUnrecognizedVMOptions", "-Xlog:disable"]
-        flags += ["-XX:+AutoCreateSharedArchive", f"-XX:SharedArchiveFile={self.folder / 'peer.jsa'}"]
+        flags += ["-XX:+AutoCreateSharedArchive", f"-XX:SharedArchiveFile={self.folder / f'{work.key}.jsa'}"]
         is_dirty = work.input != Input(work.input.rows)
         flags += [f"-Dchunk={work.chunk}", f"-Dtolerant={str(is_dirty).lower()}"]
-        files = {"import": [source], "export": [self.file], "convert": [source, self.file]}
-        command = [java, *flags, "-jar", PEER / "target" / "peer.jar", work.job, work.database.jdbc_url(), *files[work.job]]
+        arguments: list[object] = list(self.arguments(work, source).values())
+        if work.job == "consume":
+            arguments = [self.place.kafka, *arguments, PARTITIONS, work.input.rows]
+        command = [JAVA, *flags, "-jar", PEER / "target" / "peer.jar", work.job, self.database(work).jdbc_url(), *arguments]
         return [str(word) for word in command]
 
     def prepare(self, work: Workload, side: str) -> None:
         """Leaves the side's own tables in place, its caches warm, and `trades` as the job needs it."""
-        work.database.reset()
+        database, warming = self.database(work), replace(work, input=Input(10))
+        database.reset()
+        if work.job == "archive":
+            database.execute("create table archived_trades (like trades including all)")
+        timed(getattr(self, side)(warming, make_input(warming.input, self.folder)[0]))
+        database.execute("truncate trades" if work.database == "postgres" else "delete from trades")
         self.file.unlink(missing_ok=True)
-        header_only, _ = make_input(Input(0), self.folder)
-        timed(getattr(self, side)(replace(work, job="import"), header_only))
-        if work.job == "export":
-            loader = self.ours(replace(work, job="import"), make_input(work.input, self.folder)[0])
-            timed([*loader, "--table-prefix", "LOADER_"])
-            assert isinstance(work.database, Postgres)
-            output(*work.database.psql("vacuum analyze trades", "checkpoint"))
+        present = {"export": work.input, "archive": work.input, "upsert": Input(work.input.rows // 2, seed=2)}.get(work.job)
+        if present:
+            timed([*self.ours(replace(work, job="import"), make_input(present, self.folder)[0]), "--table-prefix", "LOADER_"])
+            output(*self.place.postgres.psql("vacuum analyze trades", "checkpoint"))
         os.sync()
 
     def measure(self, work: Workload, side: str) -> Measurement:
@@ -101,8 +125,8 @@ class Bench:
         return Measurement(seconds, megabytes, self.result(work))
 
     def result(self, work: Workload) -> str:
-        if work.job == "import":
-            return digest(work.database.rows())
+        if work.job not in ("export", "convert"):
+            return digest(self.database(work).rows("archived_trades" if work.job == "archive" else "trades"))
         with self.file.open(encoding="utf-8") as lines:
             if work.job == "export":
                 return digest(lines)
@@ -124,14 +148,13 @@ def main() -> None:
     cli.add_argument("--profile", default="release", help="cargo's profile")
     args = cli.parse_args()
 
-    binary = build(args.profile)
+    binary = build(args.profile, features="kafka")
     subprocess.run(["mvn", "--quiet", "--batch-mode", "package"], cwd=PEER, check=True)
-    with workplace() as (folder, sqlite, postgres):
-        bench, known = Bench(folder, binary), workloads(sqlite, postgres)
-        keys = [work.key for work in known]
+    with Workplace() as place:
+        bench, keys = Bench(place, binary), [work.key for work in WORKLOADS]
         require(set(args.only) <= set(keys), f"the workloads are {', '.join(keys)}")
         print("| Workload | Rows | Spring Batch, s | batch, s | Ratio | Spring Batch, MB | batch, MB |\n|---|--:|--:|--:|--:|--:|--:|")
-        for work in (work for work in known if work.key in (args.only or keys)):
+        for work in (work for work in WORKLOADS if work.key in (args.only or keys)):
             work = replace(work, input=replace(work.input, rows=max(10, round(work.input.rows * args.scale))))
             turns = [(bench.measure(work, "spring"), bench.measure(work, "ours")) for _ in range(args.runs)]
             spring, ours = [turn[0] for turn in turns], [turn[1] for turn in turns]

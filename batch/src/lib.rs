@@ -91,4 +91,10 @@ mod manual {
     struct RecordFiles;
     #[doc = include_str!("../../docs/databases.md")]
     struct Databases;
+    #[cfg(feature = "kafka")]
+    #[doc = include_str!("../../docs/kafka.md")]
+    struct Kafka;
+    #[cfg(feature = "http")]
+    #[doc = include_str!("../../docs/http.md")]
+    struct Http;
 }

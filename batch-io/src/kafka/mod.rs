@@ -16,7 +16,7 @@ pub use writer::ToTopic;
 use rdkafka::{
     ClientConfig, ClientContext,
     config::RDKafkaLogLevel,
-    consumer::{BaseConsumer, ConsumerContext},
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
     types::RDKafkaErrorCode as Code,
 };
 use std::{
@@ -66,11 +66,7 @@ impl Kafka {
     }
 
     /// It joins no group, and stores no offset with the brokers.
-    fn consumer(
-        &self,
-        group: Option<&str>,
-        watch: &Watch,
-    ) -> Result<BaseConsumer<Watch>, KafkaError> {
+    fn consumer(&self, group: Option<&str>) -> Result<BaseConsumer<Watch>, KafkaError> {
         let defaults = [
             ("group.id", "batch"),
             ("isolation.level", "read_committed"),
@@ -90,8 +86,8 @@ impl Kafka {
                 .flat_map(|group| [("group.id", group), ("isolation.level", "read_committed")]),
         );
         self.config(&defaults, &fixed)
-            .create_with_context(watch.clone())
-            .map_err(|error| watch.explain(error))
+            .create_with_context(Watch::default())
+            .map_err(|error| KafkaError::new(error, None))
     }
 }
 
@@ -129,3 +125,9 @@ impl ClientContext for Watch {
 }
 
 impl ConsumerContext for Watch {}
+
+/// Explains a call of a consumer that has no partition yet, whose errors only a poll hands over.
+fn explain_call(consumer: &BaseConsumer<Watch>, error: rdkafka::error::KafkaError) -> KafkaError {
+    std::iter::from_fn(|| consumer.poll(Duration::from_millis(20))).take(1000).for_each(drop);
+    consumer.context().explain(error)
+}

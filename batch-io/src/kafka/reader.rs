@@ -1,6 +1,7 @@
 use super::{
     Kafka, KafkaError, Message, Watch,
     error::{Class, class_of},
+    explain_call,
 };
 use crate::{
     ReadError,
@@ -56,7 +57,7 @@ struct Offsets {
 
 struct Client {
     consumer: BaseConsumer<Watch>,
-    watch: Watch,
+
     /// The partition that is assigned, and its name in rejects.
     current: Option<(i32, Arc<str>)>,
 }
@@ -132,12 +133,9 @@ impl<T> Topic<T> {
     }
 
     fn connect(&mut self) -> Result<Client, BoxError> {
-        let (watch, name, timeout) = (Watch::default(), &self.name, self.kafka.timeout);
-        let consumer = self.kafka.consumer(None, &watch)?;
-        let explain = |error| {
-            (0..8).for_each(|_| _ = consumer.poll(Duration::ZERO));
-            watch.explain(error)
-        };
+        let (name, timeout) = (&self.name, self.kafka.timeout);
+        let consumer = self.kafka.consumer(None)?;
+        let explain = |error| explain_call(&consumer, error);
         let metadata = consumer.fetch_metadata(Some(name), timeout).map_err(explain)?;
         let present: Vec<_> = metadata
             .topics()
@@ -186,7 +184,7 @@ impl<T> Topic<T> {
             ends.insert(partition, own_end);
         }
         self.offsets.ends = Some(ends);
-        Ok(Client { consumer, watch, current: None })
+        Ok(Client { consumer, current: None })
     }
 
     /// Assigns the first partition that has more, and returns its end.
@@ -214,7 +212,7 @@ impl<T> Topic<T> {
             );
             assigned
                 .and_then(|()| client.consumer.assign(&assignment))
-                .map_err(|error| client.watch.explain(error))?;
+                .map_err(|error| client.consumer.context().explain(error))?;
             client.current = Some((partition, format!("{}[{partition}]", self.name).into()));
         }
         Ok(Some(end))
@@ -226,7 +224,7 @@ impl<T> Topic<T> {
     ) -> Result<Option<Result<Message<T>, ReadError>>, BoxError> {
         let mut silent_since = None;
         while let Some(end) = self.assign()?
-            && let Some(Client { consumer, watch, current: Some((partition, name)) }) = &self.client
+            && let Some(Client { consumer, current: Some((partition, name)) }) = &self.client
         {
             let wait = if silent_since.is_some() { POLL } else { Duration::ZERO };
             let reached = match consumer.poll(wait) {
@@ -247,7 +245,7 @@ impl<T> Topic<T> {
                 Some(Err(error))
                     if error.rdkafka_error_code().map(class_of) != Some(Class::Unavailable) =>
                 {
-                    return Err(watch.explain(error).into());
+                    return Err(consumer.context().explain(error).into());
                 }
                 Some(Err(_)) | None => None,
             };
@@ -256,7 +254,7 @@ impl<T> Topic<T> {
                 silent_since = None;
             } else if silent_since.get_or_insert_with(Instant::now).elapsed() > self.kafka.timeout {
                 let silence: KafkaError =
-                    watch.explain(Raw::MessageConsumption(Code::OperationTimedOut));
+                    consumer.context().explain(Raw::MessageConsumption(Code::OperationTimedOut));
                 return Err(silence.into());
             } else if !wait.is_zero() {
                 tokio::task::yield_now().await;

@@ -4,8 +4,9 @@
 //! writer's own. After a crash between the two commits, the records up to there are left out.
 
 use super::{
-    KafkaError, ToTopic, Watch,
+    KafkaError, ToTopic,
     error::Class,
+    explain_call,
     messages::{Outgoing, Producer},
     writer::key_in,
 };
@@ -52,18 +53,17 @@ impl<I: 'static> Transactional<I> {
 
     /// Fences every earlier owner, and settles its last transaction, before it looks at what that has stored.
     fn connect(&self) -> Result<Session, BoxError> {
-        let (ToTopic { kafka, topic, .. }, id, watch) =
-            (&self.plain, &*self.committed.id, Watch::default());
+        let (ToTopic { kafka, topic, .. }, id) = (&self.plain, &*self.committed.id);
         let producer = Producer::new(kafka, topic, Some(id))?;
         producer
             .client
             .init_transactions(kafka.timeout)
             .map_err(|error| producer.explain(error))?;
-        let (consumer, mut wanted) = (kafka.consumer(Some(id), &watch)?, TopicPartitionList::new());
+        let (consumer, mut wanted) = (kafka.consumer(Some(id))?, TopicPartitionList::new());
         wanted.add_partition(topic, 0);
         let stored = consumer
             .committed_offsets(wanted, kafka.timeout)
-            .map_err(|error| watch.explain(error))?;
+            .map_err(|error| explain_call(&consumer, error))?;
         let stored =
             stored.find_partition(topic, 0).ok_or("Kafka has not answered for the topic")?;
         stored.error().map_err(|error| producer.explain(error))?;

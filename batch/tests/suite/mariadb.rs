@@ -93,7 +93,7 @@ on! { [mariadb]
     }
 
     async fn a_migration_that_a_crash_has_cut_short_is_finished(db) {
-        db.launcher().await;
+        drop(db.launcher().await);
         db.execute("DROP TABLE BATCH_STEP_EXECUTION_CONTEXT; DELETE FROM BATCH_SCHEMA WHERE PART = 'history'").await;
         db.run(&Script::default(), run_each(&["SELECT 1"])).await.completed();
     }

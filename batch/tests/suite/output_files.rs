@@ -122,19 +122,6 @@ on_every_database! {
         run(db, &Script::default().bad("encode", [1, 4])).await.completed();
         assert_eq!(db.read("out"), "2,3,5,end");
     }
-
-    async fn a_commit_that_fails_takes_its_lines_out_of_the_file(db) {
-        #[step(skip(ForeignKeyViolation))]
-        fn both(output: &Path) -> impl Pipeline {
-            read(iter(1..=3)).process(to_item).write(to_csv(output)).write(insert::<item::Entity>())
-        }
-        db.execute(
-            "CREATE TABLE allowed (id bigint PRIMARY KEY); INSERT INTO allowed VALUES (2), (3);
-             CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
-        ).await;
-        db.run(&Script::default(), both(&db.path("out"))).await.completed();
-        assert_eq!((db.ids("items").await, db.read("out")), (vec![2, 3], "id\n2\n3\n".to_owned()));
-    }
 }
 
 on_sqlite! {
@@ -157,5 +144,21 @@ on_sqlite! {
         }
         db.run(&Script::default(), nothing(&db.path("out"))).await.completed();
         assert_eq!(db.read("out"), "a;b\n");
+    }
+}
+
+// MySQL defers no constraint.
+on! { [sqlite, postgres, pgbouncer]
+    async fn a_commit_that_fails_takes_its_lines_out_of_the_file(db) {
+        #[step(skip(ForeignKeyViolation))]
+        fn both(output: &Path) -> impl Pipeline {
+            read(iter(1..=3)).process(to_item).write(to_csv(output)).write(insert::<item::Entity>())
+        }
+        db.execute(
+            "CREATE TABLE allowed (id bigint PRIMARY KEY); INSERT INTO allowed VALUES (2), (3);
+             CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
+        ).await;
+        db.run(&Script::default(), both(&db.path("out"))).await.completed();
+        assert_eq!((db.ids("items").await, db.read("out")), (vec![2, 3], "id\n2\n3\n".to_owned()));
     }
 }

@@ -187,12 +187,14 @@ on_every_database! {
         let launcher = db.launcher().await;
         // Their contexts do not parse, so touching one fails the launch.
         db.execute(
-            "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
-             INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION, ENDING) SELECT 'test', i, i, i, 0, 'COMPLETED' FROM n;
+            "INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION, ENDING)
+             WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000), keyed (i) AS (SELECT a.i * 100 + b.i FROM n a, n b WHERE b.i <= 100)
+             SELECT 'test', i, i, i, 0, 'COMPLETED' FROM keyed;
              INSERT INTO BATCH_JOB_EXECUTION (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS)
              SELECT JOB_INSTANCE_ID, CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, 'COMPLETED', 'COMPLETED', '' FROM BATCH_JOB_INSTANCE;
              INSERT INTO BATCH_JOB_EXECUTION_CONTEXT SELECT JOB_EXECUTION_ID, '', '' FROM BATCH_JOB_EXECUTION",
         ).await;
-        assert_eq!(run_with(launcher.provide(Script::default()), load(2, 0)).await.completed().0.execution.id, 100_001);
+        assert_eq!(run_with(launcher.provide(Script::default()), load(2, 0)).await.completed().counts().written, 2);
+        assert_eq!(db.count("BATCH_JOB_EXECUTION").await, 100_001);
     }
 }

@@ -75,9 +75,10 @@ on_every_database! {
         }
 
         #[step(chunk = 1)]
-        fn compare(#[resource] rows: Vec<wide::Model>, #[resource] script: Script) -> impl Pipeline {
+        fn compare(#[resource] rows: Vec<wide::Model>, keeps_scale: bool, #[resource] script: Script) -> impl Pipeline {
             read(table::<wide::Entity>().page_size(2)).write(move |row: &wide::Model| {
-                let place = rows.iter().position(|stored| stored == row && stored.amount.map(|amount| amount.scale()) == row.amount.map(|amount| amount.scale()));
+                let scale = |row: &wide::Model| row.amount.filter(|_| keeps_scale).map(|amount| amount.scale());
+                let place = rows.iter().position(|stored| stored == row && scale(stored) == scale(row));
                 script.call("found", place.unwrap() as i64)
             })
         }
@@ -98,7 +99,7 @@ on_every_database! {
         let launcher = db.launcher().await.provide(rows).provide(script.clone());
         let body = async |job: &Job| {
             job.run(store()).await?;
-            Ok(job.run(compare()).await.map(drop)?)
+            Ok(job.run(compare(!db.is_mariadb())).await.map(drop)?)
         };
         Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).failed(&["broken"]);
         Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).completed();
@@ -110,8 +111,10 @@ on_every_database! {
         let mut any = || Decimal::from_i128_with_scale(random.i128(-(1 << 95)..1 << 95) >> random.u32(..96), random.u32(..=28));
         let amounts: Vec<_> = (0..2000).map(|_| any()).chain([Decimal::MAX, Decimal::MIN, Decimal::ZERO]).collect();
         db.run(&Script::default(), insert_prices(amounts.clone())).await.completed();
-        let stored = db.column::<String>("SELECT CAST(amount AS text) FROM prices ORDER BY id").await;
-        assert_eq!(stored, amounts.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let stored = db.column::<String>("SELECT concat(amount, '') FROM prices ORDER BY id").await;
+        // MySQL pads to the column's scale.
+        let padded = |amount: &Decimal| format!("{amount}{}{}", if amount.scale() == 0 { "." } else { "" }, "0".repeat(28 - amount.scale() as usize));
+        assert_eq!(stored, Vec::from_iter(amounts.iter().map(|amount| if db.is_mariadb() { padded(amount) } else { amount.to_string() })));
     }
 
     async fn a_missing_table_or_column_is_named(db) {
@@ -158,8 +161,9 @@ on_every_database! {
         fn scan() -> impl Pipeline {
             read(table::<price::Entity>()).write(|_: &price::Model| Ok::<_, Planted>(()))
         }
-        db.execute(&format!("CREATE TABLE prices (id integer PRIMARY KEY, amount {})", if db.is_postgres() { "numeric" } else { "text" })).await;
-        db.execute("INSERT INTO prices VALUES (1, '1.5'), (2, 'NaN'), (3, '2')").await;
+        db.execute(&format!("CREATE TABLE prices (id integer PRIMARY KEY, amount {})", db.decimal())).await;
+        let bad = if db.is_mariadb() { "NULL" } else { "'NaN'" };
+        db.execute(&format!("INSERT INTO prices VALUES (1, '1.5'), (2, {bad}), (3, '2')")).await;
         let ran = db.run(&Script::default(), scan()).await.completed();
         assert_eq!((ran.counts().written, db.skipped(&ran).await), (2, vec![(2, Phase::Read)]));
     }

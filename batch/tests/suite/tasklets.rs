@@ -72,8 +72,9 @@ on_every_database! {
 
     async fn sql_runs_once_and_whole(db) {
         three_items(db).await;
+        let trim = if db.is_mariadb() { "DELETE FROM items WHERE id > ?" } else { "DELETE FROM items WHERE id > $1" };
         let body = async |job: &Job| {
-            assert_eq!(job.run(run_sql("DELETE FROM items WHERE id > $1", [1_i64.into()]).key("trim")).await?, 2);
+            assert_eq!(job.run(run_sql(trim, [1_i64.into()]).key("trim")).await?, 2);
             assert_eq!(job.run(run_sql("CREATE TABLE spare (id bigint)", []).key("create")).await?, 0);
             Ok(_ = job.run(run_sql("INSERT INTO side VALUES (7); INSERT INTO later VALUES (8)", [])).await?)
         };

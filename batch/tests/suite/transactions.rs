@@ -1,7 +1,7 @@
 //! Constraints, conflicts and broken transactions, as real databases report them.
 
 use crate::support::*;
-use batch::sea_orm::TransactionTrait;
+use batch::sea_orm::{DatabaseConnection, TransactionTrait};
 
 #[skip_listener(write)]
 async fn audit(item: &item::Model, _: &DbErr, tx: &Tx) -> Result<(), DbErr> {
@@ -62,19 +62,6 @@ on_every_database! {
         assert_eq!((db.ids("items").await, db.ids("audit").await), (vec![1, 3], vec![2]));
     }
 
-    async fn a_listeners_row_falls_with_its_chunk_and_is_stored_once_after_the_restart(db) {
-        // The commit fails at the last moment, after the listener has run.
-        db.execute(
-            "CREATE TABLE items (id bigint CHECK (id <> 2)); CREATE TABLE allowed (id bigint PRIMARY KEY);
-             CREATE TABLE audit (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
-        ).await;
-        db.run(&Script::default(), load_ids(&[1, 2, 3])).await.failed(&[]);
-        assert_eq!((db.count("items").await, db.count("audit").await), (0, 0));
-        db.execute("INSERT INTO allowed VALUES (2)").await;
-        db.run(&Script::default(), load_ids(&[1, 2, 3])).await.completed();
-        assert_eq!((db.ids("items").await, db.ids("audit").await), (vec![1, 3], vec![2]));
-    }
-
     async fn of_two_duplicates_the_later_is_skipped(db) {
         db.execute("CREATE TABLE items (id bigint PRIMARY KEY)").await;
         let ran = db.run(&Script::default(), load_quietly(&[1, 2, 1, 1, 3, 2, 4])).await.completed();
@@ -82,49 +69,13 @@ on_every_database! {
         assert_eq!(db.skipped(&ran).await, [3, 4, 6].map(|number| (number, Phase::Write)));
     }
 
-    async fn a_deferred_constraint_is_narrowed_down_to_its_item(db) {
-        with_deferred_key(db).await;
-        let ran = db.run(&Script::default(), load_ids(&[1, 2, 3, 4, 5, 6]).chunk(3)).await.completed();
-        assert_eq!((db.ids("items").await, db.ids("audit").await), (vec![1, 2, 3, 4, 6], vec![5]));
-        assert_eq!(db.rejects(&ran).await[0].class, "ForeignKeyViolation");
-    }
-
-    async fn a_deferred_constraint_without_a_rule_fails_its_chunk(db) {
-        with_deferred_key(db).await;
-        let ran = db.run(&Script::default(), load_strictly(&[1, 2, 3, 4, 5, 6]).chunk(3)).await.failed(&["record 4-6"]);
-        assert_eq!((db.ids("items").await, ran.counts().written), (vec![1, 2, 3], 3));
-    }
-
-    async fn a_service_gets_no_item_that_breaks_a_deferred_constraint(db) {
-        #[step(skip(ForeignKeyViolation))]
-        fn both(#[resource] script: Script) -> impl Pipeline {
-            let send = move |item: &item::Model| script.call("send", item.id);
-            read(iter(4..=6)).process(to_item).write(send).write(insert::<item::Entity>())
-        }
-        with_deferred_key(db).await;
-        let script = Script::default();
-        db.run(&script, both()).await.completed();
-        assert_eq!((script.calls("send"), db.ids("items").await), (vec![4, 6], vec![4, 6]));
-    }
-
-    async fn rows_that_refer_to_later_ones_survive_the_narrowing(db) {
-        #[step(skip(ConstraintViolation))]
-        fn tree() -> impl Pipeline {
-            let nodes = [(1, 2), (2, 3), (3, 5), (4, 99), (5, 5), (5, 5)].map(|(id, parent)| node::Model { id, parent: Some(parent) });
-            read(iter(nodes)).write(insert::<node::Entity>())
-        }
-        db.execute("CREATE TABLE nodes (id bigint PRIMARY KEY, parent bigint REFERENCES nodes)").await;
-        let ran = db.run(&Script::default(), tree()).await.completed();
-        assert_eq!(db.ids("nodes").await, [1, 2, 3, 5]);
-        assert_eq!(db.skipped(&ran).await, [(4, Phase::Write), (6, Phase::Write)]);
-    }
-
     async fn each_error_has_its_class(db) {
         db.execute("CREATE TABLE parents (id integer PRIMARY KEY)").await;
-        let table = "CREATE TABLE items (id integer PRIMARY KEY, size integer NOT NULL CHECK (size > 0), parent integer REFERENCES parents)";
+        let table = "CREATE TABLE items (id integer PRIMARY KEY, size integer NOT NULL CHECK (size > 0), parent integer REFERENCES parents (id))";
         db.execute(&match db.is_postgres() {
             true => format!("{table}; CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
                              CREATE TRIGGER picky AFTER INSERT ON items FOR EACH ROW WHEN (NEW.id = 13) EXECUTE FUNCTION refuse()"),
+            false if db.is_mariadb() => format!("{table}; CREATE TRIGGER picky AFTER INSERT ON items FOR EACH ROW IF NEW.id = 13 THEN SIGNAL SQLSTATE '45000'; END IF"),
             false => format!("{table} STRICT; CREATE TRIGGER picky AFTER INSERT ON items WHEN NEW.id = 13 BEGIN SELECT RAISE(ABORT, 'no'); END"),
         }).await;
         let rows = ["1, 1, NULL", "1, 1, NULL", "2, 1, 7", "3, NULL, NULL", "4, 0, NULL", "5, 'big', NULL", "13, 1, NULL"];
@@ -154,20 +105,6 @@ on_every_database! {
         assert_eq!((db.skipped(&ran).await, db.count("nodes WHERE parent = 9").await), (vec![(1, Phase::Write)], 1));
     }
 
-    async fn swallowing_an_error_that_ended_the_transaction_fails_the_step(db) {
-        #[step(skip(BadItem))]
-        fn careless() -> impl Pipeline {
-            read(iter([1, 2, 2, 3])).write(async |id: &i64, tx: &Tx| {
-                add_row(tx, "items", *id).await.ok();
-                Ok::<_, DbErr>(())
-            })
-        }
-        let conflict = if db.is_postgres() { "" } else { "ON CONFLICT ROLLBACK" };
-        db.execute(&format!("CREATE TABLE items (id bigint UNIQUE {conflict})")).await;
-        let ran = db.run(&Script::default(), careless()).await.failed(&["has ended the transaction", "items"]);
-        assert_eq!((db.count("items").await, ran.counts().written), (0, 0));
-    }
-
     async fn a_stage_cannot_commit_without_the_checkpoint(db) {
         db.create(&["items"]).await;
         db.run(&Script::default(), run_each(&["INSERT INTO items VALUES (1)", "  commit;"])).await.failed(&["cannot run COMMIT"]);
@@ -193,15 +130,15 @@ on_every_database! {
 
     async fn an_owner_whose_fence_has_moved_commits_nothing(db) {
         #[step(chunk = 1, retry(Transient))]
-        fn overtaken(url: String) -> impl Pipeline {
+        fn overtaken(#[resource] rival: DatabaseConnection) -> impl Pipeline {
             let overtake = async move |id: &i64| {
                 let moved = format!("UPDATE BATCH_CHECKPOINT SET FENCE = FENCE + 1 WHERE {id} = 2");
-                Db::at(url.clone()).await.connection.execute_unprepared(&moved).await.map(drop)
+                rival.execute_unprepared(&moved).await.map(drop)
             };
             read(iter(1..=3)).check(overtake).process(to_item).write(insert::<item::Entity>())
         }
         db.create(&["items"]).await;
-        db.run(&Script::default(), overtaken(db.url.clone())).await.failed(&["taken over"]);
+        run_with(db.launcher().await.provide(db.connection.clone()), overtaken()).await.failed(&["taken over"]);
         assert_eq!(db.ids("items").await, [1]);
     }
 }
@@ -303,5 +240,72 @@ on_postgres! {
         let ids: Vec<i64> = std::iter::repeat_n(1, 14_000).chain([2]).collect();
         let ran = db.run(&Script::default(), load_quietly(&ids).chunk(20_000)).await.completed();
         assert_eq!((db.ids("items").await, ran.counts().write_skips), (vec![1, 2], 13_999));
+    }
+}
+
+// MySQL defers no constraint, and checks a foreign key row by row.
+on! { [sqlite, postgres, pgbouncer]
+    async fn a_listeners_row_falls_with_its_chunk_and_is_stored_once_after_the_restart(db) {
+        // The commit fails at the last moment, after the listener has run.
+        db.execute(
+            "CREATE TABLE items (id bigint CHECK (id <> 2)); CREATE TABLE allowed (id bigint PRIMARY KEY);
+             CREATE TABLE audit (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
+        ).await;
+        db.run(&Script::default(), load_ids(&[1, 2, 3])).await.failed(&[]);
+        assert_eq!((db.count("items").await, db.count("audit").await), (0, 0));
+        db.execute("INSERT INTO allowed VALUES (2)").await;
+        db.run(&Script::default(), load_ids(&[1, 2, 3])).await.completed();
+        assert_eq!((db.ids("items").await, db.ids("audit").await), (vec![1, 3], vec![2]));
+    }
+
+    async fn a_deferred_constraint_is_narrowed_down_to_its_item(db) {
+        with_deferred_key(db).await;
+        let ran = db.run(&Script::default(), load_ids(&[1, 2, 3, 4, 5, 6]).chunk(3)).await.completed();
+        assert_eq!((db.ids("items").await, db.ids("audit").await), (vec![1, 2, 3, 4, 6], vec![5]));
+        assert_eq!(db.rejects(&ran).await[0].class, "ForeignKeyViolation");
+    }
+
+    async fn a_deferred_constraint_without_a_rule_fails_its_chunk(db) {
+        with_deferred_key(db).await;
+        let ran = db.run(&Script::default(), load_strictly(&[1, 2, 3, 4, 5, 6]).chunk(3)).await.failed(&["record 4-6"]);
+        assert_eq!((db.ids("items").await, ran.counts().written), (vec![1, 2, 3], 3));
+    }
+
+    async fn a_service_gets_no_item_that_breaks_a_deferred_constraint(db) {
+        #[step(skip(ForeignKeyViolation))]
+        fn both(#[resource] script: Script) -> impl Pipeline {
+            let send = move |item: &item::Model| script.call("send", item.id);
+            read(iter(4..=6)).process(to_item).write(send).write(insert::<item::Entity>())
+        }
+        with_deferred_key(db).await;
+        let script = Script::default();
+        db.run(&script, both()).await.completed();
+        assert_eq!((script.calls("send"), db.ids("items").await), (vec![4, 6], vec![4, 6]));
+    }
+
+    async fn rows_that_refer_to_later_ones_survive_the_narrowing(db) {
+        #[step(skip(ConstraintViolation))]
+        fn tree() -> impl Pipeline {
+            let nodes = [(1, 2), (2, 3), (3, 5), (4, 99), (5, 5), (5, 5)].map(|(id, parent)| node::Model { id, parent: Some(parent) });
+            read(iter(nodes)).write(insert::<node::Entity>())
+        }
+        db.execute("CREATE TABLE nodes (id bigint PRIMARY KEY, parent bigint REFERENCES nodes)").await;
+        let ran = db.run(&Script::default(), tree()).await.completed();
+        assert_eq!(db.ids("nodes").await, [1, 2, 3, 5]);
+        assert_eq!(db.skipped(&ran).await, [(4, Phase::Write), (6, Phase::Write)]);
+    }
+
+    async fn swallowing_an_error_that_ended_the_transaction_fails_the_step(db) {
+        #[step(skip(BadItem))]
+        fn careless() -> impl Pipeline {
+            read(iter([1, 2, 2, 3])).write(async |id: &i64, tx: &Tx| {
+                add_row(tx, "items", *id).await.ok();
+                Ok::<_, DbErr>(())
+            })
+        }
+        let conflict = if db.is_postgres() { "" } else { "ON CONFLICT ROLLBACK" };
+        db.execute(&format!("CREATE TABLE items (id bigint UNIQUE {conflict})")).await;
+        let ran = db.run(&Script::default(), careless()).await.failed(&["has ended the transaction", "items"]);
+        assert_eq!((db.count("items").await, ran.counts().written), (0, 0));
     }
 }

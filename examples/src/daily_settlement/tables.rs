@@ -11,6 +11,7 @@ pub mod transaction {
         #[sea_orm(primary_key, auto_increment = false)]
         pub id: i64,
         pub merchant: String,
+        #[sea_orm(column_type = "Decimal(Some((14, 2)))")]
         pub amount: Decimal,
         pub made_on: NaiveDate,
         pub status: String,
@@ -31,8 +32,11 @@ pub mod settlement {
         #[sea_orm(primary_key, auto_increment = false)]
         pub transaction: i64,
         pub merchant: String,
+        #[sea_orm(column_type = "Decimal(Some((14, 2)))")]
         pub gross: Decimal,
+        #[sea_orm(column_type = "Decimal(Some((14, 2)))")]
         pub fee: Decimal,
+        #[sea_orm(column_type = "Decimal(Some((14, 2)))")]
         pub net: Decimal,
     }
 

@@ -58,17 +58,17 @@ on_every_database! {
         db.batch("run import-trades --input in.csv").exits(1, &[]);
         let seconds = match db.is_postgres() {
             true => "EXTRACT(EPOCH FROM e.END_TIME - e.START_TIME)",
+            false if db.is_mariadb() => "TIMESTAMPDIFF(MICROSECOND, e.START_TIME, e.END_TIME) / 1e6",
             false => "(julianday(e.END_TIME) - julianday(e.START_TIME)) * 86400",
         };
         let todays = format!(
-            "SELECT i.JOB_NAME || ' ' || e.STATUS || ' ' || e.EXIT_CODE
+            "SELECT concat_ws(' ', i.JOB_NAME, e.STATUS, e.EXIT_CODE)
              FROM BATCH_JOB_EXECUTION e JOIN BATCH_JOB_INSTANCE i ON i.JOB_INSTANCE_ID = e.JOB_INSTANCE_ID
              WHERE DATE(e.END_TIME) = CURRENT_DATE AND {seconds} BETWEEN 0.001 AND 600 ORDER BY e.START_TIME DESC"
         );
         assert_eq!(db.column::<String>(&todays).await, ["import-trades FAILED FAILED"]);
         let failed_steps =
-            "SELECT STEP_NAME || ' ' || READ_COUNT || ' ' || WRITE_COUNT || ' ' || (READ_SKIP_COUNT + PROCESS_SKIP_COUNT + WRITE_SKIP_COUNT)
-                 || ' ' || ROLLBACK_COUNT || ' ' || EXIT_MESSAGE
+            "SELECT concat_ws(' ', STEP_NAME, READ_COUNT, WRITE_COUNT, READ_SKIP_COUNT + PROCESS_SKIP_COUNT + WRITE_SKIP_COUNT, ROLLBACK_COUNT, EXIT_MESSAGE)
              FROM BATCH_STEP_EXECUTION WHERE JOB_EXECUTION_ID = 1 AND STATUS = 'FAILED'";
         let found = db.column::<String>(failed_steps).await;
         assert!(found[0].starts_with("load-trades 1000 1000 0 1 ") && found[0].contains("more than 100 records"), "{found:?}");

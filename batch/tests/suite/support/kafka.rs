@@ -92,6 +92,7 @@ impl TestTopic {
         let mut config = self.config.clone();
         let consumer: BaseConsumer = config
             .set("group.id", "test")
+            .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "true")
             .set("fetch.wait.max.ms", "10")
             .create()
