@@ -61,6 +61,12 @@ impl Template {
         self.statements[rows.ilog2() as usize].get_or_init(compose).clone()
     }
 
+    /// The statement with a query in place of its `VALUES`, if it has those.
+    #[cfg(feature = "postgres")]
+    pub fn selecting(&self, query: &str) -> Option<String> {
+        Some(format!("{}{query}{}", self.head.strip_suffix("VALUES ")?, self.tail))
+    }
+
     pub fn values(&self, rows: Rows<'_>, batch: Range<usize>) -> Values {
         let mut values: Vec<Value> = Vec::with_capacity(batch.len() * self.values_in_row);
         for row in batch {

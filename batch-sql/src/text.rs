@@ -87,6 +87,41 @@ impl Named {
     }
 }
 
+/// A statement's verb, past any `WITH`, and the quoted name of the table that it changes, if it is plain.
+pub fn verb_and_table(sql: &str, dialect: &Dialect) -> (String, Option<String>) {
+    let (code, mut depth) = (code_of(sql, dialect), 0);
+    let blanked = |letter: char| {
+        depth += i32::from(letter == '(');
+        let is_inside = depth > 0;
+        depth -= i32::from(letter == ')');
+        if is_inside { " ".repeat(letter.len_utf8()) } else { letter.to_string() }
+    };
+    let outer: String = code.chars().map(blanked).collect();
+    let is_verb = |word: &String| {
+        ["SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE", "MERGE", "CALL"].contains(&&**word)
+    };
+    let verb = words(&outer).find(is_verb).unwrap_or_default();
+    let mut tokens = sql
+        .split(|letter: char| letter.is_whitespace() || letter == '(')
+        .filter(|token| !token.is_empty());
+    let is_filler = |token: &&str| {
+        ["INTO", "FROM", "IGNORE"].iter().any(|word| token.eq_ignore_ascii_case(word))
+    };
+    let name = tokens
+        .next()
+        .filter(|first| first.eq_ignore_ascii_case(&verb))
+        .and_then(|_| tokens.find(|token| !is_filler(token)));
+    let quoted = |part: &str| match part
+        .strip_prefix(dialect.quote)
+        .and_then(|rest| rest.strip_suffix(dialect.quote))
+    {
+        Some(inside) => dialect.quoted(inside),
+        None if dialect.folds_names => dialect.quoted(&part.to_lowercase()),
+        None => dialect.quoted(part),
+    };
+    (verb, name.map(|name| name.split('.').take(2).map(quoted).collect::<Vec<_>>().join(".")))
+}
+
 /// Where the one row of an `INSERT … VALUES (…)` starts, if more such rows would do as more statements do.
 pub fn start_of_only_row(sql: &str, dialect: &Dialect) -> Option<usize> {
     let code = code_of(sql, dialect).to_ascii_uppercase();

@@ -355,10 +355,28 @@ impl Engine<'_> {
         }
         front.open(&self.progress, self.step.tickets().await?).await?;
         let can_be_doubled = self.writes_to_database || self.back.tells_others();
+        if self.bookmark.is_some() && self.back.has(Role::Writer(Destination::Broker)) {
+            self.refuse_to_overtake().await?;
+        }
         if counts.records() == 0 && can_be_doubled && self.faults.scope.replaying.is_none() {
             self.refuse_to_load_twice(front).await?;
         }
         Ok(())
+    }
+
+    /// A broker may have a chunk that the bookmark does not cover, which only its own instance can tell.
+    async fn refuse_to_overtake(&self) -> Result<(), Halt> {
+        let mut others = self.step.unfinished_elsewhere().await?.into_iter();
+        let is_under_way =
+            |other: &Checkpoint| other.reader.is_some() && other.milestone == Milestone::Reading;
+        let Some((execution, _)) = others.find(|(_, other)| is_under_way(other)) else {
+            return Ok(());
+        };
+        let cause = format!(
+            "execution {execution} has not finished with {}, and its last chunk could be sent twice",
+            self.faults.origin.name
+        );
+        Err(Failure { remedy: Remedy::FinishOther(execution), ..Failure::new(cause) }.into())
     }
 
     async fn refuse_to_load_twice(&self, front: &Front) -> Result<(), Halt> {

@@ -148,7 +148,8 @@ impl Narrowing<'_> {
                 _ => {
                     trouble.record = Some(window[0]);
                     let lasting = is_spent || !self.rolls_back;
-                    if !lasting && fault::is::<ForeignKeyViolation>(&*trouble.error) {
+                    let may_go_later = !lasting && !self.stages.iter().any(Stage::overwrites);
+                    if may_go_later && fault::is::<ForeignKeyViolation>(&*trouble.error) {
                         self.run.set_aside(chunk, trouble, lasting)?;
                     } else {
                         self.run.skip(chunk, trouble, lasting)?;

@@ -98,6 +98,10 @@ impl<I: 'static, O, W: Writer<O>, F: Fn(&I) -> O + Send + 'static> Writer<I> for
         self.writer.suspect(error)
     }
 
+    fn overwrites(&self) -> bool {
+        self.writer.overwrites()
+    }
+
     fn mark(&self) -> u64 {
         self.writer.mark()
     }

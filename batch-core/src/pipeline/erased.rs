@@ -383,6 +383,7 @@ pub trait OnSlices: Send {
         output: &mut dyn Items,
         context: &Context<'_>,
     ) -> Result<(), (BoxError, Option<usize>)>;
+    fn overwrites(&self) -> bool;
     fn mark(&self) -> u64;
     fn rewind(&mut self, mark: u64) -> Result<(), BoxError>;
     fn flush(&mut self) -> Result<Position, BoxError>;
@@ -454,6 +455,10 @@ impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static, C: Call<I,
             let suspect = self.0.suspect(&error);
             (error.into_error(), suspect)
         })
+    }
+
+    fn overwrites(&self) -> bool {
+        self.0.overwrites()
     }
 
     fn mark(&self) -> u64 {
@@ -592,6 +597,13 @@ impl Stage {
             self.role,
             Role::Processor(Timing::InTransaction) | Role::Writer(Destination::Database)
         )
+    }
+
+    pub(crate) fn overwrites(&self) -> bool {
+        match &self.work {
+            Work::Items(_) => self.role == Role::Writer(Destination::Database),
+            Work::Slices(writer) => writer.overwrites(),
+        }
     }
 
     /// Whether it must know an item that it is given again.

@@ -55,6 +55,13 @@ pub trait Writer<I>: Send + 'static {
         None
     }
 
+    /// Whether an item may change what an earlier one has written.
+    ///
+    /// If not, an item that refers to a later row of its chunk is tried again after that.
+    fn overwrites(&self) -> bool {
+        Self::DESTINATION == Destination::Database
+    }
+
     /// How much has been written.
     fn mark(&self) -> u64 {
         0

@@ -41,8 +41,7 @@ impl Api {
         let base = Url::parse(base).ok().filter(|base| ["http", "https"].contains(&base.scheme()));
         let base = base
             .ok_or_else(|| Fatal("an API's address starts with https:// or http://".to_owned()))?;
-        let in_query = base.query_pairs().map(|(_, value)| value.into_owned());
-        let secrets = base.password().map(str::to_owned).into_iter().chain(in_query).collect();
+        let secrets = secrets_in(&base);
         let (client, timeout) = (client.redirect(Policy::none()).build()?, Duration::from_secs(30));
         Ok(Self { base, client, headers: HeaderMap::new(), timeout, secrets })
     }
@@ -77,16 +76,18 @@ impl Api {
 
     /// The same with another method.
     pub fn send<I>(&self, method: Method, path: &str) -> Requests<I> {
-        Requests::new(self.clone(), method, self.url(path))
+        let (api, url) = self.at(path);
+        Requests::new(api, method, url)
     }
 
     /// A reader of the JSON pages that start at `path`.
     pub fn pages<T>(&self, path: &str) -> Pages<T> {
-        Pages::new(self.clone(), self.url(path))
+        let (api, url) = self.at(path);
+        Pages::new(api, url)
     }
 
-    /// `path` may have a query.
-    fn url(&self, path: &str) -> Url {
+    /// `path` may have a query, whose values are secrets too.
+    fn at(&self, path: &str) -> (Self, Url) {
         let (mut url, (path, query)) =
             (self.base.clone(), path.split_once('?').unwrap_or((path, "")));
         if !path.is_empty() {
@@ -99,7 +100,7 @@ impl Api {
         let queries: Vec<_> =
             self.base.query().into_iter().chain([query]).filter(|part| !part.is_empty()).collect();
         url.set_query(Some(&*queries.join("&")).filter(|all| !all.is_empty()));
-        url
+        (Self { secrets: [self.secrets.clone(), secrets_in(&url)].concat(), ..self.clone() }, url)
     }
 
     fn request(&self, method: Method, url: Url) -> RequestBuilder {
@@ -139,6 +140,18 @@ pub fn client() -> reqwest::ClientBuilder {
     #[allow(deprecated, reason = "sqlx has ring, and two providers in one program panic")]
     rustls::crypto::ring::default_provider().install_default().ok();
     Client::builder().connect_timeout(Duration::from_secs(10))
+}
+
+/// Its password and its query's values: as they are written, decoded, and encoded afresh.
+fn secrets_in(url: &Url) -> Vec<String> {
+    let mut afresh = url.clone();
+    afresh.query_pairs_mut().clear().extend_pairs(url.query_pairs());
+    let pairs = url.query().into_iter().chain(afresh.query()).flat_map(|query| query.split('&'));
+    let written = pairs.filter_map(|pair| Some(pair.split_once('=')?.1)).chain(url.password());
+    written
+        .map(str::to_owned)
+        .chain(url.query_pairs().map(|(_, value)| value.into_owned()))
+        .collect()
 }
 
 /// Without its user, password and query, which is where a token may be.

@@ -45,6 +45,7 @@ struct Page {
     next: Token,
     items: Vec<Box<RawValue>>,
     taken: usize,
+    previous: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -53,6 +54,8 @@ struct Committed {
     taken: usize,
     /// Of the items taken from a page that has more.
     hash: String,
+    /// Of the page before that, which it must not repeat.
+    previous: String,
 }
 
 /// Why an API's next item could not be read.
@@ -139,7 +142,7 @@ impl<T> Pages<T> {
         Ok(url)
     }
 
-    async fn fetch(&self, token: Token) -> Result<Page, BoxError> {
+    async fn fetch(&self, token: Token, previous: String) -> Result<Page, BoxError> {
         let request =
             self.api.request(Method::GET, self.url_of(&token)?).header(ACCEPT, "application/json");
         let (mut response, mut body) = (self.api.call(request).await?, Vec::new());
@@ -166,14 +169,10 @@ impl<T> Pages<T> {
                 (!items.is_empty()).then(|| number.saturating_add(1).to_string())
             }
         };
-        let is_the_last_again = |last: &Page| {
-            !items.is_empty()
-                && last.items.iter().map(|item| item.get()).eq(items.iter().map(|item| item.get()))
-        };
-        if (next.is_some() && next == token) || self.page.as_ref().is_some_and(is_the_last_again) {
+        if (next.is_some() && next == token) || (!items.is_empty() && hash_of(&items) == previous) {
             return Err("the API gives the same page again; check the name of the parameter that asks for the next".into());
         }
-        Ok(Page { token, next, items, taken: 0 })
+        Ok(Page { token, next, items, taken: 0, previous })
     }
 }
 
@@ -195,11 +194,12 @@ fn token_in(value: &RawValue) -> Token {
 }
 
 fn next_in(headers: &HeaderMap) -> Token {
-    let links = headers
+    let values: Vec<_> = headers
         .get_all(LINK)
         .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|value| value.split('<'));
+        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+        .collect();
+    let links = values.iter().flat_map(|value| value.split('<'));
     let is_next = |parameter: &str| {
         let relations =
             parameter.split_once('=').filter(|(name, _)| name.trim().eq_ignore_ascii_case("rel"));
@@ -213,11 +213,15 @@ fn next_in(headers: &HeaderMap) -> Token {
         .map(|(link, _)| link.to_owned())
 }
 
+fn hash_of(items: &[Box<RawValue>]) -> String {
+    let mut digest = Digest::default();
+    items.iter().for_each(|item| digest.update(item.get().as_bytes()));
+    digest.hash()
+}
+
 impl Page {
     fn hash(&self) -> String {
-        let mut digest = Digest::default();
-        self.items.iter().take(self.taken).for_each(|item| digest.update(item.get().as_bytes()));
-        digest.hash()
+        hash_of(&self.items[..self.taken.min(self.items.len())])
     }
 }
 
@@ -236,7 +240,7 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Pages<T> {
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
         self.dialect = Dialect::of(context.settings().clone())?;
-        let first = || Committed { token: None, taken: 0, hash: Digest::of(&[]) };
+        let first = || Committed { hash: hash_of(&[]), ..Committed::default() };
         (self.page, self.start) =
             (None, from.map(Position::parse).transpose()?.unwrap_or_else(first));
         Ok(())
@@ -260,14 +264,15 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Pages<T> {
 
     fn position(&mut self) -> Result<Position, BoxError> {
         let Some(page) = &self.page else { return Position::of(&self.start) };
-        let (token, taken, hash) = match &page.next {
-            Some(_) if page.taken == page.items.len() => (&page.next, 0, Digest::of(&[])),
-            _ => (&page.token, page.taken, page.hash()),
+        let (token, taken, hash, previous) = match &page.next {
+            Some(_) if page.taken == page.items.len() => (&page.next, 0, hash_of(&[]), page.hash()),
+            _ => (&page.token, page.taken, page.hash(), page.previous.clone()),
         };
         Position::of(&Committed {
             token: token.as_deref().map(|token| self.api.masked(token)),
             taken,
             hash,
+            previous,
         })
     }
 }
@@ -276,7 +281,10 @@ impl<T> Pages<T> {
     async fn turn_to_item(&mut self) -> Result<(), BoxError> {
         if self.page.is_none() {
             let token = self.start.token.as_deref().map(|token| self.api.unmasked(token));
-            let page = Page { taken: self.start.taken, ..self.fetch(token).await? };
+            let page = Page {
+                taken: self.start.taken,
+                ..self.fetch(token, self.start.previous.clone()).await?
+            };
             if page.hash() != self.start.hash {
                 return Err(Refusal(format!(
                     "the page no longer starts with the {} items that were read from it",
@@ -289,7 +297,7 @@ impl<T> Pages<T> {
         while let Some(page) =
             self.page.as_ref().filter(|page| page.taken >= page.items.len() && page.next.is_some())
         {
-            self.page = Some(self.fetch(page.next.clone()).await?);
+            self.page = Some(self.fetch(page.next.clone(), page.hash()).await?);
         }
         Ok(())
     }

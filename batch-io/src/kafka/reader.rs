@@ -23,6 +23,7 @@ use rdkafka::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -267,12 +268,19 @@ impl<T> Topic<T> {
         let decode =
             |value| (self.decode)(value, &self.dialect).map_err(|flaw| flaw.in_record(None, value));
         let headers = message.headers().into_iter().flat_map(Headers::iter);
+        let headers =
+            headers.map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec)));
+        // rdkafka panics at such a name, and has no other way to it.
+        let headers = catch_unwind(AssertUnwindSafe(|| headers.collect())).map_err(|_| {
+            let flaw = Flaw::from(Problem::Value(
+                "the name of one of its headers is not UTF-8".to_owned(),
+            ));
+            flaw.in_record(None, message.payload().unwrap_or_default())
+        })?;
         Ok(Message {
             value: message.payload().map(decode).transpose()?,
             key: message.key().map(<[u8]>::to_vec),
-            headers: headers
-                .map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec)))
-                .collect(),
+            headers,
             partition: message.partition(),
             offset: message.offset(),
             timestamp: message.timestamp().to_millis(),

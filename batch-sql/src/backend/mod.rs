@@ -190,3 +190,33 @@ pub fn sorts_oddly(row: &QueryResult, column: &str) -> bool {
     #[cfg(not(feature = "mysql"))]
     false
 }
+
+pub fn is_null(row: &QueryResult, column: &str) -> bool {
+    use sqlx::{Row, ValueRef};
+    #[cfg(feature = "postgres")]
+    if let Some(row) = row.try_as_pg_row() {
+        return row.try_get_raw(column).is_ok_and(|value| value.is_null());
+    }
+    #[cfg(feature = "mysql")]
+    if let Some(row) = row.try_as_mysql_row() {
+        return row.try_get_raw(column).is_ok_and(|value| value.is_null());
+    }
+    row.try_as_sqlite_row()
+        .is_some_and(|row| row.try_get_raw(column).is_ok_and(|value| value.is_null()))
+}
+
+/// A server's decimal with all of its digits, which sqlx rounds to fit.
+#[cfg_attr(not(any(feature = "mysql", feature = "postgres")), expect(unused_variables))]
+pub fn digits_in(row: &QueryResult, column: &str) -> Option<String> {
+    #[cfg(feature = "postgres")]
+    if let Some(row) = row.try_as_pg_row() {
+        return postgres::copy::decode_decimal(
+            sqlx::Row::try_get_raw(row, column).ok()?.as_bytes().ok()?,
+        );
+    }
+    #[cfg(feature = "mysql")]
+    if let Some(row) = row.try_as_mysql_row() {
+        return sqlx::Row::try_get_unchecked(row, column).ok();
+    }
+    None
+}

@@ -66,8 +66,9 @@ static DIALECT: Dialect = Dialect {
     },
 };
 
-/// Without strict mode the server cuts and clamps values. Gap locks would deadlock steps that share a table.
-const SETUP: &str = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES'), net_write_timeout = 86400, autocommit = 1; \
+/// Without strict mode the server cuts and clamps values, and by default it replaces a key of 0.
+/// Gap locks would deadlock steps that share a table.
+const SETUP: &str = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), net_write_timeout = 86400, autocommit = 1; \
                      SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
 /// Should the server end the transaction, no later write commits by itself, and the savepoint is gone.

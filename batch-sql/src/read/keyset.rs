@@ -39,6 +39,9 @@ impl KeyPart {
                 "a column of the key is an enum, by which rows cannot be paged; cast it to text",
             ));
         }
+        if let Ok(decimal) = row.try_get_by(name) {
+            super::models::refuse_rounded(decimal, row, "", name)?;
+        }
         (row.try_get_by(name).map(Self::Integer))
             .or_else(|_| row.try_get_by(name).map(Self::Unsigned))
             .or_else(|_| row.try_get_by(name).map(Self::Real))

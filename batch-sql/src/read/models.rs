@@ -1,9 +1,9 @@
-//! Reads an entity's decimals exactly where they are text, which sea-orm would take through a float.
+//! Reads an entity's decimals exactly, where sea-orm would take them through a float or round them.
 
-use crate::backend::Dialect;
+use crate::backend::{self, Dialect};
 use rust_decimal::Decimal;
 use sea_orm::{
-    DbErr, EntityTrait, FromQueryResult, IdenStatic, Iterable, ModelTrait, QueryResult,
+    DbErr, EntityTrait, FromQueryResult, IdenStatic, Iterable, ModelTrait, QueryResult, Value,
     sea_query::ArrayType,
 };
 
@@ -28,17 +28,54 @@ pub fn decode_model<E: EntityTrait>(
     are_text: bool,
 ) -> Result<E::Model, DbErr> {
     let model = E::Model::from_query_result(row, prefix)?;
-    if are_text { with_exact_decimals::<E>(model, row, prefix) } else { Ok(model) }
+    if are_text {
+        return with_exact_decimals::<E>(model, row, prefix);
+    }
+    for column in decimals::<E>() {
+        if let Value::Decimal(Some(decimal)) = model.get(column) {
+            refuse_rounded(decimal, row, prefix, column.as_str())?;
+        }
+    }
+    Ok(model)
 }
 
-pub fn with_exact_decimals<E: EntityTrait>(
+/// Only a decimal that has no room for another digit can have lost one.
+pub fn refuse_rounded(
+    decimal: Decimal,
+    row: &QueryResult,
+    prefix: &str,
+    column: &str,
+) -> Result<(), DbErr> {
+    let is_full = decimal.scale() >= Decimal::MAX_SCALE
+        || decimal.mantissa().abs() >= Decimal::MAX.mantissa() / 10;
+    let Some(digits) =
+        is_full.then(|| backend::digits_in(row, &format!("{prefix}{column}"))).flatten()
+    else {
+        return Ok(());
+    };
+    let needed = if digits.contains('.') {
+        digits.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        &digits
+    };
+    match Decimal::from_str_exact(needed) {
+        Ok(exact) if exact == decimal => Ok(()),
+        _ => Err(DbErr::Type(format!(
+            "column `{column}`: {needed} has more digits than the 28 that a Decimal holds"
+        ))),
+    }
+}
+
+fn decimals<E: EntityTrait>() -> impl Iterator<Item = E::Column> {
+    E::Column::iter().filter(|column| E::Model::get_value_type(*column) == ArrayType::Decimal)
+}
+
+fn with_exact_decimals<E: EntityTrait>(
     mut model: E::Model,
     row: &QueryResult,
     prefix: &str,
 ) -> Result<E::Model, DbErr> {
-    for column in
-        E::Column::iter().filter(|column| E::Model::get_value_type(*column) == ArrayType::Decimal)
-    {
+    for column in decimals::<E>() {
         let name = format!("{prefix}{}", column.as_str());
         if let Some(text) = row.try_get_by::<Option<String>, _>(&*text_of(&name))? {
             let decimal =

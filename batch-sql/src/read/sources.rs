@@ -1,12 +1,10 @@
 //! What a [`Query`] can be made of.
 
-use super::{
-    Query, Source, decode_any,
-    models::{decode_model, with_exact_decimals},
-};
-use crate::shape::Shape;
+use super::{Query, Source, decode_any, models::decode_model};
+use crate::{backend::is_null, shape::Shape};
 use sea_orm::{
-    EntityTrait, FromQueryResult, IdenStatic, QueryTrait, Select, SelectA, SelectB, SelectTwo,
+    EntityTrait, FromQueryResult, IdenStatic, Iterable, PrimaryKeyToColumn, QueryTrait, Select,
+    SelectA, SelectB, SelectTwo,
 };
 
 /// Reads an entity's models in the order of its primary key.
@@ -67,12 +65,14 @@ impl<E: EntityTrait, F: EntityTrait> Selects for SelectTwo<E, F> {
 
     fn into_reader(self) -> Query<Self::Row> {
         let (first, second) = (SelectA.as_str(), SelectB.as_str());
+        let key: Vec<_> = F::PrimaryKey::iter()
+            .map(|key| format!("{second}{}", key.into_column().as_str()))
+            .collect();
         let decode = move |row: &_, are_text| {
-            let related = F::Model::from_query_result_optional(row, second)?;
-            let exact = |model| {
-                if are_text { with_exact_decimals::<F>(model, row, second) } else { Ok(model) }
-            };
-            Ok((decode_model::<E>(row, first, are_text)?, related.map(exact).transpose()?))
+            // sea-orm would also take a related row that does not decode for none.
+            let is_related = !key.iter().all(|column| is_null(row, column));
+            let related = is_related.then(|| decode_model::<F>(row, second, are_text));
+            Ok((decode_model::<E>(row, first, are_text)?, related.transpose()?))
         };
         let (source, entities) = (
             Source::Select(Box::new(self.into_query())),

@@ -229,6 +229,10 @@ impl<E: EntityTrait, I: IntoActiveModel<E::ActiveModel> + Clone + 'static> Write
         self.with_values(items, async |writer, cells| writer.write_cells(tx, cells).await).await
     }
 
+    fn overwrites(&self) -> bool {
+        self.change.kind != Kind::Insert
+    }
+
     fn suspect(&self, error: &DbErr) -> Option<usize> {
         Some(self.last_start + backend::suspect(error, &self.table.as_ref()?.name)?)
     }
@@ -252,22 +256,30 @@ async fn open(
         session.transaction(true, creation).await?;
     }
     let table = shape.locate(session, "create it, or call `.create_table()` on the writer").await?;
-    if !table.rolls_back {
+    let added = if table.keeps_rows { written } else { 0 };
+    refuse_unsafe_table(session, &shape.quoted_name, table.rolls_back, added).await.map(|()| table)
+}
+
+async fn refuse_unsafe_table(
+    session: &Session,
+    quoted_name: &str,
+    rolls_back: bool,
+    added: u64,
+) -> Result<(), BoxError> {
+    let name = quoted_name.replace(session.dialect().quote, "");
+    if !rolls_back {
         let problem =
             "cannot roll back, so a restart would double rows; change its engine to InnoDB";
-        return Err(fatal(format!("the table `{}` {problem}", shape.name)).into());
+        return Err(fatal(format!("the table `{name}` {problem}")).into());
     }
     // A crash of the server empties an unlogged table, and leaves the checkpoint.
-    let any_row = format!("SELECT 1 FROM {} LIMIT 1", shape.quoted_name);
-    if written > 0
-        && table.keeps_rows
-        && drive!(session, query(any_row, Values(Vec::new())))?.is_empty()
-    {
-        let (written, table) = (grouped(written), &shape.name);
+    let any_row = format!("SELECT 1 FROM {quoted_name} LIMIT 1");
+    if added > 0 && drive!(session, query(any_row, Values(Vec::new())))?.is_empty() {
+        let added = grouped(added);
         return Err(Refusal(format!(
-            "{written} records were committed to `{table}`, and it is now empty"
+            "{added} records were committed to `{name}`, and it is now empty"
         ))
         .into());
     }
-    Ok(table)
+    Ok(())
 }

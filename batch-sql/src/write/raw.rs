@@ -1,13 +1,13 @@
 //! Runs a statement of the user's own for each item.
 
-use super::not_opened;
+use super::{not_opened, refuse_unsafe_table};
 use crate::{
     Tx,
     backend::Rows,
     error::fatal,
     shape::Target,
     template::{HOLE, Template},
-    text::{Named, code_of, start_of_only_row, words},
+    text::{Named, start_of_only_row, verb_and_table},
     tx::{inside, refuse_transaction_control},
 };
 use batch_core::{BoxError, Context, Destination, Position, Writer};
@@ -73,7 +73,8 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
     const DESTINATION: Destination = Destination::Database;
 
     async fn open(&mut self, _: Option<&Position>, context: &Context<'_>) -> Result<(), BoxError> {
-        let (dialect, fields) = (context.get::<Tx>()?.session.dialect(), I::fields());
+        let session = &context.get::<Tx>()?.session;
+        let (dialect, fields) = (session.dialect(), I::fields());
         refuse_transaction_control(&self.sql, dialect)?;
         let row_start = start_of_only_row(&self.sql, dialect);
         let (head, row) = self.sql.split_at(row_start.unwrap_or(0));
@@ -95,7 +96,19 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             row_start.map(|_| "\n,"),
             String::new(),
         );
-        let verb = words(&code_of(&self.sql, dialect)).next().unwrap_or_default();
+        let (verb, table) = verb_and_table(&self.sql, dialect);
+        if let Some(table) = table
+            && let Some(catalog) = session.catalog(&table).await?
+        {
+            let added = row_start.map_or(0, |_| context.committed().written);
+            refuse_unsafe_table(
+                session,
+                &table,
+                catalog.rolls_back,
+                if catalog.keeps_rows { added } else { 0 },
+            )
+            .await?;
+        }
         let must_find_rows = !self.allows_missing && (verb == "UPDATE" || verb == "DELETE");
         let target = Target { statement, columns: Vec::new(), bulk_load: None };
         self.prepared = Some(Prepared {
@@ -125,6 +138,10 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             }
         }
         Ok(())
+    }
+
+    fn overwrites(&self) -> bool {
+        !self.prepared.as_ref().is_some_and(|prepared| prepared.takes_many_rows)
     }
 
     fn suspect(&self, _: &DbErr) -> Option<usize> {

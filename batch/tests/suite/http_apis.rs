@@ -167,13 +167,28 @@ on_sqlite! {
         }
     }
 
+    async fn a_link_with_any_letters_is_followed_and_its_encoded_key_is_not_stored(db) {
+        let server = Server::start(|request, _| match request.line.contains("page=2") {
+            true => (200, String::new(), "[3]".to_owned()),
+            false => (200, "Link: <?key=ab%2Bcd%2Fef&city=München&page=2>; rel=next\r\n".to_owned(), "[1,2]".to_owned()),
+        });
+        load_pages(db, api(&server).pages("?key=ab%2Bcd%2Fef"), 3).await.failed(&["broken item 3"]);
+        assert_eq!((db.count("BATCH_CHECKPOINT WHERE STATE LIKE '%page=2%'").await, db.count("BATCH_CHECKPOINT WHERE STATE LIKE '%Bcd%'").await), (1, 0));
+        load_pages(db, api(&server).pages("?key=ab%2Bcd%2Fef"), 0).await.completed();
+        assert!(server.requests().iter().all(|request| request.line.contains("key=ab%2Bcd%2Fef")));
+    }
+
     async fn a_page_that_has_changed_repeats_or_leads_elsewhere_is_not_read_on(db) {
         let shifting = Server::start(|_, earlier| (200, String::new(), format!("[{earlier},7,8]")));
         load_pages(db, api(&shifting).pages(""), 8).await.failed(&[]);
         load_pages(db, api(&shifting).pages(""), 0).await.refused(&["no longer starts with the 2 items"]);
 
         let stuck = Server::start(|_, _| (200, String::new(), "[1,2]".to_owned()));
-        load_pages(&db.another().await, api(&stuck).pages("").numbered("p", 1), 0).await.failed(&["the same page again"]);
+        let other = db.another().await;
+        for _ in 0..2 {
+            load_pages(&other, api(&stuck).pages("").numbered("p", 1), 0).await.failed(&["the same page again"]);
+        }
+        assert_eq!(other.ids("items").await, [1, 2]);
 
         let (before, link) = (stuck.requests().len(), format!("Link: <{}>; rel=next\r\n", stuck.url));
         let luring = Server::start(move |_, _| (200, link.clone(), "[1]".to_owned()));

@@ -39,6 +39,14 @@ on! { [mariadb]
     async fn a_table_that_cannot_roll_back_is_refused(db) {
         db.execute("CREATE TABLE notes (id bigint, text text) ENGINE = MyISAM").await;
         db.run(&Script::default(), store_notes(vec![1])).await.failed(&["`notes` cannot roll back", "InnoDB"]);
+        let raw = read(iter([item::Model { id: 1 }])).write(execute("insert into notes(id) values (:id)"));
+        db.run(&Script::default(), lenient(raw)).await.failed(&["`notes` cannot roll back"]);
+    }
+
+    async fn a_key_of_zero_is_not_replaced_by_a_generated_one(db) {
+        db.execute("CREATE TABLE items (id bigint AUTO_INCREMENT PRIMARY KEY)").await;
+        db.run(&Script::default(), lenient(read(iter(0..2)).process(to_item).write(insert::<item::Entity>()))).await.completed();
+        assert_eq!(db.ids("items").await, [0, 1]);
     }
 
     async fn statements_are_split_by_their_bytes_and_a_row_too_large_is_a_reject(db) {

@@ -124,6 +124,26 @@ on_every_database! {
         assert_eq!(twice(db, filtered, |line| line.id).await.1, [1, 2, 3, 4]);
     }
 
+    async fn a_related_row_that_does_not_decode_is_a_skip_and_not_a_missing_one(db) {
+        with_orders(db).await;
+        db.execute("UPDATE orders SET day = NULL WHERE id = 2; DELETE FROM orders WHERE id = 3").await;
+        let joined = read(query(line::Entity::find().find_also_related(order::Entity)).key("A_id")).filter(|(_, order)| order.is_some());
+        let counts = db.run(&Script::default(), lenient(joined.write(|_: &(line::Model, Option<order::Model>)| Ok::<_, Planted>(())))).await.completed().counts();
+        assert_eq!((counts.written, counts.filtered, counts.read_skips), (2, 2, 1));
+    }
+
+    async fn a_decimal_with_more_digits_than_fit_is_a_skip_and_is_not_rounded(db) {
+        let wide = if db.decimal() == "text" { "text" } else { "decimal(60, 30)" };
+        let totals = ["1.5", "123456789012.123456789012345678", "-0.000000000000000000000000000001", "-79228162514264337593543950335", "0.0000000000000000000000000001", "0"];
+        db.execute(&format!("CREATE TABLE orders (id bigint PRIMARY KEY, total {wide}, day date)")).await;
+        for (id, total) in totals.iter().enumerate() {
+            db.execute(&format!("INSERT INTO orders VALUES ({id}, '{total}', '2026-03-02')")).await;
+        }
+        let is_exact = move |order: &order::Model| Ok::<_, Planted>(assert_eq!(order.total, decimal(totals[order.id as usize])));
+        let ran = db.run(&Script::default(), lenient(read(table::<order::Entity>()).write(is_exact))).await.completed();
+        assert_eq!(db.skipped(&ran).await, [(2, Phase::Read), (3, Phase::Read)]);
+    }
+
     async fn raw_sql_takes_bound_values_and_gives_any_type_of_row(db) {
         with_orders(db).await;
         let text = "SELECT * FROM orders WHERE day >= :day AND id <> :not AND ':not' <> :text -- :day";

@@ -123,6 +123,10 @@ on_every_database! {
         let sell = execute("UPDATE stock SET count = count - :sold, note = :type WHERE id = :id AND count >= :sold");
         assert_eq!(write(db, sales, sell).await, [2, 4]);
         assert_eq!((counts(db).await, db.count("stock WHERE note = ':id'").await), (vec![2, 15, 30], 1));
+        let gone = execute("WITH chosen AS (SELECT :id AS id) DELETE FROM stock WHERE id IN (SELECT id FROM chosen)");
+        if !db.is_mariadb() {
+            assert_eq!(write(db, [stocked(9, 0), stocked(3, 0)], gone).await, [1]);
+        }
         let mistyped = lenient(read(iter([stocked(1, 1)])).write(execute("DELETE FROM stock WHERE id = :ib")));
         db.run(&Script::default(), mistyped).await.failed(&["`:ib`", "only shop, id, count, note"]);
     }

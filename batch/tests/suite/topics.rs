@@ -161,6 +161,21 @@ with_a_broker! {
         }
     }
 
+    async fn no_instance_overtakes_one_that_may_have_sent_more_than_it_has_committed(db) {
+        let (source, sink, launcher) = (TestTopic::new(1, &[]).await, TestTopic::new(1, &[]).await, db.launcher().await);
+        source.produce(numbers(1..=4)).await;
+        let step = |broken| {
+            let (kafka, script) = (Kafka::new(&source.brokers), Script::default().broken("process", broken));
+            let ids = read(kafka.topic::<i64>(&source.name)).filter_map(|message: &Message<i64>| Ok::<_, Planted>(message.value));
+            lenient(ids.process(script.processor()).write(kafka.to_topic(&sink.name).transactional()))
+        };
+        on_day(&launcher, 1, step(3)).await.failed(&["broken"]);
+        on_day(&launcher, 2, step(0)).await.refused(&["execution 1 has not finished"]);
+        on_day(&launcher, 1, step(0)).await.completed();
+        on_day(&launcher, 2, step(0)).await.completed();
+        assert_eq!(sorted(&sink), [1, 2, 3, 4]);
+    }
+
     async fn a_broker_that_is_restarted_in_mid_run_loses_and_doubles_nothing(db) {
         #[step(chunk = 10, retry(Transient, limit = 20))]
         fn relay(brokers: &str, from: &str, to: &str, folder: PathBuf) -> impl Pipeline {

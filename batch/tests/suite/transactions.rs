@@ -69,6 +69,13 @@ on_every_database! {
         assert_eq!(db.skipped(&ran).await, [3, 4, 6].map(|number| (number, Phase::Write)));
     }
 
+    async fn an_orphan_does_not_overwrite_a_later_item_once_its_parent_has_come(db) {
+        let nodes = [(5, Some(9)), (5, None), (9, None)].map(|(id, parent)| node::Model { id, parent });
+        db.execute("CREATE TABLE nodes (id bigint PRIMARY KEY, parent bigint REFERENCES nodes (id))").await;
+        db.run(&Script::default(), lenient(read(iter(nodes)).write(upsert::<node::Entity>())).chunk(3)).await.completed();
+        assert_eq!(db.count("nodes WHERE parent IS NULL").await, 2);
+    }
+
     async fn each_error_has_its_class(db) {
         db.execute("CREATE TABLE parents (id integer PRIMARY KEY)").await;
         let table = "CREATE TABLE items (id integer PRIMARY KEY, size integer NOT NULL CHECK (size > 0), parent integer REFERENCES parents (id))";

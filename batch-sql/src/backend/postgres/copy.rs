@@ -85,13 +85,16 @@ fn encode_row(
     columns: usize,
 ) -> Result<(), BoxDynError> {
     buffer.extend_from_slice(&i16::try_from(columns)?.to_be_bytes());
-    for column in 0..columns {
-        let start = buffer.len() + 4;
-        buffer.extend_from_slice(&(-1_i32).to_be_bytes());
-        if encode((rows.value)(row, column), buffer)? {
-            let length = i32::try_from(buffer.len() - start)?;
-            buffer[start - 4..start].copy_from_slice(&length.to_be_bytes());
-        }
+    (0..columns).try_for_each(|column| encode_sized((rows.value)(row, column), buffer))
+}
+
+/// A value after its length, as a row and an array both have it.
+pub fn encode_sized(value: Value, buffer: &mut PgArgumentBuffer) -> Result<(), BoxDynError> {
+    let start = buffer.len() + 4;
+    buffer.extend_from_slice(&(-1_i32).to_be_bytes());
+    if encode(value, buffer)? {
+        let length = i32::try_from(buffer.len() - start)?;
+        buffer[start - 4..start].copy_from_slice(&length.to_be_bytes());
     }
     Ok(())
 }
@@ -155,6 +158,22 @@ fn encode_decimal(decimal: Decimal, buffer: &mut Vec<u8>) {
     {
         buffer.extend_from_slice(&field.to_be_bytes());
     }
+}
+
+/// A `numeric` as text, with every digit that it has. `None` if it is no number.
+pub fn decode_decimal(bytes: &[u8]) -> Option<String> {
+    let fields: Vec<_> =
+        bytes.as_chunks().0.iter().map(|field| i16::from_be_bytes(*field)).collect();
+    let [_, weight, sign @ (0 | 0x4000), _, digits @ ..] = &fields[..] else { return None };
+    let digit = |power: i32| {
+        let digit =
+            usize::try_from(i32::from(*weight) - power).ok().and_then(|index| digits.get(index));
+        format!("{:04}", digit.unwrap_or(&0))
+    };
+    let lowest = i32::from(*weight) + 1 - digits.len() as i32;
+    let whole: String = (0..=i32::from(*weight).max(0)).rev().map(digit).collect();
+    let fraction: String = (lowest.min(-1)..0).rev().map(digit).collect();
+    Some(format!("{}{whole}.{fraction}", if *sign == 0 { "" } else { "-" }))
 }
 
 /// Reads the row from a context such as `COPY trades, line 7`, in whatever language.

@@ -1,5 +1,6 @@
 //! PostgreSQL, directly or behind a pooler.
 
+mod arrays;
 pub mod copy;
 mod pooler;
 
@@ -317,7 +318,19 @@ impl Driver for PostgresDriver {
         target: &'a Target,
         rows: Rows<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
-        match target.bulk_load.as_ref().filter(|_| copy::equals_insert(&target.columns)) {
+        let has_exact_types = !target.columns.is_empty() && copy::equals_insert(&target.columns);
+        if has_exact_types
+            && target.bulk_load.is_none()
+            && let Some((sql, arrays)) = arrays::statement(target, rows, MOST_BYTES)
+        {
+            let query =
+                sqlx::query_with(AssertSqlSafe(sql), arrays).persistent(self.pooled.is_none());
+            return query
+                .execute(&mut self.connection)
+                .map(|done| Ok(done.map_err(failed)?.rows_affected()))
+                .boxed_local();
+        }
+        match target.bulk_load.as_ref().filter(|_| has_exact_types) {
             Some(table) => copy::send(
                 &mut self.connection,
                 &mut self.buffer,
