@@ -62,7 +62,7 @@ def resume(binary: Path, folder: Path, size: int) -> None:
     require(b"date-order" in subprocess.run(command, capture_output=True).stderr, "the first run was to fail at the end")
     os.truncate(source, end)
     os.sync()
-    hashed, resumed = (float(timed([binary, side, *command[2:]])[2].split()[1]) for side in ("hash", "ours"))
+    _warming, hashed, resumed = (float(timed([binary, side, *command[2:]])[2].split()[1]) for side in ("hash", "hash", "ours"))
     print(f"\nResuming at the end of {end / 1e9:.1f} GB: {resumed:.2f} s. Hashing it: {hashed:.2f} s. Ratio: {resumed / hashed:.2f}.")
 
 

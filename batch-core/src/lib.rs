@@ -38,6 +38,7 @@ mod pipeline;
 mod rules;
 pub mod store;
 
+pub use check::{Flag, No, Yes};
 pub use fault::{BoxError, Class, DynError, Fault};
 pub use job::*;
 pub use pipeline::*;

@@ -26,7 +26,9 @@ mod write;
 pub use chores::{Chore, delete_old_files, move_file, run_program};
 pub use error::{ReadError, WriteError};
 pub use format::*;
-pub use read::{DateOrder, DecimalMark, FileReader, MultiLine, Text, Trailer};
+pub use read::{
+    DateOrder, DecimalMark, FileReader, Files, MultiLine, Slice, Slices, Text, Trailer, files,
+};
 pub use write::{FileWriter, Format, LineFormat, Place};
 
 pub use {chrono, rust_decimal};

@@ -7,7 +7,7 @@ use crate::{
     rejects::RejectsCommand,
 };
 use batch_core::{
-    JobDefinition, Launch, ParameterDefinition, Settings, StepName,
+    JobDefinition, Launch, ParameterDefinition, Settings, StepDefinition,
     store::{Action, Override},
 };
 use batch_sql::{Tables, redact};
@@ -241,7 +241,7 @@ fn actions(restart: &ArgMatches) -> Result<Vec<Action>, Refused> {
 }
 
 fn settings(assignments: &[String]) -> Result<Settings, Refused> {
-    let (mut settings, steps) = (Settings::default(), StepName::all());
+    let (mut settings, steps) = (Settings::default(), StepDefinition::names());
     for assignment in assignments {
         let refuse = |why: String| Refused::usage(format!("--set {}: {why}", redact(assignment)));
         let step = settings.set(assignment).map_err(refuse)?;

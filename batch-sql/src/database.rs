@@ -2,7 +2,8 @@ use crate::{
     Lookup, Tx, backend,
     error::driver_error,
     schema::{self, Part},
-    session::{Address, Reconnecting, Session, from_json, from_word, values},
+    session::{Address, Reconnecting, Session, from_json, from_word, to_json, values},
+    tx::INSERT_CHECKPOINT,
 };
 use async_trait::async_trait;
 use batch_core::{
@@ -11,6 +12,7 @@ use batch_core::{
     store::{Checkpoint, Database, Owner, Transaction},
 };
 use sea_orm::{DatabaseConnection, DbErr, QueryResult};
+use serde_json::Value;
 use std::sync::Arc;
 use tokio::sync::OnceCell;
 
@@ -163,6 +165,69 @@ impl Database for SqlDatabase {
             .run(|session| async move { session.fetch(sql, values![instance, step]).await })
             .await?;
         Ok(rows.first().map(|row| from_json(&row.try_get_by_index::<String>(0)?)).transpose()?)
+    }
+
+    fn shared_name(&self) -> Option<String> {
+        self.own.address.backend.dialect().spare_connections?;
+        Some(self.url().split('?').next()?.splitn(4, '/').nth(3).unwrap_or_default().to_owned())
+    }
+
+    async fn spare_connections(&self) -> Result<Option<usize>, BoxError> {
+        let Some(sql) = self.own.address.backend.dialect().spare_connections else {
+            return Ok(None);
+        };
+        let rows =
+            self.own.run(|session| async move { session.fetch(sql, Vec::new()).await }).await?;
+        let spare = rows.first().map(|row| row.try_get_by_index::<i64>(0)).transpose()?;
+        Ok(spare.map(|spare| usize::try_from(spare).unwrap_or(0)))
+    }
+
+    async fn note(&self, instance: &str, key: &str, value: Value) -> Result<i64, BoxError> {
+        let dialect = self.own.address.backend.dialect();
+        let sql = &format!(
+            "{INSERT_CHECKPOINT} {}, FENCE = BATCH_CHECKPOINT.FENCE + 1",
+            dialect.replacing("INSTANCE_UUID, STEP_NAME", &["STATE"])
+        );
+        let state = &to_json(&Checkpoint { value, ..Checkpoint::default() })?;
+        let store = |session: Arc<Session>| async move {
+            let row = (
+                "BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?",
+                values![instance, key],
+            );
+            session
+                .transaction(
+                    true,
+                    session.change_returning(
+                        sql,
+                        values![instance, key, 0_i64, state],
+                        "FENCE",
+                        row,
+                    ),
+                )
+                .await
+        };
+        Ok(self
+            .own
+            .run(store)
+            .await?
+            .first()
+            .ok_or("the note has vanished")?
+            .try_get_by_index(0)?)
+    }
+
+    async fn amend(
+        &self,
+        instance: &str,
+        key: &str,
+        version: i64,
+        value: Value,
+    ) -> Result<bool, BoxError> {
+        let sql = "UPDATE BATCH_CHECKPOINT SET STATE = ? WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND FENCE = ?";
+        let state = &to_json(&Checkpoint { value, ..Checkpoint::default() })?;
+        let store = |session: Arc<Session>| async move {
+            session.change(sql, values![state, instance, key, version]).await
+        };
+        Ok(self.own.run(store).await? == 1)
     }
 
     async fn rejects(

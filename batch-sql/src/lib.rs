@@ -25,7 +25,7 @@ pub use address::redact;
 pub use database::{SqlDatabase, Tables};
 pub use lookup::Lookup;
 pub use prune::Pruned;
-pub use read::{Query, QueryError, Selects, query, sql, table};
+pub use read::{KeyRange, Query, QueryError, Ranges, Selects, query, sql, table};
 pub use repository::SqlRepository;
 pub use statement::run_sql;
 #[cfg(feature = "testing")]

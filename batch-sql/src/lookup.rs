@@ -27,6 +27,8 @@ impl Lookup {
 }
 
 impl Handle for Lookup {
+    type IsOutside = batch_core::Yes;
+
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
         Some(context.database::<SqlDatabase>()?.lookup())
     }

@@ -22,7 +22,7 @@ const REJECTS_PER_STATEMENT: usize = 50;
 /// A reject with more bytes than this has a statement of its own, since a server may limit their size.
 const LARGE_REJECT: usize = 16 << 10;
 
-const INSERT_CHECKPOINT: &str = "INSERT INTO BATCH_CHECKPOINT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, FENCE, STATE) VALUES (?, ?, ?, 1, ?)";
+pub(crate) const INSERT_CHECKPOINT: &str = "INSERT INTO BATCH_CHECKPOINT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, FENCE, STATE) VALUES (?, ?, ?, 1, ?)";
 
 /// The transaction of a chunk or a tasklet. Any sea-orm query can run in it.
 ///
@@ -168,7 +168,7 @@ pub(crate) fn refuse_transaction_control(sql: &str, dialect: &Dialect) -> Result
 }
 
 impl Handle for Tx {
-    const IN_TRANSACTION: bool = true;
+    type IsOutside = batch_core::No;
 
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
         context.transaction()

@@ -21,7 +21,7 @@ pub mod prelude {
     pub use crate::{
         Attempt, BoxError, Counts, DynError, Execution, Exhausted, ExitStatus, Fault, FixedWidth,
         IdempotencyKey, Job, JobResult, Pipeline, Progress, Reject, Repeated, Report, Resume,
-        StepOutcome, StepRecord, Trailer, WriteCount, WriterExt,
+        Slice, StepOutcome, StepRecord, Trailer, WriteCount, WriterExt,
         chrono::{DateTime, NaiveDate, NaiveDateTime, Utc},
         delete_old_files,
         fault::{
@@ -30,14 +30,14 @@ pub mod prelude {
             RateLimited, Rejected, SerializationFailure, StaleWrite, Timeout, Transient,
             Unavailable, UniqueViolation,
         },
-        fixed_width, iter, job, lines, listener, move_file, read, retry, retry_listener,
+        files, fixed_width, iter, job, lines, listener, move_file, read, retry, retry_listener,
         run_program,
         rust_decimal::Decimal,
         skip_listener, step, tasklet, to_fixed_width, to_lines, try_iter, try_stream,
     };
     #[cfg(feature = "sqlite")]
     pub use crate::{
-        Fields, Lookup, Tx, delete, execute, insert, query, run_sql,
+        Fields, KeyRange, Lookup, Tx, delete, execute, insert, query, run_sql,
         sea_orm::{
             self, ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait,
             FromQueryResult, IntoActiveModel, NotSet, PaginatorTrait, QueryFilter, QueryOrder,

@@ -5,11 +5,14 @@
 
 #![allow(clippy::type_complexity, reason = "the types are the program here")]
 
+pub mod recorded;
 mod search;
+mod sharing;
 mod stages;
 mod verdict;
 
 pub use search::*;
+pub use sharing::*;
 pub use stages::*;
 pub use verdict::*;
 

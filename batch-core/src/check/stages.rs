@@ -7,6 +7,9 @@ pub struct Processes<I, O, E, Earlier>(PhantomData<(I, O, E, Earlier)>);
 pub struct Writes<I, E, Earlier>(PhantomData<(I, E, Earlier)>);
 pub struct WritesEach<I, E, Earlier>(PhantomData<(I, E, Earlier)>);
 
+/// Adds the type of the last stage's work, by which it is found again to be shared.
+pub struct Calls<Work, Stages>(PhantomData<(Work, Stages)>);
+
 /// Wrappers that keep the search from opening an item as if it were an error.
 pub struct Takes<I>(PhantomData<I>);
 pub struct Maps<I, O>(PhantomData<(I, O)>);
@@ -46,6 +49,18 @@ impl<I, O, E, S: Stages> Stages for Processes<I, O, E, S> {
     type ProcessItems = (Takes<I>, S::ProcessItems);
     type WriteItems = ();
     type Shapes = (Maps<I, O>, S::Shapes);
+}
+
+impl<W, S: Stages> Stages for Calls<W, S> {
+    type Items = S::Items;
+    type Errors = S::Errors;
+    type ReadErrors = S::ReadErrors;
+    type ProcessErrors = S::ProcessErrors;
+    type WriteErrors = S::WriteErrors;
+    type ItemWriterErrors = S::ItemWriterErrors;
+    type ProcessItems = S::ProcessItems;
+    type WriteItems = S::WriteItems;
+    type Shapes = S::Shapes;
 }
 
 macro_rules! writer {

@@ -3,8 +3,8 @@
 use super::Halt;
 use crate::{
     BoxError, Counts, Phase, Position,
-    pipeline::erased::{Entry, Items, Outlet, Records, Wiring},
-    rules::{Allowance, Recovery, Tries},
+    pipeline::erased::{Entry, Items, Outlet, ParsesChunk, Records, Wiring},
+    rules::{Allowance, Recovery, Tries, Verdict},
     store::{ExportFormat, InputFile, Milestone},
 };
 use std::{
@@ -149,6 +149,8 @@ pub struct Chunk {
     pub is_full: bool,
     pub ends_input: bool,
     pub next_is_ready: bool,
+    /// Set if the reader has left the parsing to the chunk's lane.
+    pub parser: Option<Box<dyn ParsesChunk>>,
     /// For each record, the first of its group. Empty without groups.
     leaders: Vec<usize>,
     /// In a replay: each record's group, and the number of the reject that it is.
@@ -264,6 +266,11 @@ impl Chunk {
     pub fn ends(&mut self, wiring: Wiring) -> (&mut dyn Items, Outlet<'_>) {
         let (earlier, own) = self.outputs.split_at_mut(wiring.output);
         (&mut *earlier[wiring.store].items, own[0].outlet())
+    }
+
+    pub fn note_attempt(&mut self, spot: Spot, tries: Tries, verdict: Option<&Verdict>) {
+        self.tries.insert(spot, tries);
+        self.retries += u64::from(matches!(verdict, Some(Verdict::RetryIn(_))));
     }
 
     pub fn add_skip(&mut self, skip: Skip) {

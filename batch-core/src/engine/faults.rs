@@ -3,6 +3,7 @@
 use super::{
     Halt,
     chunk::{Chunk, Skip, Spot},
+    throttle::Throttle,
     tx::ChunkTx,
 };
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
         Listeners, State,
         erased::{Items, Origin},
     },
-    rules::{Allowance, RetryRules, SkipRules, Verdict},
+    rules::{Allowance, RetryRules, SkipRules, Tries, Verdict},
     store::{Checkpoint, Remedy, checkpoint::place, grouped},
 };
 use std::{
@@ -38,6 +39,7 @@ pub struct Faults {
     pub origin: Origin,
     pub outputs: Vec<fn() -> Box<dyn Items>>,
     pub scope: Scope,
+    pub throttle: Arc<Throttle>,
     pub state: Option<Arc<dyn State>>,
     pub is_shared: bool,
     pub is_redacted: bool,
@@ -142,8 +144,21 @@ impl Run<'_> {
         trouble: &mut Trouble,
         fallback: Option<&RetryRule>,
     ) -> Result<Verdict, Halt> {
+        let mut tries = chunk.tries.remove(&trouble.spot).unwrap_or_default();
+        let verdict = self.judge(chunk, trouble, &mut tries, fallback).await;
+        chunk.note_attempt(trouble.spot, tries, verdict.as_ref().ok());
+        verdict
+    }
+
+    /// The same, for a caller that keeps the count.
+    pub async fn judge(
+        &self,
+        chunk: &Chunk,
+        trouble: &mut Trouble,
+        tries: &mut Tries,
+        fallback: Option<&RetryRule>,
+    ) -> Result<Verdict, Halt> {
         let error = &*trouble.error;
-        let tries = chunk.tries.entry(trouble.spot).or_default();
         let was_spent = tries.spent;
         let verdict = guarded(|| self.faults.retry.judge(error, tries, fallback));
         let number = tries.failures;
@@ -173,7 +188,6 @@ impl Run<'_> {
                 .map_err(|failure| self.locate(chunk, trouble, failure))?;
         }
         if let Some(delay) = retry_in {
-            chunk.retries += 1;
             let class = fault::builtin_name(error).unwrap_or(trouble.error_type);
             let (step, place) = (&self.faults.scope.step, self.place_of(chunk, trouble));
             tracing::warn!(

@@ -1,9 +1,11 @@
-//! Prepares a chunk: reads it, groups it, and runs the processors that need not wait for a commit.
+//! Reads a chunk and groups it.
 
 use super::{
-    Halt, catching,
-    chunk::{Chunk, Skip, Spot},
-    faults::{Faults, Retried, Run, Trouble},
+    Halt,
+    ahead::Lane,
+    catching,
+    chunk::{Chunk, Skip},
+    faults::{Faults, Run},
     tickets::Tickets,
 };
 use crate::{
@@ -27,13 +29,14 @@ pub struct Front {
     feed: Box<dyn Feed>,
     grouper: Option<Grouper>,
     is_full: Option<IsFull>,
-    stages: Vec<Stage>,
+    /// The processors that run ahead, once for each chunk that may be in them.
+    pub lanes: Vec<Lane>,
     chunking: Chunking,
     pub faults: Arc<Faults>,
     /// Where the next chunk starts.
     position: Option<Position>,
     records: u64,
-    committed: Counts,
+    pub committed: Counts,
     /// The shared struct's state before anything was read.
     first_state: Option<Position>,
     /// The first record of the next group, which had to be read to see the last one end.
@@ -58,13 +61,22 @@ impl Front {
         chunking: Chunking,
         faults: Arc<Faults>,
     ) -> Self {
+        // With enough lanes to keep every call busy, and two more for when a chunk waits for a slow one.
+        let for_calls = stages
+            .iter()
+            .any(Stage::is_throttled)
+            .then(|| chunking.concurrency.div_ceil(chunking.size) + 2);
+        let replicas = |_| stages.iter().map(Stage::replica).collect::<Option<Lane>>();
+        let mut lanes: Vec<_> =
+            (1..chunking.workers.max(for_calls.unwrap_or(1))).filter_map(replicas).collect();
+        lanes.push(stages);
         let carried = (Records::default(), (faults.origin.new_items)());
         let (position, records, committed, first_state, tickets) = Default::default();
         Self {
             feed,
             grouper,
             is_full,
-            stages,
+            lanes,
             chunking,
             faults,
             position,
@@ -75,6 +87,10 @@ impl Front {
             tickets,
             bookmark: None,
         }
+    }
+
+    pub fn workers(&self) -> usize {
+        self.chunking.workers
     }
 
     pub async fn open(
@@ -123,11 +139,7 @@ impl Front {
         chunk.outputs[0].index_since(0);
         self.group(chunk);
         self.skip_for_the_operator(chunk);
-        self.claim_rejects(chunk, &run)?;
-        for stage in &mut self.stages {
-            run.each_item(stage, chunk, &chunk.unskipped()).await?;
-        }
-        Ok(())
+        Ok(self.claim_rejects(chunk, &run)?)
     }
 
     /// Returns the position after the chunk. A retry goes back to its first record.
@@ -136,6 +148,13 @@ impl Front {
         let goes_singly = self.is_full.is_some()
             || self.chunking.timeout.is_some()
             || run.faults.listeners.watch_calls(Phase::Read);
+        let scope = &run.faults.scope;
+        let needs_items_now = goes_singly
+            || self.grouper.is_some()
+            || scope.replaying.is_some()
+            || !scope.skipped_by_operator.is_empty();
+        chunk.parser =
+            (self.chunking.workers > 1 && !needs_items_now).then(|| self.feed.parser()).flatten();
         let (mut deadline, mut is_closed, mut reopening_failed) = (None, false, None);
         self.start(chunk);
         loop {
@@ -214,8 +233,12 @@ impl Front {
     ) -> Result<Filled, Halt> {
         let (listeners, event) = (&run.faults.listeners, Event::new(run.context));
         listeners.tell(Moment::Before(Phase::Read), event).await?;
-        let filling =
-            catching(self.feed.fill(target, &mut chunk.records, chunk.outputs[0].outlet()));
+        let filling = catching(async {
+            match chunk.parser {
+                Some(_) => self.feed.cut(target, &mut chunk.records),
+                None => self.feed.fill(target, &mut chunk.records, chunk.outputs[0].outlet()).await,
+            }
+        });
         let filled = match deadline.filter(|_| run.faults.origin.may_be_interrupted) {
             Some(deadline) => timeout_at(deadline, filling).await.ok(),
             None => Some(filling.await),
@@ -249,14 +272,7 @@ impl Front {
         record: Option<usize>,
         run: &Run<'_>,
     ) -> Result<bool, Halt> {
-        let mut trouble = Trouble {
-            error_type: run.faults.origin.error_type,
-            phase: Phase::Read,
-            spot: Spot::Record { stage: 0, record: record.unwrap_or(0) },
-            record,
-            retried: Retried::NotYet,
-            ..Trouble::of_chunk(error)
-        };
+        let mut trouble = run.reading(error, record);
         run.tell_of_error(chunk, &trouble).await?;
         // After a stray quote, the "record" holds others, which must not go with it.
         let is_one_record = |record| {

@@ -1,13 +1,16 @@
 //! The chunk loop: read, process, write, skip, checkpoint, commit.
 
 mod ahead;
+mod at_once;
 mod bookmark;
 mod chunk;
 mod commit;
 mod faults;
 mod front;
 mod narrow;
+mod parse;
 mod stage;
+pub(crate) mod throttle;
 pub(crate) mod tickets;
 mod tx;
 
@@ -110,7 +113,7 @@ struct Engine<'s> {
     is_damaged: bool,
 }
 
-/// Runs a chunk step to its end, on the calling thread and one more.
+/// Runs a chunk step to its end, on the calling thread and one more for each worker.
 pub(crate) async fn run(
     plan: Plan,
     listeners: Arc<Listeners>,
@@ -121,6 +124,7 @@ pub(crate) async fn run(
     let writes_to_database =
         faults.listeners.uses_transaction || back.transactional.iter().any(Stage::uses_transaction);
     let replay_is_invisible = faults.origin.resumes == Resumes::Anywhere
+        && !front.lanes.iter().flatten().any(Stage::is_throttled)
         && back.waiting.is_empty()
         && back.external.is_empty()
         && !back.has(Role::Writer(Destination::Broker))
@@ -177,11 +181,21 @@ fn arrange(
         mut tallies,
         state,
         is_shared,
+        is_shareable,
+        has_async_function,
         is_redacted,
         mistake,
         ..
     } = plan;
     let misfits = [
+        (
+            chunking.workers.max(chunking.concurrency) > 1 && !is_shareable,
+            "`workers` and `concurrency` need stages that are known to be `Fn + Sync`; if its `move` closures are, add `workers = 1` to its `#[step]`",
+        ),
+        (
+            chunking.concurrency > 1 && !has_async_function,
+            "`concurrency` is for async functions that take no `&Tx`, and it has none",
+        ),
         (tallies.len() > 1, "a step has one `.tally(..)`; keep several totals in a struct"),
         (
             grouper.is_some() && state.is_some(),
@@ -202,12 +216,20 @@ fn arrange(
     let outputs = outputs.chain(stages.iter().map(|stage| stage.new_items)).collect();
     let (mut ahead, mut back) = (Vec::new(), Back { tally: tallies.pop(), ..Back::default() });
     let may_run_ahead = !retry.recover_on_one_thread();
+    let overlaps_chunks = |stage: &Stage| {
+        chunking.concurrency > 1
+            && stage.sharing.as_ref().is_some_and(|sharing| sharing.sends_errors)
+    };
     for stage in stages {
         let segment = match stage.role {
             Role::Writer(Destination::External) => &mut back.external,
             Role::Writer(_) | Role::Processor(Timing::InTransaction) => &mut back.transactional,
             Role::Processor(_) if !back.transactional.is_empty() => &mut back.transactional,
-            Role::Processor(Timing::Ahead) if may_run_ahead && back.waiting.is_empty() => {
+            Role::Processor(timing)
+                if may_run_ahead
+                    && back.waiting.is_empty()
+                    && (timing == Timing::Ahead || overlaps_chunks(&stage)) =>
+            {
                 &mut ahead
             }
             Role::Processor(_) => &mut back.waiting,
@@ -223,6 +245,7 @@ fn arrange(
         origin,
         outputs,
         scope,
+        throttle: step.throttle(chunking),
         state,
         is_shared,
         is_redacted,

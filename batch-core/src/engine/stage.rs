@@ -8,14 +8,31 @@ use super::{
 use crate::{
     BoxError, Context, Event, IdempotencyKey, Moment, Phase, fault,
     pipeline::erased::{Entry, Stage, Work, gather},
-    rules::Verdict,
+    rules::{Tries, Verdict},
 };
-use std::{any::TypeId, sync::Arc};
+use std::{
+    any::{Any, TypeId},
+    collections::HashMap,
+    sync::Arc,
+};
 
 /// A stage's input, and how far the stage has come in it.
 struct Cursor {
     todo: Vec<Entry>,
     done: usize,
+    /// Of the calls that were made at once, by their places in `todo`.
+    answers: HashMap<usize, Result<Answer, Halt>>,
+}
+
+pub enum Answer {
+    Output(Box<dyn Any>),
+    Failed(Fate),
+}
+
+/// What comes of a failed call.
+pub enum Fate {
+    CountsAsWritten,
+    Judged(Trouble, Verdict),
 }
 
 impl Cursor {
@@ -28,7 +45,7 @@ impl Cursor {
         if let Work::Items(processor) = &mut stage.work {
             processor.reset();
         }
-        Self { todo, done: 0 }
+        Self { todo, done: 0, answers: HashMap::new() }
     }
 }
 
@@ -42,6 +59,7 @@ impl Run<'_> {
     ) -> Result<(), Halt> {
         let mut cursor = Cursor::new(stage, chunk, window);
         let mark = chunk.outputs[stage.wiring.output].start(window, chunk.records.len());
+        cursor.answers = self.call_at_once(stage, chunk, &cursor.todo).await;
         while let Some(trouble) = self.advance(stage, chunk, &mut cursor).await? {
             self.skip(chunk, trouble, true)?;
         }
@@ -85,32 +103,105 @@ impl Run<'_> {
                 }
                 continue;
             }
-            let Err(error) = self.call(stage, chunk, cursor).await? else { continue };
-            let entry = cursor.todo[cursor.done];
-            let mut trouble = trouble_with(stage, chunk, entry, error);
-            self.tell_of_error(chunk, &trouble).await?;
-            if stage.phase() == Phase::Write && self.needs_no_rollback(&*trouble.error) {
-                let class = fault::builtin_name(&*trouble.error).unwrap_or(stage.error_type);
-                let (step, place) = (&self.faults.scope.step, self.place(chunk, entry.record));
-                tracing::warn!("{step}: {place}: failed with {class}, and counts as written");
-                chunk.ends(stage.wiring).1.entries.push(entry);
-                cursor.done += 1;
-                continue;
-            }
-            if stage.uses_transaction() {
-                return Ok(Some(trouble));
-            }
-            match self.retry(chunk, &mut trouble, None).await? {
-                Verdict::RetryIn(delay) => self.faults.scope.wait(delay).await?,
-                Verdict::Spent(Some(recovery)) if recovery.fits(stage.shape, &*trouble.error) => {
+            let fate = match cursor.answers.remove(&cursor.done).transpose()? {
+                Some(Answer::Output(output)) => {
+                    self.accept(stage, chunk, entry, output).await?;
+                    cursor.done += 1;
+                    continue;
+                }
+                Some(Answer::Failed(fate)) => fate,
+                None => match self.call(stage, chunk, cursor).await? {
+                    Ok(()) => continue,
+                    Err(error) => {
+                        self.weigh_in_turn(stage, chunk, cursor.todo[cursor.done], error).await?
+                    }
+                },
+            };
+            match fate {
+                Fate::CountsAsWritten => {
+                    chunk.ends(stage.wiring).1.entries.push(cursor.todo[cursor.done]);
+                    cursor.done += 1;
+                }
+                Fate::Judged(_, Verdict::RetryIn(delay)) => self.faults.scope.wait(delay).await?,
+                Fate::Judged(trouble, Verdict::Spent(Some(recovery)))
+                    if recovery.fits(stage.shape, &*trouble.error) =>
+                {
                     chunk
                         .stand_ins
                         .insert(trouble.spot, StandIn::Call(recovery, Arc::new(trouble.error)));
                 }
-                Verdict::Spent(_) | Verdict::NotRetried => return Ok(Some(trouble)),
+                Fate::Judged(trouble, _) => return Ok(Some(trouble)),
             }
         }
         Ok(None)
+    }
+
+    async fn weigh_in_turn(
+        &self,
+        stage: &Stage,
+        chunk: &mut Chunk,
+        entry: Entry,
+        error: BoxError,
+    ) -> Result<Fate, Halt> {
+        let spot = chunk.spot(stage.wiring, entry);
+        let mut tries = chunk.tries.remove(&spot).unwrap_or_default();
+        let fate = self.weigh(stage, chunk, entry, error, &mut tries).await?;
+        chunk.note_attempt(
+            spot,
+            tries,
+            if let Fate::Judged(_, verdict) = &fate { Some(verdict) } else { None },
+        );
+        Ok(fate)
+    }
+
+    /// Tells the listeners of a failed call. The retry rules see it here unless the stage uses the transaction.
+    pub(super) async fn weigh(
+        &self,
+        stage: &Stage,
+        chunk: &Chunk,
+        entry: Entry,
+        error: BoxError,
+        tries: &mut Tries,
+    ) -> Result<Fate, Halt> {
+        let mut trouble = trouble_with(stage, chunk, entry, error);
+        self.tell_of_error(chunk, &trouble).await?;
+        if stage.phase() == Phase::Write && self.needs_no_rollback(&*trouble.error) {
+            let class = fault::builtin_name(&*trouble.error).unwrap_or(stage.error_type);
+            let (step, place) = (&self.faults.scope.step, self.place(chunk, entry.record));
+            tracing::warn!("{step}: {place}: failed with {class}, and counts as written");
+            return Ok(Fate::CountsAsWritten);
+        }
+        let verdict = match stage.uses_transaction() {
+            true => Verdict::NotRetried,
+            false => self.judge(chunk, &mut trouble, tries, None).await?,
+        };
+        Ok(Fate::Judged(trouble, verdict))
+    }
+
+    /// Emits what a call has returned before its turn.
+    async fn accept(
+        &self,
+        stage: &Stage,
+        chunk: &mut Chunk,
+        entry: Entry,
+        output: Box<dyn Any>,
+    ) -> Result<(), Halt> {
+        let made = chunk.outputs[stage.wiring.output].entries().len();
+        if let Work::Items(processor) = &stage.work {
+            processor.accept(output, entry, chunk.ends(stage.wiring).1);
+        }
+        self.tell_of_outputs(stage, chunk, made).await
+    }
+
+    async fn tell_of_outputs(
+        &self,
+        stage: &Stage,
+        chunk: &Chunk,
+        since: usize,
+    ) -> Result<(), Halt> {
+        let made_in = if stage.passes_input_on { stage.wiring.store } else { stage.wiring.output };
+        let made = &chunk.outputs[stage.wiring.output].entries()[since..];
+        self.tell_of_items(Moment::After(stage.phase()), chunk, made_in, made).await
     }
 
     async fn call(
@@ -121,12 +212,13 @@ impl Run<'_> {
     ) -> Result<Result<(), BoxError>, Halt> {
         let (wiring, phase, start) = (stage.wiring, stage.phase(), cursor.done);
         let key = self.key_for(stage, chunk);
-        let made_in = if stage.passes_input_on { wiring.store } else { wiring.output };
+        let is_held_back = stage.is_throttled() && self.faults.throttle.holds_back();
+        let permit = if is_held_back { self.faults.throttle.admit().await } else { None };
         let Work::Items(processor) = &mut stage.work else { unreachable!("not a per-item stage") };
         let is_watched = self.faults.listeners.watch_calls(phase);
         // Any item may have a stand-in, so with one about, items go singly.
-        let goes_singly =
-            !chunk.stand_ins.is_empty() || (is_watched && !processor.takes_whole_chunks());
+        let goes_singly = !chunk.stand_ins.is_empty()
+            || ((is_watched || is_held_back) && !processor.takes_whole_chunks());
         let until = if goes_singly { start + 1 } else { cursor.todo.len() };
         let made = chunk.outputs[wiring.output].entries().len();
         if is_watched {
@@ -143,27 +235,22 @@ impl Run<'_> {
         let running =
             processor.run(input, &cursor.todo[..until], &mut cursor.done, outlet, &context);
         let result = catching(running).await;
+        drop(permit);
         let result =
             result.map_err(|panic| panic.at(self.place(chunk, cursor.todo[cursor.done].record)))?;
         if is_watched {
-            self.tell_of_items(
-                Moment::After(phase),
-                chunk,
-                made_in,
-                &chunk.outputs[wiring.output].entries()[made..],
-            )
-            .await?;
+            self.tell_of_outputs(stage, chunk, made).await?;
         }
         Ok(result)
     }
 
-    fn key_for(&self, stage: &Stage, chunk: &Chunk) -> Option<IdempotencyKey> {
+    pub(super) fn key_for(&self, stage: &Stage, chunk: &Chunk) -> Option<IdempotencyKey> {
         stage
             .needs_key()
             .then(|| IdempotencyKey::new(&self.context, stage.wiring.output, chunk.records_before))
     }
 
-    async fn tell_of_items(
+    pub(super) async fn tell_of_items(
         &self,
         moment: Moment,
         chunk: &Chunk,
@@ -231,6 +318,9 @@ impl Run<'_> {
                     return Ok(Some(trouble));
                 }
             }
+        }
+        if stage.is_throttled() && !entries.is_empty() {
+            self.faults.throttle.pace().await;
         }
         entries.sort_by_key(|entry| entry.item);
         let key =

@@ -1,25 +1,36 @@
-use super::{Job, Resources, Step, StepHead, body::Entered, spawn_thread};
+use super::{
+    Job, Resources, Step, StepHead, StepRun, body::Entered, execution::Shared, spawn_thread,
+};
 use crate::{
     BoxError, Counts, Failure, Limit, Plan, Position,
     engine::{self, Halt, catching},
     store::{Checkpoint, StepRecord},
 };
-use serde::de::DeserializeOwned;
-use std::{fmt::Display, ops::Deref, sync::Arc, time::Duration};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{fmt::Display, marker::PhantomData, ops::Deref, sync::Arc, time::Duration};
 
 /// A step that reads, processes and writes, one chunk a transaction. `#[step]` returns one.
 #[must_use = "a step does nothing until it is passed to `job.run(..)`"]
-pub struct ChunkStep<B> {
-    head: StepHead,
-    chunking: Chunking,
+pub struct ChunkStep<B, D = ()> {
+    pub(super) head: StepHead,
+    pub(super) chunking: Chunking,
     build: B,
+    definition: PhantomData<fn() -> D>,
 }
 
-#[derive(Clone, Copy)]
+/// More threads or calls than this are a slip of the finger.
+const MOST_WORKERS: usize = 256;
+const MOST_CONCURRENCY: usize = 10_000;
+
+/// How a step is cut into chunks, and how much of it runs at once.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Chunking {
     pub size: usize,
     pub timeout: Option<Duration>,
     pub is_one_transaction: bool,
+    pub workers: usize,
+    pub concurrency: usize,
+    pub between_calls: Option<Duration>,
 }
 
 impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>> ChunkStep<B> {
@@ -27,9 +38,60 @@ impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>> ChunkStep<B> {
     pub fn new(head: impl Into<StepHead>, build: B) -> Self {
         Self {
             head: head.into(),
-            chunking: Chunking { size: 1000, timeout: None, is_one_transaction: false },
+            chunking: Chunking {
+                size: 1000,
+                timeout: None,
+                is_one_transaction: false,
+                workers: 1,
+                concurrency: 1,
+                between_calls: None,
+            },
             build,
+            definition: PhantomData,
         }
+    }
+
+    #[doc(hidden)]
+    pub fn defined<D>(self) -> ChunkStep<B, D> {
+        ChunkStep {
+            head: self.head,
+            chunking: self.chunking,
+            build: self.build,
+            definition: PhantomData,
+        }
+    }
+}
+
+impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> ChunkStep<B, D> {
+    /// Its plan, provided that its arguments have come back as they were recorded.
+    #[doc(hidden)]
+    pub fn rebuilt(
+        self,
+        recorded: &serde_json::Value,
+        resources: &Resources,
+    ) -> Result<Plan, BoxError> {
+        if self.head.arguments.as_ref().ok() != recorded.as_object() {
+            return Err("its arguments do not read back as they were recorded".into());
+        }
+        (self.build)(resources)
+    }
+
+    /// Parses and runs plain processors on so many threads. Chunks still commit in order.
+    pub fn workers(mut self, threads: usize) -> Self {
+        self.chunking.workers = threads;
+        self
+    }
+
+    /// Lets so many calls of async stages that take no `&Tx` run at once. Their results keep their order.
+    pub fn concurrency(mut self, calls: usize) -> Self {
+        self.chunking.concurrency = calls;
+        self
+    }
+
+    /// Spaces the calls of async processors and of writers that take no `&Tx`. Retries count too.
+    pub fn rate(mut self, calls: u32, per: Duration) -> Self {
+        self.chunking.between_calls = Some(per / calls.max(1));
+        self
     }
 
     /// Sets how many records are read for each transaction.
@@ -99,7 +161,7 @@ impl Deref for StepOutcome {
     }
 }
 
-impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>> Step for ChunkStep<B> {
+impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> Step for ChunkStep<B, D> {
     type Output = StepOutcome;
 
     async fn run_in(self, job: &Job, is_attempt: bool) -> Result<StepOutcome, Failure> {
@@ -113,30 +175,53 @@ type Build<'a> = Box<dyn FnOnce(&Resources) -> Result<Plan, BoxError> + 'a>;
 async fn run(
     job: &Job,
     head: StepHead,
-    mut chunking: Chunking,
+    chunking: Chunking,
     is_attempt: bool,
     build: Build<'_>,
 ) -> Result<StepRecord, Failure> {
-    let mut step = match job.enter(head, is_attempt).await? {
+    let step = match job.enter(head, is_attempt).await? {
         Entered::Done(record) => return Ok(*record),
         Entered::MustRun(step) => step,
     };
+    let end = execute(job.shared(), *step, chunking, build).await;
+    job.finish_replay(job.leave(end).await).await
+}
+
+pub(super) async fn execute(
+    shared: &Shared,
+    mut step: StepRun,
+    mut chunking: Chunking,
+    build: Build<'_>,
+) -> Result<StepRecord, Halt> {
     let scope = step.scope();
     // A record that fails again stays a reject, so a replay has no limit to keep.
     let skip_limit =
         scope.settings.skip_limit.or(scope.replaying.as_ref().map(|_| Limit::Unlimited));
     chunking.size = scope.settings.chunk.map_or(chunking.size, usize::from);
+    chunking.workers = scope.settings.workers.map_or(chunking.workers, usize::from);
+    chunking.concurrency = scope.settings.concurrency.map_or(chunking.concurrency, usize::from);
     let (name, _stop_if_dropped) = (scope.step.clone(), scope.stop.clone().drop_guard());
     let mut plan = catching(async { build(step.resources()) }).await.and_then(|plan| Ok(plan?));
     let listeners =
         Arc::new(plan.as_mut().map(|plan| std::mem::take(&mut plan.listeners)).unwrap_or_default());
     let ended = spawn_thread(&name, async move |reactor| {
         step.reactor = reactor;
-        let work = async |step: &mut super::StepRun| {
+        let work = async |step: &mut StepRun| {
             let mut plan = plan?;
             skip_limit.into_iter().for_each(|limit| plan.skip.set_every_limit(limit));
-            match chunking.size {
-                0 => Err(Failure::new("its chunk size is 0; it must be at least 1").into()),
+            match chunking {
+                Chunking { size: 0, .. } => {
+                    Err(Failure::new("its chunk size is 0; it must be at least 1").into())
+                }
+                Chunking { workers, concurrency, .. }
+                    if !(1..=MOST_WORKERS).contains(&workers)
+                        || !(1..=MOST_CONCURRENCY).contains(&concurrency) =>
+                {
+                    Err(Failure::new(
+                        "`workers` goes from 1 to 256, and `concurrency` from 1 to 10,000",
+                    )
+                    .into())
+                }
                 _ => engine::run(plan, listeners.clone(), chunking, step).await,
             }
         };
@@ -144,6 +229,5 @@ async fn run(
     });
     let vanished = |_| Failure::new("its thread has ended unexpectedly");
     let end = async { ended?.await.map_err(vanished) }.await;
-    let end = end.unwrap_or_else(|failure| Err(Halt::Failed(job.shared().fail(&name, failure))));
-    job.finish_replay(job.leave(end).await).await
+    end.unwrap_or_else(|failure| Err(Halt::Failed(shared.fail(&name, failure))))
 }

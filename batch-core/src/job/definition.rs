@@ -89,16 +89,3 @@ impl JobDefinition {
         Ok(())
     }
 }
-
-/// The name of a step in the program, so that a mistyped `--set` is noticed.
-#[derive(Debug)]
-pub struct StepName(pub &'static str);
-
-inventory::collect!(StepName);
-
-impl StepName {
-    /// Every name that `#[step]` has submitted to `inventory`, in order.
-    pub fn all() -> std::collections::BTreeSet<&'static str> {
-        inventory::iter::<Self>().map(|name| name.0).collect()
-    }
-}

@@ -1,16 +1,19 @@
 //! One execution of a locked instance: its body, its heartbeat, and how it ends.
 
-use super::{Fuse, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress, Report};
+use super::{
+    Fuse, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress, Report,
+    partition::Lease,
+};
 use crate::{
     BoxError, Failure, Moment, Status,
-    engine::catching,
+    engine::{catching, throttle::Throttle},
     fault, locked,
     store::{Action, Execution, Instance, Override, Signal, StepRecord},
 };
 use futures_util::future::LocalBoxFuture;
 use hashlink::LinkedHashMap;
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -33,7 +36,9 @@ pub struct Shared {
     pub running: Arc<RwLock<()>>,
     pub board: Mutex<Board>,
     /// Keeps reports in order, so that an old record never replaces a newer one.
-    reporting: tokio::sync::Mutex<()>,
+    pub(super) reporting: tokio::sync::Mutex<()>,
+    /// Set on a remote worker.
+    pub(super) lease: Option<Lease>,
 }
 
 #[derive(Default)]
@@ -50,9 +55,18 @@ pub struct Board {
     pub exit_status: Option<String>,
     /// Set once a replay has run its step, after which the body has no more to do.
     pub has_replayed: bool,
+    /// The partitioned steps that a worker has taken, or whose lack of one has been told.
+    pub needs_no_advice: HashSet<String>,
+    /// Those of partitions, by the step that has found their keys.
+    pub throttles: HashMap<String, Arc<Throttle>>,
 }
 
 impl Shared {
+    pub(super) fn new(launcher: Launcher, execution: Execution) -> Self {
+        let (stop, (running, board, reporting)) = (launcher.stop.child_token(), Default::default());
+        Self { launcher, execution, stop, running, board, reporting, lease: None }
+    }
+
     pub fn fail(&self, step: &str, failure: Failure) -> Failure {
         let failure = Failure { step: Some(step.to_owned()), ..failure };
         locked(&self.board).failure.get_or_insert_with(|| failure.clone());
@@ -75,7 +89,11 @@ impl Shared {
         let _in_order = self.reporting.lock().await;
         let unreported = std::mem::take(&mut locked(&self.board).unreported);
         let records: Vec<_> = unreported.into_iter().map(|(_, record)| record).collect();
-        match self.launcher.repository.report(self.execution.id, &records).await {
+        let signal = match &self.lease {
+            Some(lease) => lease.report(self, &records).await,
+            None => self.launcher.repository.report(self.execution.id, &records).await,
+        };
+        match signal {
             Ok(Signal::Continue) => {}
             Ok(Signal::Stop) => self.stop.cancel(),
             Ok(Signal::Superseded) => {
@@ -125,17 +143,9 @@ pub async fn run(
     launch.overrides.splice(..0, last.iter().flat_map(|last| still_in_force(last, &earlier)));
     let execution = repository.start(instance, &launch).await?;
     launcher.on_start.iter().for_each(|announce| announce(execution.id));
-    let (stop, (running, board, reporting)) = (launcher.stop.child_token(), Default::default());
-    let shared = Arc::new(Shared {
-        launcher: launcher.clone(),
-        execution: execution.clone(),
-        stop,
-        running,
-        board,
-        reporting,
-    });
+    let shared = Arc::new(Shared::new(launcher.clone(), execution.clone()));
     let finished = CancellationToken::new();
-    let heartbeat = tokio::spawn(beat(shared.clone(), finished.clone()));
+    let heartbeat = tokio::spawn(beat(shared.clone(), finished.clone(), HEARTBEAT));
     let end_heartbeat = finished.drop_guard();
     let job = Job::new(shared.clone(), last, earlier, replayed);
     let (status, failure) = run_body(&job, body).await;
@@ -223,8 +233,8 @@ async fn run_body(job: &Job, body: Body<'_>) -> (Status, Option<Failure>) {
     }
 }
 
-async fn beat(shared: Arc<Shared>, finished: CancellationToken) {
-    let tick = async || finished.run_until_cancelled(tokio::time::sleep(HEARTBEAT)).await.is_some();
+pub async fn beat(shared: Arc<Shared>, finished: CancellationToken, every: Duration) {
+    let tick = async || finished.run_until_cancelled(tokio::time::sleep(every)).await.is_some();
     let watching = async {
         while let Some(watcher) = &shared.launcher.watcher
             && tick().await

@@ -10,6 +10,7 @@ pub struct StepHead {
     pub(super) start_limit: Option<u32>,
     pub(super) starts_if_complete: bool,
     pub(super) database: Option<String>,
+    pub(super) partition_of: Option<String>,
 }
 
 impl StepHead {
@@ -23,6 +24,7 @@ impl StepHead {
             start_limit,
             starts_if_complete,
             database,
+            partition_of: None,
         }
     }
 

@@ -3,6 +3,7 @@ use super::{
     Resources, Settings,
     execution::{self, Body, ended},
     held::Held,
+    partition::Remote,
 };
 use crate::{
     BoxError, Failure, Status,
@@ -37,6 +38,7 @@ pub struct Launcher {
     pub(super) named_databases: Arc<BTreeMap<String, Arc<dyn Database>>>,
     pub(super) resources: Resources,
     pub(super) settings: Settings,
+    pub(super) remote: Option<Remote>,
     pub(super) stop: CancellationToken,
     pub(super) skips_waits: bool,
     pub(super) fuse: Option<Fuse>,
@@ -55,6 +57,7 @@ impl Launcher {
             named_databases: Arc::default(),
             resources: Resources::default(),
             settings: Settings::default(),
+            remote: None,
             stop: CancellationToken::new(),
             skips_waits: false,
             fuse: None,

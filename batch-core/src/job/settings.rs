@@ -3,19 +3,25 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 /// Options that an operator sets on steps, over those in the code.
 #[derive(Clone, Debug, Default)]
-pub struct Settings(BTreeMap<String, StepSettings>);
+pub struct Settings {
+    steps: BTreeMap<String, StepSettings>,
+    assignments: Vec<String>,
+}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StepSettings {
     pub chunk: Option<NonZeroUsize>,
+    pub workers: Option<NonZeroUsize>,
+    pub concurrency: Option<NonZeroUsize>,
+    pub parallel: Option<NonZeroUsize>,
     pub skip_limit: Option<Limit>,
     /// Read by the step's reader and writers.
     pub of_stages: BTreeMap<String, String>,
 }
 
 impl Settings {
-    /// The options that belong to readers and writers, with their values if those are few.
-    const OF_STAGES: [(&str, &[&str]); 14] = [
+    /// The options that belong to readers, writers and partitioners, with their values if those are few.
+    const OF_STAGES: [(&str, &[&str]); 15] = [
         ("comments", &[]),
         ("date-format", &[]),
         ("date-order", &["dmy", "mdy"]),
@@ -24,6 +30,7 @@ impl Settings {
         ("element", &[]),
         ("encoding", &[]),
         ("escape", &[]),
+        ("grid", &[]),
         ("largest-record", &[]),
         ("lenient-sum", &["yes"]),
         ("multiline", &["yes"]),
@@ -38,14 +45,21 @@ impl Settings {
             .split_once('=')
             .and_then(|(key, value)| Some((key.rsplit_once('.')?, value)));
         let ((step, option), value) = parts.ok_or("write it as STEP.OPTION=VALUE")?;
-        let settings = self.0.entry(step.to_owned()).or_default();
+        let settings = self.steps.entry(step.to_owned()).or_default();
+        let number =
+            || value.parse::<NonZeroUsize>().map(Some).map_err(|_| "write a number above 0");
         match option {
-            "chunk" => settings.chunk = Some(value.parse().map_err(|_| "write a number above 0")?),
+            "chunk" => settings.chunk = number()?,
+            "workers" => settings.workers = number()?,
+            "concurrency" => settings.concurrency = number()?,
+            "parallel" => settings.parallel = number()?,
+            "grid" if number().is_err() => _ = number()?,
             "skip-limit" => settings.skip_limit = Some(value.parse()?),
             _ => {
                 let others = Self::OF_STAGES.map(|(name, _)| name).join(", ");
-                let unknown =
-                    format!("a step has no option `{option}`; it has chunk, skip-limit, {others}");
+                let unknown = format!(
+                    "a step has no option `{option}`; it has chunk, skip-limit, workers, concurrency, parallel, {others}"
+                );
                 let (_, choices) =
                     Self::OF_STAGES.iter().find(|(name, _)| *name == option).ok_or(unknown)?;
                 let value =
@@ -56,10 +70,15 @@ impl Settings {
                 settings.of_stages.insert(option.to_owned(), value);
             }
         }
+        self.assignments.push(assignment.to_owned());
         Ok(step)
     }
 
+    pub(crate) fn assignments(&self) -> &[String] {
+        &self.assignments
+    }
+
     pub(crate) fn of(&self, step: &str) -> StepSettings {
-        self.0.get(step).cloned().unwrap_or_default()
+        self.steps.get(step).cloned().unwrap_or_default()
     }
 }

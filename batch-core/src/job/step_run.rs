@@ -1,12 +1,12 @@
 //! A step in progress, and how the history follows it.
 
 use super::{
-    Fuse, Progress, Resources, StepHead, body::other_arguments, execution::Shared,
+    Chunking, Fuse, Progress, Resources, body::other_arguments, execution::Shared,
     settings::StepSettings, thread::within,
 };
 use crate::{
     BoxError, Context, Counts, Event, Failure, Moment, Position, Replaying, Status,
-    engine::{Halt, tickets::Tickets},
+    engine::{Halt, throttle::Throttle, tickets::Tickets},
     fault::{self, Refusal, Transient},
     locked,
     pipeline::{Listeners, Shelf},
@@ -14,6 +14,7 @@ use crate::{
         Action, Checkpoint, Database, Digest, Milestone, Owner, Remedy, StepRecord, Transaction,
     },
 };
+use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashSet},
     sync::{
@@ -93,8 +94,11 @@ impl Scope {
 }
 
 /// A step that has to run.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Entry {
-    pub head: StepHead,
+    pub name_in_code: String,
+    pub database: Option<String>,
+    pub partition_of: Option<String>,
     pub name: String,
     pub arguments: serde_json::Value,
     pub earlier: Option<StepRecord>,
@@ -105,6 +109,7 @@ pub(super) struct Entry {
 pub(crate) struct StepRun {
     shared: Arc<Shared>,
     scope: Scope,
+    pub(super) entry: Entry,
     record: StepRecord,
     earlier: Option<StepRecord>,
     arguments_digest: String,
@@ -122,9 +127,18 @@ impl StepRun {
         entry: Entry,
         replayed: Option<&StepRecord>,
     ) -> Result<Self, Failure> {
-        let Entry { head, name, arguments, earlier, starts_over, is_attempt } = entry;
+        let Entry {
+            name_in_code,
+            database,
+            partition_of,
+            name,
+            arguments,
+            earlier,
+            starts_over,
+            is_attempt,
+        } = entry.clone();
         let (launcher, execution) = (&shared.launcher, &shared.execution);
-        let database = head.database.as_ref().map_or(Ok(&launcher.database), |name| {
+        let database = database.as_ref().map_or(Ok(&launcher.database), |name| {
             let missing = || {
                 Failure::new(format!(
                     "there is no database named {name:?}; add it with `App::database`"
@@ -150,6 +164,7 @@ impl StepRun {
             own_exit_status: None,
             starts,
             round,
+            partition_of: partition_of.clone(),
         };
         shared.post(record.clone());
         locked(&shared.board).incomplete += 1;
@@ -159,16 +174,19 @@ impl StepRun {
         });
         let scope = Scope {
             stop: shared.stop.child_token(),
-            settings: launcher.settings.of(&head.name),
+            settings: launcher.settings.of(&name_in_code),
             replaying: execution.replay.clone().map(|replay| Replaying {
                 replay,
                 original: replayed.and_then(|step| step.checkpoint.reader.clone()),
                 label: format!("replay-{}", execution.instance.id),
             }),
             skipped_by_operator: skipped.collect(),
-            step: name,
             database: database.clone(),
-            shelf: Shelf::of(launcher, execution, record.stored_as()),
+            shelf: Shelf {
+                partition: partition_of.map(|group| (group, name.clone())),
+                ..Shelf::of(launcher, execution, record.stored_as())
+            },
+            step: name,
             named_databases: launcher.named_databases.clone(),
             skips_waits: launcher.skips_waits,
             fuse: launcher.fuse.clone(),
@@ -177,6 +195,7 @@ impl StepRun {
         Ok(Self {
             shared: shared.clone(),
             scope,
+            entry,
             record,
             earlier,
             arguments_digest,
@@ -250,6 +269,13 @@ impl StepRun {
     pub async fn claim_again(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
         let deadline = Instant::now() + PATIENCE;
         loop {
+            // Workers share an execution, so the fence alone would let one that was replaced take the step back.
+            if let Some(lease) = &self.shared.lease {
+                self.shared.report().await?;
+                if lease.is_lost() {
+                    return Err(Halt::Stopped);
+                }
+            }
             match within(&self.reactor, self.home.claim(&self.owner(), &Checkpoint::default()))
                 .await
             {
@@ -322,6 +348,31 @@ impl StepRun {
         self.shared.post(self.record.clone());
     }
 
+    pub fn throttle(&self, chunking: Chunking) -> Arc<Throttle> {
+        let new = || Arc::new(Throttle::new(chunking.concurrency, chunking.between_calls));
+        match &self.record.partition_of {
+            Some(group) => locked(&self.shared.board)
+                .throttles
+                .entry(group.clone())
+                .or_insert_with(new)
+                .clone(),
+            None => new(),
+        }
+    }
+
+    pub(super) fn is_same_round(&self, other: &StepRecord) -> bool {
+        other.stored_as() == self.record.stored_as()
+    }
+
+    /// Passes a remote worker's record on to the history.
+    pub(super) fn follow_worker(&mut self, record: &StepRecord) {
+        self.record.own_exit_status.clone_from(&record.own_exit_status);
+        if record.checkpoint.sequence > self.record.checkpoint.sequence {
+            self.follow(&record.checkpoint);
+            self.show(*record.counts(), None);
+        }
+    }
+
     pub fn progress(&self, counts: Counts, share_read: Option<f64>) -> Progress {
         Progress { step: self.record.name.clone(), counts, share_read }
     }
@@ -349,7 +400,8 @@ impl StepRun {
         self.note(&result);
         if !self.shared.has_crashed() {
             match listeners.tell(Moment::AfterStep, event.about(&self.record)).await {
-                Ok(own) => self.record.own_exit_status = own.map(|own| own.0),
+                Ok(None) => {}
+                Ok(Some(own)) => self.record.own_exit_status = Some(own.0),
                 Err(_) if matches!(result, Err(Halt::Failed(_))) => {}
                 Err(failure) => result = Err(failure.into()),
             }

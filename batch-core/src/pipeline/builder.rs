@@ -1,9 +1,10 @@
 use super::{
-    IntoWriter, Plan, Processor, Reader, Returning, chunkwise,
+    IntoWriter, Plan, Processor, Reader, Returning,
+    chunkwise::{self, WholeChunk},
     erased::{Check, Emit, Erased, Filter, FlatMap, Map, Stage, typed},
 };
 use crate::{
-    check::{Of, Processes, Reads, Stages, Writes},
+    check::{Calls, Of, Processes, Reads, Shares, Stages, Writes},
     fault::IntoError,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -27,12 +28,14 @@ pub struct Source<I, S> {
     types: PhantomData<fn() -> (I, S)>,
 }
 
-type After<I, P, Style, S> =
-    Processes<I, <P as Processor<I, Style>>::Output, <P as Processor<I, Style>>::Error, S>;
+type After<I, P, Style, E, S> = Calls<
+    Erased<P, (I, Style, E)>,
+    Processes<I, <P as Processor<I, Style>>::Output, <P as Processor<I, Style>>::Error, S>,
+>;
 
 impl<I: Send + 'static, S> Source<I, S> {
     /// Turns each item into another.
-    pub fn process<P, Style: 'static>(self, f: P) -> Source<P::Output, After<I, P, Style, S>>
+    pub fn process<P, Style: 'static>(self, f: P) -> Source<P::Output, After<I, P, Style, Map, S>>
     where
         P: Processor<I, Style, Output: Send + 'static>,
     {
@@ -40,12 +43,15 @@ impl<I: Send + 'static, S> Source<I, S> {
     }
 
     /// Drops the items for which `keep` is false. They count as filtered.
-    pub fn filter(self, mut keep: impl FnMut(&I) -> bool + Send + 'static) -> Self {
-        self.then::<_, _, Filter, _, _>(move |item: &I| Ok::<_, Infallible>(keep(item)))
+    pub fn filter(mut self, keep: impl Fn(&I) -> bool + Send + Sync + 'static) -> Self {
+        self.plan.add(Stage::of_shared::<I, _, _, Filter>(move |item: &I| {
+            Ok::<_, Infallible>(keep(item))
+        }));
+        self
     }
 
     /// Turns each item into another, or drops it by returning `Ok(None)`.
-    pub fn filter_map<P, Style: 'static, O>(self, f: P) -> Source<O, After<I, P, Style, S>>
+    pub fn filter_map<P, Style: 'static, O>(self, f: P) -> Source<O, After<I, P, Style, FlatMap, S>>
     where
         P: Processor<I, Style, Output = Option<O>>,
         O: Send + 'static,
@@ -54,7 +60,7 @@ impl<I: Send + 'static, S> Source<I, S> {
     }
 
     /// Validates each item, and passes it on unchanged.
-    pub fn check<P, Style: 'static>(self, f: P) -> Source<I, After<I, P, Style, S>>
+    pub fn check<P, Style: 'static>(self, f: P) -> Source<I, After<I, P, Style, Check, S>>
     where
         P: Processor<I, Style, Output = ()>,
     {
@@ -62,7 +68,7 @@ impl<I: Send + 'static, S> Source<I, S> {
     }
 
     /// Turns each item into any number. What one record becomes is written whole or skipped whole.
-    pub fn flat_map<P, Style: 'static, O>(self, f: P) -> Source<O, After<I, P, Style, S>>
+    pub fn flat_map<P, Style: 'static, O>(self, f: P) -> Source<O, After<I, P, Style, FlatMap, S>>
     where
         P: Processor<I, Style, Output: IntoIterator<Item = O> + 'static>,
         O: Send + 'static,
@@ -77,7 +83,13 @@ impl<I: Send + 'static, S> Source<I, S> {
     pub fn process_chunk<P, Style: 'static, O, E, Kind: 'static>(
         mut self,
         f: P,
-    ) -> Source<O, Processes<I, O, E, Processes<I, O, P::Error, S>>>
+    ) -> Source<
+        O,
+        Calls<
+            WholeChunk<P, O, E, (I, Style, Kind)>,
+            Processes<I, O, E, Processes<I, O, P::Error, S>>,
+        >,
+    >
     where
         P: Processor<[I], Style, Output = Vec<Result<O, E>>>,
         O: Send + 'static,
@@ -179,6 +191,13 @@ impl<I, S> Sink<I, S> {
     pub fn write<W: IntoWriter<I, Style>, Style>(mut self, writer: W) -> Sink<I, W::Added<S>> {
         self.plan.add(writer.into_stage());
         Sink { plan: self.plan, types: PhantomData }
+    }
+}
+
+impl<I, S: Shares> Sink<I, S> {
+    /// Like [`Pipeline::plan`], for a step that is built by hand and has `workers` or `concurrency`.
+    pub fn shared_plan(self) -> Plan {
+        S::share(self.plan)
     }
 }
 

@@ -1,11 +1,12 @@
 //! The stages that look at more than one item: `process_chunk`, `group` and `tally`.
 
 use super::{
-    Context, Processor,
+    Context, Processor, SharedProcessor,
     erased::{
         Emit, Entry, Items, Map, OnItems, Outlet, Role, Stage, Wiring, Work, gather, typed,
         typed_mut,
     },
+    sharing::{Replica, Share, Sharing},
 };
 use crate::{
     BoxError, DynError, Fault, Position,
@@ -17,10 +18,11 @@ use std::{
     any::{Any, TypeId},
     collections::HashMap,
     marker::PhantomData,
+    sync::Arc,
 };
 
 /// Calls a function of a slice, and hands its results out as if each came from a call of its own.
-struct WholeChunk<P, O, E, Types> {
+pub struct WholeChunk<P, O, E, Types> {
     processor: P,
     /// By the item's place.
     results: HashMap<usize, Result<O, E>>,
@@ -34,14 +36,8 @@ where
     O: Send + 'static,
     E: IntoError<Kind> + Send,
 {
-    let types = PhantomData::<fn() -> (I, Style, Kind)>;
     Stage {
-        work: Work::Items(Box::new(WholeChunk {
-            processor,
-            results: HashMap::new(),
-            has_answered: false,
-            types,
-        })),
+        work: Work::Items(Box::new(WholeChunk::<P, O, E, (I, Style, Kind)>::new(processor))),
         role: Role::Processor(P::TIMING),
         wiring: Wiring::default(),
         shape: (TypeId::of::<I>(), TypeId::of::<O>()),
@@ -49,11 +45,39 @@ where
         passes_input_on: false,
         new_items: || Box::new(Vec::<O>::new()),
         routes: Vec::new(),
+        sharing: None,
+        is_async: P::IS_ASYNC,
+    }
+}
+
+impl<P, O, E, Types> WholeChunk<P, O, E, Types> {
+    fn new(processor: P) -> Self {
+        Self { processor, results: HashMap::new(), has_answered: false, types: PhantomData }
+    }
+}
+
+impl<I: 'static, P, Style: 'static, O, E, Kind: 'static> Share
+    for WholeChunk<P, O, E, (I, Style, Kind)>
+where
+    P: SharedProcessor<[I], Style, Output = Vec<Result<O, E>>>,
+    O: Send + 'static,
+    E: IntoError<Kind> + Send,
+{
+    type Overlaps = P::Overlaps;
+
+    fn share(self) -> Sharing {
+        let function = Arc::new(self.processor);
+        let replica = move || {
+            Box::new(WholeChunk::<_, O, E, (I, (Style,), Kind)>::new(Replica(function.clone())))
+                as _
+        };
+        Sharing { replica: Arc::new(replica), at_once: None, sends_errors: P::SENDS_ERRORS }
     }
 }
 
 #[async_trait(?Send)]
-impl<I: 'static, P, Style, O, E, Kind> OnItems for WholeChunk<P, O, E, (I, Style, Kind)>
+impl<I: 'static, P, Style: 'static, O, E, Kind: 'static> OnItems
+    for WholeChunk<P, O, E, (I, Style, Kind)>
 where
     P: Processor<[I], Style, Output = Vec<Result<O, E>>>,
     O: Send + 'static,

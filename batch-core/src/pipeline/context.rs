@@ -1,5 +1,5 @@
 use crate::{
-    Attempt, Counts, Position, Progress, Reject, Report,
+    Attempt, Counts, Flag, Position, Progress, Reject, Report, Yes,
     fault::{BoxError, Fatal, Refusal, short_type_name},
     store::{Checkpoint, Database, Digest, Execution, Owner, Replay, StepRecord, Transaction},
 };
@@ -69,6 +69,11 @@ impl<'a> Context<'a> {
         self.settings
     }
 
+    /// How many partitions to make: as `--set STEP.grid` says, or else as the code does.
+    pub fn grid(&self, in_code: usize) -> usize {
+        self.settings.get("grid").and_then(|grid| grid.parse().ok()).unwrap_or(in_code).max(1)
+    }
+
     /// What the step had committed when it was opened.
     pub fn committed(&self) -> &'a Counts {
         self.committed
@@ -76,14 +81,28 @@ impl<'a> Context<'a> {
 
     /// Stores what is too large to be in each position, while a stage is opened. Returns its key.
     pub async fn shelve(&self, value: &impl Serialize) -> Result<String, BoxError> {
-        let Shelf { database, instance, execution, .. } = self.shelf;
         let value = serde_json::to_value(value)?;
         let key = format!("shelf {}", Digest::of(value.to_string().as_bytes()));
-        let owner = Owner { instance: instance.clone(), step: key.clone(), execution: *execution };
-        let (tx, _) =
-            database.claim(&owner, &Checkpoint { value, ..Checkpoint::default() }).await?;
-        tx.close().await;
-        Ok(key)
+        self.shelf.keep_first(&key, value).await.map(|_| key)
+    }
+
+    /// Refuses a destination that another partition of this step has had, such as a file that it would replace.
+    pub async fn reserve(&self, destination: &str) -> Result<(), BoxError> {
+        let Some((group, own)) = &self.shelf.partition else { return Ok(()) };
+        let key = format!("reserved {}", Digest::of(format!("{group} {destination}").as_bytes()));
+        match self
+            .shelf
+            .keep_first(&key, own.as_str().into())
+            .await?
+            .as_str()
+            .filter(|first| first != own)
+        {
+            Some(first) => Err(Fatal(format!(
+                "{first} writes {destination} too; put each partition's key into the name"
+            ))
+            .into()),
+            None => Ok(()),
+        }
     }
 
     /// What [`Context::shelve`] has stored, in any execution of this instance.
@@ -101,12 +120,40 @@ pub(crate) struct Shelf {
     pub instance: String,
     pub execution: i64,
     pub step: String,
+    /// The step that has found its key, and its own name.
+    pub partition: Option<(String, String)>,
 }
 
 impl Shelf {
     pub fn of(launcher: &crate::Launcher, execution: &Execution, step: String) -> Self {
         let instance = execution.instance.uuid.clone();
-        Self { database: launcher.repository().database(), instance, execution: execution.id, step }
+        Self {
+            database: launcher.repository().database(),
+            instance,
+            execution: execution.id,
+            step,
+            partition: None,
+        }
+    }
+
+    /// Stores a value unless the key has one, and returns the one that it then has.
+    async fn keep_first(
+        &self,
+        key: &str,
+        value: serde_json::Value,
+    ) -> Result<serde_json::Value, BoxError> {
+        let owner = Owner {
+            instance: self.instance.clone(),
+            step: key.to_owned(),
+            execution: self.execution,
+        };
+        if let Some(stored) = self.database.checkpoint(&owner.instance, key).await? {
+            return Ok(stored.value);
+        }
+        let (tx, stored) =
+            self.database.claim(&owner, &Checkpoint { value, ..Checkpoint::default() }).await?;
+        tx.close().await;
+        Ok(stored.value)
     }
 }
 
@@ -117,8 +164,11 @@ impl Shelf {
     note = "a skip listener can also take `&Reject`, and a retry listener `&Attempt`"
 )]
 pub trait Handle: 'static {
-    /// Whether using it makes the function a part of the chunk's transaction.
-    const IN_TRANSACTION: bool = false;
+    /// [`No`](crate::No) if using it makes the function a part of the chunk's transaction.
+    type IsOutside: Flag;
+
+    #[doc(hidden)]
+    const IN_TRANSACTION: bool = !Self::IsOutside::IS_SET;
 
     /// Finds it in the context.
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self>;
@@ -127,6 +177,8 @@ pub trait Handle: 'static {
 macro_rules! events {
     ($($event:ty),*) => {$(
         impl Handle for $event {
+            type IsOutside = Yes;
+
             fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
                 context.event?.downcast_ref()
             }

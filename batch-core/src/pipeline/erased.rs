@@ -1,6 +1,9 @@
 //! Stages with their types erased. The loops over items here are all the engine's generic code.
 
-use super::{Context, Destination, Processor, Reader, Record, Resumes, Returning, Timing, Writer};
+use super::{
+    Context, Destination, Parser, Processor, Reader, Record, Resumes, Returning, Timing, Writer,
+    sharing::Sharing,
+};
 use crate::{
     BoxError, Phase, Position, StepOutcome,
     fault::{IntoError, short_type_name},
@@ -47,7 +50,7 @@ impl<T: Send + 'static> Items for Vec<T> {
     }
 }
 
-const TYPES_MEET: &str = "the builder has checked that the stages' types meet";
+pub const TYPES_MEET: &str = "the builder has checked that the stages' types meet";
 
 pub fn typed<T: 'static>(items: &dyn Items) -> &[T] {
     (items as &dyn Any).downcast_ref::<Vec<T>>().expect(TYPES_MEET)
@@ -183,11 +186,46 @@ pub trait Feed: Send {
         records: &mut Records,
         outlet: Outlet<'_>,
     ) -> Result<bool, BoxError>;
+    fn parser(&mut self) -> Option<Box<dyn ParsesChunk>>;
+    /// Like `fill`, and leaves the parsing to the parser.
+    fn cut(&mut self, size: usize, records: &mut Records) -> Result<bool, BoxError>;
     fn position(&mut self) -> Result<Position, BoxError>;
     fn progress(&self) -> Option<f64>;
     fn repeats(&self, other: &Position) -> Result<bool, BoxError>;
     fn input_file(&self) -> Option<InputFile>;
     fn export_format(&self) -> Option<ExportFormat>;
+}
+
+pub trait ParsesChunk: Send {
+    /// Parses from `next` on, and leaves that at the record that failed.
+    fn run(
+        &mut self,
+        records: &Records,
+        next: &mut usize,
+        outlet: Outlet<'_>,
+    ) -> Result<(), BoxError>;
+    fn amend(&self, end: &mut Position) -> Result<(), BoxError>;
+}
+
+impl<Item: 'static> ParsesChunk for Box<dyn Parser<Item>> {
+    fn run(
+        &mut self,
+        records: &Records,
+        next: &mut usize,
+        outlet: Outlet<'_>,
+    ) -> Result<(), BoxError> {
+        let items = typed_mut::<Item>(outlet.items);
+        for record in *next..records.len() {
+            items.push(self.parse(records.raw(record), records.line(record))?);
+            outlet.entries.push(Entry { item: items.len() - 1, record });
+            *next += 1;
+        }
+        Ok(())
+    }
+
+    fn amend(&self, end: &mut Position) -> Result<(), BoxError> {
+        Parser::amend(&**self, end)
+    }
 }
 
 pub struct Erased<S, Types>(pub S, pub PhantomData<fn() -> Types>);
@@ -240,6 +278,21 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
             if records.are_too_large() {
                 break;
             }
+        }
+        Ok(false)
+    }
+
+    fn parser(&mut self) -> Option<Box<dyn ParsesChunk>> {
+        Some(Box::new(self.0.parser()?))
+    }
+
+    fn cut(&mut self, size: usize, records: &mut Records) -> Result<bool, BoxError> {
+        while records.len() < size && !records.are_too_large() {
+            let mut record =
+                Record { raw: &mut records.raw, line: None, ticket: None, source: None };
+            let Some(result) = self.0.cut(&mut record) else { return Ok(true) };
+            records.ends_and_lines.push((record.raw.len(), record.line));
+            result.map_err(IntoError::into_error)?;
         }
         Ok(false)
     }
@@ -315,7 +368,7 @@ impl Emit<()> for Check {
 }
 
 #[async_trait(?Send)]
-pub trait OnItems: Send {
+pub trait OnItems: Any + Send {
     /// Works through `todo` from `done` on, and leaves `done` at the entry that failed.
     async fn run(
         &mut self,
@@ -524,6 +577,8 @@ pub struct Stage {
     pub(crate) new_items: fn() -> Box<dyn Items>,
     /// Each leaves out the items that a writer does not take.
     pub(crate) routes: Vec<Route>,
+    pub(crate) sharing: Option<Sharing>,
+    pub(crate) is_async: bool,
 }
 
 pub type Route = Box<dyn Fn(&dyn Items, &mut Vec<Entry>) + Send>;
@@ -543,6 +598,8 @@ impl Stage {
             passes_input_on: E::PASSES_INPUT_ON,
             new_items: || Box::new(Vec::<E::Item>::new()),
             routes: Vec::new(),
+            sharing: None,
+            is_async: P::IS_ASYNC,
         }
     }
 
@@ -578,6 +635,8 @@ impl Stage {
             passes_input_on: true,
             new_items: || Box::new(Vec::<()>::new()),
             routes: Vec::new(),
+            sharing: None,
+            is_async: true,
         }
     }
 
@@ -597,6 +656,12 @@ impl Stage {
             self.role,
             Role::Processor(Timing::InTransaction) | Role::Writer(Destination::Database)
         )
+    }
+
+    /// Whether `rate` and `concurrency` apply to it.
+    pub(crate) fn is_throttled(&self) -> bool {
+        self.role == Role::Writer(Destination::External)
+            || (self.is_async && self.role == Role::Processor(Timing::AfterCommit))
     }
 
     pub(crate) fn overwrites(&self) -> bool {

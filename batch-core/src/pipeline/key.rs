@@ -63,6 +63,8 @@ impl fmt::Display for IdempotencyKey {
 }
 
 impl Handle for IdempotencyKey {
+    type IsOutside = crate::Yes;
+
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
         context.key
     }

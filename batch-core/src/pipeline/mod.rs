@@ -12,6 +12,7 @@ mod plan;
 mod processor;
 mod reader;
 mod shared;
+pub(crate) mod sharing;
 mod writer;
 
 pub use adapters::{Adapted, Mapped, WriterExt};
@@ -22,8 +23,9 @@ pub use key::{IdempotencyKey, ItemId};
 pub use listener::{Event, ExitStatus, Handler, Hooks, Listener, Moment, Outcome};
 pub use plan::Plan;
 pub use processor::{Processor, Timing};
-pub use reader::{Reader, Record, Resumes};
+pub use reader::{Parser, Reader, Record, Resumes};
 pub use shared::{Resume, Shared};
+pub use sharing::SharedProcessor;
 pub use writer::{Destination, IntoWriter, Returning, Writer};
 
 pub(crate) use {

@@ -25,6 +25,9 @@ pub struct Plan {
     pub(crate) state: Option<Arc<dyn State>>,
     /// Whether stages share a struct, so that no two may run at once.
     pub(crate) is_shared: bool,
+    /// Whether all of its functions are known to be `Fn + Sync`.
+    pub(crate) is_shareable: bool,
+    pub(crate) has_async_function: bool,
     pub(crate) is_redacted: bool,
     /// The first stage that is in the wrong place.
     pub(crate) mistake: Option<&'static str>,
@@ -47,6 +50,8 @@ impl Plan {
             tallies: Vec::new(),
             state: None,
             is_shared: false,
+            is_shareable: false,
+            has_async_function: false,
             is_redacted: false,
             mistake: None,
         }
@@ -62,6 +67,10 @@ impl Plan {
             self.tail.store = output;
         }
         self.stages.push(stage);
+    }
+
+    pub(crate) fn with_each_stage(self, change: fn(Stage) -> Stage) -> Self {
+        Self { stages: self.stages.into_iter().map(change).collect(), ..self }
     }
 
     /// The groups are output 1.

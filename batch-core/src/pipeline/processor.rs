@@ -1,5 +1,8 @@
-use super::{Context, Handle};
-use crate::fault::{BoxError, IntoError};
+use super::{Context, Handle, SharedProcessor};
+use crate::{
+    No, Yes,
+    fault::{BoxError, IntoError},
+};
 
 /// When a processor runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,8 @@ pub trait Processor<I: ?Sized, Style>: Send + 'static {
     type Error;
     /// When it runs.
     const TIMING: Timing;
+    /// Whether it waits for something, and so counts against a step's `rate`.
+    const IS_ASYNC: bool = true;
 
     /// Calls the function.
     async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<Self::Output, BoxError>;
@@ -45,6 +50,7 @@ where
     type Output = O;
     type Error = E;
     const TIMING: Timing = if E::SEND { Timing::Ahead } else { Timing::AfterCommit };
+    const IS_ASYNC: bool = false;
 
     async fn call(&mut self, item: &I, _: &Context<'_>) -> Result<O, BoxError> {
         self(item).map_err(E::into_error)
@@ -77,6 +83,46 @@ where
         if H::IN_TRANSACTION { Timing::InTransaction } else { Timing::AfterCommit };
 
     async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<O, BoxError> {
+        self(item, context.get()?).await.map_err(E::into_error)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, I: ?Sized, O, E: IntoError<Kind>, Kind> SharedProcessor<I, (Plain, Kind)> for F
+where
+    F: Fn(&I) -> Result<O, E> + Send + Sync + 'static,
+{
+    type Overlaps = No;
+    const SENDS_ERRORS: bool = E::SEND;
+
+    async fn call_shared(&self, item: &I, _: &Context<'_>) -> Result<O, BoxError> {
+        self(item).map_err(E::into_error)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, I: ?Sized, O, E: IntoError<Kind>, Kind> SharedProcessor<I, (Async, O, E, Kind)> for F
+where
+    F: AsyncFn(&I) -> Result<O, E> + Send + Sync + 'static,
+{
+    type Overlaps = Yes;
+    const SENDS_ERRORS: bool = E::SEND;
+
+    async fn call_shared(&self, item: &I, _: &Context<'_>) -> Result<O, BoxError> {
+        self(item).await.map_err(E::into_error)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, I: ?Sized, H: Handle, O, E: IntoError<Kind>, Kind>
+    SharedProcessor<I, (WithHandle, H, O, E, Kind)> for F
+where
+    F: AsyncFn(&I, &H) -> Result<O, E> + Send + Sync + 'static,
+{
+    type Overlaps = H::IsOutside;
+    const SENDS_ERRORS: bool = E::SEND;
+
+    async fn call_shared(&self, item: &I, context: &Context<'_>) -> Result<O, BoxError> {
         self(item, context.get()?).await.map_err(E::into_error)
     }
 }

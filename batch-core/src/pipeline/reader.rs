@@ -69,6 +69,16 @@ pub trait Reader: Send + 'static {
     /// Reads the next record, or returns `None` at the end.
     async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<Self::Item, Self::Error>>;
 
+    /// For a step with `workers`: a parser for the next chunk, whose records then come from [`Reader::cut`].
+    fn parser(&mut self) -> Option<Box<dyn Parser<Self::Item>>> {
+        None
+    }
+
+    /// Keeps the next record and moves past it, without parsing it.
+    fn cut(&mut self, _record: &mut Record<'_>) -> Option<Result<(), Self::Error>> {
+        None
+    }
+
     /// The position after the last record read.
     fn position(&mut self) -> Result<Position, BoxError>;
 
@@ -116,6 +126,17 @@ pub trait Reader: Send + 'static {
     /// The file that has been read, once it is read to its end.
     fn input_file(&self) -> Option<InputFile> {
         None
+    }
+}
+
+/// Makes the items of one chunk's records, on any thread.
+pub trait Parser<Item>: Send {
+    /// Parses what [`Record::keep`] was given.
+    fn parse(&mut self, record: &[u8], line: Option<u64>) -> Result<Item, BoxError>;
+
+    /// Adds what it has learned to the position after its chunk. Chunks come to this in order.
+    fn amend(&self, _end: &mut Position) -> Result<(), BoxError> {
+        Ok(())
     }
 }
 

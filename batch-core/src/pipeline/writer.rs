@@ -1,6 +1,6 @@
 use super::{
     Context, Processor, Timing,
-    erased::{Check, Stage},
+    erased::{Check, Erased, Stage},
 };
 use crate::{BoxError, Position, StepOutcome, check, fault::IntoError};
 use std::marker::PhantomData;
@@ -154,7 +154,8 @@ impl<F, I: Send + 'static, Style: 'static> IntoWriter<I, (OfItem, (), Style)> fo
 where
     F: Processor<I, Style, Output = ()>,
 {
-    type Added<Earlier> = check::WritesEach<I, F::Error, Earlier>;
+    type Added<Earlier> =
+        check::Calls<Erased<F, (I, Style, Check)>, check::WritesEach<I, F::Error, Earlier>>;
 
     fn into_stage(self) -> Stage {
         Stage::of_items::<I, F, Style, Check>(self).writing_to(destination(F::TIMING))

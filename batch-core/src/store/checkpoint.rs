@@ -96,16 +96,20 @@ impl Counts {
     /// What was added since `earlier`.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
+        self.with_each(earlier, u64::saturating_sub)
+    }
+
+    fn with_each(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
         Self {
-            read: self.read.saturating_sub(earlier.read),
-            written: self.written.saturating_sub(earlier.written),
-            filtered: self.filtered.saturating_sub(earlier.filtered),
-            read_skips: self.read_skips.saturating_sub(earlier.read_skips),
-            process_skips: self.process_skips.saturating_sub(earlier.process_skips),
-            write_skips: self.write_skips.saturating_sub(earlier.write_skips),
-            retries: self.retries.saturating_sub(earlier.retries),
-            commits: self.commits.saturating_sub(earlier.commits),
-            rollbacks: self.rollbacks.saturating_sub(earlier.rollbacks),
+            read: join(self.read, other.read),
+            written: join(self.written, other.written),
+            filtered: join(self.filtered, other.filtered),
+            read_skips: join(self.read_skips, other.read_skips),
+            process_skips: join(self.process_skips, other.process_skips),
+            write_skips: join(self.write_skips, other.write_skips),
+            retries: join(self.retries, other.retries),
+            commits: join(self.commits, other.commits),
+            rollbacks: join(self.rollbacks, other.rollbacks),
         }
     }
 
@@ -115,6 +119,12 @@ impl Counts {
             Phase::Process => &mut self.process_skips,
             Phase::Write => &mut self.write_skips,
         }
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| sum.with_each(&part, u64::saturating_add))
     }
 }
 

@@ -1,6 +1,7 @@
 use super::{Checkpoint, Position, Reject, Replay};
 use crate::fault::BoxError;
 use async_trait::async_trait;
+use serde_json::Value;
 use std::any::Any;
 
 /// The execution that may commit to a step.
@@ -34,6 +35,32 @@ pub trait Database: Any + Send + Sync {
 
     /// Reads a step's checkpoint without claiming it.
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError>;
+
+    /// Its name, if other machines can use it too.
+    fn shared_name(&self) -> Option<String> {
+        None
+    }
+
+    /// How many more connections it would take, if it has a limit.
+    async fn spare_connections(&self) -> Result<Option<usize>, BoxError> {
+        Ok(None)
+    }
+
+    /// Stores a value as that of a checkpoint, in place of any, and returns a version that no other has had.
+    async fn note(&self, _instance: &str, _key: &str, _value: Value) -> Result<i64, BoxError> {
+        Err("this database keeps no notes".into())
+    }
+
+    /// Changes a note's value. False if it no longer has this version.
+    async fn amend(
+        &self,
+        _instance: &str,
+        _key: &str,
+        _version: i64,
+        _value: Value,
+    ) -> Result<bool, BoxError> {
+        Ok(false)
+    }
 
     /// Reads up to `limit` of a step's rejects in input order, after record number `after`.
     async fn rejects(

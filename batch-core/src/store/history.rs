@@ -175,6 +175,8 @@ pub struct StepRecord {
     pub starts: u32,
     /// How often it has been started over from its first record.
     pub round: u32,
+    /// If it is a partition, the step that has found its key.
+    pub partition_of: Option<String>,
 }
 
 impl StepRecord {

@@ -1,7 +1,8 @@
 use super::{Api, HttpError};
 use crate::{WriteError, format::json::encode};
 use batch_core::{
-    BoxError, Context, IdempotencyKey, Processor, Timing, fault::Fatal, store::Digest,
+    BoxError, Context, IdempotencyKey, Processor, SharedProcessor, Timing, Yes, fault::Fatal,
+    store::Digest,
 };
 use reqwest::{
     Method, Url,
@@ -9,7 +10,7 @@ use reqwest::{
 };
 use serde::Serialize;
 
-type Of<I> = Box<dyn Fn(&I) -> String + Send>;
+type Of<I> = Box<dyn Fn(&I) -> String + Send + Sync>;
 
 /// Sends each item as JSON, at least once, with an `Idempotency-Key` that a retry or restart repeats.
 #[must_use]
@@ -39,7 +40,7 @@ impl<I> Requests<I> {
     }
 
     /// Adds a segment to the path, such as the item's id. It is escaped, and stays one segment.
-    pub fn segment<S: ToString>(mut self, of: impl Fn(&I) -> S + Send + 'static) -> Self {
+    pub fn segment<S: ToString>(mut self, of: impl Fn(&I) -> S + Send + Sync + 'static) -> Self {
         self.segments.push(Box::new(move |item| of(item).to_string()));
         self
     }
@@ -47,7 +48,10 @@ impl<I> Requests<I> {
     /// Takes the key from the item, which makes it the same in every instance and order.
     ///
     /// By default it is made of the instance, the step, the record's number and the body.
-    pub fn idempotency_key<S: ToString>(self, of: impl Fn(&I) -> S + Send + 'static) -> Self {
+    pub fn idempotency_key<S: ToString>(
+        self,
+        of: impl Fn(&I) -> S + Send + Sync + 'static,
+    ) -> Self {
         Self { key: Some(Box::new(move |item| of(item).to_string())), ..self }
     }
 
@@ -95,6 +99,14 @@ impl<I: Serialize + 'static> Processor<I, Own> for Requests<I> {
     const TIMING: Timing = Timing::AfterCommit;
 
     async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<(), BoxError> {
+        self.call_shared(item, context).await
+    }
+}
+
+impl<I: Serialize + 'static> SharedProcessor<I, Own> for Requests<I> {
+    type Overlaps = Yes;
+
+    async fn call_shared(&self, item: &I, context: &Context<'_>) -> Result<(), BoxError> {
         let mut url = self.url.clone();
         for segment in self.segments.iter().map(|of| of(item)) {
             if ["", ".", ".."].contains(&&*segment) || segment.contains(char::is_control) {

@@ -37,7 +37,7 @@ pub enum DecimalMark {
 /// Options by name, as `--set` spells them.
 pub type Options = BTreeMap<String, String>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Dialect {
     pub separator: Option<String>,
     pub quote: Option<u8>,
@@ -71,11 +71,19 @@ pub struct Seen {
     pub decoded_text: bool,
 }
 
+impl Seen {
+    pub fn add(&mut self, later: Self) {
+        self.date_order = later.date_order.or(self.date_order);
+        self.doubtful_point |= later.doubtful_point;
+        self.decoded_text |= later.decoded_text;
+    }
+}
+
 /// Kept in the checkpoint, so that a restart reads the rest in the same way without being told again.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Remembered {
     options: Options,
-    seen: Seen,
+    pub seen: Seen,
 }
 
 impl Dialect {

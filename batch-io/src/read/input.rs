@@ -14,7 +14,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -75,6 +75,7 @@ pub struct Input {
     head: Digest,
     last_byte: u8,
     line: u64,
+    is_slice: bool,
 }
 
 impl Input {
@@ -134,6 +135,7 @@ impl Input {
             head: Digest::default(),
             last_byte: b'\n',
             line: 1,
+            is_slice: false,
         })
     }
 
@@ -257,6 +259,31 @@ impl Input {
         }
     }
 
+    /// Goes on at `start`, an offset with its line, and ends at `end`. Offsets and hashes then count from there.
+    pub fn narrow(&mut self, start: Option<(u64, u64)>, end: u64) -> Result<(), BoxError> {
+        let length = end.saturating_sub(start.map_or(self.offset(), |(offset, _)| offset));
+        if let Some((offset, line)) = start {
+            if self.file_digest.is_none() {
+                let sought = File::open(&self.path)
+                    .and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| file));
+                self.text = Box::new(sought.map_err(|error| unreadable(&self.path, &error))?);
+                (self.start, self.end, self.has_ended) = (0, 0, false);
+            } else {
+                self.pass_to(offset)?;
+            }
+            (self.hashed, self.digest, self.head) =
+                (self.start, Digest::default(), Digest::default());
+            (self.line, self.last_byte) = (line, b'\n');
+        }
+        let buffered = length.min(self.unread().len() as u64);
+        self.end = self.start + buffered as usize;
+        self.text = Box::new(
+            std::mem::replace(&mut self.text, Box::new(io::empty())).take(length - buffered),
+        );
+        (self.size, self.file_digest, self.is_slice) = (Some(self.offset() + length), None, true);
+        Ok(())
+    }
+
     pub fn ends_with_break(&self) -> bool {
         is_break(&self.last_byte)
     }
@@ -273,7 +300,7 @@ impl Input {
         let mut digest = self.digest.clone();
         digest.update(&self.buffer[self.hashed..self.start]);
         let digest = self.file_digest.as_ref().map_or(digest, |own| locked(own).clone());
-        self.size.and_then(|_| InputFile::of(&self.path, &digest))
+        self.size.filter(|_| !self.is_slice).and_then(|_| InputFile::of(&self.path, &digest))
     }
 }
 

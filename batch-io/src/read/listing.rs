@@ -5,7 +5,7 @@ use crate::{
     error::{cannot, shown},
 };
 use batch_core::{
-    BoxError, Context, Position,
+    BoxError, Context, Partitioner, Position,
     fault::Refusal,
     store::{Digest, ExportFormat},
 };
@@ -56,6 +56,40 @@ impl Covered {
     }
 }
 
+fn matching(input: &Path, pattern: &str) -> Result<Vec<PathBuf>, BoxError> {
+    let (mut paths, mut files) = (Vec::new(), HashSet::new());
+    for path in glob::glob_with(pattern, MATCHING).map_err(|error| cannot("list", input, error))? {
+        let path = path.map_err(|error| cannot("list", input, error))?;
+        // Through a link, one file has two names.
+        let is_new = path.canonicalize().map_or(true, |file| files.insert(file));
+        if is_new && !path.is_dir() && !has_extension(&path, "part") {
+            paths.push(path);
+        }
+    }
+    if paths.is_empty() {
+        return Err(cannot("read", input, "no file matches"));
+    }
+    Ok(paths)
+}
+
+/// The partitioner that [`files`] returns.
+#[must_use]
+pub struct Files(PathBuf);
+
+/// A partition for each file that a pattern with `*` or `?` matches. It is an error if none does.
+pub fn files(pattern: impl AsRef<Path>) -> Files {
+    Files(pattern.as_ref().to_owned())
+}
+
+impl Partitioner for Files {
+    type Key = PathBuf;
+
+    async fn keys(self, _: &Context<'_>) -> Result<Vec<PathBuf>, BoxError> {
+        pattern_of(&self.0)
+            .map_or_else(|| Ok(vec![self.0.clone()]), |pattern| matching(&self.0, &pattern))
+    }
+}
+
 /// How far a reader has come through its files. The list itself is stored once.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Finished {
@@ -85,20 +119,7 @@ impl Listing {
         pattern: &str,
         context: &Context<'_>,
     ) -> Result<Self, BoxError> {
-        let (mut paths, mut files) = (Vec::new(), HashSet::new());
-        for path in
-            glob::glob_with(pattern, MATCHING).map_err(|error| cannot("list", input, error))?
-        {
-            let path = path.map_err(|error| cannot("list", input, error))?;
-            // Through a link, one file has two names.
-            let is_new = path.canonicalize().map_or(true, |file| files.insert(file));
-            if is_new && !path.is_dir() && !has_extension(&path, "part") {
-                paths.push(path);
-            }
-        }
-        if paths.is_empty() {
-            return Err(cannot("read", input, "no file matches"));
-        }
+        let paths = matching(input, pattern)?;
         let list = context.shelve(&paths).await?;
         Ok(Self::at(paths, Finished { list, ..Finished::default() }))
     }

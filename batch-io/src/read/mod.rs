@@ -7,13 +7,17 @@ pub(crate) mod input;
 pub(crate) mod listing;
 mod multi_line;
 mod options;
+mod parser;
 pub(crate) mod records;
+mod slices;
 pub(crate) mod syntax;
 mod text;
 mod trailer;
 
 pub use dialect::{DateOrder, DecimalMark, Dialect};
+pub use listing::{Files, files};
 pub use multi_line::MultiLine;
+pub use slices::{Slice, Slices};
 pub use text::Text;
 pub use trailer::Trailer;
 
@@ -22,13 +26,14 @@ use crate::{
     error::{cannot, shown},
 };
 use batch_core::{
-    BoxError, Context, Position, Reader, Record, Resumes,
+    BoxError, Context, Parser, Position, Reader, Record, Resumes,
     fault::Refusal,
     store::{ExportFormat, InputFile},
 };
 use dialect::{Options, Remembered};
 use input::STANDARD_INPUT;
 use listing::{Finished, Listing, pattern_of};
+use parser::SeenSoFar;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -48,10 +53,22 @@ pub trait Part: Send + 'static {
         record: &mut Record<'_>,
         dialect: &Dialect,
     ) -> Option<Result<Self::Item, ReadError>>;
+    /// As [`Reader::parser`] and [`Reader::cut`].
+    fn parser(&self, _: &Dialect, _: &SeenSoFar) -> Option<Box<dyn Parser<Self::Item>>> {
+        None
+    }
+    fn cut(&mut self, _: &mut Record<'_>, _: &Dialect) -> Option<Result<(), ReadError>> {
+        None
+    }
     fn position(&mut self) -> Result<Position, BoxError>;
     fn progress(&self) -> Option<f64>;
     /// Whether the file starts with all that was read up to `other`.
-    fn starts_with(path: &Path, other: &Position, dialect: &Dialect) -> Result<bool, BoxError>;
+    fn starts_with(
+        &self,
+        path: &Path,
+        other: &Position,
+        dialect: &Dialect,
+    ) -> Result<bool, BoxError>;
     fn export_format(&self) -> Option<ExportFormat>;
     /// The file, once it has been read to its end.
     fn whole(&self) -> Option<InputFile>;
@@ -67,6 +84,7 @@ pub struct FileReader<P> {
     in_code: Options,
     pub(crate) part: P,
     dialect: Dialect,
+    seen_by_parsers: SeenSoFar,
     listing: Option<Listing>,
     is_open: bool,
     has_read_from_file: bool,
@@ -89,6 +107,7 @@ impl<P> FileReader<P> {
             in_code,
             part,
             dialect,
+            seen_by_parsers: SeenSoFar::default(),
             listing: None,
             is_open: false,
             has_read_from_file: false,
@@ -170,6 +189,7 @@ impl<P: Part> Reader for FileReader<P> {
             last.map(|last| last.dialect).unwrap_or_default(),
             context,
         )?;
+        self.seen_by_parsers = SeenSoFar::default();
         if self.is_pipe() && replay.is_none() {
             tracing::warn!(
                 "{} is a pipe, so this step cannot resume if it is interrupted",
@@ -207,6 +227,15 @@ impl<P: Part> Reader for FileReader<P> {
         self.part.read(record, &self.dialect)
     }
 
+    /// One chunk may hold records of several files, whose headers differ.
+    fn parser(&mut self) -> Option<Box<dyn Parser<P::Item>>> {
+        self.listing.is_none().then(|| self.part.parser(&self.dialect, &self.seen_by_parsers))?
+    }
+
+    fn cut(&mut self, record: &mut Record<'_>) -> Option<Result<(), ReadError>> {
+        self.part.cut(record, &self.dialect)
+    }
+
     fn position(&mut self) -> Result<Position, BoxError> {
         Position::of(&Committed {
             dialect: self.dialect.remembered(),
@@ -233,7 +262,7 @@ impl<P: Part> Reader for FileReader<P> {
             .as_ref()
             .map_or(std::slice::from_ref(&self.path), |listing| &listing.paths);
         paths.iter().try_fold(false, |found, path| {
-            Ok(found || P::starts_with(path, &first, &self.dialect)?)
+            Ok(found || self.part.starts_with(path, &first, &self.dialect)?)
         })
     }
 

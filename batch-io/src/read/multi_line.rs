@@ -25,6 +25,9 @@ impl<S: Parses<T>, T: Send + 'static> Part for MultiLine<S, T> {
         from: Option<&Position>,
         dialect: &mut Dialect,
     ) -> Result<(), BoxError> {
+        if self.lines.slice.is_some() {
+            return Err(super::slices::unsliceable("records of several lines"));
+        }
         self.lines.open(path, from, dialect)?;
         let goes_on =
             from.is_some() && matches!(self.lines.find_other_than(&self.tag, dialect), Ok(Some(_)));
@@ -47,8 +50,13 @@ impl<S: Parses<T>, T: Send + 'static> Part for MultiLine<S, T> {
         self.lines.progress()
     }
 
-    fn starts_with(path: &Path, other: &Position, dialect: &Dialect) -> Result<bool, BoxError> {
-        Text::<S, T>::starts_with(path, other, dialect)
+    fn starts_with(
+        &self,
+        path: &Path,
+        other: &Position,
+        dialect: &Dialect,
+    ) -> Result<bool, BoxError> {
+        self.lines.starts_with(path, other, dialect)
     }
 
     /// A table has a ticket for each line.

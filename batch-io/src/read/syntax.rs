@@ -47,7 +47,7 @@ pub fn is_blank(text: &[u8]) -> bool {
 }
 
 /// Finds where records end.
-pub trait Syntax: Send + 'static {
+pub trait Syntax: Sized + Send + 'static {
     /// Whether each record has lines of its own.
     const HAS_LINES: bool = true;
 
@@ -60,6 +60,11 @@ pub trait Syntax: Send + 'static {
 
     /// `text` is not empty. A gap is consumed, while a record may be cut again.
     fn cut(&mut self, text: &[u8], is_all: bool, dialect: &Dialect) -> Result<Cut, Flaw>;
+
+    /// Another that parses single records of this file, if records do not depend on those before.
+    fn replica(&self, _: &Dialect) -> Option<Self> {
+        None
+    }
 
     /// Fails if the file may not end here.
     fn finish(&self, _: &Dialect) -> Result<(), Flaw> {

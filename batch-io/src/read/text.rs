@@ -3,7 +3,9 @@
 use super::{
     Dialect, Part,
     input::{Input, Prefix},
+    parser::{Detached, SeenSoFar},
     records::{Next, Records, Span},
+    slices::{Slice, unsliceable},
     syntax::Parses,
     trailer::{Control, Totals},
 };
@@ -12,7 +14,7 @@ use crate::{
     error::{Flaw, cannot, shown},
 };
 use batch_core::{
-    BoxError, Position, Record,
+    BoxError, Parser, Position, Record,
     fault::{self, NeedsSetting, Refusal},
     store::{ExportFormat, InputFile},
 };
@@ -29,6 +31,7 @@ pub struct Text<S, T> {
     /// With its tag.
     pub(super) header: Option<(String, OnHeader<S>)>,
     pub(super) trailer: Option<Control<S, T>>,
+    pub(super) slice: Option<Slice>,
     file: Option<Opened>,
 }
 
@@ -54,15 +57,29 @@ pub fn made_longer(path: &Path) -> BoxError {
         .into()
 }
 
+pub fn of_header(problem: BoxError, path: &Path) -> BoxError {
+    match problem.downcast::<NeedsSetting>() {
+        Ok(unclear) => {
+            NeedsSetting { message: format!("{}: {unclear}", shown(path)), ..*unclear }.into()
+        }
+        Err(problem) if fault::is::<fault::Fatal>(&*problem) => problem,
+        Err(problem) => cannot("read", path, fault::describe(&*problem)),
+    }
+}
+
 const NOT_OPENED: &str = "the reader has not been opened";
 
 impl<S: Parses<T>, T> Text<S, T> {
     pub(crate) fn new(syntax: S) -> Self {
-        Self { syntax, on_skipped_line: None, header: None, trailer: None, file: None }
+        Self { syntax, on_skipped_line: None, header: None, trailer: None, slice: None, file: None }
     }
 
     /// Consumes all that is above the first record. A restart does so too, for the callbacks' sake.
-    fn pass_header(&mut self, input: &mut Input, dialect: &Dialect) -> Result<(), BoxError> {
+    pub(super) fn pass_header(
+        &mut self,
+        input: &mut Input,
+        dialect: &Dialect,
+    ) -> Result<(), BoxError> {
         let mut records = Records { syntax: &mut self.syntax, input, dialect };
         if dialect.is_replay {
             let length = records.syntax.start(records.input, dialect)?;
@@ -248,17 +265,17 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
         let mut input = Input::open(path, dialect.encoding, S::DECLARATION)?;
         dialect.is_transcoded = input.encoding != encoding_rs::UTF_8;
         let passed = self.pass_header(&mut input, dialect);
+        if let Some(slice) = self.slice.as_ref().filter(|_| !dialect.is_replay) {
+            if self.trailer.is_some() {
+                return Err(unsliceable("a file with a trailer"));
+            }
+            slice.narrow(&mut input, path, dialect)?;
+        }
         // A file that has changed is refused as such, whatever has become of its header.
         if let Some(committed) = &committed {
             self.resume(&mut input, committed, path)?;
         }
-        passed.map_err(|problem| match problem.downcast::<NeedsSetting>() {
-            Ok(unclear) => {
-                NeedsSetting { message: format!("{}: {unclear}", shown(path)), ..*unclear }.into()
-            }
-            Err(problem) if fault::is::<fault::Fatal>(&*problem) => problem,
-            Err(problem) => cannot("read", path, fault::describe(&*problem)),
-        })?;
+        passed.map_err(|problem| of_header(problem, path))?;
         let last_line = (committed.is_some() || dialect.is_replay).then_some(0);
         let totals = self
             .trailer
@@ -286,6 +303,23 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
         self.take(span, dialect)
     }
 
+    /// A file's first records decide whether it is the right file, and a trailer needs every item.
+    fn parser(&self, dialect: &Dialect, so_far: &SeenSoFar) -> Option<Box<dyn Parser<T>>> {
+        self.file.as_ref()?.last_line.filter(|_| self.trailer.is_none())?;
+        let (syntax, so_far) = (self.syntax.replica(dialect)?, so_far.clone());
+        Some(Box::new(Detached { syntax, dialect: dialect.clone(), so_far, line: Vec::new() }))
+    }
+
+    fn cut(&mut self, record: &mut Record<'_>, dialect: &Dialect) -> Option<Result<(), ReadError>> {
+        self.find(record, dialect).transpose().map(|span| {
+            let (span, Some(file)) = (span?, &mut self.file) else { return Ok(()) };
+            let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
+            record.keep(records.text(span), Some(records.input.line()));
+            records.consume_record(span, records.syntax.is_one_line(records.text(span)));
+            Ok(())
+        })
+    }
+
     fn position(&mut self) -> Result<Position, BoxError> {
         let Opened { input, totals, .. } = self.file.as_mut().ok_or(NOT_OPENED)?;
         Position::of(&Committed {
@@ -299,9 +333,18 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
         self.file.as_ref()?.input.progress()
     }
 
-    fn starts_with(path: &Path, other: &Position, dialect: &Dialect) -> Result<bool, BoxError> {
+    fn starts_with(
+        &self,
+        path: &Path,
+        other: &Position,
+        dialect: &Dialect,
+    ) -> Result<bool, BoxError> {
         let Ok(other) = other.parse::<Committed>() else { return Ok(false) };
-        Input::open(path, dialect.encoding, S::DECLARATION)?.starts_with(&other.prefix)
+        let mut input = Input::open(path, dialect.encoding, S::DECLARATION)?;
+        if let Some(slice) = &self.slice {
+            slice.narrow(&mut input, path, dialect)?;
+        }
+        input.starts_with(&other.prefix)
     }
 
     fn export_format(&self) -> Option<ExportFormat> {

@@ -38,6 +38,7 @@ pub fn is_near(name: &str, field: &str) -> bool {
 }
 
 /// A column that the struct reads.
+#[derive(Clone)]
 pub struct Column {
     pub field: std::borrow::Cow<'static, str>,
     pub index: usize,

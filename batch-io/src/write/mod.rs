@@ -205,6 +205,7 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         self.pending.reset(written);
         self.input = context.input().map(Into::into);
         self.names = self.choose_names(context)?;
+        context.reserve(&std::path::absolute(&self.names.path)?.to_string_lossy()).await?;
         self.compression = Compression::of(&self.names.path)?;
         if F::IS_DRAFT && self.compression.is_some() {
             return Err(cannot(

@@ -1,7 +1,9 @@
 //! `#[step]`.
 
+mod definition;
 mod methods;
 mod options;
+mod parallel;
 mod wiring;
 
 use crate::{
@@ -33,7 +35,10 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
             }
             builder(&kebab(&function.sig.ident), function, &options, &arguments, false)
         }
-        Item::Impl(block) => match errors.handle(methods::as_function(&block)) {
+        Item::Impl(block) => match errors
+            .handle(methods::as_function(&block))
+            .inspect(|_| options.parallel().refuse_on_a_struct(errors))
+        {
             Some((name, function)) => methods::implement(
                 &block,
                 &builder(&name, function, &options, &Arguments::default(), true),
@@ -72,6 +77,11 @@ fn builder(
     let (share, attach) =
         shares_self.then(|| (methods::share(), quote!(let #plan = #shared.attach(#plan);))).unzip();
 
+    let (marker, (bind_parallel, set_parallel)) = (local("ThisStep"), options.parallel().calls());
+    let register = definition::register(name, &marker, (!shares_self).then_some(&sig), arguments);
+    let share_stages =
+        (!shares_self).then(|| options.parallel().share(block.to_token_stream(), &stages, &plan));
+
     // In a closure, the check can see the pipeline's concrete type.
     let is_result = matches!(&sig.output, ReturnType::Type(_, ty) if type_name(ty).is_some_and(|name| name.ends_with("Result")));
     let (closure_output, traits) = WithoutImpl::apply(&sig.output, parse_quote!(_));
@@ -81,12 +91,12 @@ fn builder(
         (local_at("pipeline", at_body), batch_at(at_body), traits.first().into_iter());
     let split = quote_spanned!(at_body=> #batch_at_body::Pipeline::checked(#pipeline));
     sig.output = parse_quote! {
-        -> #batch::ChunkStep<impl ::core::ops::FnOnce(&#batch::Resources) -> ::core::result::Result<#batch::Plan, #batch::BoxError>>
+        -> #batch::ChunkStep<impl ::core::ops::FnOnce(&#batch::Resources) -> ::core::result::Result<#batch::Plan, #batch::BoxError>, impl #batch::Defined>
     };
     quote! {
         #(#attrs)*
         #vis #sig {
-            #batch::inventory::submit!(#batch::StepName(#name));
+            #register
             // Keeps the user's import of the trait in use.
             #(const _: () = {
                 #[allow(dead_code)]
@@ -94,6 +104,7 @@ fn builder(
             };)*
             #record
             #bind_size
+            #bind_parallel
             #batch::ChunkStep::new(#head, move |#resources| {
                 #fetch_resources
                 #values
@@ -105,10 +116,11 @@ fn builder(
                 let #pipeline = #body()#unwrap.returned_by_step();
                 let (#stages, #plan) = #split;
                 #checks
+                #share_stages
                 #attach
                 #(let #plan = #listeners.add_to(#plan);)*
                 ::core::result::Result::Ok(#plan #calls)
-            })#set_chunk
+            }).defined::<#marker>() #set_chunk #set_parallel
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What `#[step(..)]` takes, and the checks that need no types.
 
+use super::parallel::{Count, Parallel, Rate};
 use crate::{
     rules::{Class, RetryRule, SkipRule, Wait, reject_repeats},
     signature::HeadOptions,
@@ -13,6 +14,9 @@ use syn::{Expr, Ident, Lit};
 #[derive(Default, FromMeta)]
 pub struct Options {
     pub chunk: Option<Chunk>,
+    workers: Option<Count>,
+    concurrency: Option<Count>,
+    rate: Option<Rate>,
     #[darling(flatten)]
     pub head: HeadOptions,
     pub redact: Flag,
@@ -37,6 +41,14 @@ pub fn all<T>(lists: &[List<T>]) -> impl Iterator<Item = &T> {
 }
 
 impl Options {
+    pub fn parallel(&self) -> Parallel<'_> {
+        Parallel {
+            workers: self.workers.as_ref(),
+            concurrency: self.concurrency.as_ref(),
+            rate: self.rate.as_ref(),
+        }
+    }
+
     pub fn skipped(&self) -> impl Iterator<Item = &Class> {
         self.skip.iter().flat_map(|rule| &rule.classes)
     }

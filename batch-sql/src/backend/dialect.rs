@@ -39,6 +39,8 @@ pub struct Dialect {
     /// In those, the value that was to be inserted.
     pub incoming: fn(&str) -> String,
     pub update: Update,
+    /// Selects how many more connections this user can have. `None` if it is no server.
+    pub spare_connections: Option<&'static str>,
 }
 
 impl Dialect {
@@ -59,6 +61,7 @@ impl Dialect {
         seeks_row_values: true,
         has_returning: true,
         last_id: "",
+        spare_connections: None,
         default_row: "DEFAULT VALUES",
         on_conflict: |keys| format!("ON CONFLICT ({keys}) DO UPDATE SET"),
         incoming: |column| format!("excluded.{column}"),

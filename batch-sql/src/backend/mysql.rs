@@ -51,6 +51,11 @@ static DIALECT: Dialect = Dialect {
     portable_key: str::to_owned,
     type_of: None,
     seeks_row_values: false,
+    spare_connections: Some(
+        "SELECT least(CAST(@@max_connections AS SIGNED) - count(*), \
+           coalesce(nullif(CAST(@@max_user_connections AS SIGNED), 0) - count(IF(USER = substring_index(USER(), '@', 1), 1, NULL)), 100000)) \
+         FROM information_schema.PROCESSLIST",
+    ),
     has_returning: false,
     last_id: "LAST_INSERT_ID()",
     default_row: "() VALUES ()",

@@ -54,7 +54,7 @@ impl KeyPart {
             .map_err(|_| fatal("a column of the key has a type by which rows cannot be paged; choose another, or cast it to text"))
     }
 
-    fn to_value(&self) -> Value {
+    pub fn to_value(&self) -> Value {
         match self.clone() {
             Self::Integer(number) => number.into(),
             Self::Unsigned(number) => number.into(),
@@ -215,6 +215,18 @@ impl Keyset {
             .collect()
     }
 
+    /// Selects the columns' types, where they matter.
+    fn types(&self) -> String {
+        self.dialect
+            .type_of
+            .map_or("1".to_owned(), |type_of| self.each(|_, column| type_of(&column), ", "))
+    }
+
+    /// Selects every key in order, after the types.
+    pub fn all_keys(&self) -> Statement {
+        self.select(&self.types(), |_| self.order(false))
+    }
+
     pub async fn find_bounds(&mut self, lookup: &Lookup) -> Result<(), DbErr> {
         let is_null = self.each(|_, column| format!("{column} IS NULL"), " OR ");
         if lookup
@@ -227,10 +239,7 @@ impl Keyset {
                 self.name
             )));
         }
-        let types = self
-            .dialect
-            .type_of
-            .map_or("1".to_owned(), |type_of| self.each(|_, column| type_of(&column), ", "));
+        let types = self.types();
         let edge = async |is_last| {
             lookup
                 .query_one_raw(self.select(&types, |_| format!("{} LIMIT 1", self.order(is_last))))

@@ -3,8 +3,10 @@
 mod keyset;
 pub(crate) mod models;
 mod pages;
+mod ranges;
 mod sources;
 
+pub use ranges::{KeyRange, Ranges};
 pub use sources::{Selects, query, sql, table};
 
 use crate::{
@@ -55,6 +57,7 @@ struct Plan {
     /// Whether the first of those is the table that it reads, and so can be looked for first.
     is_table: bool,
     key: Vec<KeyColumn>,
+    range: Option<KeyRange>,
     size: u32,
     is_cursor: bool,
     is_replayable: bool,
@@ -72,6 +75,7 @@ impl<Row> Query<Row> {
             entities,
             is_table,
             key,
+            range: None,
             size: 1000,
             is_cursor,
             is_replayable,
@@ -218,11 +222,7 @@ impl Plan {
         ))
     }
 
-    async fn open(
-        &self,
-        from: Option<&Position>,
-        context: &Context<'_>,
-    ) -> Result<(Pages, &'static Dialect), BoxError> {
+    async fn connect(&self, context: &Context<'_>) -> Result<(Lookup, &'static Dialect), BoxError> {
         let database = match &self.database {
             Some(name) => (context.named_database::<SqlDatabase>(name)).ok_or_else(|| {
                 fatal(format!("there is no database named {name:?}; add it with `App::database`"))
@@ -232,25 +232,42 @@ impl Plan {
         self.mistake.map_or(Ok(()), |mistake| Err(fatal(mistake)))?;
         let (lookup, dialect) =
             (Lookup::at(database.own.address.clone()), database.own.address.backend.dialect());
-        let shapes: Vec<_> =
-            self.entities.iter().map(|(shape, prefix)| (shape(dialect), *prefix)).collect();
-        if let Some((shape, _)) = shapes.first().filter(|_| self.is_table) {
+        if let Some((shape, _)) = self.entities.first().filter(|_| self.is_table) {
+            let shape = &shape(dialect);
             let advice = "check the database's URL and the entity's `table_name`";
             lookup
                 .connection
                 .run(|session| async move { shape.locate(&session, advice).await })
                 .await?;
         }
-        let decimals: Vec<_> =
-            shapes.iter().flat_map(|(shape, prefix)| shape.decimals(prefix)).collect();
+        Ok((lookup, dialect))
+    }
+
+    async fn open(
+        &self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(Pages, &'static Dialect), BoxError> {
+        let (lookup, dialect) = self.connect(context).await?;
+        let mut inner = self.statement(dialect)?;
+        if let Some(range) = &self.range {
+            if self.is_replayable && self.whole_key().is_empty() {
+                return Err(fatal("a range does not keep its query's order; give it a `.key(..)` in place of `.replayable()`").into());
+            }
+            inner = range.narrow(&inner, dialect);
+        }
+        let decimals: Vec<_> = self
+            .entities
+            .iter()
+            .flat_map(|(shape, prefix)| shape(dialect).decimals(prefix))
+            .collect();
         let columns = format!(
             "{ALIAS}.*{}",
             models::exact_decimals(&decimals, &format!("{ALIAS}."), dialect)
         );
         let mut bounds = Bounds::default();
         bounds.columns = self.whole_key();
-        let keyset =
-            Keyset { dialect, name: self.name.clone(), inner: self.statement(dialect)?, bounds };
+        let keyset = Keyset { dialect, name: self.name.clone(), inner, bounds };
         let mut pages = Pages::new(lookup, keyset, columns, self.size as usize);
         pages.start(from, self.is_cursor).await?;
         Ok((pages, dialect))

@@ -17,14 +17,19 @@ pub(in crate::job) enum Entered {
 }
 
 impl Job {
+    /// The step's name in the history.
+    pub(in crate::job) fn name_of(&self, head: &StepHead) -> String {
+        let key = head.key.as_ref().map(|key| format!(":{key}")).unwrap_or_default();
+        format!("{}{}{key}", self.prefix, head.name)
+    }
+
     pub(in crate::job) async fn enter(
         &self,
         mut head: StepHead,
         is_attempt: bool,
     ) -> Result<Entered, Failure> {
         let State { shared, earlier, replayed, entered, .. } = &*self.state;
-        let key = head.key.as_ref().map(|key| format!(":{key}")).unwrap_or_default();
-        let name = format!("{}{}{key}", self.prefix, head.name);
+        let name = self.name_of(&head);
         let refuse = |failure: Failure| shared.fail(&name, failure);
         if !entered.borrow_mut().insert(name.clone()) {
             return Err(refuse(Failure::new(
@@ -70,7 +75,9 @@ impl Job {
         }
         let takes_other_arguments = shared.execution.has_changed_parameter();
         if let Some(former) =
-            (takes_other_arguments && earlier.is_none()).then(|| self.left_behind(&head)).flatten()
+            (takes_other_arguments && earlier.is_none() && head.partition_of.is_none())
+                .then(|| self.left_behind(&head))
+                .flatten()
         {
             let why = format!(
                 "the changed parameter has given it another key, so it would repeat the work of {former}"
@@ -97,7 +104,17 @@ impl Job {
         if shared.stop.is_cancelled() {
             return self.leave(Err(Halt::Stopped)).await;
         }
-        let entry = Entry { head, name: name.clone(), arguments, earlier, starts_over, is_attempt };
+        let StepHead { name: name_in_code, database, partition_of, .. } = head;
+        let entry = Entry {
+            name_in_code,
+            database,
+            partition_of,
+            name: name.clone(),
+            arguments,
+            earlier,
+            starts_over,
+            is_attempt,
+        };
         Ok(Entered::MustRun(Box::new(
             StepRun::start(shared, entry, replayed.get(&name)).map_err(refuse)?,
         )))

@@ -18,6 +18,7 @@ const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 const LINES_SEARCHED: usize = 100;
 pub const BYTES_SEARCHED: usize = 64 * 1024;
 
+#[derive(Clone)]
 pub struct Header {
     pub separator: String,
     /// The length of the text up to and with the header's line.

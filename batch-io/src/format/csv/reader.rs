@@ -107,6 +107,14 @@ impl Syntax for Csv {
         }
     }
 
+    fn replica(&self, dialect: &Dialect) -> Option<Self> {
+        Some(Self {
+            header: self.header.clone(),
+            splitter: Splitter::new(&self.splitter.separator, dialect),
+            ..*self
+        })
+    }
+
     #[inline]
     fn is_one_line(&self, record: &[u8]) -> bool {
         !self.splitter.may_have_quotes(record)

@@ -65,6 +65,10 @@ impl LineSyntax for Fixed {}
 impl LineFormat for Fixed {}
 
 impl Syntax for Fixed {
+    fn replica(&self, _: &Dialect) -> Option<Self> {
+        Some(Self { offsets: Vec::new() })
+    }
+
     #[inline]
     fn cut(&mut self, text: &[u8], is_all: bool, _: &Dialect) -> Result<Cut, Flaw> {
         Ok(Cut::filled_line(text, is_all))

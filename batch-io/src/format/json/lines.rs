@@ -41,6 +41,10 @@ impl Syntax for JsonLines {
         }
     }
 
+    fn replica(&self, _: &Dialect) -> Option<Self> {
+        Some(Self { ..*self })
+    }
+
     #[inline]
     fn cut(&mut self, text: &[u8], is_all: bool, _: &Dialect) -> Result<Cut, Flaw> {
         Ok(Cut::filled_line(text, is_all))

@@ -256,7 +256,7 @@ impl<T: DeserializeOwned + Send + 'static> Part for Parquet<T> {
         Some(committed.rows as f64 / file.metadata().file_metadata().num_rows().max(1) as f64)
     }
 
-    fn starts_with(path: &Path, other: &Position, _: &Dialect) -> Result<bool, BoxError> {
+    fn starts_with(&self, path: &Path, other: &Position, _: &Dialect) -> Result<bool, BoxError> {
         let Ok(other) = other.parse::<Committed>() else { return Ok(false) };
         Ok(digest(path)?.hash() == other.hash)
     }

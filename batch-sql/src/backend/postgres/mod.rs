@@ -39,6 +39,12 @@ static DIALECT: Dialect = Dialect {
     placeholder: |number| format!("${number}"),
     portable_key: |column| format!("CAST({column} AS text)"),
     type_of: Some(|column| format!("format_type(pg_typeof({column}), -1)")),
+    spare_connections: Some(
+        "SELECT least(current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int - count(datname), \
+           (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user) - count(*) FILTER (WHERE usename = session_user), \
+           (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database()) \
+             - count(*) FILTER (WHERE datname = current_database())) FROM pg_stat_activity",
+    ),
     ..Dialect::STANDARD
 };
 

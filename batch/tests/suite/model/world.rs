@@ -201,7 +201,7 @@ impl Tx {
 }
 
 impl Handle for Tx {
-    const IN_TRANSACTION: bool = true;
+    type IsOutside = batch::No;
 
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
         context.transaction()

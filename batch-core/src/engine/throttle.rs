@@ -1,0 +1,51 @@
+//! Holds a step's calls to its `concurrency` and `rate`.
+
+use std::time::Duration;
+use tokio::{
+    sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit},
+    time::{Interval, MissedTickBehavior},
+};
+
+/// One for all of a step's stages, and for all of its partitions in this process.
+pub struct Throttle {
+    pub concurrency: usize,
+    permits: Semaphore,
+    pace: Option<Mutex<Interval>>,
+    queue: Mutex<()>,
+}
+
+impl Throttle {
+    pub fn new(concurrency: usize, between_calls: Option<Duration>) -> Self {
+        let pace = between_calls.filter(|period| !period.is_zero()).map(|period| {
+            let mut interval = tokio::time::interval(period);
+            interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            Mutex::new(interval)
+        });
+        // Without `concurrency`, each partition makes its one call at a time.
+        let permits =
+            Semaphore::new(if concurrency > 1 { concurrency } else { Semaphore::MAX_PERMITS });
+        Self { concurrency, permits, pace, queue: Mutex::default() }
+    }
+
+    pub fn holds_back(&self) -> bool {
+        self.concurrency > 1 || self.pace.is_some()
+    }
+
+    /// Held while a chunk starts its calls, so that the earliest chunk is the first to finish.
+    pub async fn queue(&self) -> MutexGuard<'_, ()> {
+        self.queue.lock().await
+    }
+
+    /// Waits until a call may start.
+    pub async fn admit(&self) -> Option<SemaphorePermit<'_>> {
+        let permit = self.permits.acquire().await.ok();
+        self.pace().await;
+        permit
+    }
+
+    pub async fn pace(&self) {
+        if let Some(pace) = &self.pace {
+            pace.lock().await.tick().await;
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! One step, run once for each of a frozen list of keys.
+
+mod assignment;
+mod manager;
+mod worker;
+
+pub use assignment::{Dispatcher, PartitionId};
+pub use worker::Worked;
+
+pub(super) use assignment::Remote;
+pub(super) use worker::Lease;
+
+use super::{ChunkStep, Defined, Job, Resources, Step, StepHead, StepOutcome, Tasklet};
+use crate::{BoxError, Context, Counts, Failure, Plan};
+use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{fmt::Display, ops::Deref};
+
+/// Each has threads of its own.
+const MOST_AT_ONCE_HERE: usize = 256;
+
+/// The manager asks after each of them once a second.
+const MOST_AT_ONCE_ELSEWHERE: usize = 1000;
+
+const MOST_PARTITIONS: usize = 100_000;
+
+/// One to write, and two for a cursor.
+const CONNECTIONS_EACH: usize = 3;
+
+/// Finds the keys of a step's partitions. Any collection of keys is one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not give the keys of partitions",
+    note = "use a collection of owned serde data, such as `Vec<String>`, or `files(..)`, `.slices(..)` or `.ranges(..)`"
+)]
+pub trait Partitioner {
+    /// What tells a partition its share.
+    type Key: Serialize + DeserializeOwned;
+
+    /// It is called until it has succeeded once in an instance.
+    async fn keys(self, context: &Context<'_>) -> Result<Vec<Self::Key>, BoxError>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: IntoIterator<Item: Serialize + DeserializeOwned>> Partitioner for T {
+    type Key = T::Item;
+
+    async fn keys(self, _: &Context<'_>) -> Result<Vec<T::Item>, BoxError> {
+        Ok(self.into_iter().take(MOST_PARTITIONS + 1).collect())
+    }
+}
+
+/// What [`Job::partition`] returns. Await it, or pass it to [`Job::attempt`].
+#[must_use = "partitions do nothing until they are awaited"]
+pub struct Partitioned<'j, P, F> {
+    job: &'j Job,
+    partitioner: P,
+    make: F,
+    parallel: Option<usize>,
+    key: Option<String>,
+}
+
+/// What all of a step's partitions have done. It derefs to the sum of their [`Counts`].
+#[derive(Clone, Debug)]
+pub struct PartitionedOutcome {
+    /// The sum.
+    pub counts: Counts,
+    /// Each partition's, in the order of the keys.
+    pub parts: Vec<StepOutcome>,
+}
+
+impl Deref for PartitionedOutcome {
+    type Target = Counts;
+
+    fn deref(&self) -> &Counts {
+        &self.counts
+    }
+}
+
+impl Job {
+    /// Runs a step once for each key, several at once. Each has its own checkpoint and limits.
+    ///
+    /// The keys are frozen at the first run. One failure lets the others finish, and a restart runs the rest.
+    pub fn partition<P, F, B, D>(&self, keys: P, make: F) -> Partitioned<'_, P, F>
+    where
+        P: Partitioner,
+        F: FnMut(P::Key) -> ChunkStep<B, D>,
+    {
+        Partitioned { job: self, partitioner: keys, make, parallel: None, key: None }
+    }
+}
+
+impl<P, F> Partitioned<'_, P, F> {
+    /// Runs at most so many at once. By default that is one for each core, or as many as remote workers take.
+    pub fn parallel(self, partitions: usize) -> Self {
+        Self { parallel: Some(partitions), ..self }
+    }
+
+    /// Tells these partitions from others of the same step in the same job.
+    pub fn key(self, key: impl Display) -> Self {
+        Self { key: Some(key.to_string()), ..self }
+    }
+}
+
+impl<P, F, B, D> Step for Partitioned<'_, P, F>
+where
+    P: Partitioner,
+    F: FnMut(P::Key) -> ChunkStep<B, D>,
+    B: FnOnce(&Resources) -> Result<Plan, BoxError>,
+    D: Defined,
+{
+    type Output = PartitionedOutcome;
+
+    async fn run_in(self, job: &Job, is_attempt: bool) -> Result<PartitionedOutcome, Failure> {
+        let Self { partitioner, mut make, parallel, key, .. } = self;
+        let within = key.map(|key| format!("{key}/")).unwrap_or_default();
+        let head = StepHead { key: Some(format!("{within}partitions")), ..StepHead::new(D::NAME) };
+        let group = job.name_of(&head);
+        let at_once = job
+            .partitions_at_once(D::NAME, parallel)
+            .await
+            .map_err(|failure| job.shared().fail(&group, failure))?;
+        let find =
+            async |_: &Resources, context: &Context<'_>| match partitioner.keys(context).await? {
+                keys if keys.len() > MOST_PARTITIONS => {
+                    Err("there are more than 100,000 partitions; make each larger".into())
+                }
+                keys => Ok(keys),
+            };
+        let keys: Vec<P::Key> = Tasklet::new(head, find).run_in(job, is_attempt).await?;
+
+        let running = stream::iter(keys.into_iter().enumerate()).map(|(index, key)| {
+            let mut step = make(key);
+            step.head.key = Some(format!(
+                "{within}{}",
+                step.head.key.unwrap_or_else(|| (index + 1).to_string())
+            ));
+            step.head.partition_of = Some(group.clone());
+            let id = PartitionId {
+                instance: job.shared().execution.instance.uuid.clone(),
+                step: group.clone(),
+                index,
+            };
+            async move {
+                let outcome = match job.remote() {
+                    Some(remote) => {
+                        manager::run(
+                            job,
+                            remote,
+                            id,
+                            (step.head, step.chunking, D::PLACE),
+                            is_attempt,
+                        )
+                        .await
+                    }
+                    None => step.run_in(job, is_attempt).await,
+                };
+                (index, outcome)
+            }
+        });
+        sum(running.buffer_unordered(at_once).collect().await)
+    }
+}
+
+fn sum(
+    mut ends: Vec<(usize, Result<StepOutcome, Failure>)>,
+) -> Result<PartitionedOutcome, Failure> {
+    // A refusal is no outcome to branch on, so it must not hide behind a failure.
+    ends.sort_by_key(|(index, end)| (!end.as_ref().is_err_and(Failure::is_refusal), *index));
+    let parts: Vec<_> = ends.into_iter().map(|(_, end)| end).collect::<Result<_, _>>()?;
+    Ok(PartitionedOutcome { counts: parts.iter().map(|part| part.counts).sum(), parts })
+}
+
+impl<'j, P: 'j, F: 'j> IntoFuture for Partitioned<'j, P, F>
+where
+    Self: Step<Output = PartitionedOutcome>,
+{
+    type Output = Result<PartitionedOutcome, Failure>;
+    type IntoFuture = LocalBoxFuture<'j, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let job = self.job;
+        job.run(self).boxed_local()
+    }
+}
+
+impl Job {
+    /// A replay reads a file that is here.
+    fn remote(&self) -> Option<&Remote> {
+        self.shared().launcher.remote.as_ref().filter(|_| self.shared().execution.replay.is_none())
+    }
+
+    /// A partition starts only if it can have all of its connections, so none waits for another's.
+    async fn partitions_at_once(
+        &self,
+        step: &str,
+        in_code: Option<usize>,
+    ) -> Result<usize, Failure> {
+        let launcher = &self.shared().launcher;
+        let wanted = launcher.settings.of(step).parallel.map(usize::from).or(in_code);
+        if self.remote().is_some() {
+            launcher.name_databases()?;
+            return Ok(wanted.unwrap_or(usize::MAX).clamp(1, MOST_AT_ONCE_ELSEWHERE));
+        }
+        let mut at_once =
+            wanted.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        for database in [&launcher.database, &launcher.repository.database()] {
+            // If it cannot say, the partitions find out what is wrong with it.
+            if let Ok(Some(spare)) = database.spare_connections().await {
+                at_once = at_once.min(spare / CONNECTIONS_EACH);
+            }
+        }
+        Ok(at_once.clamp(1, MOST_AT_ONCE_HERE))
+    }
+}

@@ -1,0 +1,194 @@
+//! Cuts one text file into slices of whole records, for partitions.
+//!
+//! A slice's ends are lines. Their offsets hold while the file is untouched; after a repair they are found again.
+
+use super::{
+    Dialect, FileReader, Text,
+    input::Input,
+    records::{Next, Records},
+    syntax::{Cut, LineSyntax, Parses, Syntax},
+};
+use crate::{
+    Lines,
+    error::{cannot, shown},
+};
+use batch_core::{
+    BoxError, Context, Partitioner,
+    fault::{Fatal, Refusal},
+    store::Digest,
+};
+use serde::{Deserialize, Serialize};
+use std::{path::Path, time::SystemTime};
+
+/// How much of a line tells it from others.
+const ANCHOR: usize = 4096;
+
+/// A part of a file. [`FileReader::slice`] reads it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Slice {
+    /// `None` at the file's own start and end.
+    from: Option<Edge>,
+    to: Option<Edge>,
+    file: Whole,
+}
+
+/// The start of a record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Edge {
+    offset: u64,
+    line: u64,
+    /// A hash of its line and one of the next, of which a repair may change one.
+    anchors: [String; 2],
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Whole {
+    stamp: (u64, SystemTime),
+    length: u64,
+    lines: u64,
+}
+
+/// The partitioner that [`FileReader::slices`] returns.
+#[must_use]
+pub struct Slices<S, T> {
+    reader: FileReader<Text<S, T>>,
+    grid: usize,
+}
+
+impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
+    /// Cuts its file into at most `grid` slices of about one size, each of whole records.
+    pub fn slices(self, grid: usize) -> Slices<S, T> {
+        Slices { reader: self, grid }
+    }
+
+    /// Reads only this slice. Its rejects have their lines in the whole file.
+    pub fn slice(mut self, slice: &Slice) -> Self {
+        self.part.slice = Some(slice.clone());
+        self
+    }
+}
+
+pub fn unsliceable(what: &str) -> BoxError {
+    Fatal(format!("{what} cannot be read in slices; partition by `files(..)`, or use `workers`"))
+        .into()
+}
+
+fn stamp(path: &Path) -> Result<(u64, SystemTime), BoxError> {
+    let stamp = path.metadata().and_then(|file| Ok((file.len(), file.modified()?)));
+    stamp.map_err(|error| cannot("open", path, error))
+}
+
+/// The lines so far, whether or not the last has its break.
+fn lines_consumed(input: &Input) -> u64 {
+    input.line() - u64::from(input.ends_with_break())
+}
+
+impl Edge {
+    fn here(input: &mut Input) -> Result<Self, BoxError> {
+        let (offset, line) = (input.offset(), input.line());
+        let text = input.at_least(ANCHOR)?;
+        let mut text = &text[..text.len().min(ANCHOR)];
+        let anchors = [(); 2].map(|()| {
+            let Cut::Record { length, taken } = Cut::line(text, true) else { return String::new() };
+            let hash = if length > 0 { Digest::of(&text[..length]) } else { String::new() };
+            text = &text[taken..];
+            hash
+        });
+        Ok(Self { offset, line, anchors })
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.anchors.iter().zip(&other.anchors).any(|(own, other)| own == other && !own.is_empty())
+    }
+}
+
+impl<S: LineSyntax + Parses<T>, T> Partitioner for Slices<S, T> {
+    type Key = Slice;
+
+    async fn keys(self, context: &Context<'_>) -> Result<Vec<Slice>, BoxError> {
+        if self.reader.is_pipe() || super::pattern_of(&self.reader.path).is_some() {
+            return Err(unsliceable("a pipe or a pattern"));
+        }
+        let FileReader { path, in_code, part: mut text, .. } = self.reader;
+        let (mut dialect, grid) =
+            (Dialect::settle(&in_code, Default::default(), context)?, context.grid(self.grid));
+        let (stamp, mut input) =
+            (stamp(&path)?, Input::open(&path, dialect.encoding, S::DECLARATION)?);
+        dialect.is_transcoded = input.encoding != encoding_rs::UTF_8;
+        text.pass_header(&mut input, &dialect)
+            .map_err(|problem| super::text::of_header(problem, &path))?;
+
+        let mut records =
+            Records { syntax: &mut text.syntax, input: &mut input, dialect: &dialect };
+        let (mut edges, mut next_look) = (vec![None], records.input.offset() + 1);
+        let step = (stamp.0 / grid as u64 / 256).max(1);
+        loop {
+            let line = records.input.line();
+            let next = records
+                .next(false)
+                .map_err(|error| Box::new(At(format!("{}:{line}", shown(&path)), error)))?;
+            let Next::Record(span) = next else { break };
+            if records.input.offset() >= next_look {
+                next_look = records.input.offset() + step;
+                if edges.len() < grid
+                    && records.input.progress().unwrap_or(0.0) * grid as f64 >= edges.len() as f64
+                {
+                    edges.push(Some(Edge::here(records.input)?));
+                }
+            }
+            records.consume_record(span, records.syntax.is_one_line(records.text(span)));
+        }
+        edges.push(None);
+        let file = Whole { stamp, length: input.offset(), lines: lines_consumed(&input) };
+        Ok(edges
+            .windows(2)
+            .map(|ends| Slice { from: ends[0].clone(), to: ends[1].clone(), file: file.clone() })
+            .collect())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct At(String, #[source] crate::ReadError);
+
+impl Slice {
+    /// Leaves only the slice in an input that has passed its header.
+    pub(super) fn narrow(
+        &self,
+        input: &mut Input,
+        path: &Path,
+        dialect: &Dialect,
+    ) -> Result<(), BoxError> {
+        let now = if stamp(path)? == self.file.stamp {
+            self.clone()
+        } else {
+            self.find_again(path, dialect)?
+        };
+        input.narrow(
+            now.from.map(|edge| (edge.offset, edge.line)),
+            now.to.map_or(now.file.length, |edge| edge.offset),
+        )
+    }
+
+    fn find_again(&self, path: &Path, dialect: &Dialect) -> Result<Self, BoxError> {
+        let mut input = Input::open(path, dialect.encoding, Lines::DECLARATION)?;
+        let (mut records, mut now, mut is_alike) =
+            (Records { syntax: &mut Lines, input: &mut input, dialect }, self.clone(), true);
+        while let Some(line) = records.line()? {
+            let number = records.input.line();
+            for edge in now.from.iter_mut().chain(&mut now.to).filter(|edge| edge.line == number) {
+                let found = Edge::here(records.input)?;
+                is_alike &= found.is_like(edge);
+                *edge = found;
+            }
+            records.consume_record(line, true);
+        }
+        now.file.length = input.offset();
+        if is_alike && lines_consumed(&input) == self.file.lines {
+            return Ok(now);
+        }
+        let problem = "no longer has its lines where they were when it was cut into slices\n\
+                       Repair records in their places, and leave a line empty in place of removing it.";
+        Err(Refusal(format!("{} {problem}", shown(path))).into())
+    }
+}

@@ -1,0 +1,61 @@
+//! Registers a step, with the function by which a remote worker builds it.
+
+use crate::{
+    signature::{Arguments, name_of},
+    support::{batch, cfgs, local, referent},
+};
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::Signature;
+
+/// Declares `marker`, a type that stands for the step. `signature` is `None` for a struct.
+pub fn register(
+    name: &str,
+    marker: &Ident,
+    signature: Option<&Signature>,
+    arguments: &Arguments,
+) -> TokenStream {
+    let (batch, [recorded, resources]) = (batch(), ["recorded", "resources"].map(local));
+    let is_concrete = |signature: &&Signature| {
+        signature.generics.params.is_empty()
+            && !has_impl_or_lifetime(signature.inputs.to_token_stream())
+    };
+    let build = signature.filter(is_concrete).map_or_else(
+        || quote!(|_, _| #batch::check::recorded::unbuildable()),
+        |Signature { ident, .. }| {
+            let values = arguments.recorded.iter().map(|argument| {
+                let (cfgs, label) = (cfgs(&argument.attrs), name_of(argument).map(ToString::to_string).unwrap_or_default());
+                let restore = |ty| quote!((&&Recorded::<#ty>(::core::marker::PhantomData)).restore(#recorded, #label)?);
+                match referent(&argument.ty).map(|lent| restore(quote!(::std::boxed::Box<#lent>))) {
+                    Some(boxed) => quote!(#cfgs &mut *#boxed),
+                    None => cfgs.into_iter().chain(restore(argument.ty.to_token_stream())).collect(),
+                }
+            });
+            quote!(|#recorded, #resources| {
+                #[allow(unused_imports)]
+                use #batch::check::recorded::{CannotRestore as _, Recorded, Restores as _};
+                #[allow(clippy::unnecessary_mut_passed, clippy::needless_borrow, clippy::explicit_auto_deref)]
+                let plan = #ident(#(#values),*).rebuilt(#recorded, #resources);
+                plan
+            })
+        },
+    );
+    quote! {
+        #[allow(non_camel_case_types)]
+        enum #marker {}
+        impl #batch::Defined for #marker {
+            const NAME: &'static str = #name;
+            const PLACE: &'static str = ::core::concat!(::core::module_path!(), ":", ::core::line!(), ":", #name);
+        }
+        #batch::inventory::submit!(#batch::StepDefinition { name: #name, place: <#marker as #batch::Defined>::PLACE, build: #build });
+    }
+}
+
+fn has_impl_or_lifetime(tokens: TokenStream) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Group(group) => has_impl_or_lifetime(group.stream()),
+        TokenTree::Ident(word) => word == "impl",
+        TokenTree::Punct(mark) => mark.as_char() == '\'',
+        TokenTree::Literal(_) => false,
+    })
+}
