@@ -18,7 +18,16 @@ from trades import Input
 
 PEER = ROOT / "bench" / "peer"
 JAVA = Path(os.environ["JAVA_HOME"], "bin", "java") if "JAVA_HOME" in os.environ else "java"
-STEPS = {"import": "load", "export": "dump", "convert": "price", "upsert": "merge", "archive": "copy", "consume": "store"}
+STEPS = {
+    "import": "load-trades",
+    "split": "load-slice",
+    "upsert": "merge-trades",
+    "archive": "copy-trades",
+    "consume": "store-trades",
+    "export": "dump-trades",
+    "convert": "price-trades",
+}
+SLICES = 2
 PARTITIONS = 4
 
 
@@ -42,6 +51,7 @@ class Measurement:
 WORKLOADS = [
     Workload("postgres", "CSV → PostgreSQL", "import"),
     Workload("postgres-10k", "CSV → PostgreSQL, chunk 10,000", "import", chunk=10_000),
+    Workload("split", f"CSV → PostgreSQL, {SLICES} partitions", "split"),
     Workload("sqlite", "CSV → SQLite", "import", "sqlite"),
     Workload("mariadb", "CSV → MariaDB", "import", "mariadb"),
     Workload("upsert", "CSV → PostgreSQL, upsert, half there already", "upsert"),
@@ -77,15 +87,25 @@ class Bench:
         output(self.binary, "run", "produce-trades", "--input", source, "--topic", source.stem, "--database-url", self.place.sqlite.url())
         return source.stem
 
+    @functools.cache
+    def pieces(self, source: Path) -> list[Path]:
+        """Spring Batch partitions by files, so it is given the input cut up already."""
+        header, *rows = source.read_bytes().splitlines(keepends=True)
+        pieces = [source.with_suffix(f".{number}") for number in range(SLICES)]
+        for number, piece in enumerate(pieces):
+            piece.write_bytes(header + b"".join(rows[len(rows) * number // SLICES : len(rows) * (number + 1) // SLICES]))
+        return pieces
+
     def arguments(self, work: Workload, source: Path) -> dict[str, str | Path]:
         if work.job == "consume":
             return {"topic": self.topic(source)}
-        reads, writes = work.job in ("import", "upsert", "convert"), work.job in ("export", "convert")
+        reads, writes = work.job in ("import", "split", "upsert", "convert"), work.job in ("export", "convert")
         return {name: path for name, path, is_wanted in [("input", source, reads), ("output", self.file, writes)] if is_wanted}
 
     def ours(self, work: Workload, source: Path) -> list[str]:
         flags = [f"--{name}={value}" for name, value in self.arguments(work, source).items()]
-        flags += [f"--set={STEPS[work.job]}-trades.{setting}" for setting in (f"chunk={work.chunk}", "skip-limit=unlimited")]
+        flags += [f"--slices={SLICES}"] if work.job == "split" else []
+        flags += [f"--set={STEPS[work.job]}.{setting}" for setting in (f"chunk={work.chunk}", "skip-limit=unlimited")]
         return [str(self.binary), "run", f"{work.job}-trades", *flags, "--again", "--json", "--database-url", self.database(work).url()]
 
     def spring(self, work: Workload, source: Path) -> list[str]:
@@ -96,6 +116,8 @@ class Bench:
         arguments: list[object] = list(self.arguments(work, source).values())
         if work.job == "consume":
             arguments = [self.place.kafka, *arguments, PARTITIONS, work.input.rows]
+        if work.job == "split":
+            arguments = list(self.pieces(source))
         command = [JAVA, *flags, "-jar", PEER / "target" / "peer.jar", work.job, self.database(work).jdbc_url(), *arguments]
         return [str(word) for word in command]
 

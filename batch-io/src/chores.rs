@@ -1,10 +1,10 @@
 //! Ready-made tasklets for files and programs. To use one twice in a job, give each a `.key(..)`.
 
 use crate::{
-    disk::{create_folder_of, hash, part_of, sync_folder_of},
+    disk::{create_folder_of, part_of, sync_folder_of},
     error::{cannot, shown},
 };
-use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount};
+use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount, store::Digest};
 use std::{
     fs::{self, File},
     io,
@@ -56,7 +56,7 @@ fn relocate(from: &Path, to: &Path) -> io::Result<()> {
     }
     if to.try_exists()? {
         // A copy to another disk was interrupted just before the original was removed.
-        return if hash(from)? == hash(to)? {
+        return if Digest::of_file(from)? == Digest::of_file(to)? {
             fs::remove_file(from)
         } else {
             Err(io::Error::other("another file is there"))

@@ -1,6 +1,5 @@
 //! Names and folders that survive a power cut.
 
-use batch_core::store::Digest;
 use std::{
     fs::{self, File},
     io,
@@ -34,11 +33,6 @@ pub fn remove_if_there(path: &Path) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         removed => removed.map(|()| true),
     }
-}
-
-pub fn hash(path: &Path) -> io::Result<String> {
-    let mut digest = Digest::default();
-    digest.update_from(File::open(path)?).map(|()| digest.hash())
 }
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {

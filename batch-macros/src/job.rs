@@ -13,11 +13,12 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::{Expr, FnArg, Ident, Item, Lit, LitStr, PatType, Signature, Type, spanned::Spanned};
 
 /// The command line's own flags.
-const GLOBAL_FLAGS: [&str; 9] = [
+const GLOBAL_FLAGS: [&str; 10] = [
     "database-url",
     "repository-url",
     "table-prefix",
     "auto-migrate",
+    "partitions-on",
     "reason",
     "json",
     "set",

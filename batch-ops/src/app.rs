@@ -101,6 +101,8 @@ impl App {
                 inspect::history(invocation, connections, job.as_deref(), *limit).await
             }
             Command::Show(id) => inspect::show(invocation, connections, *id).await,
+            Command::Worker(command) => operator.worker(command).await,
+            Command::Manifest(wanted) => operator.manifest(wanted).await,
             Command::Rejects(command) => operator.rejects(command).await,
         }
     }

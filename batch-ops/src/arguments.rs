@@ -5,6 +5,7 @@ use crate::{
     exit::{Exit, Refused},
     grammar::{PLACES, grammar, program},
     rejects::RejectsCommand,
+    remote::{Engine, Manifest, WorkerCommand},
 };
 use batch_core::{
     JobDefinition, Launch, ParameterDefinition, Settings, StepDefinition,
@@ -12,7 +13,7 @@ use batch_core::{
 };
 use batch_sql::{Tables, redact};
 use clap::{ArgMatches, parser::ValueSource};
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 const CONFIGURATION: &str = "batch.toml";
 
@@ -25,6 +26,8 @@ pub enum Command {
     Restart(i64, Vec<Action>),
     Abandon(i64),
     Rejects(RejectsCommand),
+    Worker(WorkerCommand),
+    Manifest(Manifest),
     Schema,
     Migrate,
     Prune { age: Duration, job: Option<String> },
@@ -34,6 +37,7 @@ pub struct Invocation {
     pub command: Command,
     pub places: Places,
     pub settings: Settings,
+    pub engine: Engine,
     pub json: bool,
     pub reason: Option<String>,
     program: String,
@@ -124,7 +128,7 @@ pub fn parse(
             "--{flag} or {variable} is empty; give it a value, or leave it out"
         )));
     }
-    let [database, repository, prefix, migrate] = values;
+    let [database, repository, prefix, migrate, engine] = values;
     let (command, reason) = (command(&matches)?, given("reason").cloned());
     let migrate = migrate
         .map_or(Ok(true), |migrate| migrate.parse())
@@ -150,6 +154,7 @@ pub fn parse(
         reason,
         places,
         settings: settings(&assignments)?,
+        engine: engine.map_or(Ok(Engine::Local), |name| name.parse())?,
         json: matches.get_flag("json"),
         program: program(),
         place_flags,
@@ -178,6 +183,8 @@ fn usage_error(error: clap::Error) -> Refused {
 fn command(matches: &ArgMatches) -> Result<Command, Refused> {
     let (name, own) = matches.subcommand().ok_or_else(|| Refused::usage("name a command"))?;
     let id = || own.get_one("id").copied().unwrap_or_default();
+    let text = |flag: &str| own.get_one::<String>(flag).cloned();
+    let parallel = || own.get_one::<NonZeroUsize>("parallel").map(|count| count.get());
     Ok(match name {
         "run" => {
             let (job, flags) = own.subcommand().ok_or_else(|| Refused::usage("name a job"))?;
@@ -193,7 +200,7 @@ fn command(matches: &ArgMatches) -> Result<Command, Refused> {
             Command::Run(Launch { again: launch.again || flags.get_flag("again"), ..launch })
         }
         "history" => Command::History {
-            job: own.get_one("job").cloned(),
+            job: text("job"),
             limit: own.get_one("limit").copied().unwrap_or_default(),
         },
         "show" => Command::Show(id()),
@@ -202,18 +209,31 @@ fn command(matches: &ArgMatches) -> Result<Command, Refused> {
         "abandon" => Command::Abandon(id()),
         "rejects" => Command::Rejects(RejectsCommand {
             id: id(),
-            step: own.get_one("step").cloned(),
-            phase: own.get_one("phase").cloned(),
-            class: own.get_one("class").cloned(),
+            step: text("step"),
+            phase: text("phase"),
+            class: text("class"),
             all: own.get_flag("all"),
             export: own.get_one("export").cloned(),
             replay: own.contains_id("replay").then(|| own.get_one("replay").cloned()),
+        }),
+        "worker" => Command::Worker(match own.get_one("execution").zip(own.get_one("index")) {
+            Some((&execution, &index)) => {
+                WorkerCommand::One { execution, step: text("step"), index }
+            }
+            None => WorkerCommand::Queue { parallel: parallel() },
+        }),
+        "manifest" => Command::Manifest(Manifest {
+            execution: id(),
+            step: text("step"),
+            image: text("image").unwrap_or_default(),
+            secret: text("secret").unwrap_or_default(),
+            parallel: parallel().unwrap_or(1),
         }),
         "schema" => Command::Schema,
         "migrate" => Command::Migrate,
         "prune" => Command::Prune {
             age: own.get_one("older-than").copied().unwrap_or(Duration::MAX),
-            job: own.get_one("job").cloned(),
+            job: text("job"),
         },
         _ => Command::Jobs,
     })

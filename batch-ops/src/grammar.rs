@@ -2,10 +2,10 @@
 
 use batch_core::{Arity, JobDefinition, ParameterDefinition};
 use clap::{Arg, ArgAction, value_parser};
-use std::path::PathBuf;
+use std::{num::NonZeroUsize, path::PathBuf};
 
 /// Flag, variable, the name of its value, and help.
-pub const PLACES: [[&str; 4]; 4] = [
+pub const PLACES: [[&str; 4]; 5] = [
     [
         "database-url",
         "DATABASE_URL",
@@ -30,6 +30,12 @@ pub const PLACES: [[&str; 4]; 4] = [
         "true|false",
         "Whether batch creates and migrates its own tables on first use [default: true]",
     ],
+    [
+        "partitions-on",
+        "BATCH_PARTITIONS_ON",
+        "local|temporal|kubernetes",
+        "Where partitions run [default: local]",
+    ],
 ];
 
 pub fn program() -> String {
@@ -43,7 +49,7 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
         let set =
             Arg::new("set").long("set").value_name("STEP.OPTION=VALUE").action(ArgAction::Append);
         let set = set.help(
-            "Overrides a step's chunk or skip-limit, or how it reads a file: separator, encoding, date-order, decimal-mark and others",
+            "Overrides a step's chunk, skip-limit, workers, concurrency, parallel or grid, or how it reads a file: separator, encoding, date-order, decimal-mark and others",
         );
         clap::Command::new(name).about(about).arg(set.help_heading("Global options"))
     };
@@ -93,6 +99,25 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
     let age = value("older-than", "AGE", "Such as 90d")
         .required(true)
         .value_parser(humantime::parse_duration);
+    let parallel = |help| value("parallel", "N", help).value_parser(value_parser!(NonZeroUsize));
+    let partitioned = || value("step", "STEP", "The partitioned step, if the job has several");
+    let of_worker = [
+        parallel("How many partitions it takes from Temporal at once [default: one for each core]"),
+        value("execution", "ID", "Runs one partition of this execution, as a pod does")
+            .value_parser(value_parser!(i64))
+            .requires("index"),
+        partitioned().requires("execution"),
+        value("index", "N", "Which partition that is, from 0")
+            .env("JOB_COMPLETION_INDEX")
+            .value_parser(value_parser!(usize)),
+    ];
+    let of_manifest = [
+        value("image", "IMAGE", "An image whose entry point is this very build").required(true),
+        value("secret", "NAME", "The Secret with the pods' environment, such as DATABASE_URL")
+            .default_value("batch"),
+        parallel("How many pods run at once").default_value("10"),
+        partitioned(),
+    ];
     let job = || Arg::new("job").value_name("JOB");
     let again = flag("again", "Starts a new instance if the last one is completed or abandoned")
         .global(true);
@@ -133,6 +158,9 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
                 "Lists, exports or replays the records that an execution's instance has skipped",
             )
             .args(of_rejects),
+            command("worker", "Runs partitions for a job elsewhere").args(of_worker),
+            of_execution("manifest", "Prints a Kubernetes Job that runs an execution's partitions")
+                .args(of_manifest),
             command("schema", "Prints the statements that create batch's own tables"),
             command("migrate", "Creates or migrates batch's own tables"),
             command(

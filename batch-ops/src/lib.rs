@@ -12,6 +12,7 @@ mod maintain;
 mod operate;
 mod progress;
 mod rejects;
+mod remote;
 mod report;
 mod terminal;
 

@@ -88,7 +88,8 @@ impl Operator<'_> {
         &self,
         launch: impl AsyncFnOnce(&Launcher) -> Result<Report, LaunchError>,
     ) -> Result<Exit, Refused> {
-        stop_on_signals(self.launcher.stopper())?;
+        let launcher = self.manager().await?;
+        stop_on_signals(launcher.stopper())?;
         let repository = self.connections.repository_url();
         terminal::remark(&match &self.connections.separate_database {
             Some(database) => format!("repository: {repository}, database: {}", database.url()),
@@ -96,8 +97,7 @@ impl Operator<'_> {
         });
         let bars = Arc::new(Bars::default());
         let watched = bars.clone();
-        let launched =
-            launch(&self.launcher.clone().watch(move |running| watched.show(running))).await;
+        let launched = launch(&launcher.watch(move |running| watched.show(running))).await;
         bars.show(&[]);
         let report = match launched {
             Ok(report) => report,
@@ -193,7 +193,7 @@ impl Operator<'_> {
 }
 
 /// The first signal stops the job cleanly, and the second ends the process, which is just as safe.
-fn stop_on_signals(stopper: Stopper) -> io::Result<()> {
+pub fn stop_on_signals(stopper: Stopper) -> io::Result<()> {
     let mut signals = Signals::listen()?;
     tokio::spawn(async move {
         signals.next().await;

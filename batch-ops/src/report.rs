@@ -7,7 +7,7 @@ use crate::{
     terminal,
 };
 use batch_core::{
-    Counts, Report, Status,
+    Counts, Report, Status, StepRecord,
     store::{Execution, Parameter, Remedy, Replay, grouped},
 };
 use chrono::{DateTime, TimeDelta, Utc};
@@ -16,6 +16,7 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 
 const REJECTS_SHOWN: usize = 10;
+const PARTITIONS_SHOWN: usize = 20;
 
 /// A live process is heard of several times a second.
 const SILENCE: TimeDelta = TimeDelta::seconds(3);
@@ -41,6 +42,8 @@ pub struct ExecutionJson<'a> {
 #[derive(Serialize)]
 struct StepJson<'a> {
     name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partition_of: Option<&'a str>,
     status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     exit_status: Option<&'a str>,
@@ -73,6 +76,7 @@ pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
 pub fn json(report: &Report) -> ExecutionJson<'_> {
     let steps = report.steps.iter().map(|step| StepJson {
         name: &step.name,
+        partition_of: step.partition_of.as_deref(),
         status: step.status,
         exit_status: step.own_exit_status.as_deref(),
         failure: step.failure.as_ref().map(|failure| &*failure.cause),
@@ -132,8 +136,7 @@ pub async fn print(
         execution.exit_status,
         duration(execution)
     ))?;
-    let rows = steps.iter().map(|step| {
-        let counts = step.checkpoint.counts;
+    let rows = summarized(steps).into_iter().map(|(name, status, counts)| {
         let numbers = [
             counts.records(),
             counts.written,
@@ -142,10 +145,7 @@ pub async fn print(
             counts.retries,
             counts.commits,
         ];
-        [step.name.clone(), step.own_exit_status.clone().unwrap_or_else(|| step.status.to_string())]
-            .into_iter()
-            .chain(numbers.map(grouped))
-            .collect()
+        [name, status].into_iter().chain(numbers.map(grouped)).collect()
     });
     if !steps.is_empty() {
         let header =
@@ -160,6 +160,9 @@ pub async fn print(
     }
     let mut lines = Vec::new();
     for step in steps {
+        if lines.len() == REJECTS_SHOWN {
+            break;
+        }
         let visit = |reject: batch_core::Reject| {
             let has_room = lines.len() < REJECTS_SHOWN;
             lines
@@ -185,6 +188,32 @@ pub async fn print(
         ))?;
     }
     Ok(())
+}
+
+/// Each step's name, status and counts. Partitions are summed, and only the first that fall short are listed.
+fn summarized(steps: &[StepRecord]) -> Vec<(String, String, Counts)> {
+    let own = |step: &StepRecord| {
+        (
+            step.name.clone(),
+            step.own_exit_status.clone().unwrap_or_else(|| step.status.to_string()),
+            *step.counts(),
+        )
+    };
+    let mut parts: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    steps.iter().for_each(|step| parts.entry(step.partition_of.as_ref()).or_default().push(step));
+    let rows = parts.get(&None).into_iter().flatten().flat_map(|step| {
+        let Some(parts) = parts.get(&Some(&step.name)) else { return vec![own(step)] };
+        let (complete, short): (Vec<_>, Vec<&StepRecord>) =
+            parts.iter().partition(|part| part.status == Status::Completed);
+        let status = format!(
+            "{} of {} COMPLETED",
+            complete.len(),
+            step.checkpoint.value.as_array().map_or(0, Vec::len)
+        );
+        let sum = (step.name.clone(), status, parts.iter().map(|part| *part.counts()).sum());
+        std::iter::once(sum).chain(short.into_iter().take(PARTITIONS_SHOWN).map(own)).collect()
+    });
+    rows.collect()
 }
 
 /// `load` for `europe/load:2026`.

@@ -10,7 +10,9 @@ mod import_payments;
 mod import_trades;
 mod many_steps;
 mod publish_trades;
+mod scaling;
 mod send_invoices;
+mod split_trades;
 #[cfg(feature = "kafka")]
 mod stream_trades;
 mod trade;

@@ -77,6 +77,7 @@ pub trait HasAsyncStage: Sized {
     fn holds(self) {}
 }
 
+#[diagnostic::do_not_recommend]
 impl HasAsyncStage for Option<Yes> {}
 
 /// Stages that have been asked for [`Shares`] once, so that a wrong one gives one error.

@@ -73,6 +73,18 @@ impl Shared {
         failure
     }
 
+    /// The last execution of each of the job's other unfinished instances. Rehearsals load nothing.
+    pub async fn other_unfinished(&self) -> Result<Vec<Execution>, BoxError> {
+        let (own, mut others) = (
+            &self.execution,
+            self.launcher.repository.unfinished(&self.execution.instance.job).await?,
+        );
+        others.retain(|other| {
+            other.instance.id != own.instance.id && !other.is_rehearsal() && !own.is_rehearsal()
+        });
+        Ok(others)
+    }
+
     pub fn has_crashed(&self) -> bool {
         self.launcher.fuse.as_ref().is_some_and(Fuse::has_blown)
     }

@@ -23,6 +23,16 @@ impl Stopper {
     pub fn stop(&self) {
         self.0.cancel();
     }
+
+    /// Whether that has been asked for.
+    pub fn is_stopped(&self) -> bool {
+        self.0.is_cancelled()
+    }
+
+    /// Waits until it has.
+    pub async fn stopped(&self) {
+        self.0.cancelled().await;
+    }
 }
 
 type Watcher = Arc<dyn Fn(&[Progress]) + Send + Sync>;

@@ -300,15 +300,10 @@ impl StepRun {
 
     /// This step's checkpoint in each other unfinished instance, with that instance's last execution.
     pub async fn unfinished_elsewhere(&self) -> Result<Vec<(i64, Checkpoint)>, BoxError> {
-        let (own, repository) = (&self.shared.execution, &self.shared.launcher.repository);
         let mut found = Vec::new();
-        for other in repository.unfinished(&own.instance.job).await? {
-            if other.instance.id != own.instance.id && !other.is_rehearsal() && !own.is_rehearsal()
-            {
-                let checkpoint =
-                    self.home.checkpoint(&other.instance.uuid, &self.record.name).await?;
-                found.extend(checkpoint.map(|checkpoint| (other.id, checkpoint)));
-            }
+        for other in self.shared.other_unfinished().await? {
+            let checkpoint = self.home.checkpoint(&other.instance.uuid, &self.record.name).await?;
+            found.extend(checkpoint.map(|checkpoint| (other.id, checkpoint)));
         }
         Ok(found)
     }

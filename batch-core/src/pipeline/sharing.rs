@@ -25,6 +25,7 @@ pub trait SharedProcessor<I: ?Sized, Style>: Processor<I, Style> + Sync {
 
 pub struct Replica<P>(pub Arc<P>);
 
+#[diagnostic::do_not_recommend]
 impl<I: ?Sized, Style, P: SharedProcessor<I, Style>> Processor<I, (Style,)> for Replica<P> {
     type Output = P::Output;
     type Error = P::Error;

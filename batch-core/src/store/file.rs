@@ -21,6 +21,12 @@ impl Digest {
         format!("{:032x}", XxHash3_128::oneshot(bytes))
     }
 
+    /// The hash of a file's content.
+    pub fn of_file(path: impl AsRef<Path>) -> io::Result<String> {
+        let mut digest = Self::default();
+        digest.update_from(File::open(path)?).map(|()| digest.hash())
+    }
+
     /// Takes in more bytes.
     pub fn update(&mut self, bytes: &[u8]) {
         self.hasher.write(bytes);

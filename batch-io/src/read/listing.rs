@@ -1,7 +1,7 @@
 //! The files that a pattern matched at the first run.
 
 use crate::{
-    disk::{self, has_extension},
+    disk::has_extension,
     error::{cannot, shown},
 };
 use batch_core::{
@@ -88,6 +88,20 @@ impl Partitioner for Files {
         pattern_of(&self.0)
             .map_or_else(|| Ok(vec![self.0.clone()]), |pattern| matching(&self.0, &pattern))
     }
+
+    fn repeats(own: &[PathBuf], other: &[PathBuf]) -> bool {
+        let size =
+            |path: &&PathBuf| path.metadata().ok().map(|file| file.len()).filter(|size| *size > 0);
+        let hashes = |paths: &[PathBuf], rivals: &[PathBuf]| -> HashSet<String> {
+            let sizes: HashSet<_> = rivals.iter().filter_map(|path| size(&path)).collect();
+            paths
+                .iter()
+                .filter(|path| size(path).is_some_and(|size| sizes.contains(&size)))
+                .flat_map(Digest::of_file)
+                .collect()
+        };
+        !hashes(own, other).is_disjoint(&hashes(other, own))
+    }
 }
 
 /// How far a reader has come through its files. The list itself is stored once.
@@ -136,7 +150,7 @@ impl Listing {
                     shown(path)
                 ))
             };
-            hash = chained(&hash, &disk::hash(path).map_err(gone)?);
+            hash = chained(&hash, &Digest::of_file(path).map_err(gone)?);
         }
         let latest =
             read.iter().max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());

@@ -46,6 +46,8 @@ struct Whole {
     stamp: (u64, SystemTime),
     length: u64,
     lines: u64,
+    /// Its first record, by which another instance knows a copy of it, also a repaired one.
+    first: Option<Edge>,
 }
 
 /// The partitioner that [`FileReader::slices`] returns.
@@ -120,7 +122,8 @@ impl<S: LineSyntax + Parses<T>, T> Partitioner for Slices<S, T> {
 
         let mut records =
             Records { syntax: &mut text.syntax, input: &mut input, dialect: &dialect };
-        let (mut edges, mut next_look) = (vec![None], records.input.offset() + 1);
+        let (mut edges, mut next_look) = (vec![None], 0);
+        let mut first = None;
         let step = (stamp.0 / grid as u64 / 256).max(1);
         loop {
             let line = records.input.line();
@@ -128,7 +131,9 @@ impl<S: LineSyntax + Parses<T>, T> Partitioner for Slices<S, T> {
                 .next(false)
                 .map_err(|error| Box::new(At(format!("{}:{line}", shown(&path)), error)))?;
             let Next::Record(span) = next else { break };
-            if records.input.offset() >= next_look {
+            if first.is_none() {
+                first = Some(Edge::here(records.input)?);
+            } else if records.input.offset() >= next_look {
                 next_look = records.input.offset() + step;
                 if edges.len() < grid
                     && records.input.progress().unwrap_or(0.0) * grid as f64 >= edges.len() as f64
@@ -139,11 +144,16 @@ impl<S: LineSyntax + Parses<T>, T> Partitioner for Slices<S, T> {
             records.consume_record(span, records.syntax.is_one_line(records.text(span)));
         }
         edges.push(None);
-        let file = Whole { stamp, length: input.offset(), lines: lines_consumed(&input) };
+        let file = Whole { stamp, length: input.offset(), lines: lines_consumed(&input), first };
         Ok(edges
             .windows(2)
             .map(|ends| Slice { from: ends[0].clone(), to: ends[1].clone(), file: file.clone() })
             .collect())
+    }
+
+    fn repeats(own: &[Slice], other: &[Slice]) -> bool {
+        let [own, other] = [own, other].map(|slices| slices.first()?.file.first.as_ref());
+        own.zip(other).is_some_and(|(own, other)| own.is_like(other))
     }
 }
 

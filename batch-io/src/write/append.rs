@@ -2,11 +2,11 @@
 
 use super::series::Series;
 use crate::{
-    WriteError, disk,
+    WriteError,
     error::{cannot, shown},
     read::input::{Input, UNDECLARED, is_break},
 };
-use batch_core::{BoxError, fault::Refusal};
+use batch_core::{BoxError, fault::Refusal, store::Digest};
 use encoding_rs::Encoding;
 use std::{fs::File, io, path::Path};
 
@@ -16,7 +16,7 @@ const HEAD: usize = 64 * 1024;
 /// The file's hash, which is empty if there is no file.
 pub fn fingerprint(path: &Path) -> Result<String, BoxError> {
     if path.exists() {
-        disk::hash(path).map_err(|error| cannot("read", path, error))
+        Digest::of_file(path).map_err(|error| cannot("read", path, error))
     } else {
         Ok(String::new())
     }

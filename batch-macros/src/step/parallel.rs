@@ -103,7 +103,7 @@ impl Parallel<'_> {
         let (at, batch) = (value.span(), batch_at(value.span()));
         let (here, shared) = (local_at("stages_here", at), local_at("shared_stages", at));
         let overlaps = self.concurrency.map(|_| quote_spanned!(at=> let #here = #shared.overlaps(); #batch::check::HasAsyncStage::holds(#here);));
-        quote_spanned!(at=> let #shared = #stages.shared(); #overlaps let #plan = #shared.share(#plan);)
+        quote_spanned!(at=> let #here = &#stages; let #shared = #here.shared(); #overlaps let #plan = #shared.share(#plan);)
     }
 }
 

@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod at_once;
 mod connections;
 mod csv_files;
 mod embedding;
@@ -21,9 +22,11 @@ mod model;
 mod output_files;
 mod overrides;
 mod parquet_files;
+mod partitions;
 mod policies;
 mod queries;
 mod record_types;
+mod remote_partitions;
 mod replayed_files;
 mod restart;
 mod retry_attribute;

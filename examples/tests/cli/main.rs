@@ -12,11 +12,15 @@ mod http;
 #[path = "../../../batch/tests/suite/support/kafka.rs"]
 #[allow(dead_code, reason = "it is shared with the library's tests")]
 mod kafka;
+#[path = "../../../batch/tests/suite/support/server.rs"]
+#[allow(dead_code, reason = "it is shared with the library's tests")]
+mod server;
 
 mod commands;
 mod files;
 mod processes;
 mod program;
+mod remote;
 mod repairs;
 mod services;
 mod whole_jobs;

@@ -11,9 +11,9 @@ pub(super) use assignment::Remote;
 pub(super) use worker::Lease;
 
 use super::{ChunkStep, Defined, Job, Resources, Step, StepHead, StepOutcome, Tasklet};
-use crate::{BoxError, Context, Counts, Failure, Plan};
+use crate::{BoxError, Context, Counts, Failure, Plan, StepRecord, store::Remedy};
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{fmt::Display, ops::Deref};
 
 /// Each has threads of its own.
@@ -38,6 +38,11 @@ pub trait Partitioner {
 
     /// It is called until it has succeeded once in an instance.
     async fn keys(self, context: &Context<'_>) -> Result<Vec<Self::Key>, BoxError>;
+
+    /// Whether these keys stand for some of the same input as another instance's.
+    fn repeats(_own: &[Self::Key], _other: &[Self::Key]) -> bool {
+        false
+    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -124,7 +129,7 @@ where
                 keys if keys.len() > MOST_PARTITIONS => {
                     Err("there are more than 100,000 partitions; make each larger".into())
                 }
-                keys => Ok(keys),
+                keys => job.refuse_to_load_twice::<P>(&group, &keys).await.map(|()| keys),
             };
         let keys: Vec<P::Key> = Tasklet::new(head, find).run_in(job, is_attempt).await?;
 
@@ -187,6 +192,39 @@ impl Job {
     /// A replay reads a file that is here.
     fn remote(&self) -> Option<&Remote> {
         self.shared().launcher.remote.as_ref().filter(|_| self.shared().execution.replay.is_none())
+    }
+
+    /// Each partition would see only whether its own twin has committed anything.
+    async fn refuse_to_load_twice<P: Partitioner>(
+        &self,
+        group: &str,
+        keys: &[P::Key],
+    ) -> Result<(), BoxError> {
+        for other in self.shared().other_unfinished().await? {
+            let steps = self.shared().launcher.repository.steps(&other).await?;
+            let may_have_written = |step: &StepRecord| {
+                step.partition_of.as_deref() == Some(group)
+                    && (step.counts().written > 0 || step.failure.is_none())
+            };
+            let theirs = steps
+                .iter()
+                .find(|step| step.name == group)
+                .and_then(|step| Vec::<P::Key>::deserialize(&step.checkpoint.value).ok());
+            if steps.iter().any(may_have_written)
+                && theirs.is_some_and(|theirs| P::repeats(keys, &theirs))
+            {
+                let cause = format!(
+                    "execution {} has begun on what looks like the same input, and its records would be loaded twice",
+                    other.id
+                );
+                return Err(Failure {
+                    remedy: Remedy::FinishOther(other.id),
+                    ..Failure::new(cause)
+                }
+                .into());
+            }
+        }
+        Ok(())
     }
 
     /// A partition starts only if it can have all of its connections, so none waits for another's.

@@ -8,6 +8,7 @@ use crate::{
     job::{
         StepRun, chunk_step,
         execution::{Shared, beat},
+        spawn_thread,
     },
     locked,
     store::{Action, Signal},
@@ -90,6 +91,11 @@ impl Launcher {
     ///
     /// It is refused unless `version` is the manager's.
     pub async fn work(&self, id: &PartitionId, version: &str) -> Result<Worked, BoxError> {
+        let (own, id, version) = (self.clone(), id.clone(), version.to_owned());
+        spawn_thread("partition", async move |_| own.work_here(&id, &version).await)?.await?
+    }
+
+    async fn work_here(&self, id: &PartitionId, version: &str) -> Result<Worked, BoxError> {
         let (_executing, notes) = (self.executing.read().await, self.repository.database());
         let Some(assignment) = id.read::<Assignment>(&*notes, &id.of_manager()).await? else {
             return Ok(Worked::NotAssigned);
@@ -124,6 +130,9 @@ impl Launcher {
                 "the job's repository and database are {theirs}; give the worker the same URLs"
             ))
             .into());
+        }
+        if self.stop.is_cancelled() {
+            return Ok(Worked::Interrupted);
         }
         let heard = Heard { beats: heard.beats + 1, record: None };
         let version =

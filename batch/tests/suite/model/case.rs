@@ -74,6 +74,8 @@ pub struct Case {
     pub errors_roll_back: bool,
     /// How the table points at a failing item: not at all, rightly, or at random.
     pub hints: u8,
+    pub workers: usize,
+    pub concurrency: usize,
 }
 
 impl Case {
@@ -143,14 +145,19 @@ impl Case {
                 record.failing.take_if(|(stage, _)| *stage > Stage::Table);
             }
         }
+        let service_takes_slices = random.bool();
+        let is_async = stages.contains(&Stage::Ask)
+            || (stages.contains(&Stage::Service) && !service_takes_slices);
         Self {
+            workers: *random.choice(&[1, 1, 2, 3]).unwrap(),
+            concurrency: if is_async { *random.choice(&[1, 2, 9]).unwrap() } else { 1 },
             records,
             chunk: random.usize(1..=8),
             is_one_transaction,
             stages,
             limits,
             listens: random.u8(..3) == 0,
-            service_takes_slices: random.bool(),
+            service_takes_slices,
             errors_roll_back: random.u8(..4) == 0 && !is_one_transaction,
             hints: random.u8(..3),
         }

@@ -1,13 +1,14 @@
 //! The real engine against a sequential model, on random cases, through crashes.
 //!
 //! Every case runs unbroken, and with a crash at one of its durable steps. Every twentieth is
-//! crashed at each of them in turn. `BATCH_MODEL_CASES` and `BATCH_MODEL_SEED` choose the cases.
+//! crashed at each of them in turn, and every tenth is followed by three more as partitions.
+//! `BATCH_MODEL_CASES` and `BATCH_MODEL_SEED` choose the cases.
 
 mod case;
 mod stages;
 mod world;
 
-use batch::{Counts, Launch, Launcher, Phase, Status, store::MemoryRepository};
+use batch::{Counts, Launch, Launcher, Phase, Reject, Status, StepRecord, store::MemoryRepository};
 use case::{Case, Failing, Stage};
 use std::{collections::HashMap, sync::Arc};
 use world::{Accident, Mortal, Rows, World};
@@ -66,73 +67,93 @@ fn model(case: &Case) -> (Outcome, Vec<u32>) {
     )
 }
 
-/// Runs the job, and again for as long as its process dies.
-async fn run(
-    case: &Arc<Case>,
-    mut accident: Option<(usize, Accident)>,
-    will_complete: bool,
-) -> (Outcome, World) {
-    let (world, history) = (World::new(case.clone(), accident), MemoryRepository::default());
-    loop {
-        let launcher = Launcher::new(Mortal(history.clone(), world.clone())).skip_waits();
-        let body =
-            async |job: &batch::Job| Ok(job.run(stages::step(case, &world)).await.map(drop)?);
-        let launched = launcher.launch(Launch::new("model"), body).await;
-        // A server that crashes while a step is failing anyway may take finished chunks with it.
-        let lost_power =
-            !will_complete && accident.take().is_some_and(|(_, accident)| accident.cuts_power);
-        if world.revive() || lost_power {
+type Planned = (Arc<Case>, Option<(usize, Accident)>);
+
+/// Runs one case as a step or several as partitions, and again for as long as a process dies.
+async fn run(cases: &[Planned]) -> Vec<(Outcome, World)> {
+    let worlds: Vec<_> =
+        cases.iter().map(|(case, accident)| World::new(case.clone(), *accident)).collect();
+    let repository = Mortal(MemoryRepository::default(), worlds.clone());
+    // A server that crashes while a step is failing anyway may take finished chunks with it.
+    let mut lost_power = cases.iter().any(|(case, accident)| {
+        accident.is_some_and(|(_, accident)| accident.cuts_power) && !model(case).0.is_complete
+    });
+    let body = async |job: &batch::Job| match &worlds[..] {
+        [only] => Ok(job.run(stages::step(only)).await.map(drop)?),
+        _ => Ok(job
+            .partition(0..worlds.len(), |index| stages::step(&worlds[index]))
+            .parallel(2)
+            .await
+            .map(drop)?),
+    };
+    let report = loop {
+        let launched =
+            Launcher::new(repository.clone()).skip_waits().launch(Launch::new("model"), body).await;
+        if worlds.iter().filter(|world| world.revive()).count() > 0
+            || std::mem::take(&mut lost_power)
+        {
             continue;
         }
-        let (status, counts) = match launched {
-            Ok(report) => (report.execution.status, report.steps[0].checkpoint.counts),
-            Err(batch::LaunchError::AlreadyComplete(_)) => {
-                (Status::Completed, world.lock().stored().checkpoint.counts)
-            }
+        match launched {
+            Ok(report) => break Some(report),
+            Err(batch::LaunchError::AlreadyComplete(_)) => break None,
             Err(other) => panic!("{other}"),
-        };
-        // What was reported must outlast a power cut.
-        let mut state = world.lock();
-        state.cut_power();
-        let stored = state.stored();
-        assert_eq!(
-            Counts { retries: 0, rollbacks: 0, ..stored.checkpoint.counts },
-            Counts { retries: 0, rollbacks: 0, ..counts }
-        );
-        let outcome = Outcome {
-            rows: stored.rows.clone(),
-            rejects: stored
-                .rejects
-                .iter()
-                .map(|reject| {
-                    (reject.number, reject.phase, String::from_utf8_lossy(&reject.record).into())
-                })
-                .collect(),
-            file: state.published.clone(),
-            counts: Counts { retries: 0, rollbacks: 0, ..counts },
-            is_complete: status == Status::Completed,
-        };
-        drop(state);
-        return (outcome, world);
+        }
+    };
+    let outcomes: Vec<_> = (1..)
+        .zip(&worlds)
+        .map(|(number, world)| {
+            let reported = report
+                .as_ref()
+                .map(|report| report.step(&format!("step:{number}")).unwrap_or(&report.steps[0]));
+            (left_by(world, reported), world.clone())
+        })
+        .collect();
+    let is_complete = report.is_none_or(|report| report.execution.status == Status::Completed);
+    assert_eq!(is_complete, outcomes.iter().all(|(outcome, _)| outcome.is_complete));
+    outcomes
+}
+
+fn left_by(world: &World, reported: Option<&StepRecord>) -> Outcome {
+    let mut state = world.lock();
+    let (status, counts) = reported
+        .map_or((Status::Completed, state.stored().checkpoint.counts), |step| {
+            (step.status, *step.counts())
+        });
+    // What was reported must outlast a power cut.
+    state.cut_power();
+    let (stored, counts) = (state.stored(), Counts { retries: 0, rollbacks: 0, ..counts });
+    assert_eq!(Counts { retries: 0, rollbacks: 0, ..stored.checkpoint.counts }, counts);
+    let reject = |reject: &Reject| {
+        (reject.number, reject.phase, String::from_utf8_lossy(&reject.record).into())
+    };
+    Outcome {
+        rows: stored.rows.clone(),
+        rejects: stored.rejects.iter().map(reject).collect(),
+        file: state.published.clone(),
+        counts,
+        is_complete: status == Status::Completed,
     }
+}
+
+/// Returns the first case's world.
+async fn check_run(seed: u64, cases: &[Planned]) -> World {
+    let mut outcomes = run(cases).await;
+    for ((case, _), (outcome, world)) in cases.iter().zip(&outcomes) {
+        let ((expected, written), sent) = (model(case), world.lock().sent.clone());
+        assert_eq!(*outcome, expected, "seed {seed}, {cases:?}");
+        assert!(
+            !case.has(Stage::Service) || written.iter().all(|item| sent.contains(item)),
+            "seed {seed}: an item was not sent"
+        );
+    }
+    outcomes.swap_remove(0).1
 }
 
 async fn check(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let case = Arc::new(Case::random(&mut random));
-    let (expected, written) = model(&case);
-    let check_run = async |accident| {
-        let (outcome, world) = run(&case, accident, expected.is_complete).await;
-        assert_eq!(outcome, expected, "seed {seed}, {accident:?}, {case:?}");
-        let sent = world.lock().sent.clone();
-        assert!(
-            !case.has(Stage::Service) || written.iter().all(|item| sent.contains(item)),
-            "seed {seed}: an item was not sent"
-        );
-        world
-    };
-
-    let unbroken = check_run(None).await;
+    let (expected, unbroken) = (model(&case).0, check_run(seed, &[(case.clone(), None)]).await);
     let durable_steps = {
         let state = unbroken.lock();
         let has = |failing| {
@@ -152,7 +173,16 @@ async fn check(seed: u64) {
     let one = random.usize(..durable_steps);
     let steps = if seed.is_multiple_of(20) { 0..durable_steps } else { one..one + 1 };
     for at in steps {
-        check_run(Some((at, Accident::random(&mut random)))).await;
+        check_run(seed, &[(case.clone(), Some((at, Accident::random(&mut random))))]).await;
+    }
+    if seed % 10 == 1 {
+        let mut partition = || {
+            (
+                Arc::new(Case::random(&mut random)),
+                Some((random.usize(..30), Accident::random(&mut random))),
+            )
+        };
+        check_run(seed, &[partition(), partition(), partition()]).await;
     }
 }
 

@@ -5,7 +5,6 @@ use super::{
     world::{Tx, World},
 };
 use batch::*;
-use std::sync::Arc;
 
 #[derive(Debug)]
 pub struct Item {
@@ -20,10 +19,19 @@ impl Item {
     }
 }
 
-pub fn step(case: &Arc<Case>, world: &World) -> impl Step + use<> {
-    let (world, chunk) = (world.clone(), case.chunk);
-    let step = ChunkStep::new("model", move |_| Ok(with_rules(pipeline(&world), &world.case)))
-        .chunk(chunk);
+/// Lets calls that start later end sooner.
+async fn dawdle(item: &Item) {
+    for _ in 0..item.id % 7 % 3 {
+        tokio::task::yield_now().await;
+    }
+}
+
+pub fn step(world: &World) -> ChunkStep<impl FnOnce(&Resources) -> Result<Plan, BoxError> + use<>> {
+    let (case, world) = (&world.case, world.clone());
+    let step = ChunkStep::new("step", move |_: &_| Ok(with_rules(pipeline(&world), &world.case)))
+        .chunk(case.chunk)
+        .workers(case.workers)
+        .concurrency(case.concurrency);
     if case.is_one_transaction { step.all_or_nothing() } else { step }
 }
 
@@ -46,7 +54,10 @@ fn pipeline(world: &World) -> Plan {
         let items = (0..).zip(ids).map(|(part, id)| Item { number: *number, part, id });
         splitting.pass(Stage::Split, *number, 0).map(|()| items.collect::<Vec<_>>())
     };
-    let ask = async move |item: &Item| item.pass(&asking, Stage::Ask);
+    let ask = async move |item: &Item| {
+        dawdle(item).await;
+        item.pass(&asking, Stage::Ask)
+    };
     let book = async move |item: &Item, tx: &Tx| {
         tx.change(|tables| tables.rows.side.push(item.id));
         item.pass(&booking, Stage::Book)
@@ -56,7 +67,7 @@ fn pipeline(world: &World) -> Plan {
         optionally!(source, world.case.has(Stage::Book), source.process(book) => with_writers(source, world)))
 }
 
-fn with_writers<S: batch::check::Stages>(source: Source<Item, S>, world: &World) -> Plan {
+fn with_writers<S: batch::check::Shares>(source: Source<Item, S>, world: &World) -> Plan {
     let (case, sending) = (&world.case, world.clone());
     let send = move |item: &Item| -> Result<(), BoxError> {
         sending.lock().alive()?;
@@ -68,16 +79,21 @@ fn with_writers<S: batch::check::Stages>(source: Source<Item, S>, world: &World)
     macro_rules! sending {
         ($pipeline:expr) => {
             match case.service_takes_slices {
-                true => {
-                    $pipeline.write(move |items: &[Item]| items.iter().try_for_each(&send)).plan()
-                }
-                false => $pipeline.write(send).plan(),
+                true => $pipeline
+                    .write(move |items: &[Item]| items.iter().try_for_each(&send))
+                    .shared_plan(),
+                false => $pipeline
+                    .write(async move |item: &Item| {
+                        dawdle(item).await;
+                        send(item)
+                    })
+                    .shared_plan(),
             }
         };
     }
     macro_rules! finish {
         ($sink:expr) => {
-            if case.has(Stage::Service) { sending!($sink) } else { $sink.plan() }
+            if case.has(Stage::Service) { sending!($sink) } else { $sink.shared_plan() }
         };
     }
     match (case.has(Stage::Table), case.has(Stage::File)) {

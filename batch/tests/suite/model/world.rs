@@ -276,12 +276,48 @@ impl Transaction for Tx {
 }
 
 /// A repository in a database of its own, which a dead process cannot write to.
-pub struct Mortal(pub MemoryRepository, pub World);
+#[derive(Clone)]
+pub struct Mortal(pub MemoryRepository, pub Vec<World>);
+
+impl Mortal {
+    /// The partition `step:2` has the second world. The keys are with the history.
+    fn home(&self, step: &str) -> &dyn Database {
+        match step.strip_prefix("step:").map_or(Ok(1), str::parse::<usize>) {
+            Ok(number) => &self.1[number - 1],
+            Err(_) => &self.0,
+        }
+    }
+}
+
+#[async_trait]
+impl Database for Mortal {
+    async fn claim(
+        &self,
+        owner: &Owner,
+        fresh: &Checkpoint,
+    ) -> Result<(Box<dyn Transaction>, Checkpoint), BoxError> {
+        self.home(&owner.step).claim(owner, fresh).await
+    }
+
+    async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError> {
+        self.home(step).checkpoint(instance, step).await
+    }
+
+    async fn rejects(
+        &self,
+        instance: &str,
+        step: &str,
+        after: u64,
+        limit: u32,
+    ) -> Result<Vec<Reject>, BoxError> {
+        self.home(step).rejects(instance, step, after, limit).await
+    }
+}
 
 #[async_trait]
 impl Repository for Mortal {
     fn database(&self) -> Arc<dyn Database> {
-        Arc::new(self.1.clone())
+        Arc::new(self.clone())
     }
 
     async fn instance(
@@ -322,7 +358,7 @@ impl Repository for Mortal {
     }
 
     async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError> {
-        self.1.lock().durable_step(false)?;
+        self.1[0].lock().durable_step(false)?;
         self.0.start(instance, launch).await
     }
 
@@ -331,13 +367,13 @@ impl Repository for Mortal {
     }
 
     async fn report(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {
-        self.1.lock().durable_step(false)?;
+        self.1[0].lock().durable_step(false)?;
         self.0.report(execution, steps).await
     }
 
     async fn end(&self, execution: &Execution) -> Result<(), BoxError> {
-        self.1.lock().durable_step(false)?;
+        self.1[0].lock().durable_step(false)?;
         self.0.end(execution).await?;
-        self.1.lock().durable_step(false)
+        self.1[0].lock().durable_step(false)
     }
 }

@@ -14,8 +14,11 @@ pub struct OwnServer {
 impl OwnServer {
     /// `kind` names its script.
     pub fn start(kind: &'static str, options: &[&str]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        Self { kind, address: Self::control(kind, "start", folder.path(), options), folder }
+        // Made first, so that a start that fails half-way is cleaned up too.
+        let mut server =
+            Self { kind, address: String::new(), folder: tempfile::tempdir().unwrap() };
+        server.address = Self::control(kind, "start", server.folder.path(), options);
+        server
     }
 
     pub fn control(kind: &str, action: &str, folder: &Path, options: &[&str]) -> String {

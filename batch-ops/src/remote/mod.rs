@@ -1,0 +1,106 @@
+//! Runs partitions on other machines: the manager's side, `worker` and `manifest`.
+
+mod kubernetes;
+#[cfg(feature = "temporal")]
+mod temporal;
+
+pub use kubernetes::Manifest;
+
+use crate::{
+    exit::{Exit, Refused},
+    operate::{Operator, stop_on_signals},
+};
+use batch_core::{Launcher, store::Digest};
+use std::str::FromStr;
+
+/// Where partitions run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Engine {
+    Local,
+    Temporal,
+    Kubernetes,
+}
+
+impl FromStr for Engine {
+    type Err = Refused;
+
+    fn from_str(name: &str) -> Result<Self, Refused> {
+        match &*name.to_lowercase() {
+            "local" => Ok(Self::Local),
+            "temporal" => Ok(Self::Temporal),
+            "kubernetes" => Ok(Self::Kubernetes),
+            _ => Err(Refused::usage("--partitions-on takes local, temporal or kubernetes")),
+        }
+    }
+}
+
+pub enum WorkerCommand {
+    /// Takes so many at once from Temporal.
+    #[cfg_attr(not(feature = "temporal"), expect(dead_code))]
+    Queue { parallel: Option<usize> },
+    /// Runs one, of an execution's instance.
+    One { execution: i64, step: Option<String>, index: usize },
+}
+
+/// A hash of the program itself, since any change to it may change what a step does.
+fn version() -> Result<String, Refused> {
+    let program = std::env::current_exe().and_then(Digest::of_file);
+    Ok(program.map_err(|error| {
+        Refused::failed(format!("cannot read this program's own file: {error}"))
+    })?[..16]
+        .to_owned())
+}
+
+fn without_temporal() -> Refused {
+    Refused::usage(
+        "this program was built without Temporal; turn on the feature `temporal` of batch",
+    )
+}
+
+impl Operator<'_> {
+    /// The launcher for a job, whose partitions run where `--partitions-on` says.
+    pub async fn manager(&self) -> Result<Launcher, Refused> {
+        if self.invocation.engine == Engine::Local {
+            return Ok(self.launcher.clone());
+        }
+        self.refuse_unless_shared()?;
+        let (launcher, version) = (self.launcher.clone(), version()?);
+        Ok(match self.invocation.engine {
+            #[cfg(feature = "temporal")]
+            Engine::Temporal => launcher.dispatch_to(
+                temporal::Temporal::connect(&version, self.invocation).await?,
+                version,
+            ),
+            Engine::Kubernetes => {
+                launcher.dispatch_to(kubernetes::Pods::new(self.invocation), version)
+            }
+            _ => return Err(without_temporal()),
+        })
+    }
+
+    pub async fn worker(&self, command: &WorkerCommand) -> Result<Exit, Refused> {
+        self.refuse_unless_shared()?;
+        stop_on_signals(self.launcher.stopper())?;
+        match command {
+            WorkerCommand::One { execution, step, index } => {
+                self.run_one(*execution, step.as_deref(), *index, &version()?).await
+            }
+            #[cfg(not(feature = "temporal"))]
+            WorkerCommand::Queue { .. } => Err(without_temporal()),
+            #[cfg(feature = "temporal")]
+            WorkerCommand::Queue { parallel } => {
+                let parallel = parallel
+                    .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+                temporal::Temporal::connect(&version()?, self.invocation)
+                    .await?
+                    .serve(self.launcher.clone(), parallel)
+                    .await
+            }
+        }
+    }
+
+    fn refuse_unless_shared(&self) -> Result<(), Refused> {
+        let names = self.launcher.name_databases();
+        names.map(drop).map_err(|failure| Refused { exit: Exit::Refused, message: failure.cause })
+    }
+}
