@@ -141,9 +141,9 @@ class Bench:
         self.prepare(work, side)
         seconds, megabytes, printed = timed(getattr(self, side)(work, source))
         report = json.loads(printed.splitlines()[-1])
-        counts = report["steps"][0] if "steps" in report else report
         predicted = prediction.counts()
-        require({name: counts[name] for name in predicted} == predicted, f"{side} counted {counts}, not {predicted}")
+        counts = {name: sum(step[name] for step in report.get("steps", [report])) for name in predicted}
+        require(counts == predicted, f"{side} counted {counts}, not {predicted}")
         return Measurement(seconds, megabytes, self.result(work))
 
     def result(self, work: Workload) -> str:

@@ -91,6 +91,8 @@ mod manual {
     struct RecordFiles;
     #[doc = include_str!("../../docs/databases.md")]
     struct Databases;
+    #[doc = include_str!("../../docs/scaling.md")]
+    struct Scaling;
     #[cfg(feature = "kafka")]
     #[doc = include_str!("../../docs/kafka.md")]
     struct Kafka;

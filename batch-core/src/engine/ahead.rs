@@ -34,19 +34,22 @@ pub struct Ahead {
 
 struct Common {
     front: Mutex<(Front, mpsc::UnboundedReceiver<Chunk>)>,
-    started: mpsc::UnboundedSender<oneshot::Receiver<Chunk>>,
     faults: Arc<Faults>,
     has_ended: AtomicBool,
 }
 
 impl Common {
-    async fn serve(&self, lane: &mut Lane) -> Option<()> {
+    async fn serve(
+        &self,
+        lane: &mut Lane,
+        announce: &mpsc::UnboundedSender<oneshot::Receiver<Chunk>>,
+    ) -> Option<()> {
         loop {
             let mut turn = self.front.lock().await;
             let (front, to_fill) = &mut *turn;
             let mut chunk = to_fill.recv().await.filter(|_| !self.has_ended.load(Relaxed))?;
             let (finish, finished) = oneshot::channel();
-            self.started.send(finished).ok()?;
+            announce.send(finished).ok()?;
             let (committed, read) = (front.committed, catching(front.prepare(&mut chunk)).await);
             let read = read.unwrap_or_else(|panic| Err(panic.into()));
             self.has_ended.fetch_or(read.is_err() || chunk.reaches.is_some(), Relaxed);
@@ -81,18 +84,18 @@ impl Ahead {
         let name = format!("{} ahead", faults.scope.step);
         let common = Arc::new(Common {
             front: Mutex::new((front, to_fill)),
-            started: announce,
             faults,
             has_ended: false.into(),
         });
         let threads = (1..=workers).rev().map(|left| {
             let (common, mut own) =
                 (common.clone(), lanes.split_off(lanes.len() - lanes.len() / left));
+            let announce = announce.clone();
             spawn_thread(&name, async move |_| {
                 tokio::select! {
                     biased;
-                    () = common.started.closed() => {}
-                    _ = join_all(own.iter_mut().map(|lane| common.serve(lane))) => {}
+                    () = announce.closed() => {}
+                    _ = join_all(own.iter_mut().map(|lane| common.serve(lane, &announce))) => {}
                 }
                 own
             })
@@ -104,7 +107,11 @@ impl Ahead {
     pub async fn next(&mut self, faults: &Faults) -> Result<Chunk, Halt> {
         let mut chunk = self.receive(faults).await?;
         // A share is judged before the last records commit, also if they exactly fill their chunk.
-        if chunk.is_full && chunk.halt.is_none() && faults.skip.have_a_share() && !faults.is_shared
+        if chunk.is_full
+            && chunk.reaches.is_none()
+            && chunk.halt.is_none()
+            && faults.skip.have_a_share()
+            && !faults.is_shared
         {
             let next = self.receive(faults).await?;
             chunk.ends_input = next.reaches.is_some() && next.records.len() == 0;

@@ -1,6 +1,10 @@
 //! Holds a step's calls to its `concurrency` and `rate`.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use tokio::{
     sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit},
     time::{Interval, MissedTickBehavior},
@@ -12,6 +16,28 @@ pub struct Throttle {
     permits: Semaphore,
     pace: Option<Mutex<Interval>>,
     queue: Mutex<()>,
+}
+
+/// How long a step's throttle waits for its next partition.
+const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Default)]
+pub struct Throttles(std::sync::Mutex<HashMap<String, (Arc<Throttle>, Instant)>>);
+
+impl Throttles {
+    /// The one of this name, which is `new` unless there is one already.
+    pub fn share(&self, name: String, new: Arc<Throttle>) -> Arc<Throttle> {
+        if !new.holds_back() {
+            return new;
+        }
+        let mut all = crate::locked(&self.0);
+        all.retain(|_, (throttle, since)| {
+            Arc::strong_count(throttle) > 1 || since.elapsed() < KEPT_FOR
+        });
+        let (throttle, since) = all.entry(name).or_insert((new, Instant::now()));
+        *since = Instant::now();
+        throttle.clone()
+    }
 }
 
 impl Throttle {

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     BoxError, Failure, Moment, Status,
-    engine::{catching, throttle::Throttle},
+    engine::catching,
     fault, locked,
     store::{Action, Execution, Instance, Override, Signal, StepRecord},
 };
@@ -15,7 +15,7 @@ use hashlink::LinkedHashMap;
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
@@ -55,10 +55,8 @@ pub struct Board {
     pub exit_status: Option<String>,
     /// Set once a replay has run its step, after which the body has no more to do.
     pub has_replayed: bool,
-    /// The partitioned steps that a worker has taken, or whose lack of one has been told.
-    pub needs_no_advice: HashSet<String>,
-    /// Those of partitions, by the step that has found their keys.
-    pub throttles: HashMap<String, Arc<Throttle>>,
+    /// For each step with remote partitions, when the operator is to hear that no worker is at work.
+    pub advice_due: HashMap<String, Instant>,
 }
 
 impl Shared {
@@ -144,6 +142,16 @@ pub async fn run(
         return Err(LaunchError::Usage(format!(
             "no step `{unknown}` has run in this instance, only {}",
             known.join(", ")
+        )));
+    }
+    let redoes = |step: &String| {
+        launch.overrides.iter().any(|change| change.action == Action::Redo(step.clone()))
+    };
+    if let Some(keys) =
+        earlier.iter().filter_map(|step| step.partition_of.as_ref()).find(|keys| redoes(keys))
+    {
+        return Err(LaunchError::Usage(format!(
+            "the partitions of {keys} have begun, so other keys would lose or double records; redo each partition, or abandon the instance"
         )));
     }
     let replayed = match &launch.replay {

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     BoxError, Failure, Status,
+    engine::throttle::Throttles,
     store::{Action, Database, Execution, Instance, Lock, Override, Replay, Repository},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
@@ -49,6 +50,7 @@ pub struct Launcher {
     pub(super) resources: Resources,
     pub(super) settings: Settings,
     pub(super) remote: Option<Remote>,
+    pub(super) throttles: Arc<Throttles>,
     pub(super) stop: CancellationToken,
     pub(super) skips_waits: bool,
     pub(super) fuse: Option<Fuse>,
@@ -68,6 +70,7 @@ impl Launcher {
             resources: Resources::default(),
             settings: Settings::default(),
             remote: None,
+            throttles: Arc::default(),
             stop: CancellationToken::new(),
             skips_waits: false,
             fuse: None,

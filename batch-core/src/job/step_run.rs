@@ -344,14 +344,11 @@ impl StepRun {
     }
 
     pub fn throttle(&self, chunking: Chunking) -> Arc<Throttle> {
-        let new = || Arc::new(Throttle::new(chunking.concurrency, chunking.between_calls));
+        let Shared { launcher, execution, .. } = &*self.shared;
+        let new = Arc::new(Throttle::new(chunking.concurrency, chunking.between_calls));
         match &self.record.partition_of {
-            Some(group) => locked(&self.shared.board)
-                .throttles
-                .entry(group.clone())
-                .or_insert_with(new)
-                .clone(),
-            None => new(),
+            Some(group) => launcher.throttles.share(format!("{} {group}", execution.id), new),
+            None => new,
         }
     }
 

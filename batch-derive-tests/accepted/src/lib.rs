@@ -267,3 +267,8 @@ pub async fn import(
 #[cfg(any())]
 #[renamed::job]
 async fn absent(job: DoesNotExist) {}
+
+#[step]
+fn report(report: &Path, _names: &[&str], _note: Option<&str>) -> impl Pipeline {
+    read(lines(report)).write(|_: &String| Ok::<_, BoxError>(()))
+}

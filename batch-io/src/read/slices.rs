@@ -4,6 +4,7 @@
 
 use super::{
     Dialect, FileReader, Text,
+    dialect::Options,
     input::Input,
     records::{Next, Records},
     syntax::{Cut, LineSyntax, Parses, Syntax},
@@ -44,6 +45,10 @@ struct Edge {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Whole {
     stamp: (u64, SystemTime),
+    /// Those that it was cut with, which each partition then has too. Offsets are in text of that encoding.
+    options: Options,
+    encoding: String,
+    quoting: Quoting,
     length: u64,
     lines: u64,
     /// Its first record, by which another instance knows a copy of it, also a repaired one.
@@ -65,6 +70,7 @@ impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
 
     /// Reads only this slice. Its rejects have their lines in the whole file.
     pub fn slice(mut self, slice: &Slice) -> Self {
+        self.in_code.extend(slice.file.options.clone());
         self.part.slice = Some(slice.clone());
         self
     }
@@ -73,6 +79,13 @@ impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
 pub fn unsliceable(what: &str) -> BoxError {
     Fatal(format!("{what} cannot be read in slices; partition by `files(..)`, or use `workers`"))
         .into()
+}
+
+/// What decides whether a line break ends a record: the quote, the escape and the separator.
+type Quoting = (Option<u8>, Option<u8>, Option<String>);
+
+fn quoting(dialect: &Dialect) -> Quoting {
+    (dialect.quote, dialect.escape, dialect.separator.clone())
 }
 
 fn stamp(path: &Path) -> Result<(u64, SystemTime), BoxError> {
@@ -92,7 +105,10 @@ impl Edge {
         let mut text = &text[..text.len().min(ANCHOR)];
         let anchors = [(); 2].map(|()| {
             let Cut::Record { length, taken } = Cut::line(text, true) else { return String::new() };
-            let hash = if length > 0 { Digest::of(&text[..length]) } else { String::new() };
+            // ASCII alone is the same in another encoding.
+            let plain: Vec<_> =
+                text[..length].iter().copied().filter(u8::is_ascii).take(ANCHOR / 16).collect();
+            let hash = if plain.is_empty() { String::new() } else { Digest::of(&plain) };
             text = &text[taken..];
             hash
         });
@@ -144,7 +160,15 @@ impl<S: LineSyntax + Parses<T>, T> Partitioner for Slices<S, T> {
             records.consume_record(span, records.syntax.is_one_line(records.text(span)));
         }
         edges.push(None);
-        let file = Whole { stamp, length: input.offset(), lines: lines_consumed(&input), first };
+        let file = Whole {
+            stamp,
+            options: context.settings().clone(),
+            encoding: input.encoding.name().to_owned(),
+            quoting: quoting(&dialect),
+            length: input.offset(),
+            lines: lines_consumed(&input),
+            first,
+        };
         Ok(edges
             .windows(2)
             .map(|ends| Slice { from: ends[0].clone(), to: ends[1].clone(), file: file.clone() })
@@ -169,7 +193,12 @@ impl Slice {
         path: &Path,
         dialect: &Dialect,
     ) -> Result<(), BoxError> {
-        let now = if stamp(path)? == self.file.stamp {
+        if dialect.quote.is_some() && quoting(dialect) != self.file.quoting {
+            let problem = "was cut into slices with another quote, escape or separator, so a slice may start inside a field";
+            return Err(Refusal(format!("{} {problem}", shown(path))).into());
+        }
+        let now = if stamp(path)? == self.file.stamp && input.encoding.name() == self.file.encoding
+        {
             self.clone()
         } else {
             self.find_again(path, dialect)?

@@ -8,13 +8,13 @@ use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::Signature;
 
-/// Declares `marker`, a type that stands for the step. `signature` is `None` for a struct.
+/// Declares `marker`, a type that stands for the step, and submits the step. `signature` is `None` for a struct.
 pub fn register(
     name: &str,
     marker: &Ident,
     signature: Option<&Signature>,
     arguments: &Arguments,
-) -> TokenStream {
+) -> (TokenStream, TokenStream) {
     let (batch, [recorded, resources]) = (batch(), ["recorded", "resources"].map(local));
     let is_concrete = |signature: &&Signature| {
         signature.generics.params.is_empty()
@@ -40,15 +40,18 @@ pub fn register(
             })
         },
     );
-    quote! {
-        #[allow(non_camel_case_types)]
+    let place = quote!(::core::concat!(::core::module_path!(), ":", ::core::line!(), ":", #name));
+    let declare = quote! {
         enum #marker {}
         impl #batch::Defined for #marker {
             const NAME: &'static str = #name;
-            const PLACE: &'static str = ::core::concat!(::core::module_path!(), ":", ::core::line!(), ":", #name);
+            const PLACE: &'static str = #place;
         }
-        #batch::inventory::submit!(#batch::StepDefinition { name: #name, place: <#marker as #batch::Defined>::PLACE, build: #build });
-    }
+    };
+    (
+        declare,
+        quote!(#batch::inventory::submit!(#batch::StepDefinition { name: #name, place: #place, build: #build });),
+    )
 }
 
 fn has_impl_or_lifetime(tokens: TokenStream) -> bool {

@@ -78,7 +78,10 @@ fn builder(
         shares_self.then(|| (methods::share(), quote!(let #plan = #shared.attach(#plan);))).unzip();
 
     let (marker, (bind_parallel, set_parallel)) = (local("ThisStep"), options.parallel().calls());
-    let register = definition::register(name, &marker, (!shares_self).then_some(&sig), arguments);
+    let (declare, submit) =
+        definition::register(name, &marker, (!shares_self).then_some(&sig), arguments);
+    // Inside the function, an argument may hide its name. Beside a method there is no room.
+    let (inside, beside) = if shares_self { (Some(submit), None) } else { (None, Some(submit)) };
     let share_stages =
         (!shares_self).then(|| options.parallel().share(block.to_token_stream(), &stages, &plan));
 
@@ -94,9 +97,11 @@ fn builder(
         -> #batch::ChunkStep<impl ::core::ops::FnOnce(&#batch::Resources) -> ::core::result::Result<#batch::Plan, #batch::BoxError>, impl #batch::Defined>
     };
     quote! {
+        #beside
         #(#attrs)*
         #vis #sig {
-            #register
+            #declare
+            #inside
             // Keeps the user's import of the trait in use.
             #(const _: () = {
                 #[allow(dead_code)]

@@ -60,7 +60,17 @@ impl Operator<'_> {
         &self,
         execution: &Execution,
         name: Option<&str>,
-    ) -> Result<(StepRecord, usize), Refused> {
+    ) -> Result<(String, usize), Refused> {
+        // A pod has the exact name, and need not read every partition's record.
+        let keys = self
+            .connections
+            .repository()
+            .database()
+            .checkpoint(&execution.instance.uuid, name.unwrap_or_default())
+            .await?;
+        if let Some((name, keys)) = name.zip(keys.as_ref().and_then(|keys| keys.value.as_array())) {
+            return Ok((name.to_owned(), keys.len()));
+        }
         let mut steps = self.connections.repository().steps(execution).await?;
         steps.retain(|step| step.name.ends_with("partitions") && step.checkpoint.value.is_array());
         let is_wanted = |step: &&StepRecord| {
@@ -78,7 +88,7 @@ impl Operator<'_> {
             ))
         };
         let step = steps.iter().rfind(is_wanted).ok_or_else(missing)?;
-        Ok((step.clone(), step.checkpoint.value.as_array().map_or(0, Vec::len)))
+        Ok((step.name.clone(), step.checkpoint.value.as_array().map_or(0, Vec::len)))
     }
 
     pub async fn manifest(&self, wanted: &Manifest) -> Result<Exit, Refused> {
@@ -92,14 +102,14 @@ impl Operator<'_> {
             .filter(|letter| matches!(letter, 'a'..='z' | '0'..='9' | '-'))
             .take(24)
             .collect();
-        let unique = Digest::of(format!("{} {}", execution.instance.uuid, step.name).as_bytes());
+        let unique = Digest::of(format!("{} {step}", execution.instance.uuid).as_bytes());
         let name = format!("batch-{job}-{}-{}", execution.id, &unique[..6]);
         let prefix = &self.invocation.places.tables.prefix;
         // Kubernetes would expand `$(NAME)`.
         let arguments = [
             "worker".to_owned(),
             format!("--execution={}", execution.id),
-            format!("--step={}", step.name),
+            format!("--step={step}"),
             format!("--table-prefix={prefix}"),
         ]
         .map(|argument| argument.replace('$', "$$"));
@@ -145,11 +155,10 @@ impl Operator<'_> {
         let (step, count) = self.partitioned(&execution, step).await?;
         if index >= count {
             return Err(Refused::usage(format!(
-                "{} has {count} partition(s), so there is no index {index}",
-                step.name
+                "{step} has {count} partition(s), so there is no index {index}"
             )));
         }
-        let id = PartitionId { instance: execution.instance.uuid.clone(), step: step.name, index };
+        let id = PartitionId { instance: execution.instance.uuid.clone(), step, index };
         let refused = |error: BoxError| match fault::is::<Refusal>(&*error) {
             true => Refused { exit: Exit::Refused, ..error.into() },
             false => error.into(),

@@ -100,7 +100,7 @@ impl Operator<'_> {
     }
 
     fn refuse_unless_shared(&self) -> Result<(), Refused> {
-        let names = self.launcher.name_databases();
+        let names = self.launcher.name_databases(None);
         names.map(drop).map_err(|failure| Refused { exit: Exit::Refused, message: failure.cause })
     }
 }

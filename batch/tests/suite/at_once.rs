@@ -79,6 +79,14 @@ on_sqlite! {
         with(db, &["convert.date-order=mdy"], convert(&input, &output)).await.refused(&["dates in the other order"]);
     }
 
+    async fn a_share_is_judged_when_the_last_group_fills_its_chunk(db) {
+        #[step(chunk = 3, skip(Planted, limit = "50%"))]
+        fn pairs() -> impl Pipeline {
+            read(iter(0..4)).group(|id: &i64| id / 2).write(|_: &Vec<i64>| Ok::<_, Planted>(()))
+        }
+        assert_eq!(with(db, &[], pairs()).await.completed().counts().written, 4);
+    }
+
     async fn workers_really_run_at_once(db) {
         #[step(chunk = 1, workers = 3)]
         fn meet() -> impl Pipeline {

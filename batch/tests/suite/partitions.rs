@@ -164,6 +164,31 @@ on_sqlite! {
         assert_eq!(db.ids("items").await, Vec::from_iter(1..=40));
     }
 
+    async fn slices_that_were_cut_in_another_encoding_lose_no_record(db) {
+        let rows = (1..=40).flat_map(|id: u8| [format!("{id},").into_bytes(), vec![0xe9; 30], vec![b'\n']].concat());
+        let input = &db.file("in.csv", b"id,note\n".iter().copied().chain(rows).collect::<Vec<_>>());
+        db.create(&["items"]).await;
+        let run = async |assignments: &[&str]| {
+            let body = async |job: &Job| Ok(job.partition(csv::<Noted>(input).slices(4), |slice| load_slice(input, slice, 0)).await.map(drop)?);
+            Ran(db.launcher().await.settings(settings(assignments)).launch(Launch::new("test"), body).await.unwrap())
+        };
+        run(&[]).await.failed(&["not UTF-8"]);
+        run(&["load-slice.quote='"]).await.refused(&["another quote"]);
+        run(&["load-slice.encoding=windows-1252"]).await.completed();
+        assert_eq!(db.ids("items").await, Vec::from_iter(1..=40));
+    }
+
+    async fn partitions_that_have_begun_get_neither_other_keys_nor_other_names(db) {
+        db.create(&["items"]).await;
+        let launcher = db.launcher().await.provide(Script::default().broken("process", 2));
+        let run = async |launch, label: &str| launcher.launch(launch, async |job| Ok(job.partition([1, 2], |last| load(last, 0).key(format!("{label}{last}"))).await.map(drop)?)).await;
+        Ran(run(Launch::new("test"), "a").await.unwrap()).failed(&["broken"]);
+        Ran(run(Launch::new("test"), "b").await.unwrap()).refused(&["its work would be repeated"]);
+        let redo = batch::store::Override { action: batch::store::Action::Redo("load:partitions".to_owned()), user: String::new(), reason: None };
+        assert!(run(Launch { overrides: vec![redo], ..Launch::new("test") }, "a").await.unwrap_err().to_string().contains("have begun"));
+        assert_eq!(db.ids("items").await, [1]);
+    }
+
     async fn a_stop_ends_every_partition_and_starts_no_other(db) {
         #[step(chunk = 1)]
         fn stopping(first: i64, #[resource] stopper: batch::Stopper) -> impl Pipeline {

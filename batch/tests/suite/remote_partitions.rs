@@ -79,6 +79,24 @@ on! { [postgres, pgbouncer, mariadb]
         assert_eq!((Ran(report.unwrap()).completed().0.steps[1].counts().written, db.ids("items").await), (5, vec![1, 2, 3, 4, 5]));
     }
 
+    async fn dropping_the_partitions_stops_their_workers(db) {
+        #[step(chunk = 1)]
+        fn endless() -> impl Pipeline {
+            read(iter(1..)).process(to_item).write(insert::<item::Entity>())
+        }
+        db.create(&["items"]).await;
+        let ((tell, mut told), worker) = (mpsc::unbounded_channel(), db.launcher().await);
+        let manager = db.launcher().await.dispatch_to(ToTheTest(tell), "1");
+        let body = async |job: &Job| {
+            let working = tokio::spawn(async move { worker.work(&told.recv().await.unwrap(), "1").await.unwrap() });
+            tokio::select! {
+                _ = job.partition([()], |()| endless()) => unreachable!(),
+                () = async { while db.count("items").await == 0 {} } => Ok(assert_eq!(working.await?, Worked::Released)),
+            }
+        };
+        assert_eq!(manager.launch(Launch::new("test"), body).await.unwrap().execution.status, Status::Stopped);
+    }
+
     async fn an_argument_that_cannot_be_read_back_is_named(db) {
         #[derive(serde::Serialize)]
         struct OneWay;

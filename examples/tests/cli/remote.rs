@@ -13,6 +13,9 @@ async fn remote_work_on_sqlite_is_refused_with_the_reason() {
     }
     db.trades("in.csv", (1..=30).chain([7]));
     db.batch(SPLIT).exits(0, &["3 of 3 COMPLETED", "UniqueViolation"]);
+    db.execute("DELETE FROM trades WHERE id = 7").await;
+    db.batch("rejects 1 --replay").exits(0, &[]);
+    assert_eq!(db.count("trades").await, 30);
 }
 
 #[cfg(feature = "temporal")]
@@ -32,13 +35,13 @@ on! { [postgres]
         other.args(["-c", "cp other run && chmod +x run && exec ./run worker"]).current_dir(db.path("")).env("DATABASE_URL", &db.url);
         let (_other, manager) = (with_temporal(other), with_temporal(db.command(&format!("{SPLIT} --set load-slice.chunk=1"))));
         db.until(4, "BATCH_STEP_EXECUTION").await;
-        tokio::time::sleep(Duration::from_secs(5)).await;
+        tokio::time::sleep(Duration::from_secs(6)).await;
         assert_eq!(db.count("trades").await, 0);
 
         let worker = with_temporal(db.command("worker"));
         db.until(10, "trades").await;
         db.batch("stop 1").exits(0, &[]);
-        manager.wait().exits(3, &["no worker has taken a partition yet", "batch-examples worker"]);
+        manager.wait().exits(3, &["no worker is at work", "batch-examples worker"]);
         let at_stop = db.count("trades").await;
         tokio::time::sleep(Duration::from_secs(2)).await;
         assert!(at_stop < 20_000 && at_stop == db.count("trades").await);

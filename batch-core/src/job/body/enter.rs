@@ -10,6 +10,7 @@ use crate::{
     store::{Action, Checkpoint, StepRecord},
 };
 use serde_json::Value;
+use std::collections::HashSet;
 
 pub(in crate::job) enum Entered {
     Done(Box<StepRecord>),
@@ -141,6 +142,23 @@ impl Job {
             }
         }
         Ok(record.checkpoint.clone())
+    }
+
+    /// Under another name, a partition would start again from its first record.
+    pub(in crate::job) fn refuse_renamed(
+        &self,
+        group: &str,
+        names: HashSet<String>,
+    ) -> Result<(), Failure> {
+        let is_gone = |step: &&StepRecord| {
+            step.partition_of.as_deref() == Some(group) && !names.contains(&step.name)
+        };
+        let Some(former) = self.state.earlier.values().find(is_gone) else { return Ok(()) };
+        let why = format!(
+            "no partition has the `.key(..)` of {} any more, so its work would be repeated",
+            former.name
+        );
+        Err(self.shared().fail(group, Refusal(why).into()))
     }
 
     /// An earlier run of this step that the body has not come to.

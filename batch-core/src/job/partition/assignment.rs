@@ -95,9 +95,13 @@ impl Launcher {
         }
     }
 
-    /// The names of the repository's and the job's database. It fails if other machines cannot share them.
-    pub fn name_databases(&self) -> Result<Vec<String>, Failure> {
-        let names = [self.repository.database().shared_name(), self.database.shared_name()];
+    /// The names of the repository's database and of the job's, or else the one `named`.
+    ///
+    /// It fails if other machines cannot share them.
+    pub fn name_databases(&self, named: Option<&str>) -> Result<Vec<String>, Failure> {
+        let database =
+            named.and_then(|name| self.named_databases.get(name)).unwrap_or(&self.database);
+        let names = [self.repository.database().shared_name(), database.shared_name()];
         names.into_iter().collect::<Option<_>>().ok_or_else(|| {
             Failure::new(
                 "remote workers need PostgreSQL or MySQL: they share checkpoints and fences through the database, \

@@ -2,20 +2,51 @@
 
 use super::assignment::{Assignment, EVERY, Heard, PartitionId, Remote, Work};
 use crate::{
-    Failure, Job, Status, StepHead, StepOutcome,
+    BoxError, Failure, Job, Status, StepHead, StepOutcome,
     engine::Halt,
     job::{Chunking, StepRun, body::Entered, execution::Shared},
     locked,
     pipeline::Listeners,
 };
 use futures_util::FutureExt;
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 /// A worker that is silent for this long is not waited for when the job stops.
 const SILENCE: Duration = Duration::from_secs(10);
 
-/// After this long without any worker, the operator is told how to start one.
-const ADVICE_AFTER: Duration = Duration::from_secs(3);
+/// When the operator is told how to start workers: at first, after the last has gone silent, and again.
+const FIRST_ADVICE: Duration = Duration::from_secs(3);
+const ADVICE_AFTER_SILENCE: Duration = Duration::from_secs(30);
+const ADVICE_AGAIN: Duration = Duration::from_secs(300);
+
+#[derive(Clone)]
+struct Managed {
+    shared: Arc<Shared>,
+    remote: Remote,
+    id: PartitionId,
+}
+
+/// Takes the partition from its worker, if the manager gives it up before it has ended.
+struct Withdrawal(Option<Managed>);
+
+impl Drop for Withdrawal {
+    fn drop(&mut self) {
+        let Some((managed, runtime)) =
+            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+        else {
+            return;
+        };
+        let running = managed.shared.running.clone().try_read_owned();
+        runtime.spawn(async move {
+            // If the repository is out of reach, the worker stops when the execution has ended.
+            managed.withdraw().await.ok();
+            drop(running);
+        });
+    }
+}
 
 pub async fn run(
     job: &Job,
@@ -24,33 +55,34 @@ pub async fn run(
     (head, chunking, place): (StepHead, Chunking, &str),
     is_attempt: bool,
 ) -> Result<StepOutcome, Failure> {
-    let shared = job.shared();
-    let assign = async |work| {
-        let assignment =
-            Assignment { execution: shared.execution.id, version: remote.version.clone(), work };
-        let notes = shared.launcher.repository.database();
-        notes.note(&id.instance, &id.of_manager(), serde_json::to_value(assignment)?).await
-    };
-    let record = match job.enter(head, is_attempt).await? {
-        Entered::Done(record) => {
-            assign(None).await.map_err(|error| shared.fail(&record.name, error.into()))?;
-            *record
-        }
+    let (shared, launcher) = (job.shared(), &job.shared().launcher);
+    let managed = Managed { shared: shared.clone(), remote: remote.clone(), id };
+    let entered = job.enter(head, is_attempt).await;
+    if !matches!(entered, Ok(Entered::MustRun(_))) {
+        managed.assign(None).await.map_err(|error| shared.fail(&managed.id.step, error.into()))?;
+    }
+    let record = match entered? {
+        Entered::Done(record) => *record,
         Entered::MustRun(step) => {
             let work = async |step: &mut StepRun| {
+                let (mut withdrawal, entry) =
+                    (Withdrawal(Some(managed.clone())), step.entry.clone());
                 let (settings, databases) = (
-                    shared.launcher.settings.assignments().to_vec(),
-                    shared.launcher.name_databases()?,
+                    launcher.settings.assignments().to_vec(),
+                    launcher.name_databases(entry.database.as_deref())?,
                 );
-                assign(Some(Work {
-                    place: place.to_owned(),
-                    entry: step.entry.clone(),
-                    chunking,
-                    settings,
-                    databases,
-                }))
-                .await?;
-                watch(shared, remote, &id, step).await
+                managed
+                    .assign(Some(Work {
+                        place: place.to_owned(),
+                        entry,
+                        chunking,
+                        settings,
+                        databases,
+                    }))
+                    .await?;
+                let end = managed.watch(step).await?;
+                withdrawal.0 = None;
+                end
             };
             job.leave(step.run(&Listeners::default(), work).await).await?
         }
@@ -58,60 +90,87 @@ pub async fn run(
     Ok(StepOutcome::of(&record.checkpoint, record.exit_status()))
 }
 
-async fn watch(
-    shared: &Shared,
-    remote: &Remote,
-    id: &PartitionId,
-    step: &mut StepRun,
-) -> Result<(), Halt> {
-    let (repository, execution) = (&shared.launcher.repository, shared.execution.id);
-    let (mut dispatching, mut beats, mut last_heard) = (None, None, Instant::now());
-    loop {
-        let is_stopping = shared.stop.is_cancelled();
-        if is_stopping {
-            // After a signal, this is how the workers hear of it.
-            repository.request_stop(execution).await?;
-        } else if dispatching.is_none() {
-            dispatching = Some(remote.dispatcher.dispatch(id).fuse());
-        }
-        let dispatched = match &mut dispatching {
-            Some(waiting) => tokio::time::timeout(EVERY, waiting).await.ok(),
-            None => tokio::time::sleep(EVERY).map(|()| None).await,
+impl Managed {
+    async fn assign(&self, work: Option<Work>) -> Result<(), BoxError> {
+        let assignment = Assignment {
+            execution: self.shared.execution.id,
+            version: self.remote.version.clone(),
+            work,
         };
-        let Heard { beats: now, record } =
-            id.read(&*repository.database(), &id.of_worker()).await?.unwrap_or_default();
-        if beats.replace(now).is_some_and(|before| before != now) {
-            last_heard = Instant::now();
-        }
-        // The worker may have started under a manager that has since died.
-        let record = record.filter(|record| step.is_same_round(record));
-        let is_running = record.as_ref().is_some_and(|record| record.status.is_running());
-        if let Some(record) = record.filter(|record| {
-            record.execution == execution || is_running || record.status == Status::Completed
-        }) {
-            locked(&shared.board).needs_no_advice.insert(id.step.clone());
-            step.follow_worker(&record);
-            match (record.status, record.failure) {
-                (Status::Completed, _) => return Ok(()),
-                (_, Some(failure)) => return Err(failure.into()),
-                _ => {}
+        self.note(&self.id.of_manager(), serde_json::to_value(assignment)?).await
+    }
+
+    async fn note(&self, key: &str, value: serde_json::Value) -> Result<(), BoxError> {
+        self.shared
+            .launcher
+            .repository
+            .database()
+            .note(&self.id.instance, key, value)
+            .await
+            .map(drop)
+    }
+
+    async fn withdraw(&self) -> Result<(), BoxError> {
+        self.assign(None).await?;
+        self.note(&self.id.of_worker(), serde_json::to_value(Heard::default())?).await?;
+        tokio::time::sleep(2 * EVERY).await;
+        Ok(())
+    }
+
+    /// The inner result is how the partition has ended. The outer error is the manager's own.
+    async fn watch(&self, step: &mut StepRun) -> Result<Result<(), Halt>, BoxError> {
+        let Self { shared, remote, id } = self;
+        let (repository, execution) = (&shared.launcher.repository, shared.execution.id);
+        let (mut dispatching, mut beats, mut last_heard) = (None, None, Instant::now());
+        loop {
+            let is_stopping = shared.stop.is_cancelled();
+            if is_stopping {
+                // After a signal, this is how the workers hear of it.
+                repository.request_stop(execution).await?;
+            } else if dispatching.is_none() {
+                dispatching = Some(remote.dispatcher.dispatch(id).fuse());
+            }
+            let dispatched = match &mut dispatching {
+                Some(waiting) => tokio::time::timeout(EVERY, waiting).await.ok(),
+                None => tokio::time::sleep(EVERY).map(|()| None).await,
+            };
+            let Heard { beats: now, record } =
+                id.read(&*repository.database(), &id.of_worker()).await?.unwrap_or_default();
+            // The worker may have started under a manager that has since died.
+            let record = record.filter(|record| step.is_same_round(record));
+            let is_running = record.as_ref().is_some_and(|record| record.status.is_running());
+            let is_heard = beats.replace(now).unwrap_or(0) != now;
+            last_heard = if is_heard { Instant::now() } else { last_heard };
+            self.advise_unless(is_heard);
+            if let Some(record) = record.filter(|record| {
+                record.execution == execution || is_running || record.status == Status::Completed
+            }) {
+                step.follow_worker(&record);
+                if record.status == Status::Completed || record.failure.is_some() {
+                    return Ok(record.failure.map_or(Ok(()), |failure| Err(failure.into())));
+                }
+            }
+            if is_stopping && (!is_running || last_heard.elapsed() > SILENCE) {
+                return Ok(Err(Halt::Stopped));
+            }
+            if dispatched.transpose()?.is_some() {
+                dispatching = None;
+                tokio::time::sleep(EVERY).await;
             }
         }
-        if is_stopping && (!is_running || last_heard.elapsed() > SILENCE) {
-            return Err(Halt::Stopped);
-        }
-        if last_heard.elapsed() > ADVICE_AFTER
-            && locked(&shared.board).needs_no_advice.insert(id.step.clone())
-        {
+    }
+
+    fn advise_unless(&self, is_heard: bool) {
+        let (now, mut board) = (Instant::now(), locked(&self.shared.board));
+        let due = board.advice_due.entry(self.id.step.clone()).or_insert(now + FIRST_ADVICE);
+        if is_heard {
+            *due = now + ADVICE_AFTER_SILENCE;
+        } else if *due <= now {
+            *due = now + ADVICE_AGAIN;
             tracing::warn!(
-                "no worker has taken a partition yet. {}",
-                remote.dispatcher.advice(execution, &id.step)
+                "no worker is at work. {}",
+                self.remote.dispatcher.advice(self.shared.execution.id, &self.id.step)
             );
-        }
-        if let Some(dispatched) = dispatched {
-            dispatched?;
-            dispatching = None;
-            tokio::time::sleep(EVERY).await;
         }
     }
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{fmt::Display, ops::Deref};
 
 /// Each has threads of its own.
-const MOST_AT_ONCE_HERE: usize = 256;
+pub(super) const MOST_AT_ONCE_HERE: usize = 256;
 
 /// The manager asks after each of them once a second.
 const MOST_AT_ONCE_ELSEWHERE: usize = 1000;
@@ -133,13 +133,28 @@ where
             };
         let keys: Vec<P::Key> = Tasklet::new(head, find).run_in(job, is_attempt).await?;
 
-        let running = stream::iter(keys.into_iter().enumerate()).map(|(index, key)| {
+        let name = |(index, key): (usize, _)| {
             let mut step = make(key);
             step.head.key = Some(format!(
                 "{within}{}",
                 step.head.key.unwrap_or_else(|| (index + 1).to_string())
             ));
             step.head.partition_of = Some(group.clone());
+            (index, step)
+        };
+        let mut steps: Vec<_> = keys.into_iter().enumerate().map(name).collect();
+        job.refuse_renamed(
+            &group,
+            steps.iter().map(|(_, step)| job.name_of(&step.head)).collect(),
+        )?;
+        // A replay ends with its step, and needs no other partition.
+        if let Some(replay) = &job.shared().execution.replay
+            && let Some(at) =
+                steps.iter().position(|(_, step)| job.name_of(&step.head) == replay.step)
+        {
+            steps = vec![steps.swap_remove(at)];
+        }
+        let running = stream::iter(steps).map(|(index, step)| {
             let id = PartitionId {
                 instance: job.shared().execution.instance.uuid.clone(),
                 step: group.clone(),
@@ -236,7 +251,7 @@ impl Job {
         let launcher = &self.shared().launcher;
         let wanted = launcher.settings.of(step).parallel.map(usize::from).or(in_code);
         if self.remote().is_some() {
-            launcher.name_databases()?;
+            launcher.name_databases(None)?;
             return Ok(wanted.unwrap_or(usize::MAX).clamp(1, MOST_AT_ONCE_ELSEWHERE));
         }
         let mut at_once =
