@@ -13,12 +13,18 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::{Expr, FnArg, Ident, Item, Lit, LitStr, PatType, Signature, Type, spanned::Spanned};
 
 /// The command line's own flags.
-const GLOBAL_FLAGS: [&str; 10] = [
+const GLOBAL_FLAGS: [&str; 16] = [
     "database-url",
     "repository-url",
     "table-prefix",
     "auto-migrate",
     "partitions-on",
+    "pool-size",
+    "pool-min-idle",
+    "pool-timeout",
+    "log-format",
+    "log-level",
+    "push-gateway",
     "reason",
     "json",
     "set",
@@ -32,6 +38,8 @@ struct Options {
     restartable: Option<bool>,
     repeatable: Flag,
     exclusive: Flag,
+    schedule: Option<LitStr>,
+    zone: Option<LitStr>,
     listener: Option<List<Expr>>,
 }
 
@@ -70,6 +78,12 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
         options.repeatable.is_present(),
         options.exclusive.is_present(),
     );
+    let [schedule, zone] = [&options.schedule, &options.zone].map(|text| {
+        text.as_ref().map_or_else(
+            || quote!(::core::option::Option::None),
+            |text| quote!(::core::option::Option::Some(#text)),
+        )
+    });
     let (job, arguments) = (local("job"), local("arguments"));
     let codecs = parameters.iter().map(Parameter::codec);
     let definitions = parameters.iter().map(Parameter::definition);
@@ -95,6 +109,8 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
                 restartable: #restartable,
                 repeatable: #repeatable,
                 exclusive: #exclusive,
+                schedule: #schedule,
+                zone: #zone,
                 parameters: &[#(#definitions),*],
                 body: |#job, #arguments| ::std::boxed::Box::pin(async move {
                     let #function_name = #ident;
@@ -128,6 +144,16 @@ fn validate(signature: &Signature, options: &Options, errors: &mut Accumulator) 
     }
     if let syn::ReturnType::Default = signature.output {
         errors.push(mistake(&signature.ident, "a job returns `JobResult`"));
+    }
+    match (&options.schedule, &options.zone) {
+        (Some(schedule), _) => {
+            _ = errors
+                .handle(batch_cron::parse(&schedule.value()).map_err(|why| mistake(schedule, why)))
+        }
+        (None, Some(zone)) => {
+            errors.push(mistake(zone, "a zone is that of a `schedule`; add one, or remove this"))
+        }
+        (None, None) => {}
     }
     let is_typable = |name: &str| {
         !name.is_empty() && !name.starts_with('-') && !name.contains(char::is_whitespace)

@@ -18,6 +18,8 @@ pub fn main() -> ExitCode {
 pub struct App {
     resources: Resources,
     databases: Vec<(String, String)>,
+    #[cfg(feature = "serve")]
+    on_failure: Option<crate::serve::Hook>,
 }
 
 impl App {
@@ -36,6 +38,15 @@ impl App {
     pub fn database(mut self, name: impl Into<String>, url: impl Into<String>) -> Self {
         self.databases.push((name.into(), url.into()));
         self
+    }
+
+    /// Under `serve`, calls `hook` when a scheduled run cannot start and when any run fails. It may block.
+    #[cfg(feature = "serve")]
+    pub fn on_failure(
+        self,
+        hook: impl Fn(&crate::serve::FailedLaunch) + Send + Sync + 'static,
+    ) -> Self {
+        Self { on_failure: Some(Box::new(hook)), ..self }
     }
 
     /// Reads the program's arguments, does what they say, and returns the exit code.
@@ -64,7 +75,15 @@ impl App {
                 "batch starts its own runtime; remove `#[tokio::main]` and `async` from `main`",
             ));
         }
-        terminal::show_warnings();
+        if !cfg!(feature = "serve")
+            && (invocation.push_gateway.is_some()
+                || matches!(invocation.command, Command::Serve { .. }))
+        {
+            return Err(Refused::usage(
+                "this program was built without the scheduler, API and metrics; turn on the feature `serve` of batch",
+            ));
+        }
+        terminal::start_log(invocation.logging);
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let result = runtime.block_on(async {
             let connections = Connections::open(&invocation.places).await?;
@@ -101,6 +120,12 @@ impl App {
                 inspect::history(invocation, connections, job.as_deref(), *limit).await
             }
             Command::Show(id) => inspect::show(invocation, connections, *id).await,
+            #[cfg(feature = "serve")]
+            Command::Serve { listen, most_running } => {
+                operator.serve(listen, *most_running, self.on_failure).await
+            }
+            #[cfg(not(feature = "serve"))]
+            Command::Serve { .. } => Ok(Exit::Usage),
             Command::Worker(command) => operator.worker(command).await,
             Command::Manifest(wanted) => operator.manifest(wanted).await,
             Command::Rejects(command) => operator.rejects(command).await,

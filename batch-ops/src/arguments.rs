@@ -1,36 +1,49 @@
 //! Reads the command line. Flags beat the environment, which beats `batch.toml`.
 
 use crate::{
+    Schedule,
+    configuration::Configuration,
     connections::Places,
     exit::{Exit, Refused},
-    grammar::{PLACES, grammar, program},
-    rejects::RejectsCommand,
+    grammar::{GLOBALS, grammar, program},
+    rejects::{RejectFilter, RejectsCommand},
     remote::{Engine, Manifest, WorkerCommand},
+    terminal::Logging,
 };
 use batch_core::{
-    JobDefinition, Launch, ParameterDefinition, Settings, StepDefinition,
+    JobDefinition, Launch, ParameterDefinition, Settings,
     store::{Action, Override},
 };
-use batch_sql::{Tables, redact};
+use batch_sql::{PoolOptions, Tables, redact};
 use clap::{ArgMatches, parser::ValueSource};
-use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
-
-const CONFIGURATION: &str = "batch.toml";
+use std::{collections::BTreeMap, num::NonZeroUsize, str::FromStr, time::Duration};
+use tracing::level_filters::LevelFilter;
 
 pub enum Command {
     Jobs,
     Run(Launch),
-    History { job: Option<String>, limit: u32 },
+    History {
+        job: Option<String>,
+        limit: u32,
+    },
     Show(i64),
     Stop(i64),
     Restart(i64, Vec<Action>),
     Abandon(i64),
     Rejects(RejectsCommand),
+    #[cfg_attr(not(feature = "serve"), expect(dead_code))]
+    Serve {
+        listen: String,
+        most_running: Option<usize>,
+    },
     Worker(WorkerCommand),
     Manifest(Manifest),
     Schema,
     Migrate,
-    Prune { age: Duration, job: Option<String> },
+    Prune {
+        age: Duration,
+        job: Option<String>,
+    },
 }
 
 pub struct Invocation {
@@ -38,6 +51,10 @@ pub struct Invocation {
     pub places: Places,
     pub settings: Settings,
     pub engine: Engine,
+    pub logging: Logging,
+    #[cfg_attr(not(feature = "serve"), expect(dead_code))]
+    pub schedules: BTreeMap<String, Schedule>,
+    pub push_gateway: Option<String>,
     pub json: bool,
     pub reason: Option<String>,
     program: String,
@@ -110,7 +127,7 @@ pub fn parse(
         .flat_map(|level| level.get_many("set").into_iter().flatten().cloned())
         .collect();
     let given = |flag: &str| matches.get_one::<String>(flag);
-    let typed = PLACES
+    let typed = GLOBALS
         .iter()
         .filter(|[flag, ..]| matches.value_source(flag) == Some(ValueSource::CommandLine));
     let place_flags = typed
@@ -118,48 +135,98 @@ pub fn parse(
         .flatten()
         .collect();
 
-    let mut file = configuration()?;
-    let values = PLACES.map(|[flag, ..]| given(flag).cloned().or(file.remove(flag)));
+    let mut file = Configuration::read()?;
+    let mut globals = Globals(std::mem::take(&mut file.globals));
+    globals.0.extend(
+        GLOBALS.iter().filter_map(|[flag, ..]| Some(((*flag).to_owned(), given(flag)?.clone()))),
+    );
     // An unset variable in a script must not send the job to the default database.
-    if let Some(([flag, variable, ..], _)) =
-        PLACES.iter().zip(&values).find(|(_, value)| value.as_deref() == Some(""))
+    if let Some([flag, variable, ..]) =
+        GLOBALS.iter().find(|[flag, ..]| globals.text(flag).is_some_and(|value| value.is_empty()))
     {
         return Err(Refused::usage(format!(
             "--{flag} or {variable} is empty; give it a value, or leave it out"
         )));
     }
-    let [database, repository, prefix, migrate, engine] = values;
     let (command, reason) = (command(&matches)?, given("reason").cloned());
-    let migrate = migrate
-        .map_or(Ok(true), |migrate| migrate.parse())
-        .map_err(|_| Refused::usage("--auto-migrate takes true or false"))?;
-    let tables = Tables {
-        prefix: prefix.unwrap_or(Tables::default().prefix),
-        migrate: migrate || matches!(command, Command::Migrate),
-    };
-    let database = database.unwrap_or_else(|| "sqlite://batch.db".to_owned());
-    let places = Places {
-        repository: repository.unwrap_or_else(|| database.clone()),
-        database,
-        tables,
-        named,
-    };
+    let places = globals.places(named, matches!(command, Command::Migrate))?;
     if matches!(&command, Command::Restart(_, actions) if !actions.is_empty()) && reason.is_none() {
         return Err(Refused::usage(
             "this is recorded for whoever audits the run; say why with --reason",
         ));
     }
     Ok(Invocation {
+        logging: globals.logging(&command)?,
         command,
         reason,
         places,
-        settings: settings(&assignments)?,
-        engine: engine.map_or(Ok(Engine::Local), |name| name.parse())?,
+        settings: file.settings(&assignments)?,
+        engine: globals.text("partitions-on").map_or(Ok(Engine::Local), |name| name.parse())?,
+        schedules: file.schedules,
+        push_gateway: globals.text("push-gateway"),
         json: matches.get_flag("json"),
         program: program(),
         place_flags,
         assignments,
     })
+}
+
+/// The global options' values, by their flags.
+struct Globals(BTreeMap<String, String>);
+
+impl Globals {
+    fn text(&self, flag: &str) -> Option<String> {
+        self.0.get(flag).cloned()
+    }
+
+    fn parse<T: FromStr>(&self, flag: &str, takes: &str) -> Result<Option<T>, Refused> {
+        self.0
+            .get(flag)
+            .map(|text| text.parse().map_err(|_| Refused::usage(format!("--{flag} takes {takes}"))))
+            .transpose()
+    }
+
+    fn places(&self, named: Vec<(String, String)>, must_migrate: bool) -> Result<Places, Refused> {
+        let tables = Tables {
+            prefix: self.text("table-prefix").unwrap_or(Tables::default().prefix),
+            migrate: self.parse("auto-migrate", "true or false")?.unwrap_or(true) || must_migrate,
+        };
+        let default = PoolOptions::default();
+        let pool = PoolOptions {
+            size: self
+                .parse("pool-size", "a number from 1")?
+                .map_or(default.size, NonZeroUsize::get),
+            min_idle: self.parse("pool-min-idle", "a number")?.unwrap_or(default.min_idle),
+            timeout: self
+                .parse::<humantime::Duration>("pool-timeout", "a time such as 30s")?
+                .map_or(default.timeout, Into::into),
+        };
+        let database = self.text("database-url").unwrap_or_else(|| "sqlite://batch.db".to_owned());
+        Ok(Places {
+            repository: self.text("repository-url").unwrap_or_else(|| database.clone()),
+            database,
+            tables,
+            pool,
+            named,
+        })
+    }
+
+    fn logging(&self, command: &Command) -> Result<Logging, Refused> {
+        let is_json = match self.text("log-format").as_deref() {
+            None | Some("text") => false,
+            Some("json") => true,
+            Some(_) => return Err(Refused::usage("--log-format takes text or json")),
+        };
+        let default = if is_json || matches!(command, Command::Serve { .. }) {
+            LevelFilter::INFO
+        } else {
+            LevelFilter::WARN
+        };
+        Ok(Logging {
+            is_json,
+            level: self.parse("log-level", "error, warn, info or debug")?.unwrap_or(default),
+        })
+    }
 }
 
 /// clap quotes what it does not understand, which may be a URL in the wrong place.
@@ -209,13 +276,19 @@ fn command(matches: &ArgMatches) -> Result<Command, Refused> {
         "abandon" => Command::Abandon(id()),
         "rejects" => Command::Rejects(RejectsCommand {
             id: id(),
-            step: text("step"),
-            phase: text("phase"),
-            class: text("class"),
+            filter: RejectFilter {
+                step: text("step"),
+                phase: text("phase"),
+                class: text("class"),
+                search: text("search"),
+            },
             all: own.get_flag("all"),
             export: own.get_one("export").cloned(),
             replay: own.contains_id("replay").then(|| own.get_one("replay").cloned()),
         }),
+        "serve" => {
+            Command::Serve { listen: text("listen").unwrap_or_default(), most_running: parallel() }
+        }
         "worker" => Command::Worker(match own.get_one("execution").zip(own.get_one("index")) {
             Some((&execution, &index)) => {
                 WorkerCommand::One { execution, step: text("step"), index }
@@ -260,45 +333,7 @@ fn actions(restart: &ArgMatches) -> Result<Vec<Action>, Refused> {
         .collect()
 }
 
-fn settings(assignments: &[String]) -> Result<Settings, Refused> {
-    let (mut settings, steps) = (Settings::default(), StepDefinition::names());
-    for assignment in assignments {
-        let refuse = |why: String| Refused::usage(format!("--set {}: {why}", redact(assignment)));
-        let step = settings.set(assignment).map_err(refuse)?;
-        if !steps.contains(step) {
-            return Err(refuse(format!(
-                "there is no chunk step `{step}`{}",
-                nearest(step, steps.iter().copied())
-            )));
-        }
-    }
-    Ok(settings)
-}
-
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
     let nearest = known.min_by_key(|candidate| strsim::osa_distance(word, candidate));
     nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default()
-}
-
-fn configuration() -> Result<BTreeMap<String, String>, Refused> {
-    let text = match std::fs::read_to_string(CONFIGURATION) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(BTreeMap::new()),
-        read => {
-            read.map_err(|error| Refused::usage(format!("cannot read {CONFIGURATION}: {error}")))?
-        }
-    };
-    // toml's own report quotes the line, which may hold a password.
-    let values: BTreeMap<String, String> = toml::from_str(&text).map_err(|error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let line = before.matches('\n').count() + 1;
-        Refused::usage(format!("{CONFIGURATION}:{line}: write each setting as `name = \"value\"`"))
-    })?;
-    let known = || PLACES.iter().map(|[flag, ..]| *flag);
-    match values.keys().find(|key| !known().any(|flag| flag == *key)) {
-        Some(key) => Err(Refused::usage(format!(
-            "{CONFIGURATION} has no setting `{key}`{}",
-            nearest(key, known())
-        ))),
-        None => Ok(values),
-    }
 }

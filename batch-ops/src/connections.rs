@@ -2,21 +2,19 @@
 
 use crate::exit::Refused;
 use batch_core::{
-    BoxError, Launcher, Reject, Report,
-    store::{Checkpoint, Database, Execution, MemoryRepository, Repository, StepRecord},
+    Launcher, Reject, StepRecord,
+    store::{Execution, MemoryRepository, Repository},
 };
-use batch_sql::{SqlDatabase, SqlRepository, Tables};
-use std::sync::Arc;
+use batch_sql::{PoolOptions, SqlDatabase, SqlRepository, Tables};
 
 /// The repository URL that keeps nothing.
 const IN_MEMORY: &str = "memory";
-
-const REJECTS_PER_PAGE: u32 = 1000;
 
 pub struct Places {
     pub database: String,
     pub repository: String,
     pub tables: Tables,
+    pub pool: PoolOptions,
     /// Each further database's name and URL.
     pub named: Vec<(String, String)>,
 }
@@ -24,6 +22,7 @@ pub struct Places {
 impl Places {
     pub fn parse(&self, url: &str) -> Result<SqlDatabase, Refused> {
         SqlDatabase::new(url, self.tables.clone())
+            .map(|database| database.pool(self.pool))
             .map_err(|error| Refused::usage(error.to_string()))
     }
 
@@ -95,38 +94,6 @@ impl Connections {
         self.repository().execution(id).await?.ok_or_else(missing)
     }
 
-    /// The history lags behind a step that is running or was killed, so its checkpoint is asked.
-    pub async fn report(&self, execution: Execution) -> Result<Report, BoxError> {
-        let mut steps = self.repository().steps(&execution).await?;
-        for step in steps.iter_mut().filter(|step| step.status.is_running()) {
-            if let Ok(Some((_, stored))) = self.home_of(&execution, step).await {
-                step.checkpoint = stored;
-            }
-        }
-        Ok(Report { execution, steps })
-    }
-
-    /// The database that has the step's rejects, and the checkpoint that shows it.
-    async fn home_of(
-        &self,
-        execution: &Execution,
-        step: &StepRecord,
-    ) -> Result<Option<(Arc<dyn Database>, Checkpoint)>, BoxError> {
-        let (instance, name) = (&execution.instance.uuid, step.stored_as());
-        let own = self.repository().database();
-        if let Some(stored) = own.checkpoint(instance, &name).await? {
-            return Ok(Some((own, stored)));
-        }
-        for database in self.others() {
-            if database.has_our_tables().await?
-                && let Some(stored) = database.checkpoint(instance, &name).await?
-            {
-                return Ok(Some((Arc::new(database.clone()), stored)));
-            }
-        }
-        Ok(None)
-    }
-
     /// Shows `visit` a step's rejects in input order, for as long as it returns true.
     pub async fn each_reject(
         &self,
@@ -134,32 +101,14 @@ impl Connections {
         step: &StepRecord,
         mut visit: impl FnMut(Reject) -> Result<bool, Refused>,
     ) -> Result<(), Refused> {
-        if step.counts().skipped() == 0 && !step.status.is_running() {
-            return Ok(());
-        }
-        let Some((home, _)) = self.home_of(execution, step).await? else {
-            let elsewhere = format!(
-                "the rejects of {} are in the database that it wrote to; name that with --database-url",
-                step.name
-            );
-            return if step.counts().skipped() == 0 {
-                Ok(())
-            } else {
-                Err(Refused::failed(elsewhere))
-            };
-        };
-        let mut after = 0;
-        loop {
-            let page = home
-                .rejects(&execution.instance.uuid, &step.stored_as(), after, REJECTS_PER_PAGE)
-                .await?;
-            let Some(last) = page.last() else { return Ok(()) };
-            after = last.number;
+        let mut pages = self.launcher.rejects(execution, step).await?;
+        while let Some(page) = pages.next().await? {
             for reject in page {
                 if !visit(reject)? {
                     return Ok(());
                 }
             }
         }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use clap::{Arg, ArgAction, value_parser};
 use std::{num::NonZeroUsize, path::PathBuf};
 
 /// Flag, variable, the name of its value, and help.
-pub const PLACES: [[&str; 4]; 5] = [
+pub const GLOBALS: [[&str; 4]; 11] = [
     [
         "database-url",
         "DATABASE_URL",
@@ -36,6 +36,37 @@ pub const PLACES: [[&str; 4]; 5] = [
         "local|temporal|kubernetes",
         "Where partitions run [default: local]",
     ],
+    [
+        "pool-size",
+        "BATCH_POOL_SIZE",
+        "N",
+        "The most read-only connections to a database [default: 10]",
+    ],
+    [
+        "pool-min-idle",
+        "BATCH_POOL_MIN_IDLE",
+        "N",
+        "How many of those stay open when not needed [default: 1]",
+    ],
+    ["pool-timeout", "BATCH_POOL_TIMEOUT", "TIME", "How long a query waits for one [default: 30s]"],
+    [
+        "log-format",
+        "BATCH_LOG_FORMAT",
+        "text|json",
+        "How the log is written to standard error [default: text]",
+    ],
+    [
+        "log-level",
+        "BATCH_LOG_LEVEL",
+        "LEVEL",
+        "error, warn, info or debug [default: warn; info for serve and for JSON]",
+    ],
+    [
+        "push-gateway",
+        "BATCH_PUSH_GATEWAY",
+        "URL",
+        "A Prometheus push gateway, which gets the metrics when a run ends",
+    ],
 ];
 
 pub fn program() -> String {
@@ -57,7 +88,7 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
         let id = Arg::new("id").value_name("ID").required(true).value_parser(value_parser!(i64));
         command(name, about).arg(id.help("An execution's id, as `history` shows it"))
     };
-    let places = PLACES.map(|[flag, variable, value, help]| {
+    let places = GLOBALS.map(|[flag, variable, value, help]| {
         Arg::new(flag).long(flag).env(variable).hide_env_values(true).value_name(value).help(help)
     });
     let flag =
@@ -92,7 +123,8 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
         value("step", "STEP", "Only this step's"),
         value("phase", "PHASE", "Only those of this phase").value_parser(["read", "process", "write"]),
         value("class", "CLASS", "Only those of this class"),
-        flag("all", "Also those that a replay has resolved"),
+        value("search", "TEXT", "Only those with this in their record or message"),
+flag("all", "Also those that a replay has resolved"),
         path("export", "Writes them to a new file, in the input's own format"),
         path("replay", "Runs a repaired export through the step; without a file, the records as they are stored").num_args(0..=1).conflicts_with("export"),
     ];
@@ -158,6 +190,16 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
                 "Lists, exports or replays the records that an execution's instance has skipped",
             )
             .args(of_rejects),
+            command(
+                "serve",
+                "Runs the scheduler, the REST API and the dashboard; the token is BATCH_TOKEN",
+            )
+            .args([
+                value("listen", "ADDRESS", "Where it listens")
+                    .env("BATCH_LISTEN")
+                    .default_value("127.0.0.1:8080"),
+                parallel("How many jobs run at once [default: 16]"),
+            ]),
             command("worker", "Runs partitions for a job elsewhere").args(of_worker),
             of_execution("manifest", "Prints a Kubernetes Job that runs an execution's partitions")
                 .args(of_manifest),

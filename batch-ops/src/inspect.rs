@@ -7,7 +7,18 @@ use crate::{
     report, terminal,
 };
 use batch_core::{Arity, JobDefinition, ParameterDefinition};
-use serde_json::json;
+use serde_json::{Value, json};
+
+pub fn job_json(job: &JobDefinition) -> Value {
+    let parameters = job.parameters.iter().map(|parameter| {
+let ParameterDefinition { name, help, identifying, type_name, arity, default, .. } = parameter;
+        json!({
+            "name": name, "type": type_name(), "required": parameter.is_required(), "identifying": identifying,
+            "many": *arity == Arity::Many, "help": help, "default": default.and_then(|default| default().ok()),
+        })
+});
+    json!({"name": job.name, "about": job.about, "parameters": parameters.collect::<Vec<_>>()})
+}
 
 pub fn jobs(jobs: &[&JobDefinition], as_json: bool) -> Result<Exit, Refused> {
     if jobs.is_empty() {
@@ -15,13 +26,7 @@ pub fn jobs(jobs: &[&JobDefinition], as_json: bool) -> Result<Exit, Refused> {
     }
     for job in jobs {
         if as_json {
-            let parameters = job.parameters.iter().map(|parameter| {
-                let ParameterDefinition { name, help, identifying, type_name, .. } = parameter;
-                json!({"name": name, "type": type_name(), "required": parameter.is_required(), "identifying": identifying, "help": help})
-            });
-            terminal::print_json(
-                &json!({"name": job.name, "about": job.about, "parameters": parameters.collect::<Vec<_>>()}),
-            )?;
+            terminal::print_json(&job_json(job))?;
             continue;
         }
         terminal::print(
@@ -49,7 +54,7 @@ pub async fn history(
     job: Option<&str>,
     limit: u32,
 ) -> Result<Exit, Refused> {
-    let executions = connections.repository().executions(job, limit).await?;
+    let executions = connections.repository().executions(job, 0, limit).await?;
     let known = JobDefinition::all()?;
     if let Some(job) =
         job.filter(|job| executions.is_empty() && known.iter().all(|known| known.name != *job))
@@ -92,7 +97,7 @@ pub async fn show(
     connections: &Connections,
     id: i64,
 ) -> Result<Exit, Refused> {
-    let report = connections.report(connections.execution(id).await?).await?;
+    let report = connections.launcher.report(connections.execution(id).await?).await?;
     report::print(invocation, connections, &report).await?;
     if invocation.json {
         return Ok(Exit::Completed);

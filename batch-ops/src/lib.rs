@@ -1,9 +1,10 @@
-//! The command line of batch.
+//! The command line, scheduler, API, dashboard and remote workers of batch.
 //!
 //! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
 
 mod app;
 mod arguments;
+mod configuration;
 mod connections;
 mod exit;
 mod grammar;
@@ -14,6 +15,15 @@ mod progress;
 mod rejects;
 mod remote;
 mod report;
+#[cfg_attr(
+    not(feature = "serve"),
+    allow(dead_code, reason = "`batch.toml` is checked all the same")
+)]
+mod schedule;
+#[cfg(feature = "serve")]
+pub mod serve;
 mod terminal;
 
 pub use app::{App, main};
+
+use schedule::Schedule;

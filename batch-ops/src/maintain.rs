@@ -6,6 +6,7 @@ use crate::{
     exit::{Exit, Refused},
     terminal,
 };
+use batch_core::store::Database;
 use batch_core::store::grouped;
 use batch_sql::SqlRepository;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -35,7 +36,7 @@ pub async fn migrate(connections: &Connections) -> Result<Exit, Refused> {
         let is_the_jobs =
             connections.separate_database.as_ref().is_some_and(|own| own.url() == database.url());
         // A further database may be one that is only read.
-        if is_the_jobs || database.has_our_tables().await? {
+        if is_the_jobs || database.has_checkpoints().await? {
             database.prepare().await?;
             terminal::print(&format!("{} is up to date.", database.url()))?;
         }
@@ -56,7 +57,7 @@ pub async fn prune(
     let cutoff = TimeDelta::from_std(age).ok().and_then(|age| Utc::now().checked_sub_signed(age));
     let mut written_to = Vec::new();
     for database in connections.others() {
-        written_to.extend(database.has_our_tables().await?.then(|| database.clone()));
+        written_to.extend(database.has_checkpoints().await?.then(|| database.clone()));
     }
     let pruned =
         repository.prune(cutoff.unwrap_or(DateTime::<Utc>::MIN_UTC), job, &written_to).await?;

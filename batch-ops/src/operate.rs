@@ -83,6 +83,14 @@ impl Operator<'_> {
         Ok(Exit::Completed)
     }
 
+    pub fn say_where(&self) {
+        let repository = self.connections.repository_url();
+        terminal::remark(&match &self.connections.separate_database {
+            Some(database) => format!("repository: {repository}, database: {}", database.url()),
+            None => format!("repository: {repository}"),
+        });
+    }
+
     /// Runs a job with a progress bar and a clean stop on signals, then says how it went.
     pub async fn attend(
         &self,
@@ -90,11 +98,9 @@ impl Operator<'_> {
     ) -> Result<Exit, Refused> {
         let launcher = self.manager().await?;
         stop_on_signals(launcher.stopper())?;
-        let repository = self.connections.repository_url();
-        terminal::remark(&match &self.connections.separate_database {
-            Some(database) => format!("repository: {repository}, database: {}", database.url()),
-            None => format!("repository: {repository}"),
-        });
+        self.say_where();
+        #[cfg(feature = "serve")]
+        self.invocation.push_gateway.iter().for_each(|_| _ = crate::serve::prometheus::recorder());
         let bars = Arc::new(Bars::default());
         let watched = bars.clone();
         let launched = launch(&launcher.watch(move |running| watched.show(running))).await;
@@ -103,6 +109,10 @@ impl Operator<'_> {
             Ok(report) => report,
             Err(error) => return Err(self.explain(error).await),
         };
+        #[cfg(feature = "serve")]
+        if let Some(gateway) = &self.invocation.push_gateway {
+            crate::serve::prometheus::push(gateway, &report.execution.instance.job).await;
+        }
         // The job has ended as it has, even if no one reads of it.
         if let Err(error) = report::print(self.invocation, self.connections, &report).await {
             terminal::remark(&error.message);
@@ -161,7 +171,9 @@ impl Operator<'_> {
             _ => return error.into(),
         };
         let id = execution.id.to_string();
-        let Ok(report) = self.connections.report(execution).await else { return error.into() };
+        let Ok(report) = self.connections.launcher.report(execution).await else {
+            return error.into();
+        };
         let advice = match error {
             LaunchError::AlreadyComplete(_) => {
                 let inputs = report.steps.iter().filter_map(|step| step.checkpoint.input.as_ref());
@@ -192,13 +204,17 @@ impl Operator<'_> {
     }
 }
 
-/// The first signal stops the job cleanly, and the second ends the process, which is just as safe.
 pub fn stop_on_signals(stopper: Stopper) -> io::Result<()> {
+    on_signals(move || stopper.stop())
+}
+
+/// The first signal calls `stop`, and the second ends the process, which is just as safe.
+pub fn on_signals(stop: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let mut signals = Signals::listen()?;
     tokio::spawn(async move {
         signals.next().await;
         terminal::remark("Stopping after the current chunk. Signal again to quit at once.");
-        stopper.stop();
+        stop();
         signals.next().await;
         std::process::exit(Exit::Stopped as i32);
     });

@@ -10,7 +10,7 @@ use batch_core::{
     Phase, Reject, Report, StepRecord,
     store::{Replay, grouped},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{
     borrow::Cow,
     fs::File,
@@ -23,9 +23,7 @@ pub const AS_STORED: &str = "rejects (as stored)";
 
 pub struct RejectsCommand {
     pub id: i64,
-    pub step: Option<String>,
-    pub phase: Option<String>,
-    pub class: Option<String>,
+    pub filter: RejectFilter,
     /// Whether resolved ones are included.
     pub all: bool,
     pub export: Option<PathBuf>,
@@ -33,13 +31,34 @@ pub struct RejectsCommand {
     pub replay: Option<Option<PathBuf>>,
 }
 
-impl RejectsCommand {
-    fn wants(&self, reject: &Reject) -> bool {
-        self.phase.as_ref().is_none_or(|phase| *phase == reject.phase.to_string())
-            && self.class.as_ref().is_none_or(|class| class.eq_ignore_ascii_case(&reject.class))
+#[derive(Deserialize)]
+pub struct RejectFilter {
+    pub step: Option<String>,
+    pub phase: Option<String>,
+    pub class: Option<String>,
+    pub search: Option<String>,
+}
+
+impl RejectFilter {
+    #[cfg(feature = "serve")]
+    pub fn check(&self) -> Result<(), String> {
+        let is_known =
+            self.phase.as_deref().is_none_or(|phase| ["read", "process", "write"].contains(&phase));
+        is_known.then_some(()).ok_or_else(|| "`phase` is read, process or write".to_owned())
     }
 
-    fn steps<'r>(&self, report: &'r Report) -> Result<Vec<&'r StepRecord>, Refused> {
+    pub fn takes(&self, reject: &Reject) -> bool {
+        let has = |wanted: &String| {
+            [&*reject.message, &String::from_utf8_lossy(&reject.record)]
+                .iter()
+                .any(|text| text.to_lowercase().contains(&wanted.to_lowercase()))
+        };
+        self.phase.as_ref().is_none_or(|phase| *phase == reject.phase.to_string())
+            && self.class.as_ref().is_none_or(|class| class.eq_ignore_ascii_case(&reject.class))
+            && self.search.as_ref().is_none_or(has)
+    }
+
+    pub fn steps<'r>(&self, report: &'r Report) -> Result<Vec<&'r StepRecord>, Refused> {
         let Some(name) = &self.step else { return Ok(report.steps.iter().collect()) };
         let unknown = || {
             Refused::usage(format!(
@@ -87,7 +106,7 @@ impl Operator<'_> {
             .last_execution(&execution.instance)
             .await?
             .unwrap_or(execution);
-        let report = self.connections.report(execution).await?;
+        let report = self.connections.launcher.report(execution).await?;
         match (&command.export, &command.replay) {
             (Some(file), _) => self.export(command, &report, file).await,
             (None, Some(file)) => self.replay(command, &report, file.as_deref()).await,
@@ -97,11 +116,11 @@ impl Operator<'_> {
 
     async fn list(&self, command: &RejectsCommand, report: &Report) -> Result<Exit, Refused> {
         let (mut out, mut listed, mut resolved) = (BufWriter::new(io::stdout()), 0, 0);
-        for step in command.steps(report)? {
+        for step in command.filter.steps(report)? {
             let visit = |reject: Reject| {
-                if command.wants(&reject) && reject.is_resolved && !command.all {
+                if command.filter.takes(&reject) && reject.is_resolved && !command.all {
                     resolved += 1;
-                } else if command.wants(&reject) {
+                } else if command.filter.takes(&reject) {
                     write_reject(&mut out, step, &reject, self.invocation.json)?;
                     listed += 1;
                 }
@@ -127,7 +146,7 @@ impl Operator<'_> {
         report: &Report,
         path: &Path,
     ) -> Result<Exit, Refused> {
-        let step = command.one_step(report)?;
+        let step = command.filter.one_step(report)?;
         let file = File::create_new(path).map_err(|error| {
             Refused::failed(format!(
                 "cannot create {}: {error}; choose another name",
@@ -136,7 +155,7 @@ impl Operator<'_> {
         })?;
         let written = self
             .write_records(report, step, file, |reject| {
-                command.wants(reject) && (command.all || !reject.is_resolved)
+                command.filter.takes(reject) && (command.all || !reject.is_resolved)
             })
             .await;
         let written = written.inspect_err(|_| _ = std::fs::remove_file(path))?;
@@ -187,9 +206,13 @@ impl Operator<'_> {
         report: &Report,
         repaired: Option<&Path>,
     ) -> Result<Exit, Refused> {
-        let (step, folder) = (command.one_step(report)?, tempfile::tempdir()?);
+        let (step, folder) = (command.filter.one_step(report)?, tempfile::tempdir()?);
         let stored = folder.path().join(AS_STORED);
-        if repaired.is_some() && (command.phase.is_some() || command.class.is_some()) {
+        if repaired.is_some()
+            && [&command.filter.phase, &command.filter.class, &command.filter.search]
+                .iter()
+                .any(|given| given.is_some())
+        {
             return Err(Refused::usage("a file is replayed whole; filter when you export"));
         }
         if repaired.is_none() {
@@ -201,7 +224,7 @@ impl Operator<'_> {
             }
             // With the resolved ones, the file is the same if this replay has to be resumed.
             self.write_records(report, step, File::create(&stored)?, |reject| {
-                command.wants(reject)
+                command.filter.takes(reject)
             })
             .await?;
         }
@@ -213,7 +236,7 @@ impl Operator<'_> {
 }
 
 #[derive(Serialize)]
-struct RejectJson<'a> {
+pub struct RejectJson<'a> {
     step: &'a str,
     phase: Phase,
     class: &'a str,
@@ -225,17 +248,12 @@ struct RejectJson<'a> {
     resolved: bool,
 }
 
-fn write_reject(
-    out: &mut impl Write,
-    step: &StepRecord,
-    reject: &Reject,
-    as_json: bool,
-) -> io::Result<()> {
-    let Reject { number, line, source, phase, class, message, record, is_resolved } = reject;
-    let (step, record) = (&step.name, String::from_utf8_lossy(record));
-    if as_json {
-        let json = RejectJson {
-            step,
+impl<'a> RejectJson<'a> {
+    pub fn of(step: &'a StepRecord, reject: &'a Reject) -> Self {
+        let Reject { number, line, source, phase, class, message, record, is_resolved } = reject;
+        let record = String::from_utf8_lossy(record);
+        Self {
+            step: &step.name,
             phase: *phase,
             class,
             message,
@@ -244,10 +262,22 @@ fn write_reject(
             number: *number,
             source,
             resolved: *is_resolved,
-        };
+        }
+    }
+}
+
+fn write_reject(
+    out: &mut impl Write,
+    step: &StepRecord,
+    reject: &Reject,
+    as_json: bool,
+) -> io::Result<()> {
+    let json = RejectJson::of(step, reject);
+    if as_json {
         return writeln!(out, "{}", serde_json::to_string(&json)?);
     }
-    let resolved = if *is_resolved { ", resolved" } else { "" };
+    let RejectJson { step, phase, class, message, record, resolved, .. } = json;
+    let resolved = if resolved { ", resolved" } else { "" };
     let text =
         format!("{}: {class} in {step} ({phase}{resolved}): {message}\n{record}", reject.place());
     writeln!(out, "{}", terminal::printable(text.trim_end()).replace('\n', "\n    "))

@@ -8,7 +8,7 @@ use crate::{
 };
 use batch_core::{
     Counts, Report, Status, StepRecord,
-    store::{Execution, Parameter, Remedy, Replay, grouped},
+    store::{Execution, Parameter, Reason, Remedy, Replay, Spent, grouped},
 };
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
@@ -23,24 +23,30 @@ const SILENCE: TimeDelta = TimeDelta::seconds(3);
 
 #[derive(Serialize)]
 pub struct ExecutionJson<'a> {
-    job: &'a str,
-    instance_id: i64,
-    execution_id: i64,
-    status: Status,
-    exit_status: &'a str,
-    parameters: BTreeMap<&'a str, &'a Value>,
-    started: DateTime<Utc>,
-    ended: Option<DateTime<Utc>>,
+    pub job: &'a str,
+    pub instance_id: i64,
+    pub execution_id: i64,
+    pub status: Status,
+    pub exit_status: &'a str,
+    pub parameters: BTreeMap<&'a str, &'a Value>,
+    pub started: DateTime<Utc>,
+    pub ended: Option<DateTime<Utc>>,
+    pub heartbeat: DateTime<Utc>,
+    pub process: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    failure: Option<String>,
+    pub schedule: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_by: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    overrides: Vec<String>,
+    pub overrides: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    steps: Option<Vec<StepJson<'a>>>,
+    pub steps: Option<Vec<StepJson<'a>>>,
 }
 
 #[derive(Serialize)]
-struct StepJson<'a> {
+pub struct StepJson<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     partition_of: Option<&'a str>,
@@ -51,6 +57,16 @@ struct StepJson<'a> {
     failure: Option<&'a str>,
     #[serde(flatten)]
     counts: Counts,
+    execution_id: i64,
+    /// What earlier executions had committed.
+    records_before: u64,
+    started: DateTime<Utc>,
+    ended: Option<DateTime<Utc>>,
+    seconds: Spent,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    share_read: Option<f64>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    rejects: &'a [Reason],
 }
 
 pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
@@ -67,6 +83,10 @@ pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
             .collect(),
         started: execution.started,
         ended: execution.ended,
+        heartbeat: execution.heartbeat,
+        process: &execution.process,
+        schedule: execution.trigger.as_ref().and_then(|trigger| trigger.schedule.as_deref()),
+        resumed_by: None,
         failure: execution.failure.as_ref().map(ToString::to_string),
         overrides: execution.overrides.iter().map(ToString::to_string).collect(),
         steps: None,
@@ -81,6 +101,13 @@ pub fn json(report: &Report) -> ExecutionJson<'_> {
         exit_status: step.own_exit_status.as_deref(),
         failure: step.failure.as_ref().map(|failure| &*failure.cause),
         counts: step.checkpoint.counts,
+        execution_id: step.execution,
+        records_before: step.earlier.records(),
+        started: step.started,
+        ended: step.ended,
+        seconds: step.spent,
+        share_read: step.share_read.filter(|_| step.status.is_running()),
+        rejects: &step.checkpoint.reasons,
     });
     ExecutionJson { steps: Some(steps.collect()), ..execution_json(&report.execution) }
 }
@@ -153,6 +180,7 @@ pub async fn print(
         terminal::print(&terminal::table(&header, rows, 2..8))?;
     }
 
+    print_times(report)?;
     for failure in
         steps.iter().filter(|step| step.failure_is_outcome).filter_map(|step| step.failure.as_ref())
     {
@@ -188,6 +216,33 @@ pub async fn print(
         ))?;
     }
     Ok(())
+}
+
+/// Where the steps of this execution have spent their time, unless that is next to none.
+fn print_times(Report { execution, steps }: &Report) -> std::io::Result<()> {
+    let mut by_step: Vec<(&str, Spent)> = Vec::new();
+    for step in steps.iter().filter(|step| step.execution == execution.id) {
+        let name = step.partition_of.as_deref().unwrap_or(&step.name);
+        match by_step.iter_mut().rfind(|(own, _)| step.partition_of.is_some() && *own == name) {
+            Some((_, sum)) => *sum += step.spent,
+            None => by_step.push((name, step.spent)),
+        }
+    }
+    let row = |(name, Spent { read, process, write, commit }): (&str, Spent)| {
+        let seconds = [read, process, write, commit];
+        (seconds.iter().sum::<f64>() >= 0.005).then(|| {
+            std::iter::once(name.to_owned())
+                .chain(seconds.map(|time| format!("{time:.2}")))
+                .collect()
+        })
+    };
+    match by_step.into_iter().filter_map(row).collect::<Vec<_>>() {
+        rows if rows.is_empty() => Ok(()),
+        rows => terminal::print(&format!(
+            "\n{}",
+            terminal::table(&["seconds in", "read", "process", "write", "commit"], rows, 1..5)
+        )),
+    }
 }
 
 /// Each step's name, status and counts. Partitions are summed, and only the first that fall short are listed.

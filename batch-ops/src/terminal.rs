@@ -1,7 +1,10 @@
 //! Writes to the terminal. Records and messages are data, so their control characters stay text.
 
 use comfy_table::{CellAlignment, Table, presets};
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
     prelude::*,
@@ -31,7 +34,11 @@ pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
 
 /// A remark, on standard error. A job does not fail for want of a listener.
 pub fn remark(text: &str) {
-    writeln!(io::stderr(), "{}", printable(text)).ok();
+    match (IS_JSON.load(Relaxed), text.trim().strip_prefix("error: ")) {
+        (true, Some(error)) => tracing::error!("{error}"),
+        (true, None) => tracing::info!("{}", text.trim()),
+        (false, _) => _ = writeln!(io::stderr(), "{}", printable(text)),
+    }
 }
 
 pub fn error_text(message: &str) -> String {
@@ -42,13 +49,30 @@ pub fn error(message: &str) {
     remark(&error_text(message));
 }
 
-/// Prints the engine's warnings, unless the program has set up logging of its own.
-pub fn show_warnings() {
-    let ours = Targets::new()
-        .with_targets(["batch_core", "batch_io", "batch_sql"].map(|own| (own, LevelFilter::WARN)));
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(io::stderr).without_time().with_target(false);
-    tracing_subscriber::registry().with(lines).with(ours).try_init().ok();
+#[derive(Clone, Copy)]
+pub struct Logging {
+    pub is_json: bool,
+    pub level: LevelFilter,
+}
+
+/// Set once the log is JSON, after which remarks are lines of it.
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+/// Writes the log to standard error, unless the program has set up one of its own.
+pub fn start_log(Logging { is_json, level }: Logging) {
+    // Libraries may log statements and addresses, and the program's own crate has the name of its file.
+    let program = crate::grammar::program().replace('-', "_");
+    let ours = Targets::new().with_targets(
+        ["batch_core", "batch_io", "batch_sql", "batch_ops", &program].map(|own| (own, level)),
+    );
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let lines = match (is_json, level > LevelFilter::WARN) {
+        (true, _) => lines.json().flatten_event(true).with_current_span(false).boxed(),
+        (false, true) => lines.with_ansi(false).boxed(),
+        (false, false) => lines.without_time().boxed(),
+    };
+    let is_ours = tracing_subscriber::registry().with(lines).with(ours).try_init().is_ok();
+    IS_JSON.store(is_json && is_ours, Relaxed);
 }
 
 /// The columns in `numeric` are aligned to the right.

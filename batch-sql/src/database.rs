@@ -1,5 +1,5 @@
 use crate::{
-    Lookup, Tx, backend,
+    Lookup, PoolOptions, Tx, backend,
     error::driver_error,
     schema::{self, Part},
     session::{Address, Reconnecting, Session, from_json, from_word, to_json, values},
@@ -88,6 +88,12 @@ impl SqlDatabase {
         })
     }
 
+    /// Limits the connections of `&Lookup` and of listings.
+    #[must_use]
+    pub fn pool(self, options: PoolOptions) -> Self {
+        Self { lookup: Lookup::pooled(self.own.address.clone(), options), ..self }
+    }
+
     pub(crate) fn with_history(self) -> Self {
         Self { parts: schema::OF_REPOSITORY, is_prepared: Arc::default(), ..self }
     }
@@ -110,14 +116,6 @@ impl SqlDatabase {
             };
             Fatal(format!("cannot open {}: {}{advice}", self.url(), fault::describe(&error))).into()
         })
-    }
-
-    /// Whether a step has ever written to it. It creates nothing.
-    pub async fn has_our_tables(&self) -> Result<bool, BoxError> {
-        let session = self.own.address.connect(true).await?;
-        let found = schema::exists(&session).await;
-        session.close().await;
-        Ok(found?)
     }
 
     /// The statements that create our tables in an empty database.
@@ -165,6 +163,16 @@ impl Database for SqlDatabase {
             .run(|session| async move { session.fetch(sql, values![instance, step]).await })
             .await?;
         Ok(rows.first().map(|row| from_json(&row.try_get_by_index::<String>(0)?)).transpose()?)
+    }
+
+    async fn has_checkpoints(&self) -> Result<bool, BoxError> {
+        if self.is_prepared.initialized() {
+            return Ok(true);
+        }
+        let session = self.own.address.connect(true).await?;
+        let found = schema::exists(&session).await;
+        session.close().await;
+        Ok(found?)
     }
 
     fn shared_name(&self) -> Option<String> {
@@ -243,7 +251,7 @@ impl Database for SqlDatabase {
         let page = |session: Arc<Session>| async move {
             session.fetch(sql, values![instance, step, after, i64::from(limit)]).await
         };
-        Ok(self.own.run(page).await?.iter().map(reject).collect::<Result<_, _>>()?)
+        Ok(self.lookup.connection.run(page).await?.iter().map(reject).collect::<Result<_, _>>()?)
     }
 }
 

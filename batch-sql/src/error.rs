@@ -1,6 +1,6 @@
 //! Sorts database errors into the built-in classes, by their codes.
 
-use crate::backend;
+use crate::{PoolOptions, backend};
 use batch_core::{
     DynError, Fault,
     check::SqlError,
@@ -131,4 +131,12 @@ pub(crate) fn fatal(message: impl Into<String>) -> DbErr {
 pub(crate) fn does_not_fit(message: String) -> DbErr {
     let source = Arc::from(batch_core::BoxError::from(message));
     DbErr::TryIntoErr { from: "item", into: "column", source }
+}
+
+/// An error of the class [`Unavailable`].
+pub(crate) fn pool_is_busy(PoolOptions { size, timeout, .. }: PoolOptions) -> DbErr {
+    let message = format!(
+        "none of the pool's {size} connection(s) came free in {timeout:?}; raise pool-size or pool-timeout"
+    );
+    cannot_connect(std::io::Error::other(message))
 }

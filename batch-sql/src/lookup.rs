@@ -1,24 +1,29 @@
 use crate::{
-    SqlDatabase,
-    session::{Address, Reconnecting, drive},
+    PoolOptions, SqlDatabase,
+    pool::Pool,
+    session::{Address, drive},
 };
 use async_trait::async_trait;
 use batch_core::{Context, Handle};
 use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement, Values};
 use std::sync::Arc;
 
-/// A read-only connection to the job's database, for sea-orm queries outside the transaction.
+/// Read-only connections to the job's database, for sea-orm queries outside the transaction.
 ///
 /// It sees committed rows only. Unlike one with `&Tx`, a processor that takes `&Lookup` runs once
 /// for each item, whatever is rolled back.
 #[derive(Clone)]
 pub struct Lookup {
-    pub(crate) connection: Arc<Reconnecting>,
+    pub(crate) connection: Arc<Pool>,
 }
 
 impl Lookup {
     pub(crate) fn at(address: Address) -> Self {
-        Self { connection: Arc::new(Reconnecting::new(address, true)) }
+        Self::pooled(address, PoolOptions::default())
+    }
+
+    pub(crate) fn pooled(address: Address, options: PoolOptions) -> Self {
+        Self { connection: Arc::new(Pool::new(address, options)) }
     }
 
     pub(crate) async fn close(&self) {

@@ -10,7 +10,7 @@ use batch_core::{
     BoxError, Failure, Launch, Status,
     store::{
         Database, Execution, Instance, Lock, Override, Parameter, Replay, Repository, Signal,
-        StepRecord,
+        StepRecord, Trigger,
     },
 };
 use chrono::{DateTime, TimeDelta, Utc};
@@ -45,6 +45,7 @@ struct ExecutionContext {
     failure: Option<Failure>,
     overrides: Vec<Override>,
     replay: Option<Replay>,
+    trigger: Option<Trigger>,
 }
 
 impl SqlRepository {
@@ -77,6 +78,16 @@ impl SqlRepository {
         let values = &values;
         self.database
             .own
+            .run(|session| async move { session.fetch(sql, values.clone()).await })
+            .await
+    }
+
+    /// On a connection of the pool, so that a long listing holds up no heartbeat.
+    async fn list(&self, sql: &str, values: Vec<Value>) -> Result<Vec<QueryResult>, DbErr> {
+        let values = &values;
+        self.database
+            .lookup()
+            .connection
             .run(|session| async move { session.fetch(sql, values.clone()).await })
             .await
     }
@@ -213,12 +224,44 @@ impl Repository for SqlRepository {
         Ok(self.select("WHERE e.JOB_EXECUTION_ID = ?", values![id]).await?.pop())
     }
 
-    async fn executions(&self, job: Option<&str>, limit: u32) -> Result<Vec<Execution>, BoxError> {
-        let filter = if job.is_some() { "WHERE i.JOB_NAME = ?" } else { "" };
-        let values = job.map(Value::from).into_iter().chain([i64::from(limit).into()]).collect();
+    async fn executions(
+        &self,
+        job: Option<&str>,
+        offset: u64,
+        limit: u32,
+    ) -> Result<Vec<Execution>, BoxError> {
+        let filter = if job.is_some() { "WHERE OF_JOB = ?" } else { "" };
+        // The index alone passes over the rows before the page.
+        let page = format!(
+            "SELECT JOB_EXECUTION_ID FROM BATCH_JOB_EXECUTION {filter} ORDER BY JOB_EXECUTION_ID DESC LIMIT {limit} OFFSET {offset}"
+        );
+        let ids = self.list(&page, job.map(Value::from).into_iter().collect()).await?;
+        let ids =
+            ids.iter().map(|row| row.try_get_by_index::<i64>(0)).collect::<Result<Vec<_>, _>>()?;
+        let Some((newest, oldest)) = ids.first().zip(ids.last()) else { return Ok(Vec::new()) };
+        let of_job = if job.is_some() { "e.OF_JOB = ? AND" } else { "" };
+        let rest = format!(
+            "WHERE {of_job} e.JOB_EXECUTION_ID BETWEEN ? AND ? ORDER BY e.JOB_EXECUTION_ID DESC"
+        );
         Ok(self
-            .select(&format!("{filter} ORDER BY e.JOB_EXECUTION_ID DESC LIMIT ?"), values)
+            .select(
+                &rest,
+                job.map(Value::from).into_iter().chain(values![*oldest, *newest]).collect(),
+            )
             .await?)
+    }
+
+    async fn count_executions(&self, job: &str) -> Result<u64, BoxError> {
+        let rows = self
+            .list("SELECT count(*) FROM BATCH_JOB_EXECUTION WHERE OF_JOB = ?", values![job])
+            .await?;
+        Ok(only(&rows)?.try_get_by_index::<i64>(0)?.unsigned_abs())
+    }
+
+    async fn awaited(&self) -> Result<Vec<Execution>, BoxError> {
+        let mut awaited = self.select("WHERE e.AWAITED = 1", Vec::new()).await?;
+        awaited.sort_by_key(|execution| execution.id);
+        Ok(awaited)
     }
 
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
@@ -302,7 +345,7 @@ fn instance(row: &QueryResult) -> Result<Instance, DbErr> {
 }
 
 fn execution(row: &QueryResult) -> Result<Execution, DbErr> {
-    let ExecutionContext { parameters, failure, overrides, replay } =
+    let ExecutionContext { parameters, failure, overrides, replay, trigger } =
         from_json(&row.try_get_by_index::<String>(13)?)?;
     Ok(Execution {
         instance: instance(row)?,
@@ -317,6 +360,7 @@ fn execution(row: &QueryResult) -> Result<Execution, DbErr> {
         failure,
         overrides,
         replay,
+        trigger,
     })
 }
 
@@ -334,21 +378,27 @@ async fn insert_execution(
     launch: &Launch,
 ) -> Result<i64, DbErr> {
     let sql = "INSERT INTO BATCH_JOB_EXECUTION \
-               (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS) \
-               VALUES (?, {now}, {now}, {now}, 'STARTED', 'EXECUTING', ?) ";
+               (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS, OF_JOB, AWAITED) \
+               VALUES (?, {now}, {now}, {now}, 'STARTED', 'EXECUTING', ?, ?, ?)";
+    session
+        .change(
+            "UPDATE BATCH_JOB_EXECUTION SET AWAITED = 0 WHERE JOB_INSTANCE_ID = ? AND AWAITED = 1",
+            values![instance.id],
+        )
+        .await?;
     let host = whoami::hostname().unwrap_or_else(|_| "an unnamed host".to_owned());
     let process = format!("process {} on {host}", std::process::id());
     let row = format!("BATCH_JOB_EXECUTION WHERE JOB_EXECUTION_ID = {}", session.dialect().last_id);
     let rows = session
         .change_returning(
             sql,
-            values![instance.id, process],
+            values![instance.id, process, &instance.job, i16::from(launch.trigger.is_some())],
             "JOB_EXECUTION_ID",
             (&row, Vec::new()),
         )
         .await?;
     let id: i64 = only(&rows)?.try_get_by_index(0)?;
-    let Launch { parameters, overrides, replay, .. } = launch.clone();
+    let Launch { parameters, overrides, replay, trigger, .. } = launch.clone();
     let purpose = (parameters.iter().any(|parameter| parameter.rehearses).then_some("REHEARSAL"))
         .or(replay.as_ref().map(|_| "REPLAY"));
     if let Some(purpose) = purpose {
@@ -376,7 +426,7 @@ async fn insert_execution(
         session,
         "JOB",
         id,
-        &ExecutionContext { parameters, failure: None, overrides, replay },
+        &ExecutionContext { parameters, failure: None, overrides, replay, trigger },
     )
     .await?;
     Ok(id)
@@ -479,10 +529,18 @@ async fn store_end(session: &Session, execution: &Execution) -> Result<(), DbErr
     if session.change(&end("BATCH_JOB_EXECUTION", condition), row.clone()).await? == 0 {
         return Ok(());
     }
+    if execution.trigger.is_some() && !execution.is_awaited() {
+        session
+            .change(
+                "UPDATE BATCH_JOB_EXECUTION SET AWAITED = 0 WHERE JOB_EXECUTION_ID = ?",
+                values![*id],
+            )
+            .await?;
+    }
     session.change(&end("BATCH_STEP_EXECUTION", running), row).await?;
     if *status != Status::Completed {
-        let Execution { parameters, failure, overrides, replay, .. } = execution.clone();
-        let context = ExecutionContext { parameters, failure, overrides, replay };
+        let Execution { parameters, failure, overrides, replay, trigger, .. } = execution.clone();
+        let context = ExecutionContext { parameters, failure, overrides, replay, trigger };
         store_context(session, "JOB", *id, &context).await?;
     }
     if status.is_final() {

@@ -7,8 +7,9 @@ pub use batch_io::*;
 pub use batch_macros::{
     Fault, FixedWidth, job, listener, retry, retry_listener, skip_listener, step, tasklet,
 };
+
 #[cfg(feature = "cli")]
-pub use batch_ops::{App, main};
+pub use batch_ops::*;
 #[cfg(feature = "sqlite")]
 pub use {batch_macros::Fields, batch_sql::*};
 

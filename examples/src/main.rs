@@ -10,6 +10,7 @@ mod import_payments;
 mod import_trades;
 mod many_steps;
 mod publish_trades;
+mod record_tick;
 mod scaling;
 mod send_invoices;
 mod split_trades;

@@ -2,7 +2,7 @@
 //!
 //! A lane takes its turn at the [`Front`] to read a chunk, and then runs its own replicas of the processors.
 
-use super::{Halt, catching, chunk::Chunk, faults::Faults, front::Front};
+use super::{Halt, catching, chunk::Chunk, faults::Faults, front::Front, timed};
 use crate::{Failure, job::spawn_thread, pipeline::erased::Stage};
 use futures_util::future::join_all;
 use std::{
@@ -50,7 +50,8 @@ impl Common {
             let mut chunk = to_fill.recv().await.filter(|_| !self.has_ended.load(Relaxed))?;
             let (finish, finished) = oneshot::channel();
             announce.send(finished).ok()?;
-            let (committed, read) = (front.committed, catching(front.prepare(&mut chunk)).await);
+            let (committed, (read, seconds)) =
+                (front.committed, timed(catching(front.prepare(&mut chunk))).await);
             let read = read.unwrap_or_else(|panic| Err(panic.into()));
             self.has_ended.fetch_or(read.is_err() || chunk.reaches.is_some(), Relaxed);
             drop(turn);
@@ -58,10 +59,15 @@ impl Common {
             let processed = catching(async {
                 read?;
                 let run = self.faults.run(&committed, None, None);
-                run.parse(&mut chunk).await?;
+                let (parsed, more) = timed(run.parse(&mut chunk)).await;
+                chunk.spent.read = seconds + more;
+                parsed?;
                 for stage in &mut *lane {
                     let window = chunk.unskipped();
-                    run.each_item(stage, &mut chunk, &window).await?;
+                    let (processed, seconds) =
+                        timed(run.each_item(stage, &mut chunk, &window)).await;
+                    chunk.spent.process += seconds;
+                    processed?;
                 }
                 Ok(())
             });

@@ -5,6 +5,7 @@ use super::{
     chunk::Chunk,
     faults::{Run, Trouble},
     narrow::{Marks, Narrowing},
+    timed,
     tx::ChunkTx,
 };
 use crate::{
@@ -99,7 +100,15 @@ impl Engine<'_> {
         if self.begins_early() {
             self.tx.begin(durable).await?;
         }
-        self.write(chunk, durable).await?;
+        let (written, seconds) = timed(self.write(chunk, durable)).await;
+        chunk.spent.write += seconds;
+        written?;
+        let (concluded, seconds) = timed(self.conclude(chunk, durable)).await;
+        chunk.spent.commit += seconds;
+        concluded
+    }
+
+    async fn conclude(&mut self, chunk: &mut Chunk, durable: bool) -> Result<(), Setback> {
         let rejects = self.report_skips(chunk).await?;
         self.count_retries(chunk);
         let next = self.checkpoint_after(chunk).map_err(Halt::from)?;
@@ -221,6 +230,9 @@ impl Engine<'_> {
         chunk.count(&written, &mut next.counts);
         if self.tx.spans_step {
             next.counts.commits = next.counts.commits.min(self.saved.counts.commits + 1);
+        }
+        for skip in &chunk.skips {
+            next.count_reason(skip.phase, skip.class, skip.weight as u64);
         }
         for (&class, skips) in &chunk.ledger.by_class {
             *next.skips.entry(class.to_owned()).or_default() += skips;

@@ -33,6 +33,7 @@ use faults::Faults;
 use front::Front;
 use futures_util::FutureExt;
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Instant};
+use tracing::Instrument;
 use tx::ChunkTx;
 
 /// Why a step ends before it is complete.
@@ -51,6 +52,12 @@ impl<F: Into<Failure>> From<F> for Halt {
 /// Runs users' code, and turns its panic into a failure.
 pub(crate) async fn catching<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
     AssertUnwindSafe(work).catch_unwind().await.map_err(|payload| Failure::of_panic(&*payload))
+}
+
+/// Also returns how many seconds it has taken.
+async fn timed<T>(work: impl Future<Output = T>) -> (T, f64) {
+    let start = Instant::now();
+    (work.await, start.elapsed().as_secs_f64())
 }
 
 /// A step's stages after those that run ahead, in the order that a chunk meets them.
@@ -311,11 +318,19 @@ impl Engine<'_> {
                 .tries
                 .extend(self.earlier_tries.remove(&chunk.records_before).into_iter().flatten());
             let has_records = chunk.records.len() > 0;
+            let span = tracing::info_span!(
+                "chunk",
+                first = chunk.records_before + 1,
+                records = chunk.records.len()
+            );
             let finished = async {
-                self.process(&mut chunk).await?;
+                let (processed, seconds) = timed(self.process(&mut chunk)).await;
+                chunk.spent.process += seconds;
+                processed?;
                 self.deliver(&mut chunk).await
             };
-            let finished = finished.await;
+            let finished = finished.instrument(span).await;
+            self.step.spend(chunk.spent);
             self.count_retries(&mut chunk);
             match finished {
                 Ok(Delivered::Committed) => self.step.show(self.progress.counts, chunk.share_read),
@@ -482,7 +497,9 @@ impl Engine<'_> {
         nothing.reaches = Some(milestone);
         // There is no chunk for a transaction to span.
         self.tx.spans_step = false;
-        match self.deliver(&mut nothing).await? {
+        let delivered = self.deliver(&mut nothing).await;
+        self.step.spend(nothing.spent);
+        match delivered? {
             Delivered::GoBack if milestone != Milestone::Reading => {
                 Err(BoxError::from("the database has lost commits that it had confirmed").into())
             }

@@ -18,6 +18,10 @@ pub struct JobDefinition {
     pub repeatable: bool,
     /// Whether only one of its instances runs at a time.
     pub exclusive: bool,
+    /// The cron expression by which `serve` launches it.
+    pub schedule: Option<&'static str>,
+    /// That expression's time zone, if it is not UTC.
+    pub zone: Option<&'static str>,
     /// Its arguments.
     pub parameters: &'static [ParameterDefinition],
     /// Its function.

@@ -1,7 +1,7 @@
 //! One execution of a locked instance: its body, its heartbeat, and how it ends.
 
 use super::{
-    Fuse, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress, Report,
+    Fuse, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress, Report, measure,
     partition::Lease,
 };
 use crate::{
@@ -19,6 +19,7 @@ use std::{
 };
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 /// How often the history follows the checkpoints, and a stop is noticed.
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -55,6 +56,8 @@ pub struct Board {
     pub exit_status: Option<String>,
     /// Set once a replay has run its step, after which the body has no more to do.
     pub has_replayed: bool,
+    /// By an operator, before any shutdown.
+    was_asked_to_stop: bool,
     /// For each step with remote partitions, when the operator is to hear that no worker is at work.
     pub advice_due: HashMap<String, Instant>,
 }
@@ -105,7 +108,10 @@ impl Shared {
         };
         match signal {
             Ok(Signal::Continue) => {}
-            Ok(Signal::Stop) => self.stop.cancel(),
+            Ok(Signal::Stop) => {
+                locked(&self.board).was_asked_to_stop |= !self.stop.is_cancelled();
+                self.stop.cancel();
+            }
             Ok(Signal::Superseded) => {
                 let cause = "another process took this execution for dead, and has taken over";
                 locked(&self.board).failure.get_or_insert_with(|| Failure::new(cause));
@@ -159,15 +165,25 @@ pub async fn run(
         None => Vec::new(),
     };
 
-    let mut launch = launch.clone();
+    let mut launch = Launch { trigger: launcher.trigger.clone(), ..launch.clone() };
     launch.overrides.splice(..0, last.iter().flat_map(|last| still_in_force(last, &earlier)));
     let execution = repository.start(instance, &launch).await?;
     launcher.on_start.iter().for_each(|announce| announce(execution.id));
-    let shared = Arc::new(Shared::new(launcher.clone(), execution.clone()));
+    let span = tracing::info_span!("job", job = instance.job, execution = execution.id);
+    let shared = Arc::new(Shared::new(launcher.clone(), execution));
+    attend(Job::new(shared, last, earlier, replayed), body).instrument(span).await
+}
+
+/// Runs the body of an execution that has started, and records its end.
+async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
+    let (shared, execution) = (job.shared().clone(), job.shared().execution.clone());
+    let repository = &shared.launcher.repository;
+    measure::job_started(&execution);
     let finished = CancellationToken::new();
-    let heartbeat = tokio::spawn(beat(shared.clone(), finished.clone(), HEARTBEAT));
+    let heartbeat =
+        tokio::spawn(beat(shared.clone(), finished.clone(), HEARTBEAT).in_current_span());
     let end_heartbeat = finished.drop_guard();
-    let job = Job::new(shared.clone(), last, earlier, replayed);
+
     let (status, failure) = run_body(&job, body).await;
 
     shared.report().await?;
@@ -185,9 +201,17 @@ pub async fn run(
             report.execution = ended(report.execution, Status::Failed, failure, &[]);
         }
     }
+    if report.execution.status == Status::Stopped
+        && !is_at_gate
+        && shared.launcher.closing.is_cancelled()
+        && !locked(&shared.board).was_asked_to_stop
+    {
+        report.execution.interrupt();
+    }
     drop(end_heartbeat);
     heartbeat.await.ok();
     repository.end(&report.execution).await?;
+    measure::job_ended(&report.execution);
     Ok(report)
 }
 

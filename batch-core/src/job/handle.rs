@@ -1,4 +1,5 @@
 use super::{Launch, LaunchError, Launcher, Progress, Report, Stopper, spawn_thread};
+use crate::store::{Instance, Override};
 use std::sync::Arc;
 use tokio::sync::{oneshot, watch};
 
@@ -36,13 +37,34 @@ impl JobHandle {
 impl Launcher {
     /// Starts or resumes a `#[job]` on a thread of its own, and returns once it has its execution.
     pub async fn start(&self, launch: Launch) -> Result<JobHandle, LaunchError> {
+        self.in_background(launch.job.clone(), async |own| own.run(launch).await).await
+    }
+
+    /// Like [`Launcher::start`], for [`Launcher::restart`].
+    pub async fn start_again(
+        &self,
+        instance: &Instance,
+        overrides: Vec<Override>,
+    ) -> Result<JobHandle, LaunchError> {
+        let instance = instance.clone();
+        self.in_background(instance.job.clone(), async move |own| {
+            own.restart(&instance, overrides).await
+        })
+        .await
+    }
+
+    async fn in_background(
+        &self,
+        name: String,
+        run: impl AsyncFnOnce(Self) -> Result<Report, LaunchError> + Send + 'static,
+    ) -> Result<JobHandle, LaunchError> {
         let (show, progress) = watch::channel(Vec::new());
         let (announce, mut started) = watch::channel(None);
         let mut own = self.clone().watch(move |running| drop(show.send_replace(running.to_vec())));
         own.stop = self.stop.child_token();
         own.on_start = Some(Arc::new(move |id| _ = announce.send_replace(Some(id))));
-        let (stopper, name) = (own.stopper(), launch.job.clone());
-        let report = spawn_thread(&name, async move |_| own.run(launch).await);
+        let stopper = own.stopper();
+        let report = spawn_thread(&name, async move |_| run(own).await);
         let report = report.map_err(|failure| LaunchError::Repository(failure.into()))?;
         let execution = started.wait_for(Option::is_some).await.ok().and_then(|id| *id);
         match execution {
@@ -53,6 +75,7 @@ impl Launcher {
 
     /// Stops every job of this launcher and its clones, and waits until each has recorded that.
     pub async fn shutdown(&self) {
+        self.closing.cancel();
         self.stop.cancel();
         drop(self.executing.write().await);
     }

@@ -2,7 +2,7 @@
 
 use crate::{
     BoxError, Counts, Failure, Status, fault,
-    store::{Digest, Execution, Instance, Override, Parameter, Replay, StepRecord},
+    store::{Digest, Execution, Instance, Override, Parameter, Replay, StepRecord, Trigger},
 };
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -24,13 +24,24 @@ pub struct Launch {
     pub overrides: Vec<Override>,
     /// Set to replay rejects. [`Launcher::replay`](crate::Launcher::replay) does that.
     pub replay: Option<Replay>,
+    /// [`Launcher::triggered_by`](crate::Launcher::triggered_by) sets it.
+    pub trigger: Option<Trigger>,
 }
 
 impl Launch {
     /// A launch of a restartable job without parameters.
     pub fn new(job: impl Into<String>) -> Self {
-        let (parameters, again, exclusive, overrides, replay) = Default::default();
-        Self { job: job.into(), parameters, again, restartable: true, exclusive, overrides, replay }
+        let (parameters, again, exclusive, overrides, replay, trigger) = Default::default();
+        Self {
+            job: job.into(),
+            parameters,
+            again,
+            restartable: true,
+            exclusive,
+            overrides,
+            replay,
+            trigger,
+        }
     }
 
     /// Parameters that were left out do not count, so a job can gain optional ones.

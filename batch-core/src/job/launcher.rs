@@ -8,7 +8,7 @@ use super::{
 use crate::{
     BoxError, Failure, Status,
     engine::throttle::Throttles,
-    store::{Action, Database, Execution, Instance, Lock, Override, Replay, Repository},
+    store::{Action, Database, Execution, Instance, Lock, Override, Replay, Repository, Trigger},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::{collections::BTreeMap, path::Path, sync::Arc};
@@ -51,7 +51,10 @@ pub struct Launcher {
     pub(super) settings: Settings,
     pub(super) remote: Option<Remote>,
     pub(super) throttles: Arc<Throttles>,
+    pub(super) trigger: Option<Trigger>,
     pub(super) stop: CancellationToken,
+    /// Tells a shutdown from an operator's stop.
+    pub(super) closing: CancellationToken,
     pub(super) skips_waits: bool,
     pub(super) fuse: Option<Fuse>,
     pub(super) watcher: Option<Watcher>,
@@ -71,7 +74,9 @@ impl Launcher {
             settings: Settings::default(),
             remote: None,
             throttles: Arc::default(),
+            trigger: None,
             stop: CancellationToken::new(),
+            closing: CancellationToken::new(),
             skips_waits: false,
             fuse: None,
             watcher: None,
@@ -105,6 +110,16 @@ impl Launcher {
     /// Overrides options of steps.
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
+    }
+
+    /// The options that [`Launcher::settings`] has set, to add more to.
+    pub fn settings_so_far(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Marks what it launches as a service's, which any replica resumes if it is interrupted.
+    pub fn triggered_by(self, trigger: Trigger) -> Self {
+        Self { trigger: Some(trigger), ..self }
     }
 
     /// Retries at once, without backing off. For tests.
@@ -303,7 +318,11 @@ impl Launcher {
                 )),
                 Some(last) if last.status.is_running() => {
                     let failure = Failure::new(format!("{} ended without reporting", last.process));
-                    let dead = ended(last, Status::Failed, Some(failure), &[]);
+                    let was_to_go_on = last.status == Status::Started;
+                    let mut dead = ended(last, Status::Failed, Some(failure), &[]);
+                    if was_to_go_on {
+                        dead.interrupt();
+                    }
                     self.repository.end(&dead).await?;
                     work(Some(dead)).await
                 }
@@ -325,7 +344,11 @@ impl Launcher {
     ) -> Result<Report, LaunchError> {
         let _executing = self.executing.read().await;
         self.with_lock(instance, async |last| {
-            if let Some(last) = last.as_ref().filter(|_| !launch.restartable) {
+            let is_unattended = self.trigger.as_ref().is_some_and(|trigger| trigger.is_unattended);
+            if let Some(last) = last
+                .as_ref()
+                .filter(|last| !launch.restartable || (is_unattended && !last.is_awaited()))
+            {
                 return Err(LaunchError::NotRestartable(last.clone().into()));
             }
             if !launch.exclusive {

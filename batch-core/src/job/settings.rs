@@ -39,6 +39,13 @@ impl Settings {
         ("skip-lines", &[]),
     ];
 
+    /// Every option's name.
+    pub fn options() -> impl Iterator<Item = &'static str> {
+        ["chunk", "skip-limit", "workers", "concurrency", "parallel"]
+            .into_iter()
+            .chain(Self::OF_STAGES.map(|(name, _)| name))
+    }
+
     /// Takes `STEP.OPTION=VALUE`, and returns the step's name.
     pub fn set<'a>(&mut self, assignment: &'a str) -> Result<&'a str, String> {
         let parts = assignment
@@ -56,10 +63,8 @@ impl Settings {
             "grid" if number().is_err() => _ = number()?,
             "skip-limit" => settings.skip_limit = Some(value.parse()?),
             _ => {
-                let others = Self::OF_STAGES.map(|(name, _)| name).join(", ");
-                let unknown = format!(
-                    "a step has no option `{option}`; it has chunk, skip-limit, workers, concurrency, parallel, {others}"
-                );
+                let all = Self::options().collect::<Vec<_>>().join(", ");
+                let unknown = format!("a step has no option `{option}`; it has {all}");
                 let (_, choices) =
                     Self::OF_STAGES.iter().find(|(name, _)| *name == option).ok_or(unknown)?;
                 let value =

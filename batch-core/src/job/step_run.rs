@@ -1,7 +1,7 @@
 //! A step in progress, and how the history follows it.
 
 use super::{
-    Chunking, Fuse, Progress, Resources, body::other_arguments, execution::Shared,
+    Chunking, Fuse, Progress, Resources, body::other_arguments, execution::Shared, measure,
     settings::StepSettings, thread::within,
 };
 use crate::{
@@ -11,9 +11,11 @@ use crate::{
     locked,
     pipeline::{Listeners, Shelf},
     store::{
-        Action, Checkpoint, Database, Digest, Milestone, Owner, Remedy, StepRecord, Transaction,
+        Action, Checkpoint, Database, Digest, Milestone, Owner, Remedy, Spent, StepRecord,
+        Transaction,
     },
 };
+use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashSet},
@@ -25,6 +27,7 @@ use std::{
 };
 use tokio::{runtime::Handle, sync::OwnedRwLockReadGuard};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 /// How long a step waits for a database that has gone away to come back.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -165,6 +168,10 @@ impl StepRun {
             starts,
             round,
             partition_of: partition_of.clone(),
+            started: Utc::now(),
+            ended: None,
+            spent: Spent::default(),
+            share_read: None,
         };
         shared.post(record.clone());
         locked(&shared.board).incomplete += 1;
@@ -339,6 +346,11 @@ impl StepRun {
 
     /// Passes a committed checkpoint on to the history.
     pub fn follow(&mut self, stored: &Checkpoint) {
+        measure::committed(
+            &self.shared.execution.instance.job,
+            &self.entry.name_in_code,
+            &stored.counts.since(self.record.counts()),
+        );
         self.record.checkpoint.clone_from(stored);
         self.shared.post(self.record.clone());
     }
@@ -359,9 +371,10 @@ impl StepRun {
     /// Passes a remote worker's record on to the history.
     pub(super) fn follow_worker(&mut self, record: &StepRecord) {
         self.record.own_exit_status.clone_from(&record.own_exit_status);
+        (self.record.started, self.record.spent) = (record.started, record.spent);
         if record.checkpoint.sequence > self.record.checkpoint.sequence {
+            self.show(*record.counts(), record.share_read);
             self.follow(&record.checkpoint);
-            self.show(*record.counts(), None);
         }
     }
 
@@ -369,8 +382,13 @@ impl StepRun {
         Progress { step: self.record.name.clone(), counts, share_read }
     }
 
+    pub fn spend(&mut self, time: Spent) {
+        self.record.spent += time;
+    }
+
     /// Passes the latest counts on to whoever watches.
-    pub fn show(&self, counts: Counts, share_read: Option<f64>) {
+    pub fn show(&mut self, counts: Counts, share_read: Option<f64>) {
+        self.record.share_read = share_read;
         locked(&self.shared.board)
             .progress
             .replace(self.record.name.clone(), self.progress(counts, share_read));
@@ -388,7 +406,9 @@ impl StepRun {
             listeners.tell(Moment::BeforeStep, event.about(&progress)).await?;
             work(&mut self).await
         });
-        let mut result = result.await.unwrap_or_else(|panic| Err(panic.into()));
+        let span = tracing::info_span!("step", step = scope.step);
+        let mut result =
+            result.instrument(span.clone()).await.unwrap_or_else(|panic| Err(panic.into()));
         self.note(&result);
         if !self.shared.has_crashed() {
             match listeners.tell(Moment::AfterStep, event.about(&self.record)).await {
@@ -399,7 +419,7 @@ impl StepRun {
             }
         }
         self.note(&result);
-        self.end(result.is_ok()).await
+        self.end(result.is_ok()).instrument(span).await
     }
 
     fn note(&mut self, result: &Result<(), Halt>) {
@@ -421,6 +441,12 @@ impl StepRun {
         if let Some(failure) = failure.clone().filter(|_| !self.record.failure_is_outcome) {
             self.shared.fail(&name, failure);
         }
+        self.record.ended = Some(Utc::now());
+        measure::step_ended(
+            &self.shared.execution.instance.job,
+            &self.entry.name_in_code,
+            &self.record,
+        );
         self.shared.post(self.record.clone());
         let reported =
             self.shared.report().await.map_err(|error| self.shared.fail(&name, error.into()));

@@ -6,6 +6,7 @@ use tokio::{
     runtime::{Builder, Handle},
     sync::oneshot,
 };
+use tracing::Instrument;
 
 /// Runs `work` on a new thread, so that its future need not be `Send` and may block.
 ///
@@ -16,11 +17,11 @@ pub(crate) fn spawn_thread<T: Send + 'static>(
     work: impl AsyncFnOnce(Handle) -> T + Send + 'static,
 ) -> Result<oneshot::Receiver<T>, Failure> {
     let (done, result) = oneshot::channel();
-    let shared = Handle::current();
+    let (shared, span) = (Handle::current(), tracing::Span::current());
     let run = move || {
         // Without a reactor, `done` is dropped, which the receiver reports.
         let own = Builder::new_current_thread().enable_all().build().ok()?;
-        let output = own.block_on(within(&shared, work(own.handle().clone())));
+        let output = own.block_on(within(&shared, work(own.handle().clone()).instrument(span)));
         own.shutdown_background();
         done.send(output).ok()
     };

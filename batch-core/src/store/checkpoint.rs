@@ -16,6 +16,8 @@ pub struct Checkpoint {
     pub counts: Counts,
     /// Skips by the class that allowed them, for the limits.
     pub skips: BTreeMap<String, u64>,
+    /// The rejects, by phase and class.
+    pub reasons: Vec<Reason>,
     /// Where the reader resumes.
     pub reader: Option<Position>,
     /// Where each writer resumes.
@@ -34,7 +36,26 @@ pub struct Checkpoint {
     pub is_redacted: bool,
 }
 
+/// How many of a step's rejects have one phase and class.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reason {
+    /// Where they failed.
+    pub phase: Phase,
+    /// The class of their errors.
+    pub class: String,
+    /// How many they are.
+    pub count: u64,
+}
+
 impl Checkpoint {
+    pub(crate) fn count_reason(&mut self, phase: Phase, class: &str, count: u64) {
+        match self.reasons.iter_mut().find(|reason| reason.phase == phase && reason.class == class)
+        {
+            Some(reason) => reason.count += count,
+            None => self.reasons.push(Reason { phase, class: class.to_owned(), count }),
+        }
+    }
+
     /// In place of an instance's UUID, for the rows that outlast instances.
     pub const BOOKMARKS: &str = "bookmarks";
 

@@ -33,6 +33,11 @@ pub trait Database: Any + Send + Sync {
         Ok(())
     }
 
+    /// Whether any step has used it. Unlike [`Database::prepare`], it creates nothing.
+    async fn has_checkpoints(&self) -> Result<bool, BoxError> {
+        Ok(true)
+    }
+
     /// Reads a step's checkpoint without claiming it.
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError>;
 

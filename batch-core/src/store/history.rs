@@ -136,9 +136,38 @@ pub struct Execution {
     pub overrides: Vec<Override>,
     /// Set if it replays rejects.
     pub replay: Option<Replay>,
+    /// Set if a service has launched it, and so sees it through.
+    pub trigger: Option<Trigger>,
+}
+
+/// How a service has come to launch an execution.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trigger {
+    /// The schedule, unless it was a request.
+    pub schedule: Option<String>,
+    /// How often it may yet be resumed after its process has died.
+    pub resumes_left: u32,
+    /// If so, it runs only an instance that is new or was interrupted, and none that has failed or was stopped.
+    pub is_unattended: bool,
 }
 
 impl Execution {
+    /// The exit status of one that a service is to resume, since its process has died or was shut down.
+    pub const INTERRUPTED: &str = "INTERRUPTED";
+
+    /// Whether a service has launched it, and it is running or is to be resumed.
+    pub fn is_awaited(&self) -> bool {
+        self.trigger.is_some()
+            && (self.status.is_running() || self.exit_status == Self::INTERRUPTED)
+    }
+
+    /// Marks it for a service to resume, if one may.
+    pub(crate) fn interrupt(&mut self) {
+        if self.trigger.as_ref().is_some_and(|trigger| trigger.resumes_left > 0) {
+            self.exit_status = Self::INTERRUPTED.to_owned();
+        }
+    }
+
     /// Whether it is a dry run, whose instance nothing else shares.
     pub fn is_rehearsal(&self) -> bool {
         self.parameters.iter().any(|parameter| parameter.rehearses)
@@ -177,6 +206,36 @@ pub struct StepRecord {
     pub round: u32,
     /// If it is a partition, the step that has found its key.
     pub partition_of: Option<String>,
+    /// When it began in this execution.
+    pub started: DateTime<Utc>,
+    /// When it ended, if it has said so.
+    pub ended: Option<DateTime<Utc>>,
+    /// Where this execution's time has gone.
+    pub spent: Spent,
+    /// The share of its input that is done, from 0 to 1, if the reader knows.
+    pub share_read: Option<f64>,
+}
+
+/// Seconds by what a step has done in them. Its threads overlap, so their sum may exceed its duration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    /// Reading and parsing.
+    pub read: f64,
+    /// Processors outside the transaction.
+    pub process: f64,
+    /// Writers, and processors inside the transaction.
+    pub write: f64,
+    /// Rejects, the checkpoint, syncing and the commit itself.
+    pub commit: f64,
+}
+
+impl std::ops::AddAssign for Spent {
+    fn add_assign(&mut self, more: Self) {
+        self.read += more.read;
+        self.process += more.process;
+        self.write += more.write;
+        self.commit += more.commit;
+    }
 }
 
 impl StepRecord {
@@ -349,8 +408,19 @@ pub trait Repository: Send + Sync + 'static {
     /// The execution with this id.
     async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError>;
 
-    /// The newest executions, of one job or of all.
-    async fn executions(&self, job: Option<&str>, limit: u32) -> Result<Vec<Execution>, BoxError>;
+    /// The newest executions, of one job or of all, but for the first `offset`.
+    async fn executions(
+        &self,
+        job: Option<&str>,
+        offset: u64,
+        limit: u32,
+    ) -> Result<Vec<Execution>, BoxError>;
+
+    /// How many executions a job has.
+    async fn count_executions(&self, job: &str) -> Result<u64, BoxError>;
+
+    /// Each execution that [is awaited](Execution::is_awaited) and is its instance's newest, the oldest first.
+    async fn awaited(&self) -> Result<Vec<Execution>, BoxError>;
 
     /// Asks an execution to stop, in whatever process it runs. False if it has ended.
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError>;

@@ -99,10 +99,40 @@ impl Repository for MemoryRepository {
         Ok(locked(&self.contents).execution(id).ok().cloned())
     }
 
-    async fn executions(&self, job: Option<&str>, limit: u32) -> Result<Vec<Execution>, BoxError> {
+    async fn executions(
+        &self,
+        job: Option<&str>,
+        offset: u64,
+        limit: u32,
+    ) -> Result<Vec<Execution>, BoxError> {
         let contents = locked(&self.contents);
         let of_job = |execution: &&Execution| job.is_none_or(|job| execution.instance.job == job);
-        Ok(contents.executions.iter().rev().filter(of_job).take(limit as usize).cloned().collect())
+        Ok(contents
+            .executions
+            .iter()
+            .rev()
+            .filter(of_job)
+            .skip(offset as usize)
+            .take(limit as usize)
+            .cloned()
+            .collect())
+    }
+
+    async fn count_executions(&self, job: &str) -> Result<u64, BoxError> {
+        Ok(locked(&self.contents)
+            .executions
+            .iter()
+            .filter(|execution| execution.instance.job == job)
+            .count() as u64)
+    }
+
+    async fn awaited(&self) -> Result<Vec<Execution>, BoxError> {
+        let contents = locked(&self.contents);
+        let is_awaited = |execution: &&Execution| {
+            execution.is_awaited()
+                && contents.last_execution(&execution.instance) == Some(execution)
+        };
+        Ok(contents.executions.iter().filter(is_awaited).cloned().collect())
     }
 
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
@@ -130,6 +160,7 @@ impl Repository for MemoryRepository {
             parameters: launch.parameters.clone(),
             overrides: launch.overrides.clone(),
             replay: launch.replay.clone(),
+            trigger: launch.trigger.clone(),
             status: Status::Started,
             exit_status: Status::Started.exit_status(0),
             failure: None,
@@ -199,6 +230,18 @@ impl Database for MemoryRepository {
             bookmark: Mutex::default(),
         };
         Ok((Box::new(tx), progress.checkpoint.clone()))
+    }
+
+    async fn note(
+        &self,
+        instance: &str,
+        key: &str,
+        value: serde_json::Value,
+    ) -> Result<i64, BoxError> {
+        let mut contents = locked(&self.contents);
+        let note = contents.progress.entry((instance.to_owned(), key.to_owned())).or_default();
+        (note.checkpoint.value, note.owner) = (value, note.owner + 1);
+        Ok(note.owner)
     }
 
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError> {

@@ -11,12 +11,13 @@ mod history;
 mod intervention;
 mod memory;
 
-pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reject, grouped};
+pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reason, Reject, grouped};
 pub use database::{Database, Owner, Transaction};
 pub use export::{ExportFormat, guard_formulas};
 pub use file::{Digest, InputFile, open_locked};
 pub use history::{
-    Execution, Failure, Instance, Lock, Parameter, Remedy, Repository, Signal, Status, StepRecord,
+    Execution, Failure, Instance, Lock, Parameter, Remedy, Repository, Signal, Spent, Status,
+    StepRecord, Trigger,
 };
 pub use intervention::{Action, Override, Replay};
 pub use memory::MemoryRepository;

@@ -268,7 +268,22 @@ pub async fn import(
 #[renamed::job]
 async fn absent(job: DoesNotExist) {}
 
-#[step]
-fn report(report: &Path, _names: &[&str], _note: Option<&str>) -> impl Pipeline {
-    read(lines(report)).write(|_: &String| Ok::<_, BoxError>(()))
+/// An argument may hide its step's name, and may borrow.
+#[renamed::step(workers = 2, rate = "5/s")]
+pub fn report(
+    report: &Path,
+    names: &[&str],
+    note: std::option::Option<&str>,
+) -> impl renamed::Pipeline {
+    let length = names.len() + note.map_or(0, str::len);
+    renamed::read(renamed::lines(report))
+        .filter(move |line| line.len() > length)
+        .write(|_: &String| Ok::<_, BadQuantity>(()))
+}
+
+/// Its schedule is checked without the feature `serve`.
+#[renamed::job(schedule = "0 0 2 * * ?", zone = "Europe/Oslo")]
+pub async fn nightly_report(job: &renamed::Job, file: PathBuf) -> renamed::JobResult {
+    job.partition(0..2, |_| report(&file, &[], None)).await?;
+    Ok(())
 }

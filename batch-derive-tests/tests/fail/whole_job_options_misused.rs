@@ -31,3 +31,13 @@ async fn rehearses_a_number(_: &Job, #[param(rehearsal)] _times: u32) -> JobResu
 }
 
 fn main() {}
+
+#[job(schedule = "0 0 25 * * ?")]
+async fn too_late(_job: &Job) -> JobResult {
+    Ok(())
+}
+
+#[job(schedule = "0 0 2 ? * 1")]
+async fn which_day(_job: &Job) -> JobResult {
+    Ok(())
+}

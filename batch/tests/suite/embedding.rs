@@ -1,6 +1,7 @@
 //! Jobs inside a service: handles, shutdown, its own pool, and further databases.
 
 use crate::support::*;
+use batch::store::Database as _;
 use batch::{JobHandle, SqlDatabase, Tables, store::MemoryRepository};
 
 #[job(exclusive)]
@@ -39,7 +40,7 @@ on_every_database! {
         });
         let second = second.await.unwrap();
         launcher.shutdown().await;
-        let history = launcher.repository().executions(Some("endless"), 9).await.unwrap();
+        let history = launcher.repository().executions(Some("endless"), 0, 9).await.unwrap();
         assert_eq!((history.len(), history[0].id, history[0].status), (2, second, Status::Stopped));
     }
 
@@ -65,7 +66,7 @@ on_every_database! {
         run_with(launcher.clone(), archive()).await.failed(&["no database named \"archive\""]);
         run_with(launcher.named_database("archive", at(db)), archive()).await.completed();
         assert_eq!((db.ids("items").await, db.count("OTHER_CHECKPOINT").await), (vec![1, 2], 1));
-        assert!(!at(&source).has_our_tables().await.unwrap());
+        assert!(!at(&source).has_checkpoints().await.unwrap());
     }
 
     async fn without_migration_the_printed_statements_make_the_tables(db) {

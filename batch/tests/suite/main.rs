@@ -30,6 +30,7 @@ mod remote_partitions;
 mod replayed_files;
 mod restart;
 mod retry_attribute;
+mod service;
 mod skip_and_retry;
 mod stages;
 mod table_writers;

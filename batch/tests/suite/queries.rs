@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use batch::Query;
+use batch::store::Database as _;
 use std::{
     fmt::Debug,
     sync::{Arc, Mutex},
@@ -203,6 +204,6 @@ on! { [postgres, pgbouncer, mariadb]
         let copy = read(table::<order::Entity>().database("source")).write(insert::<order::Entity>().create_table());
         run_with(launcher, lenient(copy)).await.completed();
         assert_eq!(destination.column::<String>("SELECT total FROM orders WHERE id = 1").await, ["1234567890123456.7801"]);
-        assert!(!at(db).has_our_tables().await.unwrap());
+        assert!(!at(db).has_checkpoints().await.unwrap());
     }
 }

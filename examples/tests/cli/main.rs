@@ -16,11 +16,15 @@ mod kafka;
 #[allow(dead_code, reason = "it is shared with the library's tests")]
 mod server;
 
+mod api;
 mod commands;
+mod dashboard;
 mod files;
 mod processes;
 mod program;
 mod remote;
 mod repairs;
+mod schedules;
+mod served;
 mod services;
 mod whole_jobs;

@@ -3,6 +3,7 @@
 pub use crate::database::Db;
 pub use serde_json::{Value, json};
 use std::{
+    io::{BufRead, BufReader},
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
     time::{Duration, Instant},
@@ -53,6 +54,18 @@ impl Ended {
 pub struct Running(Option<Child>);
 
 impl Running {
+    pub fn of(command: &mut Command) -> Self {
+        Self(Some(command.stdin(Stdio::null()).spawn().unwrap()))
+    }
+
+    pub fn first_line(&mut self) -> String {
+        BufReader::new(self.0.as_mut().unwrap().stdout.as_mut().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap()
+    }
+
     pub fn id(&self) -> u32 {
         self.0.as_ref().unwrap().id()
     }
@@ -114,7 +127,5 @@ impl Db {
 }
 
 pub fn start(command: &mut Command) -> Running {
-    Running(Some(
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(),
-    ))
+    Running::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()))
 }

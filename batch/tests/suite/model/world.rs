@@ -341,8 +341,21 @@ impl Repository for Mortal {
         self.0.execution(id).await
     }
 
-    async fn executions(&self, job: Option<&str>, limit: u32) -> Result<Vec<Execution>, BoxError> {
-        self.0.executions(job, limit).await
+    async fn executions(
+        &self,
+        job: Option<&str>,
+        offset: u64,
+        limit: u32,
+    ) -> Result<Vec<Execution>, BoxError> {
+        self.0.executions(job, offset, limit).await
+    }
+
+    async fn count_executions(&self, job: &str) -> Result<u64, BoxError> {
+        self.0.count_executions(job).await
+    }
+
+    async fn awaited(&self) -> Result<Vec<Execution>, BoxError> {
+        self.0.awaited().await
     }
 
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {

@@ -1,0 +1,95 @@
+//! What an execution has done so far, and what it has skipped.
+
+use super::{Launcher, Report};
+use crate::{
+    BoxError, Execution, Reject, StepRecord,
+    store::{Checkpoint, Database},
+};
+use std::sync::Arc;
+
+const REJECTS_PER_PAGE: u32 = 1000;
+
+/// A step's rejects in input order, a page at a time.
+pub struct RejectPages {
+    /// `None` if it has none.
+    home: Option<Arc<dyn Database>>,
+    instance: String,
+    step: String,
+    after: u64,
+}
+
+impl RejectPages {
+    /// Goes on after the record with this number.
+    #[must_use]
+    pub fn after(self, number: u64) -> Self {
+        Self { after: number, ..self }
+    }
+
+    /// `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Vec<Reject>>, BoxError> {
+        let Some(home) = &self.home else { return Ok(None) };
+        let page = home.rejects(&self.instance, &self.step, self.after, REJECTS_PER_PAGE).await?;
+        self.after = page.last().map_or(self.after, |last| last.number);
+        Ok(Some(page).filter(|page| !page.is_empty()))
+    }
+}
+
+impl Launcher {
+    /// An execution with its steps. The history lags behind one that is running or was killed, so its checkpoint is asked.
+    pub async fn report(&self, execution: Execution) -> Result<Report, BoxError> {
+        let mut steps = self.repository.steps(&execution).await?;
+        for step in steps
+            .iter_mut()
+            .filter(|step| step.status.is_running())
+            .take(super::partition::MOST_AT_ONCE_HERE)
+        {
+            if let Ok(Some((_, stored))) = self.home_of(&execution, step).await {
+                step.checkpoint = stored;
+            }
+        }
+        Ok(Report { execution, steps })
+    }
+
+    /// The rejects of one of a report's steps.
+    pub async fn rejects(
+        &self,
+        execution: &Execution,
+        step: &StepRecord,
+    ) -> Result<RejectPages, BoxError> {
+        let has_skipped = step.counts().skipped() > 0;
+        // The history may not have heard of the last chunks of a process that died.
+        let may_have_skipped = has_skipped || !step.status.is_final() && step.failure.is_none();
+        let home = if may_have_skipped {
+            self.home_of(execution, step).await?.map(|(home, _)| home)
+        } else {
+            None
+        };
+        if home.is_none() && has_skipped {
+            return Err(format!("the rejects of {} are in the database that it wrote to; name that with --database-url", step.name).into());
+        }
+        Ok(RejectPages {
+            home,
+            instance: execution.instance.uuid.clone(),
+            step: step.stored_as(),
+            after: 0,
+        })
+    }
+
+    /// The database that has the step's checkpoint, and so its rejects.
+    async fn home_of(
+        &self,
+        execution: &Execution,
+        step: &StepRecord,
+    ) -> Result<Option<(Arc<dyn Database>, Checkpoint)>, BoxError> {
+        let own = self.repository.database();
+        for database in [&own, &self.database].into_iter().chain(self.named_databases.values()) {
+            if database.has_checkpoints().await?
+                && let Some(stored) =
+                    database.checkpoint(&execution.instance.uuid, &step.stored_as()).await?
+            {
+                return Ok(Some((database.clone(), stored)));
+            }
+        }
+        Ok(None)
+    }
+}

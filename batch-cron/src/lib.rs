@@ -1,0 +1,36 @@
+//! Cron expressions as Spring and Quartz write them. `#[job]` and the scheduler both read them here.
+
+use croner::{
+    Cron,
+    parser::{CronParser, FixedTimeRule, Seconds},
+};
+
+/// Parses six fields from seconds to weekdays, an optional year, or a name such as `@daily`.
+///
+/// ```
+/// assert!(batch_cron::parse("0 0/15 9-17 ? * MON-FRI").is_ok());
+/// assert!(batch_cron::parse("0 0 2 ? * 1").unwrap_err().contains("MON"));
+/// ```
+pub fn parse(expression: &str) -> Result<Cron, String> {
+    let fields: Vec<_> = expression.split_whitespace().collect();
+    if !matches!(fields[..], [name] if name.starts_with('@')) && !(6..=7).contains(&fields.len()) {
+        return Err(
+            "write six fields: second, minute, hour, day, month and weekday, as in \"0 0 2 * * ?\""
+                .to_owned(),
+        );
+    }
+    let is_numbered = |days: &str| {
+        let day = days.split('#').next().unwrap_or(days);
+        day.contains(|letter: char| letter.is_ascii_digit()) || day.eq_ignore_ascii_case("L")
+    };
+    if fields.get(5).is_some_and(|weekdays| weekdays.split(',').any(is_numbered)) {
+        return Err("weekday 1 is Monday in Spring and Sunday in Quartz, so write names: MON, MON-FRI, FRI#3, FRIL".to_owned());
+    }
+    let parser =
+        CronParser::builder().seconds(Seconds::Required).dom_and_dow(true).sloppy_ranges(true);
+    parser
+        .fixed_time_rule(FixedTimeRule::NoWildcard)
+        .build()
+        .parse(expression)
+        .map_err(|error| error.to_string())
+}

@@ -1,0 +1,148 @@
+//! `batch.toml`, and the options of steps from there, the environment and `--set`.
+
+use crate::{Schedule, arguments::nearest, exit::Refused, grammar::GLOBALS};
+use batch_core::{Settings, StepDefinition};
+use batch_sql::redact;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use toml::Value;
+
+const FILE: &str = "batch.toml";
+const STEP_VARIABLE: &str = "BATCH_SET_";
+
+#[derive(Default)]
+pub struct Configuration {
+    /// By their flags.
+    pub globals: BTreeMap<String, String>,
+    /// As `--set` takes them.
+    assignments: Vec<String>,
+    pub schedules: BTreeMap<String, Schedule>,
+}
+
+/// A string, number, date or switch, as it would be typed.
+pub fn text_of(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Integer(number) => Some(number.to_string()),
+        Value::Boolean(switch) => Some(switch.to_string()),
+        Value::Datetime(moment) => Some(moment.to_string()),
+        // A float has lost its digits.
+        Value::Float(_) | Value::Array(_) | Value::Table(_) => None,
+    }
+}
+
+fn mistake(why: impl std::fmt::Display) -> Refused {
+    Refused::usage(format!("{FILE}: {why}"))
+}
+
+fn sections(key: &str, value: Value) -> Result<Vec<(String, toml::Table)>, Refused> {
+    let sections = BTreeMap::<String, toml::Table>::deserialize(value).map(Vec::from_iter);
+    sections.map_err(|_| mistake(format!("write a section [{key}.NAME] for each")))
+}
+
+impl Configuration {
+    pub fn read() -> Result<Self, Refused> {
+        let text = match std::fs::read_to_string(FILE) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Ok(Self::default());
+            }
+            read => read.map_err(|error| Refused::usage(format!("cannot read {FILE}: {error}")))?,
+        };
+        // toml's own report quotes the line, which may hold a password.
+        let table: toml::Table = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            Refused::usage(format!("{FILE}:{line}: write each setting once, as `name = \"value\"`"))
+        })?;
+        let mut read = Self::default();
+        table.into_iter().try_for_each(|(key, value)| read.take(key, value)).map(|()| read)
+    }
+
+    fn take(&mut self, key: String, value: Value) -> Result<(), Refused> {
+        let text = |key: &str, value: &Value| {
+            text_of(value).ok_or_else(|| mistake(format!("write the value of `{key}` in quotes")))
+        };
+        let known = || GLOBALS.iter().map(|[flag, ..]| *flag);
+        match &*key {
+            "steps" => {
+                for (step, options) in sections(&key, value)? {
+                    for (option, value) in &options {
+                        self.assignments.push(format!("{step}.{option}={}", text(option, value)?));
+                    }
+                }
+            }
+            "schedules" => {
+                for (name, options) in sections(&key, value)? {
+                    let schedule = Schedule::from_table(&name, options)
+                        .map_err(|why| mistake(format!("[schedules.{name}]: {why}")))?;
+                    self.schedules.insert(name, schedule);
+                }
+            }
+            _ if known().any(|flag| flag == key) => {
+                _ = self.globals.insert(key.clone(), text(&key, &value)?)
+            }
+            _ => {
+                let suggestion = nearest(&key, known().chain(["steps", "schedules"]));
+                return Err(Refused::usage(format!("{FILE} has no setting `{key}`{suggestion}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// The file's options of steps, the environment's over those, and `flags` over those.
+    pub fn settings(&self, flags: &[String]) -> Result<Settings, Refused> {
+        let in_file =
+            self.assignments.iter().map(|assignment| (FILE.to_owned(), assignment.clone()));
+        let typed = flags.iter().map(|assignment| ("--set".to_owned(), assignment.clone()));
+        let mut settings = Settings::default();
+        for (origin, assignment) in in_file.chain(in_environment()?).chain(typed) {
+            set(&mut settings, &assignment).map_err(|why| {
+                Refused::usage(format!("{origin} {}: {why}", redact(&assignment)))
+            })?;
+        }
+        Ok(settings)
+    }
+}
+
+/// Takes `STEP.OPTION=VALUE`, if the program has that step.
+pub fn set(settings: &mut Settings, assignment: &str) -> Result<(), String> {
+    let option = assignment.split_once('=').and_then(|(key, _)| Some(key.rsplit_once('.')?.1));
+    if let Some(option) = option.filter(|option| Settings::options().all(|known| known != *option))
+    {
+        return Err(format!(
+            "a step has no option `{option}`{}",
+            nearest(option, Settings::options())
+        ));
+    }
+    let (step, steps) = (settings.set(assignment)?, StepDefinition::names());
+    match steps.contains(step) {
+        true => Ok(()),
+        false => {
+            Err(format!("there is no chunk step `{step}`{}", nearest(step, steps.iter().copied())))
+        }
+    }
+}
+
+/// `BATCH_SET_LOAD_TRADES_CHUNK=500` is `load-trades.chunk=500`.
+fn in_environment() -> Result<Vec<(String, String)>, Refused> {
+    let texts = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let given = texts.filter(|(name, _)| name.starts_with(STEP_VARIABLE)).map(|(name, value)| {
+        let keys = StepDefinition::names()
+            .into_iter()
+            .flat_map(|step| Settings::options().map(move |option| format!("{step}.{option}")));
+        let known: BTreeMap<_, _> = keys
+            .map(|key| {
+                (format!("{STEP_VARIABLE}{}", key.to_uppercase().replace(['-', '.'], "_")), key)
+            })
+            .collect();
+        let unknown = || {
+            Refused::usage(format!(
+                "{name} names no step's option{}",
+                nearest(&name, known.keys().map(String::as_str))
+            ))
+        };
+        Ok((name.clone(), format!("{}={value}", known.get(&name).ok_or_else(unknown)?)))
+    });
+    given.collect()
+}

@@ -1,0 +1,177 @@
+//! The REST API's routes and errors, and the requests that only look.
+
+mod openapi;
+mod operations;
+mod rejects;
+
+use super::{Shared, guard::Role};
+use crate::{
+    arguments::nearest,
+    inspect::job_json,
+    report::{self, execution_json},
+};
+use axum::{
+    Extension, Json, Router,
+    extract::{Path, Query, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use batch_core::{BoxError, Execution, JobDefinition, LaunchError, fault};
+use chrono::Utc;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::{
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
+
+const LARGEST_PAGE: u32 = 500;
+
+/// The scheduler asks the repository every second.
+const UNHEALTHY_AFTER: Duration = Duration::from_secs(15);
+
+type Service = State<Arc<Shared>>;
+type Answer<T = Json<Value>> = Result<T, Problem>;
+
+pub fn routes() -> Router<Arc<Shared>> {
+    let routes = Router::new()
+        .route("/openapi.json", get(async || Json(openapi::document())))
+        .route("/jobs", get(jobs))
+        .route("/jobs/{name}/executions", get(executions))
+        .route("/jobs/{name}/launch", post(operations::launch))
+        .route("/jobs/{name}/stop/{id}", post(operations::stop))
+        .route("/jobs/{name}/restart/{id}", post(operations::restart))
+        .route("/jobs/{name}/abandon/{id}", post(operations::abandon))
+        .route("/executions/{id}", get(execution))
+        .route("/executions/{id}/rejects", get(rejects::page))
+        .route("/executions/{id}/rejects.csv", get(rejects::download))
+        .route("/schedules", get(schedules))
+        .route("/token", get(async |Extension(role): Extension<Role>| Json(json!({"role": role}))))
+        .fallback(async || {
+            Problem(
+                StatusCode::NOT_FOUND,
+                "there is no such path; /api/batch/openapi.json lists them".to_owned(),
+            )
+        });
+    Router::new().nest("/api/batch", routes)
+}
+
+/// It asks the database nothing itself, since anyone may call it.
+pub fn health() -> Router<Arc<Shared>> {
+    let health = get(async |State(shared): Service| {
+        let silence =
+            shared.repository_answered.lock().unwrap_or_else(PoisonError::into_inner).elapsed();
+        match silence < UNHEALTHY_AFTER && !shared.launcher.stopper().is_stopped() {
+            true => (StatusCode::OK, Json(json!({"status": "UP"}))),
+            false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "DOWN"}))),
+        }
+    });
+    Router::new().route("/health", health.clone()).route("/api/batch/health", health)
+}
+
+pub struct Problem(pub StatusCode, pub String);
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({"error": self.1}))).into_response()
+    }
+}
+
+impl From<BoxError> for Problem {
+    fn from(error: BoxError) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, fault::describe(&*error))
+    }
+}
+
+impl From<LaunchError> for Problem {
+    fn from(error: LaunchError) -> Self {
+        let status = match error {
+            LaunchError::Usage(_) => StatusCode::BAD_REQUEST,
+            LaunchError::Repository(_) => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::CONFLICT,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+fn find_job(name: &str) -> Answer<&'static JobDefinition> {
+    let jobs = JobDefinition::all()?;
+    let unknown = || {
+        Problem(
+            StatusCode::NOT_FOUND,
+            format!("there is no such job{}", nearest(name, jobs.iter().map(|job| job.name))),
+        )
+    };
+    jobs.iter().copied().find(|job| job.name == name).ok_or_else(unknown)
+}
+
+async fn find_execution(shared: &Shared, id: i64) -> Answer<Execution> {
+    shared
+        .launcher
+        .repository()
+        .execution(id)
+        .await?
+        .ok_or_else(|| Problem(StatusCode::NOT_FOUND, format!("there is no execution {id}")))
+}
+
+fn page_size(wanted: Option<u32>, default: u32) -> Answer<u32> {
+    let size = Some(wanted.unwrap_or(default)).filter(|size| (1..=LARGEST_PAGE).contains(size));
+    size.ok_or_else(|| {
+        Problem(StatusCode::BAD_REQUEST, format!("`size` goes from 1 to {LARGEST_PAGE}"))
+    })
+}
+
+async fn jobs(State(shared): Service) -> Answer {
+    let mut jobs = Vec::new();
+    for job in JobDefinition::all()? {
+        let last = shared.launcher.repository().executions(Some(job.name), 0, 1).await?;
+        let timetables =
+            shared.timetables.iter().filter(|timetable| timetable.job.name == job.name);
+        let mut described = job_json(job);
+        described["last_execution"] = json!(last.first().map(execution_json));
+        described["next_run"] =
+            json!(timetables.filter_map(|timetable| timetable.next_after(Utc::now())).min());
+        jobs.push(described);
+    }
+    Ok(Json(jobs.into()))
+}
+
+#[derive(Deserialize)]
+struct Page {
+    page: Option<u32>,
+    size: Option<u32>,
+}
+
+async fn executions(
+    State(shared): Service,
+    Path(name): Path<String>,
+    Query(wanted): Query<Page>,
+) -> Answer {
+    let (job, repository) = (find_job(&name)?.name, shared.launcher.repository());
+    let (page, size) = (wanted.page.unwrap_or(0), page_size(wanted.size, 20)?);
+    let (found, total) = tokio::try_join!(
+        repository.executions(Some(job), u64::from(page) * u64::from(size), size),
+        repository.count_executions(job)
+    )?;
+    Ok(Json(
+        json!({"content": found.iter().map(execution_json).collect::<Vec<_>>(), "page": page, "size": size, "total": total}),
+    ))
+}
+
+async fn execution(State(shared): Service, Path(id): Path<i64>) -> Answer<Response> {
+    let report = shared.launcher.report(find_execution(&shared, id).await?).await?;
+    let newest = shared.launcher.repository().last_execution(&report.execution.instance).await?;
+    let resumed_by = newest.map(|newest| newest.id).filter(|newest| *newest != id);
+    Ok(Json(report::ExecutionJson { resumed_by, ..report::json(&report) }).into_response())
+}
+
+async fn schedules(State(shared): Service) -> Json<Value> {
+    let schedules = shared.timetables.iter().map(|timetable| {
+        let mut described = json!(timetable.schedule);
+        described["name"] = json!(timetable.name);
+        described["next_run"] = json!(timetable.next_after(Utc::now()));
+        described
+    });
+    Json(schedules.collect())
+}

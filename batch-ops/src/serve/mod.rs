@@ -1,0 +1,195 @@
+//! The scheduler, the REST API and the dashboard, for `serve` or for a service of your own.
+
+mod api;
+pub(crate) mod command;
+mod dashboard;
+mod guard;
+pub(crate) mod prometheus;
+mod scheduler;
+mod timetable;
+
+pub use crate::schedule::{Missed, Schedule};
+pub use axum;
+
+use axum::Router;
+use batch_core::{
+    BoxError, JobDefinition, JobHandle, LaunchError, Launcher, Status, fault, store::Trigger,
+};
+use guard::Tokens;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+use timetable::Timetable;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// How often a run is resumed after its process has died, since it may be what kills it.
+const RESUMES: u32 = 10;
+
+pub(crate) type Hook = Box<dyn Fn(&FailedLaunch) + Send + Sync>;
+
+/// A run that was due and could not start, or that has failed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FailedLaunch {
+    /// The job.
+    pub job: String,
+    /// The schedule, unless a request has launched it.
+    pub schedule: Option<String>,
+    /// The execution, if it came to have one.
+    pub execution: Option<i64>,
+    /// Why.
+    pub cause: String,
+}
+
+/// Sets a service up. It has every schedule that `#[job]` declares.
+#[must_use]
+pub struct Service {
+    launcher: Launcher,
+    tokens: Tokens,
+    schedules: BTreeMap<String, Schedule>,
+    most_running: usize,
+    on_failure: Option<Hook>,
+}
+
+impl Service {
+    /// Requests need `token`, as `Authorization: Bearer …`.
+    pub fn new(launcher: Launcher, token: impl Into<String>) -> Self {
+        let tokens = Tokens { operator: token.into(), reader: None };
+        Self { launcher, tokens, schedules: BTreeMap::new(), most_running: 16, on_failure: None }
+    }
+
+    /// Adds a token that only reads.
+    pub fn read_token(mut self, token: impl Into<String>) -> Self {
+        self.tokens.reader = Some(token.into());
+        self
+    }
+
+    /// Adds a schedule. One that has its job's name takes the place of the job's own.
+    pub fn schedule(mut self, name: impl Into<String>, schedule: Schedule) -> Self {
+        self.schedules.insert(name.into(), schedule);
+        self
+    }
+
+    /// Sets how many jobs run at once; 16 by default. Beyond that, ticks wait and requests are refused.
+    pub fn most_running(self, jobs: usize) -> Self {
+        Self { most_running: jobs.clamp(1, Semaphore::MAX_PERMITS), ..self }
+    }
+
+    /// Calls `hook`, which may block, when a scheduled run cannot start and when any of its runs fails.
+    pub fn on_failure(self, hook: impl Fn(&FailedLaunch) + Send + Sync + 'static) -> Self {
+        Self { on_failure: Some(Box::new(hook)), ..self }
+    }
+
+    /// Checks the schedules, and starts the scheduler on the current tokio runtime.
+    pub fn start(mut self) -> Result<Running, BoxError> {
+        self.tokens.check()?;
+        for job in JobDefinition::all()?.into_iter().filter(|job| job.schedule.is_some()) {
+            self.schedules
+                .entry(job.name.to_owned())
+                .or_insert_with(|| Schedule { job: job.name.to_owned(), ..Schedule::default() });
+        }
+        let timetables = self.schedules.into_iter().map(|(name, schedule)| {
+            Timetable::new(&name, schedule).map_err(|why| format!("the schedule {name}: {why}"))
+        });
+        let shared = Arc::new(Shared {
+            timetables: timetables.collect::<Result<_, _>>()?,
+            launcher: self.launcher,
+            tokens: self.tokens,
+            room: Arc::new(Semaphore::new(self.most_running)),
+            on_failure: self.on_failure,
+            repository_answered: Mutex::new(Instant::now()),
+        });
+        prometheus::recorder();
+        scheduler::start(&shared);
+        Ok(Running(shared))
+    }
+}
+
+/// A service whose scheduler runs.
+#[derive(Clone)]
+pub struct Running(Arc<Shared>);
+
+impl Running {
+    /// The dashboard at `/`, the API under `/api/batch`, `/metrics` and `/health`. It can be nested under any path.
+    pub fn router(&self) -> Router {
+        let guarded = api::routes().merge(prometheus::routes());
+        dashboard::routes()
+            .merge(api::health())
+            .merge(guard::around(guarded, &self.0))
+            .layer(axum::middleware::map_response(guard::finish))
+            .with_state(self.0.clone())
+    }
+
+    /// Stops the scheduler, and every job after its current chunk. The next service to start resumes those.
+    pub async fn shutdown(&self) {
+        self.0.launcher.shutdown().await;
+    }
+}
+
+struct Shared {
+    launcher: Launcher,
+    tokens: Tokens,
+    timetables: Vec<Timetable>,
+    /// A permit for each job that may still run.
+    room: Arc<Semaphore>,
+    on_failure: Option<Hook>,
+    repository_answered: Mutex<Instant>,
+}
+
+fn trigger(job: &JobDefinition, schedule: Option<&str>) -> Trigger {
+    Trigger {
+        schedule: schedule.map(str::to_owned),
+        resumes_left: if job.restartable { RESUMES } else { 0 },
+        is_unattended: false,
+    }
+}
+
+impl Shared {
+    /// Keeps a run's place until it ends, and tells the hook if it fails.
+    fn attend(
+        self: &Arc<Self>,
+        handle: JobHandle,
+        job: &str,
+        schedule: Option<&str>,
+        place: OwnedSemaphorePermit,
+    ) {
+        let (own, job, schedule) = (self.clone(), job.to_owned(), schedule.map(str::to_owned));
+        tokio::spawn(async move {
+            let execution = Some(handle.execution_id());
+            let cause = match handle.wait().await {
+                Ok(report) => report
+                    .execution
+                    .failure
+                    .filter(|_| report.execution.status == Status::Failed)
+                    .map(|failure| failure.to_string()),
+                Err(error) => Some(error.to_string()),
+            };
+            drop(place);
+            cause.into_iter().for_each(|cause| {
+                own.tell(FailedLaunch {
+                    job: job.clone(),
+                    schedule: schedule.clone(),
+                    execution,
+                    cause,
+                })
+            });
+        });
+    }
+
+    fn cannot_launch(self: &Arc<Self>, job: &str, schedule: Option<&str>, error: &LaunchError) {
+        self.tell(FailedLaunch {
+            job: job.to_owned(),
+            schedule: schedule.map(str::to_owned),
+            execution: None,
+            cause: fault::describe(error),
+        });
+    }
+
+    fn tell(self: &Arc<Self>, failed: FailedLaunch) {
+        tracing::error!("{}: {}", failed.job, failed.cause);
+        let own = self.clone();
+        tokio::task::spawn_blocking(move || own.on_failure.iter().for_each(|hook| hook(&failed)));
+    }
+}

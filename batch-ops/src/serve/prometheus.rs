@@ -1,0 +1,66 @@
+//! The metrics in Prometheus's format: at `/metrics`, or pushed to a gateway.
+
+use super::{Shared, api::Problem};
+use axum::{Router, http::StatusCode, routing::get};
+use batch_core::{BoxError, fault};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+const SECONDS: [f64; 12] =
+    [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 10800.0, 43200.0];
+const PUSH_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Installs ours on first use. `None` if the program has a recorder of its own.
+pub fn recorder() -> Option<&'static PrometheusHandle> {
+    static RECORDER: OnceLock<Option<PrometheusHandle>> = OnceLock::new();
+    RECORDER
+        .get_or_init(|| {
+            PrometheusBuilder::new().set_buckets(&SECONDS).ok()?.install_recorder().ok()
+        })
+        .as_ref()
+}
+
+/// Without this, samples pile up while no one scrapes.
+pub fn tidy() {
+    recorder().inspect(|recorder| recorder.run_upkeep());
+}
+
+const OWN_RECORDER: &str = "the program has installed a recorder of its own, which has the metrics";
+
+pub(super) fn routes() -> Router<Arc<Shared>> {
+    let render = async || {
+        recorder()
+            .map(PrometheusHandle::render)
+            .ok_or(Problem(StatusCode::NOT_FOUND, OWN_RECORDER.to_owned()))
+    };
+    Router::new().route("/metrics", get(render))
+}
+
+/// A job has ended as it has, whether or not the gateway hears of it.
+pub async fn push(gateway: &str, job: &str) {
+    let push = async {
+        let mut url = reqwest::Url::parse(gateway)?;
+        url.path_segments_mut()
+            .map_err(|()| "write its URL as http://HOST:PORT")?
+            .pop_if_empty()
+            .extend(["metrics", "job", job]);
+        #[allow(deprecated, reason = "sqlx has ring, and two providers in one program panic")]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let client = reqwest::Client::builder()
+            .timeout(PUSH_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .build()?;
+        // PUT would also delete the time of the last success.
+        let sent = client.post(url).body(recorder().ok_or(OWN_RECORDER)?.render()).send().await;
+        Ok::<_, BoxError>(
+            sent.and_then(reqwest::Response::error_for_status)
+                .map_err(reqwest::Error::without_url)?,
+        )
+    };
+    if let Err(error) = push.await {
+        tracing::warn!("cannot push the metrics: {}", fault::describe(&*error));
+    }
+}

@@ -1,0 +1,263 @@
+//! A schedule that has been checked: its ticks, and the launch for each.
+
+use super::{Missed, Schedule};
+use crate::arguments::nearest;
+use batch_core::{
+    JobDefinition, Launch, LaunchError,
+    store::{Digest, Parameter},
+};
+use chrono::{DateTime, SecondsFormat, SubsecRound, TimeDelta, Utc};
+use chrono_tz::Tz;
+use croner::Cron;
+
+/// The parameter that tells one tick's instance from the next. A job may declare it.
+const SCHEDULED_TIME: &str = "scheduled-time";
+
+/// A tick that is later than this has been missed.
+const GRACE: TimeDelta = TimeDelta::seconds(5);
+
+pub struct Timetable {
+    pub name: String,
+    pub job: &'static JobDefinition,
+    pub schedule: Schedule,
+    cron: Option<Cron>,
+    zone: Tz,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Due {
+    Fire(DateTime<Utc>),
+    /// All ticks up to this one are dropped.
+    Drop(DateTime<Utc>),
+    At(DateTime<Utc>),
+    Never,
+}
+
+impl Timetable {
+    pub fn new(name: &str, mut schedule: Schedule) -> Result<Self, String> {
+        let jobs = JobDefinition::all().map_err(|error| error.to_string())?;
+        let unknown = || {
+            format!(
+                "there is no job `{}`{}",
+                schedule.job,
+                nearest(&schedule.job, jobs.iter().map(|job| job.name))
+            )
+        };
+        let job = *jobs.iter().find(|job| job.name == schedule.job).ok_or_else(unknown)?;
+        // Another schedule of the job must not double the job's own ticks.
+        schedule.cron =
+            schedule.cron.or(job.schedule.filter(|_| name == job.name).map(str::to_owned));
+        let zone = schedule.zone.get_or_insert_with(|| job.zone.unwrap_or("UTC").to_owned());
+        let zone = zone.parse().map_err(|_| {
+            format!(
+                "there is no time zone `{zone}`{}",
+                nearest(zone, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()))
+            )
+        })?;
+        let cron = schedule.cron.as_deref().map(batch_cron::parse).transpose()?;
+        if cron.is_none() && !schedule.at_start {
+            return Err("give it a `cron`, or `at-start = true`".to_owned());
+        }
+        let timetable = Self { name: name.to_owned(), job, schedule, cron, zone };
+        // Whether each value is valid may depend on the day, as for a file that has yet to come.
+        let given = |flag| {
+            flag == SCHEDULED_TIME
+                || timetable.schedule.parameters.iter().any(|(own, _)| own == flag)
+        };
+        if let Some(missing) = job
+            .parameters
+            .iter()
+            .find(|parameter| parameter.is_required() && !given(parameter.name))
+        {
+            return Err(format!(
+                "{} needs `{}`; give it in the schedule's `parameters`",
+                job.name, missing.name
+            ));
+        }
+        for (flag, text) in &timetable.schedule.parameters {
+            let unknown = || {
+                format!(
+                    "{} has no parameter `{flag}`{}",
+                    job.name,
+                    nearest(flag, job.parameters.iter().map(|known| known.name))
+                )
+            };
+            let parameter =
+                job.parameters.iter().find(|known| known.name == flag).ok_or_else(unknown)?;
+            if (parameter.parse)(text).map_err(|why| format!("`{flag}`: {why}"))? == true
+                && parameter.rehearsal
+            {
+                return Err("a rehearsal has no identity, so each replica would run it".to_owned());
+            }
+        }
+        Ok(timetable)
+    }
+
+    /// Names its cursor. With other times it starts afresh, and does not take the past for missed.
+    pub fn key(&self) -> String {
+        let times = format!("{} {:?} {}", self.job.name, self.schedule.cron, self.zone);
+        format!("{} {}", self.name, Digest::of(times.as_bytes()))
+    }
+
+    pub fn next_after(&self, moment: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        let next = self
+            .cron
+            .as_ref()?
+            .find_next_occurrence(&moment.trunc_subsecs(0).with_timezone(&self.zone), false);
+        next.ok().map(|next| next.to_utc())
+    }
+
+    /// What is to be done, when every tick up to `handled` has been.
+    pub fn due(&self, handled: DateTime<Utc>, now: DateTime<Utc>) -> Due {
+        let Some((cron, first)) = self.cron.as_ref().zip(self.next_after(handled)) else {
+            return Due::Never;
+        };
+        let last =
+            cron.find_previous_occurrence(&now.trunc_subsecs(0).with_timezone(&self.zone), true);
+        let last = last.map_or(first, |last| last.to_utc().max(first));
+        match self.schedule.missed {
+            _ if first > now => Due::At(first),
+            Missed::All => Due::Fire(first),
+            Missed::Drop if now - last > GRACE => Due::Drop(last),
+            Missed::Once | Missed::Drop => Due::Fire(last),
+        }
+    }
+
+    /// `None` is the launch at start-up.
+    pub fn launch(&self, tick: Option<DateTime<Utc>>) -> Result<Launch, LaunchError> {
+        // In the schedule's zone, so that a job can take its local date.
+        let time = tick
+            .unwrap_or_else(Utc::now)
+            .with_timezone(&self.zone)
+            .to_rfc3339_opts(SecondsFormat::Secs, true);
+        let declared =
+            self.job.parameters.iter().find(|parameter| parameter.name == SCHEDULED_TIME);
+        let given = self.schedule.parameters.iter().map(|(flag, text)| (&**flag, &**text));
+        let told = declared
+            .filter(|declared| tick.is_some() || declared.is_required())
+            .map(|_| (SCHEDULED_TIME, &*time));
+        let mut launch = self.job.bind(&given.chain(told).collect::<Vec<_>>())?;
+        launch.exclusive |= !self.schedule.overlap;
+        if tick.is_some() {
+            launch.again = false;
+            match launch.parameters.iter_mut().find(|parameter| parameter.name == SCHEDULED_TIME) {
+                Some(own) => own.identifying = true,
+                None => launch.parameters.push(Parameter {
+                    name: SCHEDULED_TIME.to_owned(),
+                    type_name: "DateTime".to_owned(),
+                    value: time.into(),
+                    identifying: true,
+                    rehearses: false,
+                }),
+            }
+        }
+        Ok(launch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    static JOB: JobDefinition = JobDefinition {
+        name: "job",
+        about: "",
+        restartable: true,
+        repeatable: false,
+        exclusive: false,
+        schedule: None,
+        zone: None,
+        parameters: &[],
+        body: |_, _| Box::pin(async { Ok(()) }),
+    };
+
+    fn timetable(cron: &str, zone: &str, missed: Missed) -> Timetable {
+        let (cron, zone) = (Some(batch_cron::parse(cron).unwrap()), zone.parse().unwrap());
+        Timetable {
+            name: String::new(),
+            job: &JOB,
+            schedule: Schedule { missed, ..Schedule::default() },
+            cron,
+            zone,
+        }
+    }
+
+    fn at(time: &str) -> DateTime<Utc> {
+        format!("2026-{time}Z").parse().unwrap()
+    }
+
+    #[test]
+    fn daylight_saving_neither_drops_nor_doubles_a_daily_run() {
+        for (zone, cron) in [
+            ("Europe/Berlin", "0 30 2 * * ?"),
+            ("America/New_York", "0 30 1 * * ?"),
+            ("America/Santiago", "0 0 0 * * ?"),
+        ] {
+            for missed in [Missed::Once, Missed::All, Missed::Drop] {
+                let (timetable, mut handled, mut days) =
+                    (timetable(cron, zone, missed), at("01-01T12:00:00"), Vec::new());
+                while days.len() < 364 {
+                    let Due::At(next) = timetable.due(handled, handled) else {
+                        panic!("{zone} {handled}")
+                    };
+                    assert_eq!(
+                        timetable.due(handled, next + TimeDelta::milliseconds(300)),
+                        Due::Fire(next)
+                    );
+                    days.push(next.with_timezone(&timetable.zone).date_naive());
+                    handled = next;
+                }
+                assert!(days.windows(2).all(|pair| pair[0].succ_opt() == Some(pair[1])), "{zone}");
+            }
+        }
+    }
+
+    #[test]
+    fn missed_ticks_fire_once_all_or_not_at_all() {
+        let due = |missed| {
+            timetable("@hourly", "UTC", missed).due(at("03-02T01:00:00"), at("03-02T05:30:00"))
+        };
+        assert_eq!(
+            [Missed::Once, Missed::All, Missed::Drop].map(due),
+            [
+                Due::Fire(at("03-02T05:00:00")),
+                Due::Fire(at("03-02T02:00:00")),
+                Due::Drop(at("03-02T05:00:00"))
+            ]
+        );
+    }
+
+    #[test]
+    fn springs_and_quartzs_expressions_mean_what_they_do_there() {
+        for (cron, next) in [
+            ("0 0/15 9-17 * * MON-FRI", "03-02T09:00:00"),
+            ("*/10 * * * * *", "03-01T00:00:10"),
+            ("0 15 10 L * ?", "03-31T10:15:00"),
+            ("0 0 0 L-3 * *", "03-28T00:00:00"),
+            ("0 0 0 LW MAY *", "05-29T00:00:00"),
+            ("0 0 0 14W * ?", "03-13T00:00:00"),
+            ("0 15 10 ? * FRI#3", "03-20T10:15:00"),
+            ("0 0 0 * * THUL", "03-26T00:00:00"),
+            ("0 0 0 ? * sat-sun", "03-07T00:00:00"),
+            ("0 0 0 13 * FRI", "03-13T00:00:00"),
+            ("0 15 10 * 7 ? 2026", "07-01T10:15:00"),
+        ] {
+            assert_eq!(
+                timetable(cron, "UTC", Missed::Once).next_after(at("03-01T00:00:00")),
+                Some(at(next)),
+                "{cron}"
+            );
+        }
+        for unclear in [
+            "0 0 2 ? * 1",
+            "0 0 2 ? * 2-6",
+            "0 0 2 ? * 6L",
+            "0 0 2 ? * 6#3",
+            "0 0 2 ? * L",
+            "0 0 2 ? * */2",
+            "0 2 * * *",
+        ] {
+            assert!(batch_cron::parse(unclear).is_err(), "{unclear}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The read-only connections that `&Lookup` and listings share.
+
+use crate::{
+    error::pool_is_busy,
+    session::{Address, Reconnecting, Session},
+};
+use sea_orm::DbErr;
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+use tokio::sync::Semaphore;
+
+/// After this long without use, a connection beyond the idle minimum is closed when the pool is next used.
+const IDLE_FOR: Duration = Duration::from_secs(60);
+
+/// Limits a database's read-only connections. A running step has connections of its own besides.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolOptions {
+    /// The most that are open; 10 by default.
+    pub size: usize,
+    /// How many stay open when they are not needed; 1 by default.
+    pub min_idle: usize,
+    /// How long a query waits for one; 30 s by default.
+    pub timeout: Duration,
+}
+
+impl Default for PoolOptions {
+    fn default() -> Self {
+        Self { size: 10, min_idle: 1, timeout: Duration::from_secs(30) }
+    }
+}
+
+pub struct Pool {
+    pub address: Address,
+    options: PoolOptions,
+    permits: Semaphore,
+    /// The one that was used last is at the end.
+    idle: Mutex<Vec<(Reconnecting, Instant)>>,
+}
+
+impl Pool {
+    pub fn new(address: Address, options: PoolOptions) -> Self {
+        Self {
+            address,
+            options,
+            permits: Semaphore::new(options.size.clamp(1, Semaphore::MAX_PERMITS)),
+            idle: Mutex::default(),
+        }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Reconnecting, Instant)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// As [`Reconnecting::run`], on a connection that is free.
+    pub async fn run<T, F>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T, DbErr>
+    where
+        F: Future<Output = Result<T, DbErr>>,
+    {
+        let _permit = tokio::time::timeout(self.options.timeout, self.permits.acquire())
+            .await
+            .map_err(|_| pool_is_busy(self.options))?;
+        let free = self.idle().pop();
+        let connection = free.map_or_else(
+            || Reconnecting::new(self.address.clone(), true),
+            |(connection, _)| connection,
+        );
+        let result = connection.run(work).await;
+        let stale: Vec<_> = {
+            let mut idle = self.idle();
+            idle.push((connection, Instant::now()));
+            let unused = idle.iter().take_while(|(_, since)| since.elapsed() > IDLE_FOR).count();
+            let spare = idle.len().saturating_sub(self.options.min_idle);
+            idle.drain(..unused.min(spare)).collect()
+        };
+        close(stale).await;
+        result
+    }
+
+    pub async fn close(&self) {
+        let idle = std::mem::take(&mut *self.idle());
+        close(idle).await;
+    }
+}
+
+async fn close(connections: Vec<(Reconnecting, Instant)>) {
+    for (connection, _) in connections {
+        connection.close().await;
+    }
+}
