@@ -58,7 +58,7 @@ def resume(binary: Path, folder: Path, size: int) -> None:
             file.write(rows)
         end = file.tell()
         file.write("1,last,1,03/04/2026\n")
-    command = [binary, "ours", "narrow", "csv", source]
+    command: list[str | Path] = [binary, "ours", "narrow", "csv", source]
     require(b"date-order" in subprocess.run(command, capture_output=True).stderr, "the first run was to fail at the end")
     os.truncate(source, end)
     os.sync()

@@ -9,20 +9,24 @@ from pathlib import Path
 
 from harness import Database, Workplace, build, output, require
 
-OLD_EXECUTIONS = """
-with recursive n (i) as (select 1 union all select i + 1 from n where i < {count})
-insert into BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION, ENDING, PURPOSE)
-select 'many-steps', i, i, i, 0, 'COMPLETED', 'OLD' from n;
-insert into BATCH_JOB_EXECUTION (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS)
-select JOB_INSTANCE_ID, current_timestamp, current_timestamp, current_timestamp, 'COMPLETED', 'COMPLETED', ''
-from BATCH_JOB_INSTANCE where PURPOSE = 'OLD';
-insert into BATCH_JOB_EXECUTION_CONTEXT
-select JOB_EXECUTION_ID, '', '' from BATCH_JOB_EXECUTION where PROCESS = '';
-insert into BATCH_STEP_EXECUTION (STEP_NAME, JOB_EXECUTION_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE)
-select 'tiny:0', JOB_EXECUTION_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE
-from BATCH_JOB_EXECUTION where PROCESS = '';
-analyze
-"""
+
+def old_executions(count: int, database: Database) -> str:
+    """The statements that fill the history with completed runs of `many-steps`."""
+    analyze = "analyze table BATCH_JOB_INSTANCE, BATCH_JOB_EXECUTION, BATCH_JOB_EXECUTION_CONTEXT" if database.name == "MariaDB" else "analyze"
+    return f"""
+        insert into BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION, ENDING, PURPOSE)
+        with recursive n (i) as (select 0 union all select i + 1 from n where i < 999), keyed (i) as (select a.i * 1000 + b.i from n a, n b)
+        select 'many-steps', i, i, i, 0, 'COMPLETED', 'OLD' from keyed where i < {count};
+        insert into BATCH_JOB_EXECUTION (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS, OF_JOB)
+        select JOB_INSTANCE_ID, current_timestamp, current_timestamp, current_timestamp, 'COMPLETED', 'COMPLETED', '', JOB_NAME
+        from BATCH_JOB_INSTANCE where PURPOSE = 'OLD';
+        insert into BATCH_JOB_EXECUTION_CONTEXT
+        select JOB_EXECUTION_ID, '', '{{"parameters": [], "overrides": []}}' from BATCH_JOB_EXECUTION where PROCESS = '';
+        insert into BATCH_STEP_EXECUTION (STEP_NAME, JOB_EXECUTION_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE)
+        select 'tiny:0', JOB_EXECUTION_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE
+        from BATCH_JOB_EXECUTION where PROCESS = '';
+        {analyze}
+    """
 
 
 def milliseconds(binary: Path, database: Database, steps: int, runs: int) -> float:
@@ -53,7 +57,7 @@ def main() -> None:
             milliseconds(binary, database, 1, 1)
             fresh = milliseconds(binary, database, 1, args.runs * 5)
             of_few, of_many = (milliseconds(binary, database, steps, args.runs) / steps for steps in (few, many))
-            database.execute(OLD_EXECUTIONS.format(count=old))
+            database.execute(old_executions(old, database))
             aged = milliseconds(binary, database, 1, args.runs * 5)
             print(f"| {database.name} | {of_few:.2f} | {of_many:.2f} | {of_many / of_few:.2f} | {fresh:.1f} | {aged:.1f} | {aged / fresh:.2f} |")
 

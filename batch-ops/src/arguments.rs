@@ -333,7 +333,12 @@ fn actions(restart: &ArgMatches) -> Result<Vec<Action>, Refused> {
         .collect()
 }
 
+/// Comparing a longer word with every known one would take long, and help no one.
+const LONGEST_MISSPELLING: usize = 100;
+
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let nearest = known.min_by_key(|candidate| strsim::osa_distance(word, candidate));
+    let nearest = known
+        .filter(|_| word.len() <= LONGEST_MISSPELLING)
+        .min_by_key(|candidate| strsim::osa_distance(word, candidate));
     nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default()
 }

@@ -45,7 +45,7 @@ impl Operator<'_> {
     }
 
     pub async fn stop(self, id: i64) -> Result<Exit, Refused> {
-        let was_running = self.connections.repository().request_stop(id).await?;
+        let was_running = self.launcher.request_stop(id).await?;
         let execution = self.connections.execution(id).await?;
         self.confirm(
             &execution,

@@ -13,6 +13,7 @@ use batch_core::{
 };
 use sea_orm::{DatabaseConnection, DbErr, QueryResult};
 use serde_json::Value;
+use std::collections::HashMap;
 use std::sync::Arc;
 use tokio::sync::OnceCell;
 
@@ -165,6 +166,28 @@ impl Database for SqlDatabase {
         Ok(rows.first().map(|row| from_json(&row.try_get_by_index::<String>(0)?)).transpose()?)
     }
 
+    async fn checkpoints(
+        &self,
+        instances: &[&str],
+        step: &str,
+    ) -> Result<HashMap<String, Checkpoint>, BoxError> {
+        let mut found = HashMap::new();
+        for some in instances.chunks(INSTANCES_PER_QUERY) {
+            let sql = &format!(
+                "SELECT INSTANCE_UUID, STATE FROM BATCH_CHECKPOINT WHERE STEP_NAME = ? AND INSTANCE_UUID IN (?{})",
+                ", ?".repeat(some.len() - 1)
+            );
+            let bound = || [step].iter().chain(some).map(|&text| text.into()).collect();
+            for row in
+                self.own.run(|session| async move { session.fetch(sql, bound()).await }).await?
+            {
+                let (instance, state): (String, String) = row.try_get_many_by_index()?;
+                found.insert(instance, from_json(&state)?);
+            }
+        }
+        Ok(found)
+    }
+
     async fn has_checkpoints(&self) -> Result<bool, BoxError> {
         if self.is_prepared.initialized() {
             return Ok(true);
@@ -245,15 +268,25 @@ impl Database for SqlDatabase {
         after: u64,
         limit: u32,
     ) -> Result<Vec<Reject>, BoxError> {
-        let sql = "SELECT RECORD_NUMBER, LINE_NUMBER, SOURCE_NAME, PHASE, ERROR_CLASS, MESSAGE, RECORD, RESOLVED_BY \
-                   FROM BATCH_REJECT WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND RECORD_NUMBER > ? \
-                   ORDER BY RECORD_NUMBER LIMIT ?";
+        let later =
+            "FROM BATCH_REJECT WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND RECORD_NUMBER > ?";
+        let sql = &format!(
+            "SELECT RECORD_NUMBER, LINE_NUMBER, SOURCE_NAME, PHASE, ERROR_CLASS, MESSAGE, RECORD, RESOLVED_BY {later} \
+             AND RECORD_NUMBER <= (SELECT max(n) FROM (SELECT n, sum(size) OVER (ORDER BY n) - size AS earlier FROM \
+               (SELECT RECORD_NUMBER AS n, length(RECORD) + length(MESSAGE) AS size {later} ORDER BY RECORD_NUMBER LIMIT ?) \
+               AS sizes) AS sums WHERE earlier < {REJECT_BYTES_PER_PAGE}) ORDER BY RECORD_NUMBER"
+        );
         let page = |session: Arc<Session>| async move {
-            session.fetch(sql, values![instance, step, after, i64::from(limit)]).await
+            session
+                .fetch(sql, values![instance, step, after, instance, step, after, i64::from(limit)])
+                .await
         };
         Ok(self.lookup.connection.run(page).await?.iter().map(reject).collect::<Result<_, _>>()?)
     }
 }
+
+const INSTANCES_PER_QUERY: usize = 500;
+const REJECT_BYTES_PER_PAGE: usize = 4 << 20;
 
 fn reject(row: &QueryResult) -> Result<Reject, DbErr> {
     let (number, line, source, phase, class, message, record, resolved_by): (

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// An owner that has been silent for this long is frozen or cut off.
@@ -29,6 +29,9 @@ const LEASE: TimeDelta = TimeDelta::seconds(30);
 const LOCK_TRIES: u32 = 20;
 const LOCK_EVERY: Duration = Duration::from_millis(25);
 
+/// After a longer gap between two tries, a lock may have changed hands.
+const WATCHED_WITHOUT_GAP: Duration = Duration::from_secs(3);
+
 const SHORT_CONTEXT_LENGTH: usize = 2500;
 
 /// The job repository in a SQL database. Clones share their connection and locks.
@@ -37,6 +40,8 @@ pub struct SqlRepository {
     database: SqlDatabase,
     /// The instances that this process owns, and the connection that holds each one's lock.
     locks: Arc<Mutex<HashMap<String, Weak<Session>>>>,
+    /// Locks that another holds with nothing running: since when, and when that was last seen.
+    idle_locks: Arc<Mutex<HashMap<String, (Instant, Instant)>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +51,7 @@ struct ExecutionContext {
     overrides: Vec<Override>,
     replay: Option<Replay>,
     trigger: Option<Trigger>,
+    is_exclusive: bool,
 }
 
 impl SqlRepository {
@@ -57,7 +63,11 @@ impl SqlRepository {
     /// Keeps the history in this database, and creates or migrates the tables.
     pub async fn inside(database: SqlDatabase) -> Result<Self, BoxError> {
         let database = database.with_history();
-        database.prepare().await.map(|()| Self { database, locks: Arc::default() })
+        database.prepare().await.map(|()| Self {
+            database,
+            locks: Arc::default(),
+            idle_locks: Arc::default(),
+        })
     }
 
     /// The statements that create a repository's tables in that database, if it is empty.
@@ -95,7 +105,7 @@ impl SqlRepository {
     async fn select(&self, rest: &str, values: Vec<Value>) -> Result<Vec<Execution>, DbErr> {
         let sql = format!(
             "SELECT {INSTANCE}, e.JOB_EXECUTION_ID, e.STATUS, e.EXIT_CODE, e.PROCESS, e.START_TIME, \
-               e.LAST_UPDATED, e.END_TIME, c.SERIALIZED_CONTEXT \
+               e.LAST_UPDATED, e.END_TIME, c.SERIALIZED_CONTEXT, e.AWAITED \
              FROM BATCH_JOB_EXECUTION e JOIN BATCH_JOB_INSTANCE i ON i.JOB_INSTANCE_ID = e.JOB_INSTANCE_ID \
              JOIN BATCH_JOB_EXECUTION_CONTEXT c ON c.JOB_EXECUTION_ID = e.JOB_EXECUTION_ID {rest}"
         );
@@ -155,6 +165,7 @@ impl SqlRepository {
         let (condition, value) = match lock {
             Lock::Instance(instance) => ("i.JOB_INSTANCE_ID = ?", values![instance.id]),
             Lock::Job(job) => ("i.ENDING = '' AND i.JOB_NAME = ?", values![job]),
+            Lock::Schedule(_) => return Ok(self.is_idle_for_long(lock)),
         };
         let sql = format!(
             "SELECT max(e.LAST_UPDATED), {{now}} FROM BATCH_JOB_INSTANCE i JOIN BATCH_JOB_EXECUTION e \
@@ -163,7 +174,17 @@ impl SqlRepository {
         let rows = self.fetch(&sql, value).await?;
         let (heard, now): (Option<DateTime<Utc>>, DateTime<Utc>) =
             only(&rows)?.try_get_many_by_index()?;
-        Ok(heard.is_some_and(|heard| now - heard > LEASE))
+        Ok(heard.map_or_else(|| self.is_idle_for_long(lock), |heard| now - heard > LEASE))
+    }
+
+    /// A holder that froze just before or after its execution has no heartbeat to judge by.
+    fn is_idle_for_long(&self, lock: Lock<'_>) -> bool {
+        let mut idle = self.idle_locks.lock().unwrap_or_else(PoisonError::into_inner);
+        idle.retain(|_, (_, seen)| seen.elapsed() < WATCHED_WITHOUT_GAP);
+        let now = Instant::now();
+        let (since, seen) = idle.entry(lock.name()).or_insert((now, now));
+        *seen = now;
+        TimeDelta::from_std(since.elapsed()).is_ok_and(|held| held > LEASE)
     }
 }
 
@@ -202,6 +223,7 @@ impl Repository for SqlRepository {
     async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
         let uuid = &*self.name_of(lock);
         if self.lock_soon(uuid).await? {
+            self.idle_locks.lock().unwrap_or_else(PoisonError::into_inner).remove(&lock.name());
             return Ok(true);
         }
         if self.locks().contains_key(uuid) || !self.has_gone_silent(lock).await? {
@@ -230,12 +252,17 @@ impl Repository for SqlRepository {
         offset: u64,
         limit: u32,
     ) -> Result<Vec<Execution>, BoxError> {
-        let filter = if job.is_some() { "WHERE OF_JOB = ?" } else { "" };
+        // Given `=`, PostgreSQL may walk back through every other job's executions.
+        let filter = if job.is_some() {
+            "WHERE OF_JOB BETWEEN ? AND ? ORDER BY OF_JOB DESC,"
+        } else {
+            "ORDER BY"
+        };
         // The index alone passes over the rows before the page.
         let page = format!(
-            "SELECT JOB_EXECUTION_ID FROM BATCH_JOB_EXECUTION {filter} ORDER BY JOB_EXECUTION_ID DESC LIMIT {limit} OFFSET {offset}"
+            "SELECT JOB_EXECUTION_ID FROM BATCH_JOB_EXECUTION {filter} JOB_EXECUTION_ID DESC LIMIT {limit} OFFSET {offset}"
         );
-        let ids = self.list(&page, job.map(Value::from).into_iter().collect()).await?;
+        let ids = self.list(&page, job.into_iter().chain(job).map(Value::from).collect()).await?;
         let ids =
             ids.iter().map(|row| row.try_get_by_index::<i64>(0)).collect::<Result<Vec<_>, _>>()?;
         let Some((newest, oldest)) = ids.first().zip(ids.last()) else { return Ok(Vec::new()) };
@@ -262,6 +289,13 @@ impl Repository for SqlRepository {
         let mut awaited = self.select("WHERE e.AWAITED = 1", Vec::new()).await?;
         awaited.sort_by_key(|execution| execution.id);
         Ok(awaited)
+    }
+
+    async fn stop_awaiting(&self, id: i64) -> Result<(), BoxError> {
+        let clear = |session: Arc<Session>| async move {
+            session.transaction(true, session.change(STOP_AWAITING, values![id])).await
+        };
+        Ok(self.database.own.run(clear).await.map(drop)?)
     }
 
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
@@ -328,6 +362,9 @@ impl Repository for SqlRepository {
     }
 }
 
+const STOP_AWAITING: &str =
+    "UPDATE BATCH_JOB_EXECUTION SET AWAITED = 0 WHERE JOB_EXECUTION_ID = ? AND AWAITED = 1";
+
 const INSTANCE: &str =
     "i.JOB_INSTANCE_ID, i.INSTANCE_UUID, i.JOB_NAME, i.IDENTITY_KEY, i.GENERATION, i.ENDING";
 
@@ -345,7 +382,7 @@ fn instance(row: &QueryResult) -> Result<Instance, DbErr> {
 }
 
 fn execution(row: &QueryResult) -> Result<Execution, DbErr> {
-    let ExecutionContext { parameters, failure, overrides, replay, trigger } =
+    let ExecutionContext { parameters, failure, overrides, replay, trigger, is_exclusive } =
         from_json(&row.try_get_by_index::<String>(13)?)?;
     Ok(Execution {
         instance: instance(row)?,
@@ -356,6 +393,8 @@ fn execution(row: &QueryResult) -> Result<Execution, DbErr> {
         started: row.try_get_by_index(10)?,
         heartbeat: row.try_get_by_index(11)?,
         ended: row.try_get_by_index(12)?,
+        is_awaited: row.try_get_by_index::<i16>(14)? == 1,
+        is_exclusive,
         parameters,
         failure,
         overrides,
@@ -426,7 +465,14 @@ async fn insert_execution(
         session,
         "JOB",
         id,
-        &ExecutionContext { parameters, failure: None, overrides, replay, trigger },
+        &ExecutionContext {
+            parameters,
+            failure: None,
+            overrides,
+            replay,
+            trigger,
+            is_exclusive: launch.exclusive,
+        },
     )
     .await?;
     Ok(id)
@@ -529,18 +575,20 @@ async fn store_end(session: &Session, execution: &Execution) -> Result<(), DbErr
     if session.change(&end("BATCH_JOB_EXECUTION", condition), row.clone()).await? == 0 {
         return Ok(());
     }
-    if execution.trigger.is_some() && !execution.is_awaited() {
-        session
-            .change(
-                "UPDATE BATCH_JOB_EXECUTION SET AWAITED = 0 WHERE JOB_EXECUTION_ID = ?",
-                values![*id],
-            )
-            .await?;
+    if execution.trigger.is_some() && !execution.is_awaited {
+        session.change(STOP_AWAITING, values![*id]).await?;
     }
     session.change(&end("BATCH_STEP_EXECUTION", running), row).await?;
     if *status != Status::Completed {
         let Execution { parameters, failure, overrides, replay, trigger, .. } = execution.clone();
-        let context = ExecutionContext { parameters, failure, overrides, replay, trigger };
+        let context = ExecutionContext {
+            parameters,
+            failure,
+            overrides,
+            replay,
+            trigger,
+            is_exclusive: execution.is_exclusive,
+        };
         store_context(session, "JOB", *id, &context).await?;
     }
     if status.is_final() {

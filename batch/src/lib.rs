@@ -94,6 +94,9 @@ mod manual {
     struct Databases;
     #[doc = include_str!("../../docs/scaling.md")]
     struct Scaling;
+    #[cfg(feature = "serve")]
+    #[doc = include_str!("../../docs/service.md")]
+    struct Service;
     #[cfg(feature = "kafka")]
     #[doc = include_str!("../../docs/kafka.md")]
     struct Kafka;

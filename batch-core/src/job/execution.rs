@@ -56,8 +56,7 @@ pub struct Board {
     pub exit_status: Option<String>,
     /// Set once a replay has run its step, after which the body has no more to do.
     pub has_replayed: bool,
-    /// By an operator, before any shutdown.
-    was_asked_to_stop: bool,
+
     /// For each step with remote partitions, when the operator is to hear that no worker is at work.
     pub advice_due: HashMap<String, Instant>,
 }
@@ -108,10 +107,7 @@ impl Shared {
         };
         match signal {
             Ok(Signal::Continue) => {}
-            Ok(Signal::Stop) => {
-                locked(&self.board).was_asked_to_stop |= !self.stop.is_cancelled();
-                self.stop.cancel();
-            }
+            Ok(Signal::Stop) => self.stop.cancel(),
             Ok(Signal::Superseded) => {
                 let cause = "another process took this execution for dead, and has taken over";
                 locked(&self.board).failure.get_or_insert_with(|| Failure::new(cause));
@@ -165,6 +161,10 @@ pub async fn run(
         None => Vec::new(),
     };
 
+    if !launch.restartable && launcher.closing.is_cancelled() {
+        // It would stop at once, and have had its only run.
+        return Err(LaunchError::Repository("the launcher is shutting down".into()));
+    }
     let mut launch = Launch { trigger: launcher.trigger.clone(), ..launch.clone() };
     launch.overrides.splice(..0, last.iter().flat_map(|last| still_in_force(last, &earlier)));
     let execution = repository.start(instance, &launch).await?;
@@ -204,7 +204,7 @@ async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
     if report.execution.status == Status::Stopped
         && !is_at_gate
         && shared.launcher.closing.is_cancelled()
-        && !locked(&shared.board).was_asked_to_stop
+        && repository.execution(report.execution.id).await?.is_some_and(|stored| stored.is_awaited)
     {
         report.execution.interrupt();
     }
@@ -237,7 +237,14 @@ pub fn ended(
         true if status == Status::Completed => "COMPLETED WITH STEPS PASSED".to_owned(),
         _ => status.exit_status(steps.iter().map(|step| step.counts().skipped()).sum()),
     };
-    Execution { status, exit_status, failure, ended: Some(chrono::Utc::now()), ..execution }
+    Execution {
+        status,
+        exit_status,
+        failure,
+        ended: Some(chrono::Utc::now()),
+        is_awaited: false,
+        ..execution
+    }
 }
 
 async fn run_body(job: &Job, body: Body<'_>) -> (Status, Option<Failure>) {

@@ -257,6 +257,14 @@ impl Launcher {
         .await
     }
 
+    /// Asks an execution to stop in whatever process it runs, and keeps services from resuming it.
+    ///
+    /// False if it has ended.
+    pub async fn request_stop(&self, execution: i64) -> Result<bool, BoxError> {
+        self.repository.stop_awaiting(execution).await?;
+        self.repository.request_stop(execution).await
+    }
+
     /// Gives up an instance that is not running, so that `again` can start another.
     pub async fn abandon(
         &self,
@@ -267,6 +275,7 @@ impl Launcher {
         self.with_lock(instance, async |last| {
             let Some(mut last) = last else { return Ok(None) };
             (last.status, last.exit_status) = (Status::Abandoned, Status::Abandoned.exit_status(0));
+            last.is_awaited = false;
             last.overrides.push(Override {
                 action: Action::Abandon,
                 user: user.to_owned(),
@@ -318,7 +327,7 @@ impl Launcher {
                 )),
                 Some(last) if last.status.is_running() => {
                     let failure = Failure::new(format!("{} ended without reporting", last.process));
-                    let was_to_go_on = last.status == Status::Started;
+                    let was_to_go_on = last.is_awaited;
                     let mut dead = ended(last, Status::Failed, Some(failure), &[]);
                     if was_to_go_on {
                         dead.interrupt();
@@ -347,11 +356,13 @@ impl Launcher {
             let is_unattended = self.trigger.as_ref().is_some_and(|trigger| trigger.is_unattended);
             if let Some(last) = last
                 .as_ref()
-                .filter(|last| !launch.restartable || (is_unattended && !last.is_awaited()))
+                .filter(|last| !launch.restartable || (is_unattended && !last.is_awaited))
             {
                 return Err(LaunchError::NotRestartable(last.clone().into()));
             }
-            if !launch.exclusive {
+            let exclusive = launch.exclusive || last.as_ref().is_some_and(|last| last.is_exclusive);
+            let launch = &Launch { exclusive, ..launch.clone() };
+            if !exclusive {
                 return execution::run(self, instance, launch, last, body).await;
             }
             let held = Held::take(&self.repository, instance, |instance| Lock::Job(&instance.job));

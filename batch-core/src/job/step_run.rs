@@ -307,12 +307,13 @@ impl StepRun {
 
     /// This step's checkpoint in each other unfinished instance, with that instance's last execution.
     pub async fn unfinished_elsewhere(&self) -> Result<Vec<(i64, Checkpoint)>, BoxError> {
-        let mut found = Vec::new();
-        for other in self.shared.other_unfinished().await? {
-            let checkpoint = self.home.checkpoint(&other.instance.uuid, &self.record.name).await?;
-            found.extend(checkpoint.map(|checkpoint| (other.id, checkpoint)));
-        }
-        Ok(found)
+        let others = self.shared.other_unfinished().await?;
+        let instances: Vec<_> = others.iter().map(|other| &*other.instance.uuid).collect();
+        let mut stored = self.home.checkpoints(&instances, &self.record.name).await?;
+        Ok(others
+            .iter()
+            .filter_map(|other| Some((other.id, stored.remove(&other.instance.uuid)?)))
+            .collect())
     }
 
     pub fn is_rehearsal(&self) -> bool {

@@ -8,6 +8,9 @@ use tokio::{
 };
 use tracing::Instrument;
 
+/// The deepest nesting that a reader allows needs more than the usual 2 MB in a debug build.
+const STACK_BYTES: usize = 16 << 20;
+
 /// Runs `work` on a new thread, so that its future need not be `Send` and may block.
 ///
 /// Tasks and sockets that it creates belong to the program's runtime, and outlive the thread.
@@ -25,7 +28,8 @@ pub(crate) fn spawn_thread<T: Send + 'static>(
         own.shutdown_background();
         done.send(output).ok()
     };
-    let spawned = std::thread::Builder::new().name(name.replace('\0', "")).spawn(run);
+    let spawned =
+        std::thread::Builder::new().name(name.replace('\0', "")).stack_size(STACK_BYTES).spawn(run);
     spawned.map_err(|error| Failure::of(&error).at("cannot start a thread"))?;
     Ok(result)
 }

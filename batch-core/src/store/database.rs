@@ -3,6 +3,7 @@ use crate::fault::BoxError;
 use async_trait::async_trait;
 use serde_json::Value;
 use std::any::Any;
+use std::collections::HashMap;
 
 /// The execution that may commit to a step.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +42,21 @@ pub trait Database: Any + Send + Sync {
     /// Reads a step's checkpoint without claiming it.
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError>;
 
+    /// A step's checkpoints in several instances, by the instance's UUID.
+    async fn checkpoints(
+        &self,
+        instances: &[&str],
+        step: &str,
+    ) -> Result<HashMap<String, Checkpoint>, BoxError> {
+        let mut found = HashMap::new();
+        for &instance in instances {
+            found.extend(
+                self.checkpoint(instance, step).await?.map(|stored| (instance.to_owned(), stored)),
+            );
+        }
+        Ok(found)
+    }
+
     /// Its name, if other machines can use it too.
     fn shared_name(&self) -> Option<String> {
         None
@@ -68,6 +84,8 @@ pub trait Database: Any + Send + Sync {
     }
 
     /// Reads up to `limit` of a step's rejects in input order, after record number `after`.
+    ///
+    /// It may give fewer where they are large, so only none at all is the end.
     async fn rejects(
         &self,
         instance: &str,

@@ -75,6 +75,8 @@ pub enum Lock<'a> {
     Instance(&'a Instance),
     /// Any instance of an exclusive job.
     Job(&'a str),
+    /// The firing of a schedule's next tick.
+    Schedule(&'a str),
 }
 
 impl Lock<'_> {
@@ -83,6 +85,7 @@ impl Lock<'_> {
         match self {
             Self::Instance(instance) => instance.uuid.clone(),
             Self::Job(job) => super::Digest::of(job.as_bytes()),
+            Self::Schedule(name) => super::Digest::of(format!("schedule {name}").as_bytes()),
         }
     }
 }
@@ -138,6 +141,10 @@ pub struct Execution {
     pub replay: Option<Replay>,
     /// Set if a service has launched it, and so sees it through.
     pub trigger: Option<Trigger>,
+    /// Whether it is a service's that is running or interrupted, and that no operator has asked to stop.
+    pub is_awaited: bool,
+    /// Whether no other instance of the job may run beside it, or beside its restart.
+    pub is_exclusive: bool,
 }
 
 /// How a service has come to launch an execution.
@@ -155,16 +162,10 @@ impl Execution {
     /// The exit status of one that a service is to resume, since its process has died or was shut down.
     pub const INTERRUPTED: &str = "INTERRUPTED";
 
-    /// Whether a service has launched it, and it is running or is to be resumed.
-    pub fn is_awaited(&self) -> bool {
-        self.trigger.is_some()
-            && (self.status.is_running() || self.exit_status == Self::INTERRUPTED)
-    }
-
     /// Marks it for a service to resume, if one may.
     pub(crate) fn interrupt(&mut self) {
         if self.trigger.as_ref().is_some_and(|trigger| trigger.resumes_left > 0) {
-            self.exit_status = Self::INTERRUPTED.to_owned();
+            (self.exit_status, self.is_awaited) = (Self::INTERRUPTED.to_owned(), true);
         }
     }
 
@@ -421,6 +422,9 @@ pub trait Repository: Send + Sync + 'static {
 
     /// Each execution that [is awaited](Execution::is_awaited) and is its instance's newest, the oldest first.
     async fn awaited(&self) -> Result<Vec<Execution>, BoxError>;
+
+    /// Keeps every service from resuming an execution.
+    async fn stop_awaiting(&self, id: i64) -> Result<(), BoxError>;
 
     /// Asks an execution to stop, in whatever process it runs. False if it has ended.
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError>;

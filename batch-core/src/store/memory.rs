@@ -129,10 +129,14 @@ impl Repository for MemoryRepository {
     async fn awaited(&self) -> Result<Vec<Execution>, BoxError> {
         let contents = locked(&self.contents);
         let is_awaited = |execution: &&Execution| {
-            execution.is_awaited()
-                && contents.last_execution(&execution.instance) == Some(execution)
+            execution.is_awaited && contents.last_execution(&execution.instance) == Some(execution)
         };
         Ok(contents.executions.iter().filter(is_awaited).cloned().collect())
+    }
+
+    async fn stop_awaiting(&self, id: i64) -> Result<(), BoxError> {
+        locked(&self.contents).execution(id).into_iter().for_each(|found| found.is_awaited = false);
+        Ok(())
     }
 
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
@@ -161,6 +165,8 @@ impl Repository for MemoryRepository {
             overrides: launch.overrides.clone(),
             replay: launch.replay.clone(),
             trigger: launch.trigger.clone(),
+            is_awaited: launch.trigger.is_some(),
+            is_exclusive: launch.exclusive,
             status: Status::Started,
             exit_status: Status::Started.exit_status(0),
             failure: None,

@@ -75,7 +75,10 @@ async fn admit(State(shared): State<Arc<Shared>>, mut request: Request, next: Ne
         }
         Some(role) => {
             request.extensions_mut().insert(role);
-            next.run(request).await
+            // A query that is dropped half-way takes its connection with it, and so the locks of running jobs.
+            tokio::spawn(next.run(request)).await.unwrap_or_else(|error| {
+                Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response()
+            })
         }
     }
 }

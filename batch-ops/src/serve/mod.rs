@@ -159,6 +159,16 @@ impl Shared {
         tokio::spawn(async move {
             let execution = Some(handle.execution_id());
             let cause = match handle.wait().await {
+                Ok(report)
+                    if report.execution.status == Status::Stopped
+                        && own.launcher.stopper().is_stopped()
+                        && !report.execution.is_awaited =>
+                {
+                    Some(
+                        "it has stopped during a shutdown, and no service will resume it"
+                            .to_owned(),
+                    )
+                }
                 Ok(report) => report
                     .execution
                     .failure

@@ -9,7 +9,7 @@ use super::{
 };
 use batch_core::{
     BoxError, Execution, LaunchError, Settings, fault,
-    store::{Action, Trigger},
+    store::{Action, Lock, Trigger},
 };
 use chrono::{DateTime, Utc};
 use std::{
@@ -28,31 +28,34 @@ const BUSY_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub fn start(shared: &Arc<Shared>) {
-    let until_shutdown = |work: std::pin::Pin<Box<dyn Future<Output = ()> + Send>>| {
-        let stopper = shared.launcher.stopper();
-        tokio::spawn(async move {
-            tokio::select! { biased; () = stopper.stopped() => {}, () = work => {} }
-        });
-    };
-    until_shutdown(Box::pin(resume_orphans(shared.clone())));
-    (0..shared.timetables.len())
-        .for_each(|index| until_shutdown(Box::pin(follow(shared.clone(), index))));
+    tokio::spawn(resume_orphans(shared.clone()));
+    for index in 0..shared.timetables.len() {
+        tokio::spawn(follow(shared.clone(), index));
+    }
+}
+
+/// False at shutdown. Only a pause is cut short: a dropped query would end the connection that holds the locks.
+async fn pause(shared: &Shared, length: Duration) -> bool {
+    tokio::time::timeout(length, shared.launcher.stopper().stopped()).await.is_err()
 }
 
 async fn follow(shared: Arc<Shared>, index: usize) {
     let timetable = &shared.timetables[index];
     let (started, mut is_start_due, mut has_told) =
         (Utc::now(), timetable.schedule.at_start, false);
-    loop {
+    let mut wait = Duration::ZERO;
+    while pause(&shared, wait).await {
         let turn = async {
             is_start_due = is_start_due && !fire(&shared, timetable, None).await?;
             if is_start_due { Ok(BUSY_PAUSE) } else { take_turn(&shared, timetable, started).await }
         };
         let turn = turn.await.map_err(LaunchError::Repository);
-        if let (Err(error), false) = (&turn, std::mem::replace(&mut has_told, turn.is_err())) {
+        if let (Err(error), false) = (&turn, std::mem::replace(&mut has_told, turn.is_err()))
+            && !shared.launcher.stopper().is_stopped()
+        {
             shared.cannot_launch(timetable.job.name, Some(&timetable.name), error);
         }
-        tokio::time::sleep(turn.unwrap_or(LOOK_EVERY)).await;
+        wait = turn.unwrap_or(LOOK_EVERY);
     }
 }
 
@@ -62,22 +65,38 @@ async fn take_turn(
     timetable: &Timetable,
     started: DateTime<Utc>,
 ) -> Result<Duration, BoxError> {
-    let (notes, key) = (shared.launcher.repository().database(), timetable.key());
-    // If a slow replica sets the cursor back, the ticks after it are found to have run.
-    let handled = match notes.checkpoint(CURSORS, &key).await? {
-        None => started,
-        Some(cursor) => match timetable.due(serde_json::from_value(cursor.value)?, Utc::now()) {
-            Due::Never => return Ok(Duration::MAX),
-            Due::At(next) => {
-                return Ok((next - Utc::now()).to_std().unwrap_or_default().min(LONGEST_SLEEP));
-            }
+    let (repository, key) = (shared.launcher.repository(), timetable.key());
+    let due = async || {
+        let Some(cursor) = repository.database().checkpoint(CURSORS, &key).await? else {
+            return Ok::<_, BoxError>(Due::Drop(started));
+        };
+        Ok(timetable.due(serde_json::from_value(cursor.value)?, Utc::now()))
+    };
+    match due().await? {
+        Due::Never => return Ok(Duration::MAX),
+        Due::At(next) => {
+            return Ok((next - Utc::now()).to_std().unwrap_or_default().min(LONGEST_SLEEP));
+        }
+        Due::Fire(_) | Due::Drop(_) => {}
+    }
+    // Replicas may give one tick different parameters, so that its instances would differ.
+    if !repository.lock(Lock::Schedule(&timetable.name)).await? {
+        return Ok(BUSY_PAUSE);
+    }
+    let turn = async {
+        let handled = match due().await? {
+            Due::Never | Due::At(_) => return Ok(Duration::ZERO),
             Due::Fire(tick) if !fire(shared, timetable, Some(tick)).await? => {
                 return Ok(BUSY_PAUSE);
             }
             Due::Fire(tick) | Due::Drop(tick) => tick,
-        },
+        };
+        let noted = repository.database().note(CURSORS, &key, serde_json::to_value(handled)?).await;
+        noted.map(|_| Duration::ZERO)
     };
-    notes.note(CURSORS, &key, serde_json::to_value(handled)?).await.map(|_| Duration::ZERO)
+    let turn = turn.await;
+    repository.unlock(Lock::Schedule(&timetable.name)).await;
+    turn
 }
 
 /// Returns whether the tick is dealt with, as opposed to having to wait.
@@ -87,16 +106,15 @@ async fn fire(
     tick: Option<DateTime<Utc>>,
 ) -> Result<bool, BoxError> {
     let (job, name) = (timetable.job, Some(&*timetable.name));
+    let awaited = shared.launcher.repository().awaited().await?;
+    // Waiting for another replica's run would resume it as soon as an operator stops it.
+    let is_own =
+        |run: &Execution| run.trigger.as_ref().is_some_and(|by| by.schedule.as_deref() == name);
+    if tick.is_none() && awaited.iter().any(is_own) {
+        return Ok(true);
+    }
     // An interrupted run goes first, and holds no lock meanwhile.
-    if !timetable.schedule.overlap
-        && shared
-            .launcher
-            .repository()
-            .awaited()
-            .await?
-            .iter()
-            .any(|other| other.instance.job == job.name)
-    {
+    if !timetable.schedule.overlap && awaited.iter().any(|run| run.instance.job == job.name) {
         return Ok(false);
     }
     let Ok(place) = shared.room.clone().try_acquire_owned() else { return Ok(false) };
@@ -106,7 +124,9 @@ async fn fire(
         .triggered_by(Trigger { is_unattended: tick.is_some(), ..trigger(job, name) });
     match async { launcher.start(timetable.launch(tick)?).await }.await {
         Ok(handle) => shared.attend(handle, job.name, name, place),
-        Err(LaunchError::RunningElsewhere(_)) => return Ok(false),
+        Err(LaunchError::RunningElsewhere(other)) => {
+            return Ok(tick.is_none() && other.is_some_and(|run| is_own(&run)));
+        }
         Err(LaunchError::Repository(error)) => return Err(error),
         Err(error @ LaunchError::Usage(_)) => shared.cannot_launch(job.name, name, &error),
         // It has had its run.
@@ -116,8 +136,8 @@ async fn fire(
 }
 
 async fn resume_orphans(shared: Arc<Shared>) {
-    let mut heartbeats = HashMap::new();
-    loop {
+    let (mut heartbeats, mut wait) = (HashMap::new(), Duration::ZERO);
+    while pause(&shared, std::mem::replace(&mut wait, LOOK_EVERY)).await {
         match shared.launcher.repository().awaited().await {
             Ok(awaited) => {
                 *shared.repository_answered.lock().unwrap_or_else(PoisonError::into_inner) =
@@ -138,7 +158,6 @@ async fn resume_orphans(shared: Arc<Shared>) {
             }
         }
         super::prometheus::tidy();
-        tokio::time::sleep(LOOK_EVERY).await;
     }
 }
 
@@ -159,8 +178,10 @@ async fn resume(shared: &Arc<Shared>, run: &Execution) {
     let (job, schedule) = (&run.instance.job, trigger.schedule.as_deref());
     match launcher.start_again(&run.instance, overrides).await {
         Ok(handle) => shared.attend(handle, job, schedule, place),
-        Err(error @ LaunchError::NotRestartable(_)) if trigger.resumes_left == 0 => {
-            shared.cannot_launch(job, schedule, &error)
+        Err(LaunchError::NotRestartable(last)) if trigger.resumes_left == 0 || last.is_awaited => {
+            // If this fails, the next look tries again.
+            shared.launcher.repository().stop_awaiting(last.id).await.ok();
+            shared.cannot_launch(job, schedule, &LaunchError::NotRestartable(last));
         }
         // Another replica has it, or has its job.
         Err(error) => tracing::debug!("execution {} is not resumed here: {error}", run.id),

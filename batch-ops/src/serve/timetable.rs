@@ -16,6 +16,9 @@ const SCHEDULED_TIME: &str = "scheduled-time";
 /// A tick that is later than this has been missed.
 const GRACE: TimeDelta = TimeDelta::seconds(5);
 
+/// A cursor further ahead than this was set by a clock that was wrong.
+const CLOCKS_DIFFER_BY: TimeDelta = TimeDelta::minutes(5);
+
 pub struct Timetable {
     pub name: String,
     pub job: &'static JobDefinition,
@@ -75,6 +78,9 @@ impl Timetable {
             ));
         }
         for (flag, text) in &timetable.schedule.parameters {
+            if flag == SCHEDULED_TIME {
+                return Err(format!("the scheduler gives `{flag}`; leave it out"));
+            }
             let unknown = || {
                 format!(
                     "{} has no parameter `{flag}`{}",
@@ -116,6 +122,7 @@ impl Timetable {
             cron.find_previous_occurrence(&now.trunc_subsecs(0).with_timezone(&self.zone), true);
         let last = last.map_or(first, |last| last.to_utc().max(first));
         match self.schedule.missed {
+            _ if handled - now > CLOCKS_DIFFER_BY => Due::Drop(now),
             _ if first > now => Due::At(first),
             Missed::All => Due::Fire(first),
             Missed::Drop if now - last > GRACE => Due::Drop(last),
@@ -225,6 +232,13 @@ mod tests {
                 Due::Drop(at("03-02T05:00:00"))
             ]
         );
+    }
+
+    #[test]
+    fn a_cursor_that_a_wrong_clock_has_set_goes_back_to_now() {
+        let (hourly, now) = (timetable("@hourly", "UTC", Missed::All), at("03-02T00:59:00"));
+        assert_eq!(hourly.due(at("04-02T01:00:00"), now), Due::Drop(now));
+        assert_eq!(hourly.due(at("03-02T01:00:00"), now), Due::At(at("03-02T02:00:00")));
     }
 
     #[test]

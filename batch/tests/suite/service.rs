@@ -12,6 +12,11 @@ async fn picky_report(job: &Job, #[param(validate = is_known)] region: String) -
     Err(job.fail("NO DATA", format!("{region} has sent nothing")))
 }
 
+#[step(chunk = 1, skip(ParseError, limit = 9))]
+fn skip_all(input: std::path::PathBuf) -> impl Pipeline {
+    read(json_lines::<i64>(&input)).write(to_json_lines(input.with_extension("out")))
+}
+
 fn is_known(region: &String) -> Result<(), &'static str> {
     if region == "north" { Ok(()) } else { Err("there is no such region") }
 }
@@ -34,6 +39,19 @@ on_sqlite! {
             assert_eq!(batch::http::client().build().unwrap().get(format!("{url}{path}")).bearer_auth(token).send().await.unwrap().status(), status, "{path}");
         }
         running.shutdown().await;
+    }
+}
+
+on_every_database! {
+    async fn a_page_of_rejects_ends_early_where_records_are_large(db) {
+        let line = format!("{}\n", "x".repeat(1 << 20));
+        let (input, launcher) = (db.file("large.jsonl", line.repeat(6)), db.launcher().await);
+        let report = launcher.launch(batch::Launch::new("large"), async |job| job.run(skip_all(input)).await.map(drop).map_err(Into::into)).await.unwrap();
+        let (mut pages, mut sizes) = (launcher.rejects(&report.execution, &report.steps[0]).await.unwrap(), Vec::new());
+        while let Some(page) = pages.next().await.unwrap() {
+            sizes.push(page.len());
+        }
+        assert_eq!(sizes, [4, 2]);
     }
 }
 

@@ -8,9 +8,10 @@ on_every_database! {
     async fn the_sample_is_loaded_and_what_was_skipped_is_shown(db) {
         std::fs::copy(SAMPLE, db.path("in.csv")).unwrap();
         db.batch(IMPORT).exits(0, &["repository: ", "COMPLETED WITH SKIPS", "in.csv:8: ParseError: column `price`: \"n/a\" is not a number"]);
-        let shown = db.batch("--json show 1").exits(0, &[]).json();
+        let mut shown = db.batch("--json show 1").exits(0, &[]).json();
         let step = json!({"name": "load-trades", "status": "COMPLETED", "read": 38, "written": 36, "filtered": 0, "read_skips": 2,
                           "process_skips": 1, "write_skips": 1, "retries": 0, "commits": 1, "rollbacks": 0});
+        shown["steps"][0].as_object_mut().unwrap().retain(|key, _| step.get(key).is_some());
         assert_eq!((&shown["job"], &shown["exit_status"], &shown["steps"]), (&json!("import-trades"), &json!("COMPLETED WITH SKIPS"), &json!([step])));
 
         let rejects = db.batch("rejects 1 --json").json_lines();

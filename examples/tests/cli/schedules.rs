@@ -31,6 +31,16 @@ on_every_database! {
         assert_eq!(db.count("(SELECT 1 AS one FROM BATCH_JOB_EXECUTION GROUP BY JOB_INSTANCE_ID HAVING count(*) > 1) AS twice").await, 0);
     }
 
+    async fn replicas_that_give_a_tick_other_parameters_still_fire_it_once(db) {
+        let mut replicas = Vec::new();
+        for parts in 1..4 {
+            every_second(db, &format!("overlap = true\nparameters = {{ parts = {parts} }}"));
+            replicas.push(Served::start(db, "").await);
+        }
+        db.until(4, "ticks WHERE part = 0").await;
+        assert!(seconds(db).await.is_sorted_by(|one, next| one < next), "{:?}", seconds(db).await);
+    }
+
     async fn a_run_that_a_kill_or_a_shutdown_interrupts_is_resumed_before_the_next_tick(db) {
         every_second(db, "parameters = { parts = 40 }");
         for (rows, signal) in [(3, "KILL"), (15, "TERM")] {
@@ -76,6 +86,33 @@ on! { [sqlite]
         assert_eq!(db.count("(SELECT 1 FROM BATCH_JOB_EXECUTION GROUP BY JOB_INSTANCE_ID HAVING count(*) > 1)").await, 0);
     }
 
+    async fn a_second_replica_does_not_undo_the_stop_of_a_run_at_start(db) {
+        db.file("batch.toml", "[schedules.first]\njob = \"record-tick\"\nat-start = true\nparameters = { parts = 900 }");
+        let first = Served::start(db, "").await;
+        db.until(1, "ticks").await;
+        let _second = Served::start(db, "").await;
+        db.until(db.count("ticks").await + 10, "ticks").await;
+        first.api(202, "POST /jobs/record-tick/stop/1", Value::Null).await;
+        first.until(1, "STOPPED").await;
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        assert_eq!(db.count("BATCH_JOB_EXECUTION").await, 1);
+    }
+
+    async fn a_tick_that_an_operator_restarts_holds_off_the_next(db) {
+        every_second(db, "parameters = { parts = 900 }");
+        let served = Served::start(db, "").await;
+        db.until(1, "ticks").await;
+        served.process.signal("TERM");
+        served.process.wait();
+        db.batch("stop 1").exits(0, &["already ended"]);
+        assert_eq!(db.count("BATCH_JOB_EXECUTION WHERE AWAITED = 1").await, 0);
+        let _by_hand = db.start("restart 1");
+        db.until(2, "BATCH_JOB_EXECUTION").await;
+        let _served = Served::start(db, "").await;
+        db.until(db.count("ticks").await + 50, "ticks").await;
+        assert_eq!(db.count("BATCH_JOB_EXECUTION").await, 2);
+    }
+
     async fn a_job_runs_once_at_start_and_the_jobs_own_schedule_is_listed(db) {
         db.file("batch.toml", "[schedules.first]\njob = \"record-tick\"\nat-start = true\nparameters = { parts = 2 }");
         let served = Served::start(db, "").await;
@@ -90,6 +127,7 @@ on! { [sqlite]
             ("[schedules.record-tik]\nat-start = true", "did you mean `record-tick`"),
             ("[schedules.record-tick]\ncron = \"0 0 2 ? * 1\"", "Monday in Spring and Sunday in Quartz"),
             ("[schedules.record-tick]\nzone = \"Europe/Olso\"", "did you mean `Europe/Oslo`"),
+            ("[schedules.record-tick]\nparameters = { scheduled-time = \"2026-03-02T02:00:00Z\" }", "the scheduler gives"),
             ("[schedules.import-trades]\ncron = \"@daily\"", "needs `input`"),
             ("[schedules.record-tick]\nparameters = { parts = \"many\" }", "`parts`"),
         ] {

@@ -59,11 +59,16 @@ fn parse<T: DeserializeOwned + Default>(body: &[u8]) -> Answer<T> {
 fn text_of(value: &RawValue) -> Answer<Option<String>> {
     match value.get() {
         "null" => Ok(None),
-        "\"-\"" => Err(bad("`-` would be the service's own standard input")),
+
         text if text.starts_with(['{', '[']) => {
             Err(bad("a parameter is text, a number, true or false, or a list of those"))
         }
-        text => Ok(Some(serde_json::from_str(text).unwrap_or_else(|_| text.to_owned()))),
+        text => match serde_json::from_str(text).unwrap_or_else(|_| text.to_owned()) {
+            text if std::path::Path::new(&text) == std::path::Path::new("-") => {
+                Err(bad("`-` would be the service's own standard input"))
+            }
+            text => Ok(Some(text)),
+        },
     }
 }
 
@@ -99,7 +104,7 @@ pub async fn restart(
 
 pub async fn stop(State(shared): Service, Path((name, id)): Path<(String, i64)>) -> Done {
     let (_, execution) = find(&shared, &name, id).await?;
-    if !shared.launcher.repository().request_stop(id).await? {
+    if !shared.launcher.request_stop(id).await? {
         return Err(Problem(
             StatusCode::CONFLICT,
             format!("execution {id} has already ended: {}", execution.exit_status),

@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use batch_core::{BoxError, Reject, Report, store::guard_formulas};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
 use std::{
@@ -94,31 +94,24 @@ pub async fn download(
     Query(filter): Query<RejectFilter>,
 ) -> Answer<Response> {
     let Report { execution, steps } = report_of(&shared, id, &filter).await?;
-    let common = Arc::new((shared, execution, filter));
-    let of_steps = stream::iter(steps).then(move |step| {
-        let common = common.clone();
-        async move {
-            let pages = common.0.launcher.rejects(&common.1, &step).await?;
-            let pages = stream::try_unfold(pages, async |mut pages| {
-                Ok::<_, BoxError>(pages.next().await?.map(|page| (page, pages)))
-            });
-            Ok::<_, BoxError>(pages.and_then(move |page| {
-                std::future::ready(rows(
-                    &step.name,
-                    page.iter().filter(|reject| common.2.takes(reject)),
-                ))
-            }))
-        }
+    // Here and not in the body, which ends with the client's connection.
+    let (filter, mut found) = (Arc::new(filter), Vec::new());
+    for step in steps {
+        found.push((shared.launcher.rejects(&execution, &step).await?, step.name));
+    }
+    let of_steps = stream::iter(found).flat_map(move |(pages, step)| {
+        let filter = filter.clone();
+        stream::try_unfold(pages, async |mut pages| {
+            Ok::<_, BoxError>(pages.next().await?.map(|page| (page, pages)))
+        })
+        .map(move |page| rows(&step, page?.iter().filter(|reject| filter.takes(reject))))
     });
     let heading = "\u{feff}step,source,line,number,phase,class,message,record,resolved\n";
     let headers = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"rejects-{id}.csv\"")),
     ];
-    Ok((
-        headers,
-        Body::from_stream(stream::iter([Ok(heading.into())]).chain(of_steps.try_flatten())),
-    )
+    Ok((headers, Body::from_stream(stream::iter([Ok(heading.into())]).chain(of_steps)))
         .into_response())
 }
 

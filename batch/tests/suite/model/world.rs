@@ -358,6 +358,10 @@ impl Repository for Mortal {
         self.0.awaited().await
     }
 
+    async fn stop_awaiting(&self, id: i64) -> Result<(), BoxError> {
+        self.0.stop_awaiting(id).await
+    }
+
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
         self.0.request_stop(id).await
     }
