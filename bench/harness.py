@@ -82,7 +82,7 @@ class Sqlite:
         return f"sqlite://{self.path}"
 
     def jdbc_url(self) -> str:
-        return f"jdbc:sqlite:{self.path}?journal_mode=WAL&synchronous=FULL"
+        return f"jdbc:sqlite:{self.path}?journal_mode=WAL&synchronous=NORMAL"
 
     def reset(self) -> None:
         for file in self.path.parent.glob(f"{self.path.name}*"):
@@ -109,7 +109,7 @@ class Postgres:
 
     def jdbc_url(self) -> str:
         parts = urlsplit(self.address)
-        return f"jdbc:postgresql://{parts.hostname}:{parts.port}{parts.path}?user={parts.username}&reWriteBatchedInserts=true"
+        return f"jdbc:postgresql://{parts.hostname}:{parts.port}{parts.path}?user={parts.username}&reWriteBatchedInserts=true&options=-c%20synchronous_commit=off"
 
     def psql(self, *statements: str) -> list[str]:
         flags = [flag for statement in statements for flag in ("-c", statement)]
@@ -139,10 +139,13 @@ class MariaDb:
         parts = urlsplit(self.address)
         return f"jdbc:mariadb://{parts.hostname}:{parts.port}{parts.path}?user={parts.username}&useServerPrepStmts=true&useBulkStmts=true"
 
-    def client(self, statements: str) -> str:
+    def command(self, statements: str) -> list[str]:
         parts = urlsplit(self.address)
         login = [f"--host={parts.hostname}", f"--port={parts.port}", f"--user={parts.username}", "--default-character-set=utf8mb4"]
-        return output("mariadb", "--no-defaults", *login, "--batch", "--raw", "--skip-column-names", "--execute", statements, "batch")
+        return ["mariadb", "--no-defaults", *login, "--local-infile", "--batch", "--raw", "--skip-column-names", "--execute", statements, "batch"]
+
+    def client(self, statements: str) -> str:
+        return output(*self.command(statements))
 
     def reset(self) -> None:
         table = TRADES.format(id="bigint", price="decimal(18,4)", value="decimal(24,4)")

@@ -289,7 +289,6 @@ impl Transaction for Tx {
     }
 
     async fn commit(&self, checkpoint: &Checkpoint, more: bool) -> Result<(), BoxError> {
-        // Last, and awaited: it also fails in an aborted transaction, whose COMMIT would not.
         let sql = self.session.own_sql(
             "UPDATE BATCH_CHECKPOINT SET STATE = ?, FENCE = FENCE + 1 \
              WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND JOB_EXECUTION_ID = ? AND FENCE = ?",
@@ -297,10 +296,9 @@ impl Transaction for Tx {
         let Owner { instance, step, execution } = &self.owner;
         let row =
             values![to_json(checkpoint)?, instance, step, *execution, self.fence.load(Relaxed)];
-        if inside!(self, execute(sql, sea_orm::Values(row)))?.rows_affected() != 1 {
+        if !inside!(self, commit_after(sql, sea_orm::Values(row), more))? {
             return Err(taken_over().into());
         }
-        drive!(self.session, commit(more))?;
         self.fence.fetch_add(1, Relaxed);
         Ok(())
     }

@@ -64,6 +64,21 @@ pub trait Driver: Send {
     async fn begin(&mut self, durable: bool) -> Result<(), DbErr>;
     /// With `more`, the next transaction may be opened in the same round trip.
     async fn commit(&mut self, more: bool) -> Result<(), DbErr>;
+    /// Runs an update of our own, and commits only if it has changed one row. Returns whether it has.
+    ///
+    /// The update also fails in an aborted transaction, whose COMMIT would not.
+    async fn commit_after(
+        &mut self,
+        update: String,
+        values: Values,
+        more: bool,
+    ) -> Result<bool, DbErr> {
+        let has_changed = self.execute(update, values).await?.rows_affected() == 1;
+        if has_changed {
+            self.commit(more).await?;
+        }
+        Ok(has_changed)
+    }
     async fn rollback(&mut self) -> Result<(), DbErr>;
     /// Whether the database has rolled the open transaction back on its own.
     fn transaction_has_ended(&self) -> bool;

@@ -104,6 +104,7 @@ impl Bounds {
     }
 }
 
+#[derive(Clone)]
 pub struct Keyset {
     pub dialect: &'static Dialect,
     pub name: String,

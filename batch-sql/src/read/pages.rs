@@ -1,6 +1,6 @@
 //! Fetches a query's rows: a page at a time, or from one statement that stays open.
 
-use super::keyset::{Bounds, Keyset, shown};
+use super::keyset::{Bounds, Key, Keyset, shown};
 use crate::{
     Lookup,
     error::fatal,
@@ -11,7 +11,10 @@ use batch_core::{BoxError, Position, fault::Refusal};
 use sea_orm::{ConnectionTrait, DbErr, QueryResult, Statement};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
-use tokio::{sync::mpsc, task::JoinHandle};
+use tokio::{
+    sync::mpsc,
+    task::{JoinHandle, JoinSet},
+};
 
 /// Rows from a connection of their own. An empty batch is the end.
 struct Cursor {
@@ -55,6 +58,8 @@ pub struct Pages {
     columns: String,
     size: usize,
     cursor: Option<Cursor>,
+    /// The next page, which the server works on while this one is read.
+    ahead: JoinSet<Result<Vec<QueryResult>, DbErr>>,
     /// One row more than is read, so that the next key is always known.
     rows: VecDeque<QueryResult>,
     last_row: Option<QueryResult>,
@@ -70,6 +75,7 @@ impl Pages {
             columns,
             size,
             cursor: None,
+            ahead: JoinSet::new(),
             rows: VecDeque::new(),
             last_row: None,
             taken: 0,
@@ -160,10 +166,28 @@ impl Pages {
             return Ok(());
         }
         self.advance_bounds()?;
-        let page = self.keyset.rest(&self.columns, Some(self.size + 1), &self.lookup).await?;
-        self.rows = self.lookup.query_all_raw(page).await?.into();
+        if self.ahead.is_empty() {
+            self.request(self.keyset.bounds.after.clone());
+        }
+        let page = self.ahead.join_next().await.and_then(Result::ok);
+        self.rows = page.ok_or_else(|| fatal("the query has ended unexpectedly"))??.into();
         self.has_more = self.rows.len() > self.size;
+        // A key that cannot be read fails the step once its row is reached.
+        if self.has_more
+            && let Ok(last) = self.keyset.key_of(&self.rows[self.size - 1])
+        {
+            self.request(Some(last));
+        }
         Ok(())
+    }
+
+    fn request(&mut self, after: Option<Key>) {
+        let (mut keyset, columns, lookup, limit) =
+            (self.keyset.clone(), self.columns.clone(), self.lookup.clone(), self.size + 1);
+        keyset.bounds.after = after;
+        self.ahead.spawn(async move {
+            lookup.query_all_raw(keyset.rest(&columns, Some(limit), &lookup).await?).await
+        });
     }
 
     /// Going on after a key that the next row shares would lose that row.

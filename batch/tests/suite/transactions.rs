@@ -62,6 +62,12 @@ on_every_database! {
         assert_eq!((db.ids("items").await, db.ids("audit").await), (vec![1, 3], vec![2]));
     }
 
+    async fn a_steps_key_stays_text_in_its_commit(db) {
+        db.create(&["items"]).await;
+        db.run(&Script::default(), load_strictly(&[1, 2]).key("it's \\'; $1 \"é\u{1a}")).await.completed();
+        assert_eq!(db.ids("items").await, [1, 2]);
+    }
+
     async fn of_two_duplicates_the_later_is_skipped(db) {
         db.execute("CREATE TABLE items (id bigint PRIMARY KEY)").await;
         let ran = db.run(&Script::default(), load_quietly(&[1, 2, 1, 1, 3, 2, 4])).await.completed();

@@ -19,7 +19,9 @@ use batch_core::{
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use pooler::Connector;
-use sea_orm::{DbBackend, DbErr, ExecResult, QueryResult, Values, sea_query::PostgresQueryBuilder};
+use sea_orm::{
+    DbBackend, DbErr, ExecResult, QueryResult, Value, Values, sea_query::PostgresQueryBuilder,
+};
 use sqlx::{
     AssertSqlSafe, Connection, PgConnection, Row,
     error::DatabaseError,
@@ -111,6 +113,21 @@ fn lock_key(name: &str) -> i64 {
     i64::from_str_radix(&Digest::of(name.as_bytes())[..15], 16).unwrap_or_default()
 }
 
+/// Fills in `$1`, `$2` and so on, which stand in order. sea-query's quoting would change some control characters.
+fn with_literals(sql: &str, values: &Values) -> String {
+    let mut pieces = sql.split('$');
+    let head = pieces.next().unwrap_or_default().to_owned();
+    pieces.zip(&values.0).fold(head, |done, (piece, value)| {
+        let literal = match value {
+            Value::String(Some(text)) => {
+                format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+            }
+            number => number.to_string(),
+        };
+        done + &literal + piece.trim_start_matches(|letter: char| letter.is_ascii_digit())
+    })
+}
+
 async fn is_true(connection: &mut PgConnection, sql: String) -> Result<bool, DbErr> {
     let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(connection).await.map_err(failed)?;
     rows.first().map_or(Ok(false), |row| row.try_get(0).map_err(failed))
@@ -123,6 +140,14 @@ impl PostgresDriver {
             .await
             .map(Into::into)
             .map_err(failed)
+    }
+
+    async fn commit_behind(&mut self, statements: &str, more: bool) -> Result<(), DbErr> {
+        let lazily = if self.is_durable { "" } else { "SET LOCAL synchronous_commit = off; " };
+        self.send(&format!("{statements}{lazily}COMMIT; {}", if more { &self.begin } else { "" }))
+            .await?;
+        self.is_open = more;
+        Ok(())
     }
 
     /// A pooler could prepare a statement on one server connection and run it on another, unless both are in
@@ -194,10 +219,26 @@ impl Driver for PostgresDriver {
     }
 
     async fn commit(&mut self, more: bool) -> Result<(), DbErr> {
-        let lazily = if self.is_durable { "" } else { "SET LOCAL synchronous_commit = off; " };
-        self.send(&format!("{lazily}COMMIT; {}", if more { &self.begin } else { "" })).await?;
-        self.is_open = more;
-        Ok(())
+        self.commit_behind("", more).await
+    }
+
+    /// In one round trip. If no row has changed, a cast fails, and the server leaves the COMMIT out.
+    async fn commit_after(
+        &mut self,
+        update: String,
+        values: Values,
+        more: bool,
+    ) -> Result<bool, DbErr> {
+        const UNCHANGED: &str = "batch: no row has changed";
+        let update = with_literals(&update, &values);
+        let guarded = format!(
+            "WITH changed AS ({update} RETURNING 1) \
+             SELECT (CASE count(*) WHEN 1 THEN '1' ELSE '{UNCHANGED}' END)::int FROM changed; "
+        );
+        match self.commit_behind(&guarded, more).await {
+            Err(error) if error.to_string().contains(UNCHANGED) => Ok(false),
+            committed => committed.map(|()| true),
+        }
     }
 
     async fn rollback(&mut self) -> Result<(), DbErr> {
