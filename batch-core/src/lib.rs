@@ -48,6 +48,7 @@ pub use rules::{
     StatefulRetry,
 };
 pub use store::{Counts, Execution, Failure, Phase, Position, Reject, Status, StepRecord};
+pub use tokio;
 
 #[doc(hidden)]
 pub use {

@@ -110,8 +110,9 @@ pub fn set(settings: &mut Settings, assignment: &str) -> Result<(), String> {
     if let Some(option) = option.filter(|option| Settings::options().all(|known| known != *option))
     {
         return Err(format!(
-            "a step has no option `{option}`{}",
-            nearest(option, Settings::options())
+            "a step has no option `{option}`{} These can be set: {}",
+            nearest(option, Settings::options()),
+            Settings::options().collect::<Vec<_>>().join(", ")
         ));
     }
     let (step, steps) = (settings.set(assignment)?, StepDefinition::names());

@@ -313,6 +313,10 @@ pub fn next_step(invocation: &Invocation, report: &Report) -> Option<String> {
     let with = |setting: &str| resume(Some(&format!("{step}.{setting}")));
     let advice = match &failure.remedy {
         Remedy::Repair => format!("Remove the cause and run the same command, or:\n  {restart}"),
+        Remedy::FindRecord => format!(
+            "Remove the cause and run the same command. To learn which record it is:\n  {}",
+            with("chunk=1")
+        ),
         Remedy::RaiseLimit(limit) => {
             format!(
                 "Repair the input and run the same command, or raise the limit:\n  {}",

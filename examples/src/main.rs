@@ -19,10 +19,6 @@ mod stream_trades;
 mod trade;
 mod upsert_trades;
 
-/// Optional. Most of what a record costs beyond its parsing is allocation.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
     batch::main()
 }

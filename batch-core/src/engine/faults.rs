@@ -382,6 +382,15 @@ impl Run<'_> {
         if let (Retried::Spent, Some(tries)) = (trouble.retried, chunk.tries.get(&trouble.spot)) {
             failure = failure.at(format_args!("gave up after {} attempt(s)", tries.failures));
         }
+        let is_a_records_fault = fault::is::<fault::ConstraintViolation>(&*trouble.error)
+            || fault::is::<fault::InvalidValue>(&*trouble.error);
+        if is_a_records_fault
+            && trouble.record.is_none()
+            && chunk.records.len() > 1
+            && failure.remedy == crate::store::Remedy::Repair
+        {
+            failure.remedy = crate::store::Remedy::FindRecord;
+        }
         self.locate(chunk, trouble, failure).into()
     }
 

@@ -21,7 +21,8 @@ pub enum Timing {
 #[diagnostic::on_unimplemented(
     message = "this stage does not take the item that reaches it, `{I}`",
     label = "expected a function of `&{I}` that returns a `Result`",
-    note = "write `fn(&{I}) -> Result<Output, YourError>`; it may be async, and then take `&Tx` too",
+    note = "write `fn(&{I}) -> Result<Output, YourError>`; it may be async, and then take `&Tx` or `&Lookup` too",
+    note = "for `process_chunk`, `Output` is a `Vec<Result<_, _>>`, with a result for each item",
     note = "a closure needs its argument's type: `|item: &{I}|`"
 )]
 pub trait Processor<I: ?Sized, Style>: Send + 'static {

@@ -122,6 +122,7 @@ pub trait Returning<I>: Writer<I> {
     message = "this stage cannot write the item that reaches it, `{I}`",
     label = "expected a writer of `{I}`",
     note = "use a writer of that type, or a function of `&{I}` or `&[{I}]` that returns `Result<(), YourError>`; it may be async, and then take `&Tx` too",
+    note = "files, topics and APIs need `#[derive(Serialize)]` on the item, and `execute` needs `#[derive(Fields)]`",
     note = "to write another type, convert to it first with `.process(..)`"
 )]
 pub trait IntoWriter<I, Style> {

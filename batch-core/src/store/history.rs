@@ -287,6 +287,8 @@ pub struct Failure {
 pub enum Remedy {
     /// Repair the cause, and resume.
     Repair,
+    /// The same; a chunk of one record would tell which is at fault.
+    FindRecord,
     /// Repair the input, or resume with this higher skip limit.
     RaiseLimit(String),
     /// Resume with one of these `OPTION=VALUE` set on the step.

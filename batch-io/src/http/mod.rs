@@ -7,11 +7,11 @@ mod requests;
 pub use error::{HttpError, check};
 pub use pages::{PageError, Pages};
 pub use requests::{PerChunk, Requests};
-pub use reqwest;
+pub use reqwest::{self, Method};
 
 use batch_core::{BoxError, fault::Fatal};
 use reqwest::{
-    Client, Method, RequestBuilder, Response, Url,
+    Client, RequestBuilder, Response, Url,
     header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue},
     redirect::Policy,
 };

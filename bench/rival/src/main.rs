@@ -17,9 +17,6 @@ use spring_batch_rs::{
 use sqlx::postgres::PgPoolOptions;
 use std::error::Error;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 #[derive(Clone, Serialize, Deserialize)]
 struct Trade {
     id: i64,

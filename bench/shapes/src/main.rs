@@ -6,9 +6,6 @@ use batch::prelude::*;
 use std::{convert::Infallible, hint::black_box};
 use tables::{narrow, wide};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 type Row = narrow::Model;
 
 fn copy(row: &Row) -> Result<Row, Infallible> {

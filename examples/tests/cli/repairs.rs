@@ -29,6 +29,13 @@ on_every_database! {
         db.batch("history").exits(0, &["DONE BY EXECUTION 3"]);
     }
 
+    async fn a_failed_write_that_names_no_record_says_how_to_find_it(db) {
+        db.execute("CREATE TABLE trades (id bigint PRIMARY KEY CHECK (id <> 2), account text, symbol text, quantity integer, price numeric(18,4), traded_on date, note text, value numeric(24,4))").await;
+        db.trades("in.csv", 1..=3);
+        db.batch("run upsert-trades --input in.csv").exits(1, &["in.csv:2-4", "--set merge-trades.chunk=1"]);
+        db.batch("restart 1 --set merge-trades.chunk=1").exits(1, &["in.csv:3: "]);
+    }
+
     async fn one_record_is_skipped_past_any_limit(db) {
         fail_at_line_six(db);
         db.batch("restart 1 --skip-record load-trade=6 --reason twice").exits(2, &["load-trades"]);
