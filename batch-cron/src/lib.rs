@@ -5,6 +5,9 @@ use croner::{
     parser::{CronParser, FixedTimeRule, Seconds},
 };
 
+const FIELDS: &str =
+    "second 0-59, minute 0-59, hour 0-23, day 1-31, month 1-12 and weekday MON-SUN";
+
 /// Parses six fields from seconds to weekdays, an optional year, or a name such as `@daily`.
 ///
 /// ```
@@ -32,5 +35,5 @@ pub fn parse(expression: &str) -> Result<Cron, String> {
         .fixed_time_rule(FixedTimeRule::NoWildcard)
         .build()
         .parse(expression)
-        .map_err(|error| error.to_string())
+        .map_err(|error| format!("{error} The fields are {FIELDS}"))
 }
