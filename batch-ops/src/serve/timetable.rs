@@ -6,9 +6,10 @@ use batch_core::{
     JobDefinition, Launch, LaunchError,
     store::{Digest, Parameter},
 };
-use chrono::{DateTime, SecondsFormat, SubsecRound, TimeDelta, Utc};
+use batch_cron::Expression;
+use chrono::{DateTime, Datelike, SecondsFormat, SubsecRound, TimeDelta, Utc};
 use chrono_tz::Tz;
-use croner::Cron;
+use croner::Direction;
 
 /// The parameter that tells one tick's instance from the next. A job may declare it.
 const SCHEDULED_TIME: &str = "scheduled-time";
@@ -23,7 +24,7 @@ pub struct Timetable {
     pub name: String,
     pub job: &'static JobDefinition,
     pub schedule: Schedule,
-    cron: Option<Cron>,
+    cron: Option<Expression>,
     zone: Tz,
 }
 
@@ -106,21 +107,27 @@ impl Timetable {
     }
 
     pub fn next_after(&self, moment: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        let next = self
-            .cron
-            .as_ref()?
-            .find_next_occurrence(&moment.trunc_subsecs(0).with_timezone(&self.zone), false);
-        next.ok().map(|next| next.to_utc())
+        self.nearest_tick(moment + TimeDelta::seconds(1), Direction::Forward)
+    }
+
+    /// Counts a tick in the second of `moment`.
+    fn nearest_tick(&self, moment: DateTime<Utc>, direction: Direction) -> Option<DateTime<Utc>> {
+        let Expression { candidates, days_before_last } = self.cron.as_ref()?;
+        let is_the_day = |tick: &DateTime<Tz>| {
+            days_before_last
+                .is_none_or(|days| tick.day() + days == u32::from(tick.num_days_in_month()))
+        };
+        let start = moment.trunc_subsecs(0).with_timezone(&self.zone);
+        candidates.iter_from(start, direction).find(is_the_day).map(|tick| tick.to_utc())
     }
 
     /// What is to be done, when every tick up to `handled` has been.
     pub fn due(&self, handled: DateTime<Utc>, now: DateTime<Utc>) -> Due {
-        let Some((cron, first)) = self.cron.as_ref().zip(self.next_after(handled)) else {
+        let Some(first) = self.next_after(handled) else {
             return Due::Never;
         };
         let last =
-            cron.find_previous_occurrence(&now.trunc_subsecs(0).with_timezone(&self.zone), true);
-        let last = last.map_or(first, |last| last.to_utc().max(first));
+            self.nearest_tick(now, Direction::Backward).map_or(first, |last| last.max(first));
         match self.schedule.missed {
             _ if handled - now > CLOCKS_DIFFER_BY => Due::Drop(now),
             _ if first > now => Due::At(first),
@@ -248,6 +255,8 @@ mod tests {
             ("*/10 * * * * *", "03-01T00:00:10"),
             ("0 15 10 L * ?", "03-31T10:15:00"),
             ("0 0 0 L-3 * *", "03-28T00:00:00"),
+            ("0 0 0 L-1 APR ?", "04-29T00:00:00"),
+            ("0 0 1 L-30 * ?", "03-01T01:00:00"),
             ("0 0 0 LW MAY *", "05-29T00:00:00"),
             ("0 0 0 14W * ?", "03-13T00:00:00"),
             ("0 15 10 ? * FRI#3", "03-20T10:15:00"),
