@@ -10,6 +10,10 @@ from pathlib import Path
 from harness import ROOT, output, timed
 
 STEPS = 50
+DEPENDENCIES = f"""[dependencies]
+batch = {{ package = "batch-dsl", path = "{ROOT / 'batch'}" }}
+serde = {{ version = "1", features = ["derive"] }}
+"""
 OWN_PACKAGES = ["batch-core", "batch-cron", "batch-dsl", "batch-io", "batch-macros", "batch-ops", "batch-sql", "newcomer"]
 
 
@@ -21,12 +25,12 @@ def with_more_steps(program: str, chunk: int) -> str:
 
 
 def main() -> None:
-    blocks = dict(re.findall(r"```(toml|rust)\S*\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
+    program = re.findall(r"```rust\S*\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[0]
     with tempfile.TemporaryDirectory() as folder:
         manifest, source = Path(folder, "Cargo.toml"), Path(folder, "src", "main.rs")
         source.parent.mkdir()
-        manifest.write_text('[package]\nname = "newcomer"\nedition = "2024"\n' + blocks["toml"].replace("../batch/batch", str(ROOT / "batch")))
-        source.write_text(blocks["rust"])
+        manifest.write_text('[package]\nname = "newcomer"\nedition = "2024"\n' + DEPENDENCIES)
+        source.write_text(program)
         shutil.copy(ROOT / "Cargo.lock", folder)
 
         def cargo(*words: str) -> float:
@@ -38,7 +42,7 @@ def main() -> None:
         print(f"A cold build takes {cold:.0f} s. With the dependencies built, batch and the program take {cargo('build'):.0f} s.", flush=True)
         checks = []
         for chunk in range(1, 7):
-            source.write_text(with_more_steps(blocks["rust"], chunk))
+            source.write_text(with_more_steps(program, chunk))
             checks.append(cargo("check"))
         print(f"`cargo check` after editing one step of {STEPS} takes {statistics.median(checks[1:]):.1f} s.")
 

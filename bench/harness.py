@@ -69,6 +69,9 @@ class Database(Protocol):
 
     def execute(self, statements: str) -> None: ...
 
+    def query(self, select: str) -> list[str]:
+        """Each row, with `|` or a tab between its values."""
+
     def rows(self, table: str = "trades") -> Iterator[str]:
         """Each row by id, with `|` between its values."""
 
@@ -93,10 +96,12 @@ class Sqlite:
         with contextlib.closing(sqlite3.connect(self.path)) as connection:
             connection.executescript(statements)
 
-    def rows(self, table: str = "trades") -> Iterator[str]:
+    def query(self, select: str) -> list[str]:
         with contextlib.closing(sqlite3.connect(self.path)) as connection:
-            for row in connection.execute(f"select {COLUMNS} from {table} order by id"):
-                yield "|".join("" if value is None else str(value) for value in row)
+            return ["|".join("" if value is None else str(value) for value in row) for row in connection.execute(select)]
+
+    def rows(self, table: str = "trades") -> Iterator[str]:
+        return iter(self.query(f"select {COLUMNS} from {table} order by id"))
 
 
 @dataclass
@@ -123,8 +128,11 @@ class Postgres:
     def execute(self, statements: str) -> None:
         output(*self.psql(statements))
 
+    def query(self, select: str) -> list[str]:
+        return output(*self.psql(select)).splitlines()
+
     def rows(self, table: str = "trades") -> Iterator[str]:
-        return iter(output(*self.psql(f"select {COLUMNS} from {table} order by id")).splitlines())
+        return iter(self.query(f"select {COLUMNS} from {table} order by id"))
 
 
 @dataclass
@@ -142,21 +150,21 @@ class MariaDb:
     def command(self, statements: str) -> list[str]:
         parts = urlsplit(self.address)
         login = [f"--host={parts.hostname}", f"--port={parts.port}", f"--user={parts.username}", "--default-character-set=utf8mb4"]
-        return ["mariadb", "--no-defaults", *login, "--local-infile", "--batch", "--raw", "--skip-column-names", "--execute", statements, "batch"]
+        return ["mariadb", "--no-defaults", *login, "--local-infile", "--batch", "--raw", "--skip-column-names", "--execute", statements, parts.path[1:]]
 
-    def client(self, statements: str) -> str:
-        return output(*self.command(statements))
+    def query(self, select: str) -> list[str]:
+        return output(*self.command(select)).splitlines()
 
     def reset(self) -> None:
         table = TRADES.format(id="bigint", price="decimal(18,4)", value="decimal(24,4)")
-        self.client(f"drop database batch; create database batch; use batch; {table}")
+        self.execute(f"drop database batch; create database batch; use batch; {table}")
 
     def execute(self, statements: str) -> None:
-        self.client(statements)
+        output(*self.command(statements))
 
     def rows(self, table: str = "trades") -> Iterator[str]:
         values = COLUMNS.replace("note", "coalesce(note, '')")
-        return iter(self.client(f"select concat_ws('|', {values}) from {table} order by id").splitlines())
+        return iter(self.query(f"select concat_ws('|', {values}) from {table} order by id"))
 
 
 class Workplace(contextlib.ExitStack):

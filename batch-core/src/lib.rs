@@ -38,13 +38,12 @@ mod pipeline;
 mod rules;
 pub mod store;
 
-pub use check::{Flag, No, Yes};
 pub use fault::{BoxError, Class, DynError, Fault};
 pub use job::*;
 pub use pipeline::*;
 pub use rules::{
-    Always, Attempt, Attempted, Attempts, Backoff, Deliveries, Exhausted, Limit, Never, Next,
-    Recover, Retry, RetryCache, RetryPolicy, RetryRule, SharedCache, SkipPolicy, SkipRule,
+    Always, Attempt, Attempted, Attempts, Backoff, Deliveries, Exhausted, Limit, MemoryRetryCache,
+    Never, Next, Recover, Retry, RetryCache, RetryPolicy, RetryRule, SkipPolicy, SkipRule,
     StatefulRetry,
 };
 pub use store::{Counts, Execution, Failure, Phase, Position, Reject, Status, StepRecord};
@@ -52,13 +51,15 @@ pub use tokio;
 
 #[doc(hidden)]
 pub use {
+    check::{Flag, No, Yes},
     inventory,
     rules::{pause, pause_blocking},
 };
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Locks a mutex that is never held while users' code runs, so a panic cannot leave it half changed.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// Takes a poisoned mutex too, since the panic that poisoned it has failed its step already.
+#[doc(hidden)]
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

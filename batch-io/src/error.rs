@@ -12,7 +12,7 @@ pub enum ReadError {
     Record(#[from] ParseError),
     /// The file as a whole is, which fails the step.
     #[error("{0}")]
-    File(#[source] BoxError),
+    Input(#[source] BoxError),
 }
 
 impl Fault for ReadError {
@@ -21,7 +21,7 @@ impl Fault for ReadError {
     fn wrapped(&self) -> Option<&DynError> {
         Some(match self {
             Self::Record(error) => error,
-            Self::File(_) => Fatal::class(),
+            Self::Input(_) => Fatal::class(),
         })
     }
 }
@@ -141,7 +141,7 @@ impl Flaw {
     #[cold]
     pub(crate) fn in_record(self, line: Option<u64>, record: &[u8]) -> ReadError {
         match *self.0 {
-            Problem::Ambiguous(_) | Problem::File(_) => ReadError::File(self.of_file()),
+            Problem::Ambiguous(_) | Problem::File(_) => ReadError::Input(self.of_file()),
             _ => ParseError::new(self.to_string(), line, record).into(),
         }
     }

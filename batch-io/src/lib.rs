@@ -27,7 +27,7 @@ pub use chores::{Chore, delete_old_files, move_file, run_program};
 pub use error::{ReadError, WriteError};
 pub use format::*;
 pub use read::{
-    DateOrder, DecimalMark, FileReader, Files, MultiLine, Slice, Slices, Text, Trailer, files,
+    DateOrder, DecimalMark, FileReader, Files, RecordsFrom, Slice, Slices, Text, Trailer, files,
 };
 pub use write::{FileWriter, Format, LineFormat, Place};
 

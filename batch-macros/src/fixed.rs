@@ -1,6 +1,6 @@
 //! `#[derive(FixedWidth)]`.
 
-use crate::support::{Verbatim, batch, literal, local, mistake};
+use crate::support::{Verbatim, batch, literal, local, mistake, optional};
 use darling::{FromAttributes, FromMeta, util::Flag};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
@@ -250,12 +250,6 @@ fn name_of(field: &syn::Field) -> String {
 }
 
 fn describe(Slot { field, options, start, end }: &Slot<'_>) -> TokenStream {
-    let optional = |value: Option<TokenStream>| {
-        value.map_or(
-            quote!(::core::option::Option::None),
-            |value| quote!(::core::option::Option::Some(#value)),
-        )
-    };
     let (batch, name, pad, decimals) =
         (batch(), name_of(field), options.pad.unwrap_or(' '), options.decimals.unwrap_or(0));
     let is_right =

@@ -4,7 +4,7 @@ use crate::{
     signature::name_of,
     support::{
         List, Verbatim, arguments_of, batch, batch_at, cfgs, doc_text, function, inside, kebab,
-        literal, local, mistake, parse_options, referent, take_attributes, type_name,
+        literal, local, mistake, optional, parse_options, referent, take_attributes, type_name,
     },
 };
 use darling::{FromMeta, error::Accumulator, util::Flag};
@@ -78,12 +78,7 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
         options.repeatable.is_present(),
         options.exclusive.is_present(),
     );
-    let [schedule, zone] = [&options.schedule, &options.zone].map(|text| {
-        text.as_ref().map_or_else(
-            || quote!(::core::option::Option::None),
-            |text| quote!(::core::option::Option::Some(#text)),
-        )
-    });
+    let [schedule, zone] = [&options.schedule, &options.zone].map(|text| optional(text.as_ref()));
     let (job, arguments) = (local("job"), local("arguments"));
     let codecs = parameters.iter().map(Parameter::codec);
     let definitions = parameters.iter().map(Parameter::definition);
@@ -234,12 +229,7 @@ impl Parameter {
         let validate = options.validate.as_ref().map(|validate| {
             quote!(|#stored| (#validate)(&(#codec.restore)(#stored)?).map_err(|why| ::std::string::ToString::to_string(&why)))
         });
-        let [default, validate] = [default, validate].map(|function| {
-            function.map_or_else(
-                || quote!(::core::option::Option::None),
-                |function| quote!(::core::option::Option::Some(#function)),
-            )
-        });
+        let [default, validate] = [default, validate].map(optional);
         quote!(#cfgs #batch::ParameterDefinition {
             name: #flag,
             help: #help,

@@ -15,7 +15,7 @@ mod support;
 mod tasklet;
 
 use proc_macro::TokenStream;
-use support::expand_attribute;
+use support::{expand_attribute, expand_derive};
 
 /// Makes an `async fn(&Job, ..) -> JobResult` a job, with a flag for each further argument.
 #[proc_macro_attribute]
@@ -62,20 +62,17 @@ pub fn retry(options: TokenStream, item: TokenStream) -> TokenStream {
 /// Shows rules what an error wraps, or which class it belongs to.
 #[proc_macro_derive(Fault, attributes(fault))]
 pub fn derive_fault(item: TokenStream) -> TokenStream {
-    let expanded = syn::parse(item).map_err(darling::Error::from).and_then(fault::expand);
-    expanded.unwrap_or_else(darling::Error::write_errors).into()
+    expand_derive(item, fault::expand)
 }
 
 /// Gives each field of a record its place in a line, with `#[fixed(..)]`.
 #[proc_macro_derive(FixedWidth, attributes(fixed))]
 pub fn derive_fixed_width(item: TokenStream) -> TokenStream {
-    let expanded = syn::parse(item).map_err(darling::Error::from).and_then(fixed::expand);
-    expanded.unwrap_or_else(darling::Error::write_errors).into()
+    expand_derive(item, fixed::expand)
 }
 
 /// Lets `execute` bind a struct's fields to the parameters of their names.
 #[proc_macro_derive(Fields)]
 pub fn derive_fields(item: TokenStream) -> TokenStream {
-    let expanded = syn::parse(item).map_err(darling::Error::from).and_then(fields::expand);
-    expanded.unwrap_or_else(darling::Error::write_errors).into()
+    expand_derive(item, fields::expand)
 }

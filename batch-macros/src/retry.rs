@@ -167,7 +167,7 @@ impl Retry {
             }, #pause);
             match #attempted {
                 #batch::Attempted::Finished(#result) => #result,
-                #batch::Attempted::Spent(#spent) => #when_spent,
+                #batch::Attempted::Exhausted(#spent) => #when_spent,
             }
         })
     }
@@ -199,7 +199,7 @@ impl Retry {
         let policy = self.policy.iter().map(|expression| policy(&expression.0));
         let stateful = self.key.as_ref().map(|_| {
             let own_cache = quote!({
-                static CACHE: #batch::SharedCache = #batch::SharedCache::new(#batch::SharedCache::DEFAULT_CAPACITY);
+                static CACHE: #batch::MemoryRetryCache = #batch::MemoryRetryCache::new(#batch::MemoryRetryCache::DEFAULT_CAPACITY);
                 &CACHE
             });
             let cache = self.cache.as_ref().map_or(own_cache, |cache| quote!(&(#cache)));

@@ -262,3 +262,19 @@ pub fn with_send_bound(generics: &syn::Generics) -> syn::Generics {
     }
     generics
 }
+
+/// The expression for an `Option`.
+pub fn optional(value: Option<impl quote::ToTokens>) -> TokenStream {
+    match value {
+        Some(value) => quote::quote!(::core::option::Option::Some(#value)),
+        None => quote::quote!(::core::option::Option::None),
+    }
+}
+
+pub fn expand_derive(
+    item: proc_macro::TokenStream,
+    expand: fn(syn::DeriveInput) -> darling::Result<TokenStream>,
+) -> proc_macro::TokenStream {
+    let expanded = syn::parse(item).map_err(darling::Error::from).and_then(expand);
+    expanded.unwrap_or_else(darling::Error::write_errors).into()
+}

@@ -1,7 +1,7 @@
 use crate::{
     arguments::{self, Command, Invocation},
     connections::Connections,
-    exit::{Exit, Refused},
+    exit::{CommandError, Exit},
     inspect, maintain, operate, terminal,
 };
 use batch_core::{JobDefinition, Resources};
@@ -62,7 +62,7 @@ impl App {
         ExitCode::from(exit as u8)
     }
 
-    fn run(self) -> Result<Exit, Refused> {
+    fn run(self) -> Result<Exit, CommandError> {
         let jobs = JobDefinition::all()?;
         let invocation = arguments::parse(&jobs, self.databases.clone())?;
         match invocation.command {
@@ -71,7 +71,7 @@ impl App {
             _ => {}
         }
         if tokio::runtime::Handle::try_current().is_ok() {
-            return Err(Refused::failed(
+            return Err(CommandError::failed(
                 "batch starts its own runtime; remove `#[tokio::main]` and `async` from `main`",
             ));
         }
@@ -79,7 +79,7 @@ impl App {
             && (invocation.push_gateway.is_some()
                 || matches!(invocation.command, Command::Serve { .. }))
         {
-            return Err(Refused::usage(
+            return Err(CommandError::usage(
                 "this program was built without the scheduler, API and metrics; turn on the feature `serve` of batch",
             ));
         }
@@ -99,7 +99,7 @@ impl App {
         self,
         invocation: &Invocation,
         connections: &Connections,
-    ) -> Result<Exit, Refused> {
+    ) -> Result<Exit, CommandError> {
         let launcher = connections
             .launcher
             .clone()

@@ -4,17 +4,17 @@ use crate::{
     Schedule,
     configuration::Configuration,
     connections::Places,
-    exit::{Exit, Refused},
+    exit::{CommandError, Exit},
     grammar::{GLOBALS, grammar, program},
     rejects::{RejectFilter, RejectsCommand},
-    remote::{Engine, Manifest, WorkerCommand},
+    remote::{Manifest, PartitionsOn, WorkerCommand},
     terminal::Logging,
 };
 use batch_core::{
     JobDefinition, Launch, ParameterDefinition, Settings,
     store::{Action, Override},
 };
-use batch_sql::{PoolOptions, Tables, redact};
+use batch_sql::{PoolOptions, Tables, redact_url};
 use clap::{ArgMatches, parser::ValueSource};
 use std::{collections::BTreeMap, num::NonZeroUsize, str::FromStr, time::Duration};
 use tracing::level_filters::LevelFilter;
@@ -50,7 +50,7 @@ pub struct Invocation {
     pub command: Command,
     pub places: Places,
     pub settings: Settings,
-    pub engine: Engine,
+    pub engine: PartitionsOn,
     pub logging: Logging,
     #[cfg_attr(not(feature = "serve"), expect(dead_code))]
     pub schedules: BTreeMap<String, Schedule>,
@@ -118,7 +118,7 @@ pub fn user() -> String {
 pub fn parse(
     jobs: &[&'static JobDefinition],
     named: Vec<(String, String)>,
-) -> Result<Invocation, Refused> {
+) -> Result<Invocation, CommandError> {
     let matches = grammar(jobs).try_get_matches().map_err(usage_error)?;
     let levels: Vec<_> =
         std::iter::successors(Some(&matches), |level| Some(level.subcommand()?.1)).collect();
@@ -131,7 +131,7 @@ pub fn parse(
         .iter()
         .filter(|[flag, ..]| matches.value_source(flag) == Some(ValueSource::CommandLine));
     let place_flags = typed
-        .filter_map(|[flag, ..]| Some([format!("--{flag}"), redact(given(flag)?)]))
+        .filter_map(|[flag, ..]| Some([format!("--{flag}"), redact_url(given(flag)?)]))
         .flatten()
         .collect();
 
@@ -144,14 +144,14 @@ pub fn parse(
     if let Some([flag, variable, ..]) =
         GLOBALS.iter().find(|[flag, ..]| globals.text(flag).is_some_and(|value| value.is_empty()))
     {
-        return Err(Refused::usage(format!(
+        return Err(CommandError::usage(format!(
             "--{flag} or {variable} is empty; give it a value, or leave it out"
         )));
     }
     let (command, reason) = (command(&matches)?, given("reason").cloned());
     let places = globals.places(named, matches!(command, Command::Migrate))?;
     if matches!(&command, Command::Restart(_, actions) if !actions.is_empty()) && reason.is_none() {
-        return Err(Refused::usage(
+        return Err(CommandError::usage(
             "this is recorded for whoever audits the run; say why with --reason",
         ));
     }
@@ -161,7 +161,9 @@ pub fn parse(
         reason,
         places,
         settings: file.settings(&assignments)?,
-        engine: globals.text("partitions-on").map_or(Ok(Engine::Local), |name| name.parse())?,
+        engine: globals
+            .text("partitions-on")
+            .map_or(Ok(PartitionsOn::Local), |name| name.parse())?,
         schedules: file.schedules,
         push_gateway: globals.text("push-gateway"),
         json: matches.get_flag("json"),
@@ -179,14 +181,20 @@ impl Globals {
         self.0.get(flag).cloned()
     }
 
-    fn parse<T: FromStr>(&self, flag: &str, takes: &str) -> Result<Option<T>, Refused> {
+    fn parse<T: FromStr>(&self, flag: &str, takes: &str) -> Result<Option<T>, CommandError> {
         self.0
             .get(flag)
-            .map(|text| text.parse().map_err(|_| Refused::usage(format!("--{flag} takes {takes}"))))
+            .map(|text| {
+                text.parse().map_err(|_| CommandError::usage(format!("--{flag} takes {takes}")))
+            })
             .transpose()
     }
 
-    fn places(&self, named: Vec<(String, String)>, must_migrate: bool) -> Result<Places, Refused> {
+    fn places(
+        &self,
+        named: Vec<(String, String)>,
+        must_migrate: bool,
+    ) -> Result<Places, CommandError> {
         let tables = Tables {
             prefix: self.text("table-prefix").unwrap_or(Tables::default().prefix),
             migrate: self.parse("auto-migrate", "true or false")?.unwrap_or(true) || must_migrate,
@@ -211,11 +219,11 @@ impl Globals {
         })
     }
 
-    fn logging(&self, command: &Command) -> Result<Logging, Refused> {
+    fn logging(&self, command: &Command) -> Result<Logging, CommandError> {
         let is_json = match self.text("log-format").as_deref() {
             None | Some("text") => false,
             Some("json") => true,
-            Some(_) => return Err(Refused::usage("--log-format takes text or json")),
+            Some(_) => return Err(CommandError::usage("--log-format takes text or json")),
         };
         let default = if is_json || matches!(command, Command::Serve { .. }) {
             LevelFilter::INFO
@@ -230,10 +238,10 @@ impl Globals {
 }
 
 /// clap quotes what it does not understand, which may be a URL in the wrong place.
-fn usage_error(error: clap::Error) -> Refused {
+fn usage_error(error: clap::Error) -> CommandError {
     if !error.use_stderr() {
         error.print().ok();
-        return Refused { exit: Exit::Completed, message: String::new() };
+        return CommandError { exit: Exit::Completed, message: String::new() };
     }
     let mut text = error.render().to_string();
     for argument in std::env::args_os().filter_map(|argument| argument.into_string().ok()) {
@@ -241,20 +249,20 @@ fn usage_error(error: clap::Error) -> Refused {
             .split_once('=')
             .filter(|_| argument.starts_with("--"))
             .map_or(&*argument, |(_, value)| value);
-        text = text.replace(value, &redact(value));
+        text = text.replace(value, &redact_url(value));
     }
     crate::terminal::remark(text.trim_end());
-    Refused::usage("")
+    CommandError::usage("")
 }
 
-fn command(matches: &ArgMatches) -> Result<Command, Refused> {
-    let (name, own) = matches.subcommand().ok_or_else(|| Refused::usage("name a command"))?;
+fn command(matches: &ArgMatches) -> Result<Command, CommandError> {
+    let (name, own) = matches.subcommand().ok_or_else(|| CommandError::usage("name a command"))?;
     let id = || own.get_one("id").copied().unwrap_or_default();
     let text = |flag: &str| own.get_one::<String>(flag).cloned();
     let parallel = || own.get_one::<NonZeroUsize>("parallel").map(|count| count.get());
     Ok(match name {
         "run" => {
-            let (job, flags) = own.subcommand().ok_or_else(|| Refused::usage("name a job"))?;
+            let (job, flags) = own.subcommand().ok_or_else(|| CommandError::usage("name a job"))?;
             let job = JobDefinition::find(job)?;
             let given = job.parameters.iter().flat_map(|ParameterDefinition { name, .. }| {
                 flags
@@ -312,11 +320,11 @@ fn command(matches: &ArgMatches) -> Result<Command, Refused> {
     })
 }
 
-fn actions(restart: &ArgMatches) -> Result<Vec<Action>, Refused> {
+fn actions(restart: &ArgMatches) -> Result<Vec<Action>, CommandError> {
     let given = |flag: &str| restart.get_many::<String>(flag).into_iter().flatten().cloned();
     let parameters = given("param").map(|pair| {
         let (name, text) =
-            pair.split_once('=').ok_or_else(|| Refused::usage("write --param NAME=VALUE"))?;
+            pair.split_once('=').ok_or_else(|| CommandError::usage("write --param NAME=VALUE"))?;
         Ok(Action::Parameter { name: name.to_owned(), text: text.to_owned() })
     });
     let records = given("skip-record").map(|pair| {
@@ -324,7 +332,7 @@ fn actions(restart: &ArgMatches) -> Result<Vec<Action>, Refused> {
             .rsplit_once('=')
             .and_then(|(step, place)| Some((step.to_owned(), place.parse().ok()?)));
         let (step, place) =
-            parsed.ok_or_else(|| Refused::usage("write --skip-record STEP=LINE"))?;
+            parsed.ok_or_else(|| CommandError::usage("write --skip-record STEP=LINE"))?;
         Ok(Action::SkipRecord { step, place })
     });
     parameters

@@ -1,8 +1,8 @@
 //! `batch.toml`, and the options of steps from there, the environment and `--set`.
 
-use crate::{Schedule, arguments::nearest, exit::Refused, grammar::GLOBALS};
+use crate::{Schedule, arguments::nearest, exit::CommandError, grammar::GLOBALS};
 use batch_core::{Settings, StepDefinition};
-use batch_sql::redact;
+use batch_sql::redact_url;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use toml::Value;
@@ -31,34 +31,38 @@ pub fn text_of(value: &Value) -> Option<String> {
     }
 }
 
-fn mistake(why: impl std::fmt::Display) -> Refused {
-    Refused::usage(format!("{FILE}: {why}"))
+fn mistake(why: impl std::fmt::Display) -> CommandError {
+    CommandError::usage(format!("{FILE}: {why}"))
 }
 
-fn sections(key: &str, value: Value) -> Result<Vec<(String, toml::Table)>, Refused> {
+fn sections(key: &str, value: Value) -> Result<Vec<(String, toml::Table)>, CommandError> {
     let sections = BTreeMap::<String, toml::Table>::deserialize(value).map(Vec::from_iter);
     sections.map_err(|_| mistake(format!("write a section [{key}.NAME] for each")))
 }
 
 impl Configuration {
-    pub fn read() -> Result<Self, Refused> {
+    pub fn read() -> Result<Self, CommandError> {
         let text = match std::fs::read_to_string(FILE) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 return Ok(Self::default());
             }
-            read => read.map_err(|error| Refused::usage(format!("cannot read {FILE}: {error}")))?,
+            read => {
+                read.map_err(|error| CommandError::usage(format!("cannot read {FILE}: {error}")))?
+            }
         };
         // toml's own report quotes the line, which may hold a password.
         let table: toml::Table = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
-            Refused::usage(format!("{FILE}:{line}: write each setting once, as `name = \"value\"`"))
+            CommandError::usage(format!(
+                "{FILE}:{line}: write each setting once, as `name = \"value\"`"
+            ))
         })?;
         let mut read = Self::default();
         table.into_iter().try_for_each(|(key, value)| read.take(key, value)).map(|()| read)
     }
 
-    fn take(&mut self, key: String, value: Value) -> Result<(), Refused> {
+    fn take(&mut self, key: String, value: Value) -> Result<(), CommandError> {
         let text = |key: &str, value: &Value| {
             text_of(value).ok_or_else(|| mistake(format!("write the value of `{key}` in quotes")))
         };
@@ -83,21 +87,23 @@ impl Configuration {
             }
             _ => {
                 let suggestion = nearest(&key, known().chain(["steps", "schedules"]));
-                return Err(Refused::usage(format!("{FILE} has no setting `{key}`{suggestion}")));
+                return Err(CommandError::usage(format!(
+                    "{FILE} has no setting `{key}`{suggestion}"
+                )));
             }
         }
         Ok(())
     }
 
     /// The file's options of steps, the environment's over those, and `flags` over those.
-    pub fn settings(&self, flags: &[String]) -> Result<Settings, Refused> {
+    pub fn settings(&self, flags: &[String]) -> Result<Settings, CommandError> {
         let in_file =
             self.assignments.iter().map(|assignment| (FILE.to_owned(), assignment.clone()));
         let typed = flags.iter().map(|assignment| ("--set".to_owned(), assignment.clone()));
         let mut settings = Settings::default();
         for (origin, assignment) in in_file.chain(in_environment()?).chain(typed) {
             set(&mut settings, &assignment).map_err(|why| {
-                Refused::usage(format!("{origin} {}: {why}", redact(&assignment)))
+                CommandError::usage(format!("{origin} {}: {why}", redact_url(&assignment)))
             })?;
         }
         Ok(settings)
@@ -110,7 +116,7 @@ pub fn set(settings: &mut Settings, assignment: &str) -> Result<(), String> {
     if let Some(option) = option.filter(|option| Settings::options().all(|known| known != *option))
     {
         return Err(format!(
-            "a step has no option `{option}`{} These can be set: {}",
+            "a step has no option `{option}`{}\nthe options are {}",
             nearest(option, Settings::options()),
             Settings::options().collect::<Vec<_>>().join(", ")
         ));
@@ -125,7 +131,7 @@ pub fn set(settings: &mut Settings, assignment: &str) -> Result<(), String> {
 }
 
 /// `BATCH_SET_LOAD_TRADES_CHUNK=500` is `load-trades.chunk=500`.
-fn in_environment() -> Result<Vec<(String, String)>, Refused> {
+fn in_environment() -> Result<Vec<(String, String)>, CommandError> {
     let texts = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let given = texts.filter(|(name, _)| name.starts_with(STEP_VARIABLE)).map(|(name, value)| {
@@ -138,7 +144,7 @@ fn in_environment() -> Result<Vec<(String, String)>, Refused> {
             })
             .collect();
         let unknown = || {
-            Refused::usage(format!(
+            CommandError::usage(format!(
                 "{name} names no step's option{}",
                 nearest(&name, known.keys().map(String::as_str))
             ))

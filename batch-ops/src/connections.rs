@@ -1,6 +1,6 @@
 //! The repository and the databases that a command works on.
 
-use crate::exit::Refused;
+use crate::exit::CommandError;
 use batch_core::{
     Launcher, Reject, StepRecord,
     store::{Execution, MemoryRepository, Repository},
@@ -20,14 +20,14 @@ pub struct Places {
 }
 
 impl Places {
-    pub fn parse(&self, url: &str) -> Result<SqlDatabase, Refused> {
+    pub fn parse(&self, url: &str) -> Result<SqlDatabase, CommandError> {
         SqlDatabase::new(url, self.tables.clone())
             .map(|database| database.pool(self.pool))
-            .map_err(|error| Refused::usage(error.to_string()))
+            .map_err(|error| CommandError::usage(error.to_string()))
     }
 
     /// The repository's database, unless it is in memory.
-    pub fn repository(&self) -> Result<Option<SqlDatabase>, Refused> {
+    pub fn repository(&self) -> Result<Option<SqlDatabase>, CommandError> {
         (self.repository != IN_MEMORY).then(|| self.parse(&self.repository)).transpose()
     }
 }
@@ -42,7 +42,7 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub async fn open(places: &Places) -> Result<Self, Refused> {
+    pub async fn open(places: &Places) -> Result<Self, CommandError> {
         let separate_database = (places.database != places.repository)
             .then(|| places.parse(&places.database))
             .transpose()?;
@@ -84,9 +84,9 @@ impl Connections {
         }
     }
 
-    pub async fn execution(&self, id: i64) -> Result<Execution, Refused> {
+    pub async fn execution(&self, id: i64) -> Result<Execution, CommandError> {
         let missing = || {
-            Refused::usage(format!(
+            CommandError::usage(format!(
                 "there is no execution {id} in {}; `history` lists those that are",
                 self.repository_url()
             ))
@@ -99,8 +99,8 @@ impl Connections {
         &self,
         execution: &Execution,
         step: &StepRecord,
-        mut visit: impl FnMut(Reject) -> Result<bool, Refused>,
-    ) -> Result<(), Refused> {
+        mut visit: impl FnMut(Reject) -> Result<bool, CommandError>,
+    ) -> Result<(), CommandError> {
         let mut pages = self.launcher.rejects(execution, step).await?;
         while let Some(page) = pages.next().await? {
             for reject in page {

@@ -31,12 +31,12 @@ impl Exit {
 
 /// A command that did not get to do its work. An empty message is not printed.
 #[derive(Debug)]
-pub struct Refused {
+pub struct CommandError {
     pub exit: Exit,
     pub message: String,
 }
 
-impl Refused {
+impl CommandError {
     pub fn failed(message: impl Into<String>) -> Self {
         Self { exit: Exit::Failed, message: message.into() }
     }
@@ -46,13 +46,13 @@ impl Refused {
     }
 }
 
-impl From<BoxError> for Refused {
+impl From<BoxError> for CommandError {
     fn from(error: BoxError) -> Self {
         Self::failed(fault::describe(&*error))
     }
 }
 
-impl From<io::Error> for Refused {
+impl From<io::Error> for CommandError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             // Whoever reads our output has seen enough.
@@ -62,7 +62,7 @@ impl From<io::Error> for Refused {
     }
 }
 
-impl From<LaunchError> for Refused {
+impl From<LaunchError> for CommandError {
     fn from(error: LaunchError) -> Self {
         let exit = match error {
             LaunchError::Usage(_) => Exit::Usage,

@@ -1,10 +1,11 @@
 //! The commands that only look: `jobs`, `history` and `show`.
 
 use crate::{
+    advice,
     arguments::{Invocation, nearest},
     connections::Connections,
-    exit::{Exit, Refused},
-    report, terminal,
+    exit::{CommandError, Exit},
+    json, report, terminal,
 };
 use batch_core::{Arity, JobDefinition, ParameterDefinition};
 use serde_json::{Value, json};
@@ -20,7 +21,7 @@ let ParameterDefinition { name, help, identifying, type_name, arity, default, ..
     json!({"name": job.name, "about": job.about, "parameters": parameters.collect::<Vec<_>>()})
 }
 
-pub fn jobs(jobs: &[&JobDefinition], as_json: bool) -> Result<Exit, Refused> {
+pub fn jobs(jobs: &[&JobDefinition], as_json: bool) -> Result<Exit, CommandError> {
     if jobs.is_empty() {
         terminal::remark("This program has no job. Put `#[job]` on an async function.");
     }
@@ -53,22 +54,22 @@ pub async fn history(
     connections: &Connections,
     job: Option<&str>,
     limit: u32,
-) -> Result<Exit, Refused> {
+) -> Result<Exit, CommandError> {
     let executions = connections.repository().executions(job, 0, limit).await?;
     let known = JobDefinition::all()?;
     if let Some(job) =
         job.filter(|job| executions.is_empty() && known.iter().all(|known| known.name != *job))
     {
         let suggestion = nearest(job, known.iter().map(|known| known.name));
-        return Err(Refused::usage(format!(
+        return Err(CommandError::usage(format!(
             "there is no job `{}`{suggestion}",
-            batch_sql::redact(job)
+            batch_sql::redact_url(job)
         )));
     }
     if invocation.json {
         executions
             .iter()
-            .try_for_each(|execution| terminal::print_json(&report::execution_json(execution)))?;
+            .try_for_each(|execution| terminal::print_json(&json::execution_json(execution)))?;
     } else if executions.is_empty() {
         terminal::remark(&format!("Nothing has run in {}.", connections.repository_url()));
     } else {
@@ -96,7 +97,7 @@ pub async fn show(
     invocation: &Invocation,
     connections: &Connections,
     id: i64,
-) -> Result<Exit, Refused> {
+) -> Result<Exit, CommandError> {
     let report = connections.launcher.report(connections.execution(id).await?).await?;
     report::print(invocation, connections, &report).await?;
     if invocation.json {
@@ -125,7 +126,7 @@ pub async fn show(
                 failure.unwrap_or_default()
             ))
         }
-        None => report::next_step(invocation, &report),
+        None => advice::next_step(invocation, &report),
     };
     next.map_or(Ok(()), |next| terminal::print(&next))?;
     Ok(Exit::Completed)

@@ -2,6 +2,7 @@
 //!
 //! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
 
+mod advice;
 mod app;
 mod arguments;
 mod configuration;
@@ -9,6 +10,7 @@ mod connections;
 mod exit;
 mod grammar;
 mod inspect;
+mod json;
 mod maintain;
 mod operate;
 mod progress;
@@ -22,6 +24,7 @@ mod report;
 mod schedule;
 #[cfg(feature = "serve")]
 pub mod serve;
+mod signals;
 mod terminal;
 
 pub use app::{App, main};

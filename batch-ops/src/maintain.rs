@@ -3,17 +3,16 @@
 use crate::{
     arguments::Invocation,
     connections::{Connections, Places},
-    exit::{Exit, Refused},
+    exit::{CommandError, Exit},
     terminal,
 };
-use batch_core::store::Database;
-use batch_core::store::grouped;
+use batch_core::store::{Database, grouped};
 use batch_sql::SqlRepository;
 use chrono::{DateTime, TimeDelta, Utc};
 use std::time::Duration;
 
 /// Connects to nothing.
-pub fn schema(places: &Places) -> Result<Exit, Refused> {
+pub fn schema(places: &Places) -> Result<Exit, CommandError> {
     if let Some(database) = places.repository()? {
         terminal::print(&format!(
             "-- In the repository, {}:\n{}",
@@ -30,7 +29,7 @@ pub fn schema(places: &Places) -> Result<Exit, Refused> {
 }
 
 /// Opening the connections has migrated the repository.
-pub async fn migrate(connections: &Connections) -> Result<Exit, Refused> {
+pub async fn migrate(connections: &Connections) -> Result<Exit, CommandError> {
     terminal::print(&format!("{} is up to date.", connections.repository_url()))?;
     for database in connections.others() {
         let is_the_jobs =
@@ -49,11 +48,11 @@ pub async fn prune(
     connections: &Connections,
     age: Duration,
     job: Option<&str>,
-) -> Result<Exit, Refused> {
+) -> Result<Exit, CommandError> {
     let repository = connections
         .sql_repository
         .as_ref()
-        .ok_or_else(|| Refused::usage("a repository in memory has nothing to prune"))?;
+        .ok_or_else(|| CommandError::usage("a repository in memory has nothing to prune"))?;
     let cutoff = TimeDelta::from_std(age).ok().and_then(|age| Utc::now().checked_sub_signed(age));
     let mut written_to = Vec::new();
     for database in connections.others() {

@@ -1,17 +1,21 @@
 //! The commands that change something: `run`, `restart`, `stop` and `abandon`.
 
 use crate::{
+    advice,
     arguments::{Invocation, user},
     connections::Connections,
-    exit::{Exit, Refused},
+    exit::{CommandError, Exit},
+    json,
     progress::Bars,
-    report, terminal,
+    report,
+    signals::stop_on_signals,
+    terminal,
 };
 use batch_core::{
-    Launch, LaunchError, Launcher, Report, Stopper,
+    Launch, LaunchError, Launcher, Report,
     store::{Action, Execution},
 };
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 pub struct Operator<'a> {
     pub invocation: &'a Invocation,
@@ -20,19 +24,19 @@ pub struct Operator<'a> {
 }
 
 impl Operator<'_> {
-    pub async fn run(self, launch: Launch) -> Result<Exit, Refused> {
+    pub async fn run(self, launch: Launch) -> Result<Exit, CommandError> {
         let launch = Launch { overrides: self.invocation.overrides(Vec::new()), ..launch };
         self.attend(async |launcher| launcher.run(launch).await).await
     }
 
-    pub async fn restart(self, id: i64, actions: Vec<Action>) -> Result<Exit, Refused> {
+    pub async fn restart(self, id: i64, actions: Vec<Action>) -> Result<Exit, CommandError> {
         let execution = self.connections.execution(id).await?;
         // Typing the same command again must not start the step over a second time.
         let last = self.connections.repository().last_execution(&execution.instance).await?;
         if let Some(last) = last.filter(|last| last.id != id)
             && actions.iter().any(|action| matches!(action, Action::Redo(_)))
         {
-            return Err(Refused::usage(format!(
+            return Err(CommandError::usage(format!(
                 "execution {} has run since, and --redo would start over again. To go on from where that one is:\n  {}",
                 last.id,
                 self.invocation.suggest_restart(last.id, None)
@@ -44,7 +48,7 @@ impl Operator<'_> {
         .await
     }
 
-    pub async fn stop(self, id: i64) -> Result<Exit, Refused> {
+    pub async fn stop(self, id: i64) -> Result<Exit, CommandError> {
         let was_running = self.launcher.request_stop(id).await?;
         let execution = self.connections.execution(id).await?;
         self.confirm(
@@ -61,7 +65,7 @@ impl Operator<'_> {
         )
     }
 
-    pub async fn abandon(self, id: i64) -> Result<Exit, Refused> {
+    pub async fn abandon(self, id: i64) -> Result<Exit, CommandError> {
         let execution = self.connections.execution(id).await?;
         let abandoned = self
             .launcher
@@ -75,9 +79,9 @@ impl Operator<'_> {
         self.confirm(&abandoned, &text)
     }
 
-    fn confirm(&self, execution: &Execution, text: &str) -> Result<Exit, Refused> {
+    fn confirm(&self, execution: &Execution, text: &str) -> Result<Exit, CommandError> {
         match self.invocation.json {
-            true => terminal::print_json(&report::execution_json(execution))?,
+            true => terminal::print_json(&json::execution_json(execution))?,
             false => terminal::print(text)?,
         }
         Ok(Exit::Completed)
@@ -95,7 +99,7 @@ impl Operator<'_> {
     pub async fn attend(
         &self,
         launch: impl AsyncFnOnce(&Launcher) -> Result<Report, LaunchError>,
-    ) -> Result<Exit, Refused> {
+    ) -> Result<Exit, CommandError> {
         let launcher = self.manager().await?;
         stop_on_signals(launcher.stopper())?;
         self.say_where();
@@ -127,13 +131,13 @@ impl Operator<'_> {
             ));
         }
         self.warn_of_unskipped(&report).await.ok();
-        if let Some(next) = report::next_step(self.invocation, &report) {
+        if let Some(next) = advice::next_step(self.invocation, &report) {
             terminal::remark(&next);
         }
         Ok(Exit::after(&report.execution))
     }
 
-    async fn warn_of_unskipped(&self, report: &Report) -> Result<(), Refused> {
+    async fn warn_of_unskipped(&self, report: &Report) -> Result<(), CommandError> {
         for change in &report.execution.overrides {
             let Action::SkipRecord { step, place } = &change.action else { continue };
             let Some(record) = report.step(step).filter(|record| record.status.is_final()) else {
@@ -155,15 +159,15 @@ impl Operator<'_> {
         Ok(())
     }
 
-    async fn explain(&self, error: LaunchError) -> Refused {
+    async fn explain(&self, error: LaunchError) -> CommandError {
         let execution = match &error {
             LaunchError::AlreadyComplete(execution)
             | LaunchError::Abandoned(execution)
             | LaunchError::NotRestartable(execution)
             | LaunchError::RunningElsewhere(Some(execution)) => (**execution).clone(),
             LaunchError::Pruned(_) => {
-                let Refused { exit, message } = error.into();
-                return Refused {
+                let CommandError { exit, message } = error.into();
+                return CommandError {
                     exit,
                     message: format!("{message}\nTo start a new one, add --again to `run`."),
                 };
@@ -197,59 +201,9 @@ impl Operator<'_> {
             _ => format!("Wait for it, or stop it:\n  {}", self.invocation.suggest(&["stop", &id])),
         };
         if self.invocation.json {
-            terminal::print_json(&report::json(&report)).ok();
+            terminal::print_json(&json::report_json(&report)).ok();
         }
-        let Refused { exit, message } = error.into();
-        Refused { exit, message: format!("{message}\n{advice}") }
-    }
-}
-
-pub fn stop_on_signals(stopper: Stopper) -> io::Result<()> {
-    on_signals(move || stopper.stop())
-}
-
-/// The first signal calls `stop`, and the second ends the process, which is just as safe.
-pub fn on_signals(stop: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let mut signals = Signals::listen()?;
-    tokio::spawn(async move {
-        signals.next().await;
-        terminal::remark("Stopping after the current chunk. Signal again to quit at once.");
-        stop();
-        signals.next().await;
-        std::process::exit(Exit::Stopped as i32);
-    });
-    Ok(())
-}
-
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
+        let CommandError { exit, message } = error.into();
+        CommandError { exit, message: format!("{message}\n{advice}") }
     }
 }

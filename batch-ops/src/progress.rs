@@ -1,10 +1,10 @@
 //! A bar for each running step. indicatif draws only on a terminal.
 
-use batch_core::{Progress, store::grouped};
+use batch_core::{Progress, locked, store::grouped};
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
 use std::{
     collections::HashMap,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -29,7 +29,7 @@ impl Bars {
         if self.area.is_hidden() {
             return;
         }
-        let mut bars = self.bars.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bars = locked(&self.bars);
         bars.retain(|step, _| running.iter().any(|progress| progress.step == *step));
         for progress in running {
             let bar = bars.entry(progress.step.clone()).or_insert_with(|| Bar {

@@ -2,7 +2,7 @@
 
 use crate::{
     arguments::nearest,
-    exit::{Exit, Refused},
+    exit::{CommandError, Exit},
     operate::Operator,
     terminal,
 };
@@ -58,10 +58,10 @@ impl RejectFilter {
             && self.search.as_ref().is_none_or(has)
     }
 
-    pub fn steps<'r>(&self, report: &'r Report) -> Result<Vec<&'r StepRecord>, Refused> {
+    pub fn steps<'r>(&self, report: &'r Report) -> Result<Vec<&'r StepRecord>, CommandError> {
         let Some(name) = &self.step else { return Ok(report.steps.iter().collect()) };
         let unknown = || {
-            Refused::usage(format!(
+            CommandError::usage(format!(
                 "no step `{name}` has run{}",
                 nearest(name, report.steps.iter().map(|step| &*step.name))
             ))
@@ -72,15 +72,15 @@ impl RejectFilter {
         if found.is_empty() { Err(unknown()) } else { Ok(found) }
     }
 
-    fn one_step<'r>(&self, report: &'r Report) -> Result<&'r StepRecord, Refused> {
+    fn one_step<'r>(&self, report: &'r Report) -> Result<&'r StepRecord, CommandError> {
         let with_skips: Vec<_> =
             self.steps(report)?.into_iter().filter(|step| step.counts().skipped() > 0).collect();
         match with_skips[..] {
             [step] => Ok(step),
-            [] => Err(Refused::usage("nothing was skipped")),
+            [] => Err(CommandError::usage("nothing was skipped")),
             _ => {
                 let names: Vec<_> = with_skips.iter().map(|step| &*step.name).collect();
-                Err(Refused::usage(format!(
+                Err(CommandError::usage(format!(
                     "several steps have rejects; choose with --step among {}",
                     names.join(", ")
                 )))
@@ -90,7 +90,7 @@ impl RejectFilter {
 }
 
 impl Operator<'_> {
-    pub async fn rejects(&self, command: &RejectsCommand) -> Result<Exit, Refused> {
+    pub async fn rejects(&self, command: &RejectsCommand) -> Result<Exit, CommandError> {
         let mut execution = self.connections.execution(command.id).await?;
         // What fails again in a replay is still a reject of the original.
         if let Some(replay) = execution
@@ -114,7 +114,7 @@ impl Operator<'_> {
         }
     }
 
-    async fn list(&self, command: &RejectsCommand, report: &Report) -> Result<Exit, Refused> {
+    async fn list(&self, command: &RejectsCommand, report: &Report) -> Result<Exit, CommandError> {
         let (mut out, mut listed, mut resolved) = (BufWriter::new(io::stdout()), 0, 0);
         for step in command.filter.steps(report)? {
             let visit = |reject: Reject| {
@@ -145,10 +145,10 @@ impl Operator<'_> {
         command: &RejectsCommand,
         report: &Report,
         path: &Path,
-    ) -> Result<Exit, Refused> {
+    ) -> Result<Exit, CommandError> {
         let step = command.filter.one_step(report)?;
         let file = File::create_new(path).map_err(|error| {
-            Refused::failed(format!(
+            CommandError::failed(format!(
                 "cannot create {}: {error}; choose another name",
                 path.display()
             ))
@@ -176,9 +176,9 @@ impl Operator<'_> {
         step: &StepRecord,
         file: impl Write,
         is_wanted: impl Fn(&Reject) -> bool,
-    ) -> Result<u64, Refused> {
+    ) -> Result<u64, CommandError> {
         let unsupported = || {
-            Refused::usage(format!(
+            CommandError::usage(format!(
                 "{} does not read a file that its rejects could be written as; list them with --json",
                 step.name
             ))
@@ -205,7 +205,7 @@ impl Operator<'_> {
         command: &RejectsCommand,
         report: &Report,
         repaired: Option<&Path>,
-    ) -> Result<Exit, Refused> {
+    ) -> Result<Exit, CommandError> {
         let (step, folder) = (command.filter.one_step(report)?, tempfile::tempdir()?);
         let stored = folder.path().join(AS_STORED);
         if repaired.is_some()
@@ -213,11 +213,11 @@ impl Operator<'_> {
                 .iter()
                 .any(|given| given.is_some())
         {
-            return Err(Refused::usage("a file is replayed whole; filter when you export"));
+            return Err(CommandError::usage("a file is replayed whole; filter when you export"));
         }
         if repaired.is_none() {
             if step.checkpoint.is_redacted {
-                return Err(Refused::usage(format!(
+                return Err(CommandError::usage(format!(
                     "{} redacts its rejects; export them, fill the records in, and replay that file",
                     step.name
                 )));

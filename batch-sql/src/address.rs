@@ -3,7 +3,7 @@
 /// The text with `***` for the password, if it is a database URL or a connection string.
 ///
 /// It works on URLs that do not parse too, since those are the ones that get quoted in errors.
-pub fn redact(url: &str) -> String {
+pub fn redact_url(url: &str) -> String {
     let lowercase = url.to_ascii_lowercase();
     let value_after = |word: &str| {
         let rest = &url[lowercase.find(word)? + word.len()..];
@@ -34,7 +34,7 @@ pub fn redact(url: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::redact;
+    use super::redact_url;
 
     #[test]
     fn hides_the_password_wherever_it_stands() {
@@ -52,7 +52,7 @@ mod tests {
             ("postgres://ann@db:5432/books", "postgres://ann@db:5432/books"),
             ("sqlite://batch.db", "sqlite://batch.db"),
         ] {
-            assert_eq!(redact(url), shown);
+            assert_eq!(redact_url(url), shown);
         }
     }
 }

@@ -13,8 +13,7 @@ use batch_core::{
 };
 use sea_orm::{DatabaseConnection, DbErr, QueryResult};
 use serde_json::Value;
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 use tokio::sync::OnceCell;
 
 /// How batch's own tables are named, and who creates them. A `&str` is taken as the prefix.
@@ -62,7 +61,10 @@ impl SqlDatabase {
     /// Connects as a service's own pool does.
     ///
     /// The connections are its own, since they hold locks and long transactions that would starve the pool.
-    pub fn like(pool: &DatabaseConnection, tables: impl Into<Tables>) -> Result<Self, BoxError> {
+    pub fn with_options_of(
+        pool: &DatabaseConnection,
+        tables: impl Into<Tables>,
+    ) -> Result<Self, BoxError> {
         let (opened, url) = backend::like(pool)?;
         Self::on(opened, &url, &tables.into())
     }
@@ -217,7 +219,7 @@ impl Database for SqlDatabase {
         let dialect = self.own.address.backend.dialect();
         let sql = &format!(
             "{INSERT_CHECKPOINT} {}, FENCE = BATCH_CHECKPOINT.FENCE + 1",
-            dialect.replacing("INSTANCE_UUID, STEP_NAME", &["STATE"])
+            dialect.replacing(&["INSTANCE_UUID", "STEP_NAME"], &["STATE"])
         );
         let state = &to_json(&Checkpoint { value, ..Checkpoint::default() })?;
         let store = |session: Arc<Session>| async move {

@@ -95,6 +95,7 @@ fn text_read_as_float(error: &sqlx::Error) -> Option<&str> {
 /// Whether a row could not be decoded for its columns' names or types, as every other row would not be.
 pub(crate) fn fits_no_row(error: &DbErr, dialect: &backend::Dialect) -> bool {
     match driver_error(error) {
+        None => matches!(error, DbErr::Exec(RuntimeErr::Internal(_))),
         Some(error) if text_read_as_float(error).is_some() => true,
         // sqlx gives this no type of its own.
         Some(sqlx::Error::ColumnDecode { source, .. }) => {

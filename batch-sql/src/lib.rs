@@ -22,7 +22,6 @@ mod text;
 mod tx;
 mod write;
 
-pub use address::redact;
 pub use database::{SqlDatabase, Tables};
 pub use lookup::Lookup;
 pub use pool::PoolOptions;
@@ -33,6 +32,10 @@ pub use statement::run_sql;
 #[cfg(feature = "testing")]
 pub use testing::TestKit;
 pub use tx::Tx;
-pub use write::{Execute, Fields, Getter, TableWriter, delete, execute, insert, update, upsert};
+pub use write::{Execute, Fields, TableWriter, delete, execute, insert, update, upsert};
 
 pub use sea_orm;
+
+// For the attributes and our other crates.
+#[doc(hidden)]
+pub use {address::redact_url, write::Getter};

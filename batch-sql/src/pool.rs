@@ -4,9 +4,10 @@ use crate::{
     error::pool_is_busy,
     session::{Address, Reconnecting, Session},
 };
+use batch_core::locked;
 use sea_orm::DbErr;
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 use tokio::sync::Semaphore;
@@ -50,7 +51,7 @@ impl Pool {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Reconnecting, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.idle)
     }
 
     /// As [`Reconnecting::run`], on a connection that is free.

@@ -1,7 +1,7 @@
 //! One connection, shared by reference, that remembers when it has broken.
 
 use crate::{
-    address::redact,
+    address::redact_url,
     backend::{Backend, Dialect, Driver},
     error::fatal,
     shape::Catalog,
@@ -34,7 +34,7 @@ impl Address {
                 "the table prefix must be a letter, then up to 29 letters, digits and underscores",
             ));
         }
-        Ok(Self { backend, shown: redact(url).into(), prefix: prefix.into() })
+        Ok(Self { backend, shown: redact_url(url).into(), prefix: prefix.into() })
     }
 
     /// Fills in a statement on our own tables: `{now}`, each `?`, and the prefix for `BATCH_`.

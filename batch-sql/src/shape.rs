@@ -14,6 +14,7 @@ use sea_orm::{
         extension::postgres::TypeCreateStatement,
     },
 };
+use std::collections::BTreeSet;
 
 /// What an entity declares.
 pub struct Shape {
@@ -120,6 +121,7 @@ impl Shape {
             name: self.name.clone(),
             quoted_name: self.quoted_name.clone(),
             columns: columns.collect::<Result<_, DbErr>>()?,
+            unique_keys: catalog.unique_keys,
             takes_bulk_load: catalog.takes_bulk_load,
             keeps_rows: catalog.keeps_rows,
             rolls_back: catalog.rolls_back,
@@ -131,6 +133,8 @@ impl Shape {
 pub struct Catalog {
     pub columns: Vec<CatalogColumn>,
     pub ignores_case: bool,
+    /// Each unique index's columns in lower case, where the database lets an upsert do without one.
+    pub unique_keys: Option<Vec<BTreeSet<String>>>,
     /// False for views, rules and row security, which a bulk load would refuse or bypass.
     pub takes_bulk_load: bool,
     /// Whether a row that was inserted can be expected to show in it.
@@ -149,6 +153,7 @@ pub struct Table {
     pub name: String,
     pub quoted_name: String,
     pub columns: Vec<TableColumn>,
+    pub unique_keys: Option<Vec<BTreeSet<String>>>,
     pub takes_bulk_load: bool,
     pub keeps_rows: bool,
     pub rolls_back: bool,
@@ -179,6 +184,10 @@ impl Target {
     /// Refuses a decimal that a column which is no text would round.
     pub fn check(&self, values: &Values, dialect: &Dialect) -> Result<(), DbErr> {
         let columns = self.columns.iter().cycle().take_while(|_| dialect.decimals_are_text);
-        values.0.iter().zip(columns).try_for_each(|(value, column)| check_fits(value, column))
+        values
+            .0
+            .iter()
+            .zip(columns)
+            .try_for_each(|(value, column)| check_fits(value, column.name, &column.sql_type))
     }
 }

@@ -1,6 +1,6 @@
 use crate::Tx;
 use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount};
-use sea_orm::{ConnectionTrait, DbBackend, DbErr, Statement, Value};
+use sea_orm::{ConnectionTrait, DbErr, Statement, Value};
 
 /// A tasklet that runs SQL exactly once, and returns how many rows it changed.
 ///
@@ -15,7 +15,7 @@ pub fn run_sql(
     let head = StepHead::new("run-sql").argument("sql", &sql).argument("values", &shown);
     let run = async move |_: &Resources, context: &Context<'_>| {
         let tx = context.get::<Tx>()?;
-        let before = sqlite_changes(tx).await?;
+        let before = total_changes(tx).await?;
         let result = match values.is_empty() {
             true => tx.execute_unprepared(&sql).await?,
             false => {
@@ -28,7 +28,7 @@ pub fn run_sql(
             }
         };
         let counted =
-            sqlite_changes(tx).await?.zip(before).map(|(now, before)| now.abs_diff(before));
+            total_changes(tx).await?.zip(before).map(|(now, before)| now.abs_diff(before));
         let changed = counted.unwrap_or(result.rows_affected());
         context.get::<WriteCount>()?.add(changed);
         Ok(changed)
@@ -36,11 +36,8 @@ pub fn run_sql(
     Tasklet::new(head, run).in_transaction(true)
 }
 
-/// For a statement that changes no rows, SQLite repeats the count of the last one that did.
-async fn sqlite_changes(tx: &Tx) -> Result<Option<i64>, DbErr> {
-    if tx.get_database_backend() != DbBackend::Sqlite {
-        return Ok(None);
-    }
-    let total = Statement::from_string(DbBackend::Sqlite, "SELECT total_changes()");
+async fn total_changes(tx: &Tx) -> Result<Option<i64>, DbErr> {
+    let Some(select) = tx.session.dialect().total_changes else { return Ok(None) };
+    let total = Statement::from_string(tx.get_database_backend(), select);
     tx.query_one_raw(total).await?.map(|row| row.try_get_by_index(0)).transpose()
 }

@@ -9,11 +9,12 @@ use async_trait::async_trait;
 use batch_core::{
     BoxError, Context, Handle, Position, Reject,
     fault::{self, Fatal},
+    locked,
     store::{Checkpoint, Owner, Replay, Transaction},
 };
 use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement};
 use std::sync::{
-    Mutex, PoisonError,
+    Mutex,
     atomic::{AtomicI64, Ordering::Relaxed},
 };
 
@@ -85,7 +86,7 @@ impl Tx {
     }
 
     fn first_error(&self) -> std::sync::MutexGuard<'_, Option<DbErr>> {
-        self.first_error.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.first_error)
     }
 
     pub(crate) async fn ensure_alive(&self) -> Result<(), DbErr> {
@@ -296,7 +297,11 @@ impl Transaction for Tx {
         let Owner { instance, step, execution } = &self.owner;
         let row =
             values![to_json(checkpoint)?, instance, step, *execution, self.fence.load(Relaxed)];
-        if !inside!(self, commit_after(sql, sea_orm::Values(row), more))? {
+        let has_changed = match checkpoint.is_private() {
+            true => inside!(self, commit_after(sql, sea_orm::Values(row), more)),
+            false => inside!(self, commit_with(sql, sea_orm::Values(row), more)),
+        };
+        if !has_changed? {
             return Err(taken_over().into());
         }
         self.fence.fetch_add(1, Relaxed);

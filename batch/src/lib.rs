@@ -76,6 +76,10 @@ pub mod entity {
 /// The manual's code is compiled and run with the tests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../../docs/tutorial.md")]
+    struct Tutorial;
+    #[doc = include_str!("../../docs/own-readers-and-writers.md")]
+    struct OwnReadersAndWriters;
     #[doc = include_str!("../../docs/jobs-and-steps.md")]
     struct JobsAndSteps;
     #[doc = include_str!("../../docs/skip-and-retry.md")]

@@ -139,23 +139,23 @@ impl<S, Rules, P: InPhase<S>, I, E, Rest: Needs<S, Rules>> Needs<S, Rules>
 
 /// Called as `(&&shared).keeping_state()`: it keeps the state if the struct implements `Resume`.
 pub mod resume {
-    use crate::{Resume, Shared};
+    use crate::{Resume, StepStruct};
 
     pub trait Resumes<S> {
-        fn keeping_state(&self) -> Shared<S>;
+        fn keeping_state(&self) -> StepStruct<S>;
     }
 
-    impl<S: Resume + Send + 'static> Resumes<S> for &Shared<S> {
-        fn keeping_state(&self) -> Shared<S> {
+    impl<S: Resume + Send + 'static> Resumes<S> for &StepStruct<S> {
+        fn keeping_state(&self) -> StepStruct<S> {
             (*self).clone().resumable()
         }
     }
 
     pub trait StartsAfresh<S> {
-        fn keeping_state(&self) -> Shared<S>;
+        fn keeping_state(&self) -> StepStruct<S>;
     }
 
-    impl<S> StartsAfresh<S> for Shared<S> {
+    impl<S> StartsAfresh<S> for StepStruct<S> {
         fn keeping_state(&self) -> Self {
             self.clone()
         }

@@ -84,7 +84,7 @@ impl Ahead {
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (faults, mut lanes, workers) =
             (front.faults.clone(), std::mem::take(&mut front.lanes), front.workers());
-        for _ in 0..if faults.is_shared { 1 } else { lanes.len() + CHUNKS_BEHIND } {
+        for _ in 0..if faults.shares_struct { 1 } else { lanes.len() + CHUNKS_BEHIND } {
             spares.send(faults.new_chunk()).ok();
         }
         let name = format!("{} ahead", faults.scope.step);
@@ -117,7 +117,7 @@ impl Ahead {
             && chunk.reaches.is_none()
             && chunk.halt.is_none()
             && faults.skip.have_a_share()
-            && !faults.is_shared
+            && !faults.shares_struct
         {
             let next = self.receive(faults).await?;
             chunk.ends_input = next.reaches.is_some() && next.records.len() == 0;

@@ -107,9 +107,10 @@ impl Run<'_> {
 
     fn fails_step(&self, answer: &Answer) -> bool {
         match answer {
-            Answer::Failed(Fate::Judged(trouble, Verdict::NotRetried | Verdict::Spent(None))) => {
-                self.faults.skip.allowance(&*trouble.error).is_none()
-            }
+            Answer::Failed(Fate::Judged(
+                trouble,
+                Verdict::NotRetried | Verdict::Exhausted(None),
+            )) => self.faults.skip.allowance(&*trouble.error).is_none(),
             _ => false,
         }
     }

@@ -5,7 +5,7 @@ use crate::{
     BoxError, Counts, Phase, Position,
     pipeline::erased::{Entry, Items, Outlet, ParsesChunk, Records, Wiring},
     rules::{Allowance, Recovery, Tries, Verdict},
-    store::{ExportFormat, InputFile, Milestone, Spent},
+    store::{ExportFormat, InputFile, Milestone, Seconds},
 };
 use std::{
     collections::{BTreeMap, HashMap},
@@ -164,7 +164,7 @@ pub struct Chunk {
     pub tries: HashMap<Spot, Tries>,
     pub stand_ins: HashMap<Spot, StandIn>,
     pub retries: u64,
-    pub spent: Spent,
+    pub spent: Seconds,
     /// Set once a deferred constraint has failed: it is then checked after every write.
     pub checks_each_write: bool,
 }

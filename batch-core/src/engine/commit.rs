@@ -59,7 +59,7 @@ impl Engine<'_> {
             let Err(mut setback) = self.transact(chunk).await else {
                 return Ok(Delivered::Committed);
             };
-            let mut undoes_step = self.tx.spans_step && !matches!(setback, Setback::Again);
+            let mut undoes_step = self.tx.is_one_transaction && !matches!(setback, Setback::Again);
             if undoes_step {
                 self.tx.rollback().await
             } else {
@@ -72,7 +72,7 @@ impl Engine<'_> {
                 if let Some(delivered) = self.restart_in_place(chunk, error, in_flight).await? {
                     return Ok(delivered);
                 }
-                (setback, undoes_step) = (Setback::Again, self.tx.spans_step);
+                (setback, undoes_step) = (Setback::Again, self.tx.is_one_transaction);
             }
             let rewound = marks.rewind(&mut self.back.transactional, &self.faults);
             self.is_damaged |= rewound.is_err();
@@ -90,7 +90,7 @@ impl Engine<'_> {
 
     /// Whether the transaction is needed before the commit.
     fn begins_early(&self) -> bool {
-        self.writes_to_database || self.tx.spans_step
+        self.writes_to_database || self.tx.is_one_transaction
     }
 
     async fn transact(&mut self, chunk: &mut Chunk) -> Result<(), Setback> {
@@ -123,7 +123,7 @@ impl Engine<'_> {
             self.tx.begin(durable).await?;
         }
         self.store(chunk, &rejects).await?;
-        if self.tx.spans_step && chunk.reaches.is_none() {
+        if self.tx.is_one_transaction && chunk.reaches.is_none() {
             self.tx.inner.release().await?;
             self.progress = next;
             return Ok(());
@@ -143,7 +143,7 @@ impl Engine<'_> {
         // In one long transaction, a later chunk may yet satisfy a deferred constraint.
         let others_will_know = self.back.tells_others() || self.listeners_await(chunk);
         if let Some(tx) =
-            tx.filter(|tx| others_will_know && !tx.spans_step && chunk.records.len() > 0)
+            tx.filter(|tx| others_will_know && !tx.is_one_transaction && chunk.records.len() > 0)
         {
             tx.inner.check_constraints().await.map_err(|error| self.deferred(chunk, error))?;
         }
@@ -171,7 +171,7 @@ impl Engine<'_> {
     /// A deferred constraint names no record, so the chunk is written again under closer watch.
     fn deferred(&self, chunk: &mut Chunk, error: BoxError) -> Setback {
         if chunk.checks_each_write
-            || self.tx.spans_step
+            || self.tx.is_one_transaction
             || self.faults.skip.allowance(&*error).is_none()
         {
             return error.into();
@@ -228,7 +228,7 @@ impl Engine<'_> {
         next.is_redacted = self.faults.is_redacted;
         let written = chunk.written(&self.back.written());
         chunk.count(&written, &mut next.counts);
-        if self.tx.spans_step {
+        if self.tx.is_one_transaction {
             next.counts.commits = next.counts.commits.min(self.saved.counts.commits + 1);
         }
         for skip in &chunk.skips {
@@ -339,7 +339,7 @@ impl Engine<'_> {
         let (run, mut trouble) = (self.rules(), Trouble::of_chunk(error));
         match run.retry(chunk, &mut trouble, fallback).await? {
             Verdict::RetryIn(delay) => Ok(delay),
-            Verdict::Spent(_) | Verdict::NotRetried => Err(run.fail(chunk, &trouble)),
+            Verdict::Exhausted(_) | Verdict::NotRetried => Err(run.fail(chunk, &trouble)),
         }
     }
 
@@ -355,7 +355,7 @@ impl Engine<'_> {
         self.tx.inner.close().await;
         self.faults.scope.wait(delay).await?;
         let (tx, stored) = self.step.claim_again().await?;
-        self.tx = ChunkTx::new(tx, self.tx.spans_step);
+        self.tx = ChunkTx::new(tx, self.tx.is_one_transaction);
         let delivered = match in_flight {
             Some(attempted) if attempted.sequence == stored.sequence => Some(Delivered::Committed),
             _ if stored.sequence == self.saved.sequence => None,
@@ -366,6 +366,13 @@ impl Engine<'_> {
             None => self.progress.counts.rollbacks += 1,
         }
         self.count_retries(chunk);
+        // A crash of the server may have emptied a table and left the checkpoint, which its writer refuses.
+        if !matches!(delivered, Some(Delivered::GoBack)) {
+            let opened =
+                self.open_writers(|role| role == Role::Writer(Destination::Database)).await;
+            self.is_damaged |= opened.is_err();
+            opened?;
+        }
         Ok(delivered)
     }
 

@@ -1,13 +1,16 @@
 //! The chunk loop: read, process, write, skip, checkpoint, commit.
 
 mod ahead;
+mod arrange;
 mod at_once;
 mod bookmark;
 mod chunk;
 mod commit;
 mod faults;
+mod finish;
 mod front;
 mod narrow;
+mod open;
 mod parse;
 mod stage;
 pub(crate) mod throttle;
@@ -15,17 +18,17 @@ pub(crate) mod tickets;
 mod tx;
 
 use crate::{
-    Context, Destination, Event, Failure, Moment, Plan, Resumes, StepOutcome, Timing,
-    fault::{BoxError, Refusal},
+    Destination, Event, Failure, Moment, Plan, Resumes,
     job::{Chunking, StepRun},
     pipeline::{
         Listeners, Tally,
         erased::{OnSlices, Role, Stage},
     },
     rules::Tries,
-    store::{Checkpoint, Milestone, Reject, Remedy, grouped},
+    store::{Checkpoint, Milestone, Reject, Remedy},
 };
 use ahead::Ahead;
+use arrange::arrange;
 use bookmark::Bookmark;
 use chunk::{Chunk, Spot};
 use commit::Delivered;
@@ -170,102 +173,11 @@ pub(crate) async fn run(
     result?
 }
 
-/// Sorts the stages by when they run.
-fn arrange(
-    plan: Plan,
-    listeners: Arc<Listeners>,
-    chunking: Chunking,
-    step: &StepRun,
-) -> Result<(Arc<Faults>, Front, Back), Failure> {
-    let Plan {
-        feed,
-        stages,
-        skip,
-        retry,
-        no_rollback,
-        is_full,
-        grouper,
-        mut tallies,
-        state,
-        is_shared,
-        is_shareable,
-        has_async_function,
-        is_redacted,
-        mistake,
-        ..
-    } = plan;
-    let misfits = [
-        (
-            chunking.workers.max(chunking.concurrency) > 1 && !is_shareable,
-            "`workers` and `concurrency` need stages that are known to be `Fn + Sync`; if its `move` closures are, add `workers = 1` to its `#[step]`",
-        ),
-        (
-            chunking.concurrency > 1 && !has_async_function,
-            "`concurrency` is for async functions that take no `&Tx`, and it has none",
-        ),
-        (tallies.len() > 1, "a step has one `.tally(..)`; keep several totals in a struct"),
-        (
-            grouper.is_some() && state.is_some(),
-            "grouping reads one record ahead, which a resumable struct would lose; let its `read` return groups",
-        ),
-    ];
-    let misfit = misfits.into_iter().find_map(|(applies, why)| applies.then_some(why));
-    if let Some(mistake) = mistake.or(misfit) {
-        return Err(Failure::new(mistake));
-    }
-    let (mut origin, scope) = (feed.origin(), step.scope().clone());
-    if let Some(replaying) = &scope.replaying {
-        origin.name = replaying.replay.file.display().to_string();
-        (origin.resumes, origin.shares_lines) = (Resumes::Anywhere, false);
-    }
-    let outputs =
-        std::iter::once(origin.new_items).chain(grouper.iter().map(|grouper| grouper.new_items));
-    let outputs = outputs.chain(stages.iter().map(|stage| stage.new_items)).collect();
-    let (mut ahead, mut back) = (Vec::new(), Back { tally: tallies.pop(), ..Back::default() });
-    let may_run_ahead = !retry.recover_on_one_thread();
-    let overlaps_chunks = |stage: &Stage| {
-        chunking.concurrency > 1
-            && stage.sharing.as_ref().is_some_and(|sharing| sharing.sends_errors)
-    };
-    for stage in stages {
-        let segment = match stage.role {
-            Role::Writer(Destination::External) => &mut back.external,
-            Role::Writer(_) | Role::Processor(Timing::InTransaction) => &mut back.transactional,
-            Role::Processor(_) if !back.transactional.is_empty() => &mut back.transactional,
-            Role::Processor(timing)
-                if may_run_ahead
-                    && back.waiting.is_empty()
-                    && (timing == Timing::Ahead || overlaps_chunks(&stage)) =>
-            {
-                &mut ahead
-            }
-            Role::Processor(_) => &mut back.waiting,
-        };
-        segment.push(stage);
-    }
-    let member = grouper.as_ref().map(|grouper| grouper.member);
-    let faults = Arc::new(Faults {
-        skip,
-        retry,
-        no_rollback,
-        listeners,
-        origin,
-        outputs,
-        scope,
-        throttle: step.throttle(chunking),
-        state,
-        is_shared,
-        is_redacted,
-        member,
-    });
-    Ok((faults.clone(), Front::new(feed, grouper, is_full, ahead, chunking, faults), back))
-}
-
 impl Engine<'_> {
     async fn run(&mut self, mut front: Front) -> Result<(), Halt> {
         while self.progress.milestone == Milestone::Reading {
             self.open_reader(&mut front).await?;
-            self.open_writers().await?;
+            self.open_writers(|_| true).await?;
             // What a broker has been given is known by number, so a restart must read the same records.
             if self.back.has(Role::Writer(Destination::Broker)) && self.progress.reader.is_none() {
                 self.progress.reader = Some(front.pin_start()?);
@@ -304,7 +216,7 @@ impl Engine<'_> {
             };
         }
         if self.progress.milestone < Milestone::Completed {
-            self.open_writers().await?;
+            self.open_writers(|_| true).await?;
         }
         self.publish().await
     }
@@ -377,134 +289,6 @@ impl Engine<'_> {
                 .await?;
         }
         Ok(())
-    }
-
-    async fn open_reader(&mut self, front: &mut Front) -> Result<(), Halt> {
-        let counts = self.progress.counts;
-        if let (records @ 1.., Resumes::Never { advice }) =
-            (counts.records(), self.faults.origin.resumes)
-        {
-            let problem = "records are committed, and the reader cannot tell where they end";
-            return Err(Refusal(format!("{records} {problem}\n{advice}")).into());
-        }
-        if let Some(source) = &self.faults.origin.bookmark {
-            front.bookmark =
-                self.bookmark.insert(Bookmark::of(self.step, source).await?).position.clone();
-        }
-        front.open(&self.progress, self.step.tickets().await?).await?;
-        let can_be_doubled = self.writes_to_database || self.back.tells_others();
-        if self.bookmark.is_some() && self.back.has(Role::Writer(Destination::Broker)) {
-            self.refuse_to_overtake().await?;
-        }
-        if counts.records() == 0 && can_be_doubled && self.faults.scope.replaying.is_none() {
-            self.refuse_to_load_twice(front).await?;
-        }
-        Ok(())
-    }
-
-    /// A broker may have a chunk that the bookmark does not cover, which only its own instance can tell.
-    async fn refuse_to_overtake(&self) -> Result<(), Halt> {
-        let mut others = self.step.unfinished_elsewhere().await?.into_iter();
-        let is_under_way =
-            |other: &Checkpoint| other.reader.is_some() && other.milestone == Milestone::Reading;
-        let Some((execution, _)) = others.find(|(_, other)| is_under_way(other)) else {
-            return Ok(());
-        };
-        let cause = format!(
-            "execution {execution} has not finished with {}, and its last chunk could be sent twice",
-            self.faults.origin.name
-        );
-        Err(Failure { remedy: Remedy::FinishOther(execution), ..Failure::new(cause) }.into())
-    }
-
-    async fn refuse_to_load_twice(&self, front: &Front) -> Result<(), Halt> {
-        for (execution, other) in self.step.unfinished_elsewhere().await? {
-            let Some(position) = other.reader.filter(|_| other.counts.written > 0) else {
-                continue;
-            };
-            if front.repeats(&position)? {
-                let cause = format!(
-                    "{} starts with the {} records that execution {execution} has committed, \
-                     and they would be loaded twice",
-                    self.faults.origin.name,
-                    grouped(other.counts.records()),
-                );
-                return Err(Failure {
-                    remedy: Remedy::FinishOther(execution),
-                    ..Failure::new(cause)
-                }
-                .into());
-            }
-        }
-        Ok(())
-    }
-
-    async fn open_writers(&mut self) -> Result<(), Halt> {
-        let positions = &self.progress.writers;
-        if !positions.is_empty() && positions.len() != self.back.writers().count() {
-            let problem = "the step has other writers than when its last chunk was committed";
-            return Err(Refusal(problem.to_owned()).into());
-        }
-        let tx = self.writes_to_database.then_some(&*self.tx.inner);
-        let context = Context {
-            tx,
-            input: self.faults.origin.path.as_deref(),
-            ..self.faults.scope.context(&self.progress.counts)
-        };
-        for (index, writer) in self.back.writers().enumerate() {
-            writer.open(positions.get(index), &context).await?;
-        }
-        Ok(())
-    }
-
-    /// Seals, then renames, with a commit after each, so that a crash anywhere leaves one whole file.
-    async fn publish(&mut self) -> Result<(), Halt> {
-        if self.progress.milestone == Milestone::Read {
-            let outcome = StepOutcome::of(&self.progress, String::new());
-            self.back.writers().try_for_each(|writer| writer.seal(&outcome))?;
-            self.commit_milestone(Milestone::Sealed).await?;
-        }
-        if self.progress.milestone == Milestone::Sealed {
-            self.back.writers().try_for_each(OnSlices::publish)?;
-            self.commit_milestone(Milestone::Completed).await?;
-        }
-        Ok(())
-    }
-
-    /// Makes every finished chunk durable, so that what the step reports is true.
-    async fn save_before_halting(&mut self, halt: &Halt) -> Result<(), Halt> {
-        self.tx.rollback().await;
-        if self.tx.inner.lost().is_some() || self.is_damaged {
-            return Ok(());
-        }
-        if self.tx.spans_step && self.saved.milestone == Milestone::Reading {
-            self.drop_uncommitted();
-            self.open_writers().await?;
-        }
-        self.progress.counts.rollbacks += u64::from(matches!(halt, Halt::Failed(_)));
-        self.commit_milestone(self.progress.milestone).await
-    }
-
-    /// Goes back to the last commit, but for the count of what went wrong since.
-    fn drop_uncommitted(&mut self) {
-        let crate::Counts { retries, rollbacks, .. } = self.progress.counts;
-        self.progress = self.saved.clone();
-        (self.progress.counts.retries, self.progress.counts.rollbacks) = (retries, rollbacks);
-    }
-
-    async fn commit_milestone(&mut self, milestone: Milestone) -> Result<(), Halt> {
-        let mut nothing = self.faults.new_chunk();
-        nothing.reaches = Some(milestone);
-        // There is no chunk for a transaction to span.
-        self.tx.spans_step = false;
-        let delivered = self.deliver(&mut nothing).await;
-        self.step.spend(nothing.spent);
-        match delivered? {
-            Delivered::GoBack if milestone != Milestone::Reading => {
-                Err(BoxError::from("the database has lost commits that it had confirmed").into())
-            }
-            _ => Ok(()),
-        }
     }
 
     fn count_retries(&mut self, chunk: &mut Chunk) {

@@ -116,7 +116,7 @@ impl Narrowing<'_> {
             }
             let verdict = match trouble.retried {
                 Retried::NotYet => self.run.retry(chunk, &mut trouble, None).await?,
-                Retried::NotCovered | Retried::Spent => Verdict::NotRetried,
+                Retried::NotCovered | Retried::Exhausted => Verdict::NotRetried,
             };
             let recovery = match verdict {
                 Verdict::RetryIn(delay) if self.rolls_back => return Err(Setback::RetryIn(delay)),
@@ -124,7 +124,7 @@ impl Narrowing<'_> {
                     self.run.faults.scope.wait(delay).await?;
                     continue;
                 }
-                Verdict::Spent(recovery) => {
+                Verdict::Exhausted(recovery) => {
                     recovery.filter(|recovery| self.fits(recovery, &trouble))
                 }
                 Verdict::NotRetried => None,
@@ -133,7 +133,7 @@ impl Narrowing<'_> {
                 return Err(self.run.fail(chunk, &trouble).into());
             }
 
-            let is_spent = trouble.retried == Retried::Spent;
+            let is_spent = trouble.retried == Retried::Exhausted;
             match (trouble.culprit(), recovery) {
                 (Some(record), Some(recovery)) => {
                     self.arrange_recovery(chunk, record, trouble, &recovery)

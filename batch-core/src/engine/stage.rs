@@ -123,7 +123,7 @@ impl Run<'_> {
                     cursor.done += 1;
                 }
                 Fate::Judged(_, Verdict::RetryIn(delay)) => self.faults.scope.wait(delay).await?,
-                Fate::Judged(trouble, Verdict::Spent(Some(recovery)))
+                Fate::Judged(trouble, Verdict::Exhausted(Some(recovery)))
                     if recovery.fits(stage.shape, &*trouble.error) =>
                 {
                     chunk
@@ -286,7 +286,7 @@ impl Run<'_> {
                     Ok(output) => output,
                     Err(error) => {
                         let trouble = trouble_with(stage, chunk, entry, error);
-                        return Ok(Some(Trouble { retried: Retried::Spent, ..trouble }));
+                        return Ok(Some(Trouble { retried: Retried::Exhausted, ..trouble }));
                     }
                 }
             }

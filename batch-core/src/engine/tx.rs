@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 pub struct ChunkTx {
     pub inner: Box<dyn Transaction>,
-    pub spans_step: bool,
+    pub is_one_transaction: bool,
     outer: Cell<Outer>,
 }
 
@@ -18,13 +18,13 @@ enum Outer {
 }
 
 impl ChunkTx {
-    pub fn new(inner: Box<dyn Transaction>, spans_step: bool) -> Self {
-        Self { inner, spans_step, outer: Cell::new(Outer::Closed) }
+    pub fn new(inner: Box<dyn Transaction>, is_one_transaction: bool) -> Self {
+        Self { inner, is_one_transaction, outer: Cell::new(Outer::Closed) }
     }
 
     pub async fn begin(&self, durable: bool) -> Result<(), BoxError> {
         match self.outer.get() {
-            _ if !self.spans_step => return self.inner.begin(durable).await,
+            _ if !self.is_one_transaction => return self.inner.begin(durable).await,
             Outer::Closed => self.inner.begin(true).await?,
             Outer::Open => {}
             Outer::Ended => {
@@ -39,7 +39,7 @@ impl ChunkTx {
 
     /// Undoes this chunk alone.
     pub async fn undo_chunk(&self) {
-        if !self.spans_step {
+        if !self.is_one_transaction {
             self.inner.rollback().await;
         } else if self.inner.rollback_to_savepoint().await.is_err() {
             self.outer.set(Outer::Ended);

@@ -107,7 +107,7 @@ impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> ChunkStep<B, D> {
     }
 
     /// Commits all chunks in one transaction. They are still read and written one at a time.
-    pub fn all_or_nothing(mut self) -> Self {
+    pub fn chunk_all(mut self) -> Self {
         self.chunking.is_one_transaction = true;
         self
     }

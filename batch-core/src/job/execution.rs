@@ -103,7 +103,7 @@ impl Shared {
         let records: Vec<_> = unreported.into_iter().map(|(_, record)| record).collect();
         let signal = match &self.lease {
             Some(lease) => lease.report(self, &records).await,
-            None => self.launcher.repository.report(self.execution.id, &records).await,
+            None => self.launcher.repository.heartbeat(self.execution.id, &records).await,
         };
         match signal {
             Ok(Signal::Continue) => {}

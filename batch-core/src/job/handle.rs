@@ -41,7 +41,7 @@ impl Launcher {
     }
 
     /// Like [`Launcher::start`], for [`Launcher::restart`].
-    pub async fn start_again(
+    pub async fn start_restart(
         &self,
         instance: &Instance,
         overrides: Vec<Override>,

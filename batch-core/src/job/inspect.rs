@@ -2,7 +2,7 @@
 
 use super::{Launcher, Report};
 use crate::{
-    BoxError, Execution, Reject, StepRecord,
+    BoxError, Execution, Failure, Reject, StepRecord,
     store::{Checkpoint, Database},
 };
 use std::sync::Arc;
@@ -19,6 +19,10 @@ pub struct RejectPages {
 }
 
 impl RejectPages {
+    pub(super) fn new(home: Option<Arc<dyn Database>>, instance: &str, step: &str) -> Self {
+        Self { home, instance: instance.to_owned(), step: step.to_owned(), after: 0 }
+    }
+
     /// Goes on after the record with this number.
     #[must_use]
     pub fn after(self, number: u64) -> Self {
@@ -67,12 +71,21 @@ impl Launcher {
         if home.is_none() && has_skipped {
             return Err(format!("the rejects of {} are in the database that it wrote to; name that with --database-url", step.name).into());
         }
-        Ok(RejectPages {
-            home,
-            instance: execution.instance.uuid.clone(),
-            step: step.stored_as(),
-            after: 0,
-        })
+        Ok(RejectPages::new(home, &execution.instance.uuid, &step.stored_as()))
+    }
+
+    /// The job's database, or else the one `named`.
+    pub(super) fn database_named(
+        &self,
+        named: Option<&str>,
+    ) -> Result<&Arc<dyn Database>, Failure> {
+        let Some(name) = named else { return Ok(&self.database) };
+        let missing = || {
+            Failure::new(format!(
+                "there is no database named {name:?}; add it with `App::database`"
+            ))
+        };
+        self.named_databases.get(name).ok_or_else(missing)
     }
 
     /// The database that has the step's checkpoint, and so its rejects.

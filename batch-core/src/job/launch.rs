@@ -23,8 +23,10 @@ pub struct Launch {
     /// What an operator changes for this execution.
     pub overrides: Vec<Override>,
     /// Set to replay rejects. [`Launcher::replay`](crate::Launcher::replay) does that.
+    #[doc(hidden)]
     pub replay: Option<Replay>,
     /// [`Launcher::triggered_by`](crate::Launcher::triggered_by) sets it.
+    #[doc(hidden)]
     pub trigger: Option<Trigger>,
 }
 

@@ -97,6 +97,7 @@ impl Launcher {
     }
 
     /// Replaces what `#[resource]` arguments are taken from.
+    #[doc(hidden)]
     pub fn resources(self, resources: Resources) -> Self {
         Self { resources, ..self }
     }
@@ -113,11 +114,13 @@ impl Launcher {
     }
 
     /// The options that [`Launcher::settings`] has set, to add more to.
+    #[doc(hidden)]
     pub fn settings_so_far(&self) -> &Settings {
         &self.settings
     }
 
     /// Marks what it launches as a service's, which any replica resumes if it is interrupted.
+    #[doc(hidden)]
     pub fn triggered_by(self, trigger: Trigger) -> Self {
         Self { trigger: Some(trigger), ..self }
     }
@@ -128,6 +131,7 @@ impl Launcher {
     }
 
     /// Simulates a crash at a commit. For tests.
+    #[doc(hidden)]
     pub fn fuse(self, fuse: Fuse) -> Self {
         Self { fuse: Some(fuse), ..self }
     }

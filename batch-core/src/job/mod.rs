@@ -24,22 +24,27 @@ mod thread;
 
 pub use body::{Job, JobError, JobResult, Step};
 pub use chunk_step::{ChunkStep, StepOutcome};
-pub use crash::Fuse;
-pub use definition::{JobBody, JobDefinition};
+pub use definition::JobDefinition;
 pub use handle::JobHandle;
 pub use head::StepHead;
 pub use inspect::RejectPages;
 pub use launch::{Launch, LaunchError, Progress, Report};
 pub use launcher::{Launcher, Stopper};
-pub use parameter::{Arguments, Arity, Codec, ParameterDefinition, ParameterType};
+pub use parameter::ParameterType;
 pub use partition::{
     Dispatcher, PartitionId, Partitioned, PartitionedOutcome, Partitioner, Worked,
 };
 pub use repeat::{Repeat, Repeated};
 pub use resources::Resources;
 pub use settings::Settings;
-pub use step_definition::{Defined, StepDefinition};
 pub use tasklet::{RepeatingTasklet, Tasklet};
+
+// For the attributes and our other crates.
+#[doc(hidden)]
+pub use {
+    crash::Fuse, definition::JobBody, parameter::Arguments, parameter::Arity, parameter::Codec,
+    parameter::ParameterDefinition, step_definition::Defined, step_definition::StepDefinition,
+};
 
 pub(crate) use chunk_step::Chunking;
 pub(crate) use step_run::{Scope, StepRun};

@@ -6,7 +6,9 @@ use futures_util::{Stream, StreamExt, stream};
 use std::{convert::Infallible, fmt::Debug, pin::Pin};
 
 /// Reads the items of an iterator.
-pub fn iter<I>(items: I) -> Adapter<impl Stream<Item = Result<I::Item, Infallible>> + Send + use<I>>
+pub fn iter<I>(
+    items: I,
+) -> StreamReader<impl Stream<Item = Result<I::Item, Infallible>> + Send + use<I>>
 where
     I: IntoIterator<IntoIter: Send>,
 {
@@ -14,33 +16,33 @@ where
 }
 
 /// Reads an iterator of results. An `Err` is a record that failed to be read.
-pub fn try_iter<I: IntoIterator>(results: I) -> Adapter<stream::Iter<I::IntoIter>> {
+pub fn try_iter<I: IntoIterator>(results: I) -> StreamReader<stream::Iter<I::IntoIter>> {
     try_stream(stream::iter(results))
 }
 
 /// Reads a stream of results. An `Err` is a record that failed to be read.
-pub fn try_stream<S: Stream>(results: S) -> Adapter<S> {
-    Adapter { stream: Box::pin(results), taken: 0, replayable: false }
+pub fn try_stream<S: Stream>(results: S) -> StreamReader<S> {
+    StreamReader { stream: Box::pin(results), taken: 0, replayable: false }
 }
 
 /// The reader that [`iter`], [`try_iter`] and [`try_stream`] return.
 ///
 /// It cannot go back, so its errors are skipped or fail the step, and are never retried.
 #[must_use]
-pub struct Adapter<S> {
+pub struct StreamReader<S> {
     stream: Pin<Box<S>>,
     taken: u64,
     replayable: bool,
 }
 
-impl<S> Adapter<S> {
+impl<S> StreamReader<S> {
     /// Promises the same records in the same order on every run, which lets the step resume.
     pub fn replayable(self) -> Self {
         Self { replayable: true, ..self }
     }
 }
 
-impl<S, T, E> Reader for Adapter<S>
+impl<S, T, E> Reader for StreamReader<S>
 where
     S: Stream<Item = Result<T, E>> + Send + 'static,
     T: Debug + Send + 'static,

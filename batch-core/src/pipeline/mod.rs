@@ -18,15 +18,19 @@ mod writer;
 pub use adapters::{Adapted, Mapped, WriterExt};
 pub use builder::{Pipeline, Sink, Source, read};
 pub use context::{Context, Handle, Replaying, WriteCount};
-pub use iter::{Adapter, iter, try_iter, try_stream};
+pub use iter::{StreamReader, iter, try_iter, try_stream};
 pub use key::{IdempotencyKey, ItemId};
-pub use listener::{Event, ExitStatus, Handler, Hooks, Listener, Moment, Outcome};
+pub use listener::{Event, ExitStatus, Hooks, Listener, Moment};
 pub use plan::Plan;
 pub use processor::{Processor, Timing};
 pub use reader::{Parser, Reader, Record, Resumes};
-pub use shared::{Resume, Shared};
+pub use shared::Resume;
 pub use sharing::SharedProcessor;
 pub use writer::{Destination, IntoWriter, Returning, Writer};
+
+// For the attributes and our other crates.
+#[doc(hidden)]
+pub use {listener::Handler, listener::Outcome, shared::StepStruct};
 
 pub(crate) use {
     chunkwise::{Grouper, Tally},

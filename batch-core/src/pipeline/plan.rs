@@ -24,7 +24,7 @@ pub struct Plan {
     pub(crate) tallies: Vec<Tally>,
     pub(crate) state: Option<Arc<dyn State>>,
     /// Whether stages share a struct, so that no two may run at once.
-    pub(crate) is_shared: bool,
+    pub(crate) shares_struct: bool,
     /// Whether all of its functions are known to be `Fn + Sync`.
     pub(crate) is_shareable: bool,
     pub(crate) has_async_function: bool,
@@ -49,7 +49,7 @@ impl Plan {
             grouper: None,
             tallies: Vec::new(),
             state: None,
-            is_shared: false,
+            shares_struct: false,
             is_shareable: false,
             has_async_function: false,
             is_redacted: false,

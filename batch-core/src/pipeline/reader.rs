@@ -162,7 +162,13 @@ pub struct Record<'a> {
     pub(crate) source: Option<Arc<str>>,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// One that appends to `raw`, for calling a reader outside a step.
+    #[inline]
+    pub fn kept_in(raw: &'a mut Vec<u8>) -> Self {
+        Self { raw, line: None, ticket: None, source: None }
+    }
+
     /// In a replay, says which reject the record is.
     pub fn ticket(&mut self, ticket: String) {
         self.ticket = Some(ticket);

@@ -38,18 +38,18 @@ impl<S: Resume + Send> State for Mutex<S> {
 }
 
 /// A struct that several stages of one step use. They then never run at the same time.
-pub struct Shared<S> {
+pub struct StepStruct<S> {
     value: Arc<Mutex<S>>,
     state: Option<Arc<dyn State>>,
 }
 
-impl<S> Clone for Shared<S> {
+impl<S> Clone for StepStruct<S> {
     fn clone(&self) -> Self {
         Self { value: self.value.clone(), state: self.state.clone() }
     }
 }
 
-impl<S: Send + 'static> Shared<S> {
+impl<S: Send + 'static> StepStruct<S> {
     /// Shares a struct whose state is not kept.
     pub fn new(value: S) -> Self {
         Self { value: Arc::new(Mutex::new(value)), state: None }
@@ -86,7 +86,7 @@ impl<S: Send + 'static> Shared<S> {
 
     /// Tells the plan that its stages share this struct.
     pub fn attach(&self, plan: Plan) -> Plan {
-        Plan { state: self.state.clone(), is_shared: true, ..plan }
+        Plan { state: self.state.clone(), shares_struct: true, ..plan }
     }
 }
 

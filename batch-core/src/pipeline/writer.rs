@@ -20,7 +20,7 @@ pub enum Destination {
 
 /// A destination that takes many items at once. Plain functions need not implement it.
 ///
-/// Only a [`Destination::File`] or a [`Destination::Broker`] needs the methods from `mark` on.
+/// The methods from `mark` on are mainly for a [`Destination::File`] or a [`Destination::Broker`].
 ///
 /// ```
 /// use batch_core::{BoxError, Context, Destination, Writer};

@@ -12,7 +12,7 @@ pub use recover::Recover;
 pub use retry::{Attempt, RetryPolicy, RetryRule};
 pub use retrying::{Attempted, Attempts, Next, Retry, pause, pause_blocking};
 pub use skip::{Limit, SkipPolicy, SkipRule};
-pub use stateful::{Deliveries, Exhausted, RetryCache, SharedCache, StatefulRetry};
+pub use stateful::{Deliveries, Exhausted, MemoryRetryCache, RetryCache, StatefulRetry};
 
 pub(crate) use recover::Recovery;
 pub(crate) use retry::{RetryRules, Tries, Verdict};

@@ -97,7 +97,7 @@ pub(crate) struct Tries {
 
 pub(crate) enum Verdict {
     RetryIn(Duration),
-    Spent(Option<Arc<Recovery>>),
+    Exhausted(Option<Arc<Recovery>>),
     NotRetried,
 }
 
@@ -127,7 +127,7 @@ impl RetryRules {
         {
             *delay = asked.wait.max(*delay);
         }
-        tries.spent |= matches!(verdict, Verdict::Spent(_));
+        tries.spent |= matches!(verdict, Verdict::Exhausted(_));
         verdict
     }
 
@@ -143,7 +143,7 @@ impl RetryRules {
                 }
                 delay => {
                     tries.failures = tries.failures.saturating_add(1);
-                    delay.map_or(Verdict::Spent(None), Verdict::RetryIn)
+                    delay.map_or(Verdict::Exhausted(None), Verdict::RetryIn)
                 }
             };
         }
@@ -160,7 +160,7 @@ impl RetryRules {
         tries.by_rule[index] = tries.by_rule[index].saturating_add(1);
         tries.failures = tries.failures.saturating_add(1);
         rule.delay(tries.by_rule[index])
-            .map_or(Verdict::Spent(rule.recovery.clone()), Verdict::RetryIn)
+            .map_or(Verdict::Exhausted(rule.recovery.clone()), Verdict::RetryIn)
     }
 }
 

@@ -11,7 +11,7 @@ use std::{ops::ControlFlow, time::Duration};
 ///
 /// let retry = Retry::new().rule(RetryRule::new([Class::of::<Timeout>()]).limit(2));
 /// let mut answers = [Err(Timeout), Ok(7)].into_iter();
-/// assert_eq!(retry.call_blocking(|| answers.next().unwrap()), Ok(7));
+/// assert_eq!(retry.attempts().run_blocking(|| answers.next().unwrap()).or_recover(Err), Ok(7));
 /// ```
 #[derive(Default)]
 #[must_use]
@@ -48,24 +48,8 @@ impl Retry {
         StatefulRetry::new(self, cache)
     }
 
-    /// Calls `operation` until it succeeds. Returns the last error once retries are spent.
-    pub async fn call<T, E: AsError<Kind>, Kind, F: Future<Output = Result<T, E>>>(
-        &self,
-        operation: impl FnMut() -> F,
-    ) -> Result<T, E> {
-        self.attempts().run(operation).await.or_recover(Err)
-    }
-
-    /// [`Retry::call`] for code that is not async. It sleeps between attempts.
-    pub fn call_blocking<T, E: AsError<Kind>, Kind>(
-        &self,
-        operation: impl FnMut() -> Result<T, E>,
-    ) -> Result<T, E> {
-        self.attempts().run_blocking(operation).or_recover(Err)
-    }
-
     /// The attempts at one operation, which tell spent retries from other ends.
-    pub fn attempts<E>(&self) -> impl Attempts<E, Spent = E> {
+    pub fn attempts<E>(&self) -> impl Attempts<E, Cause = E> {
         InPlace { retry: self, tries: Tries::default() }
     }
 
@@ -75,18 +59,18 @@ impl Retry {
 }
 
 /// What to do next: wait and call the operation, or end.
-pub type Next<T, E, Spent> = ControlFlow<Attempted<T, E, Spent>, Duration>;
+pub type Next<T, E, Cause> = ControlFlow<Attempted<T, E, Cause>, Duration>;
 
 /// The attempts at one operation that fails with `E`.
 pub trait Attempts<E>: Sized {
     /// What is left when no attempts are.
-    type Spent;
+    type Cause;
 
     /// What to do before the first call.
-    fn first<T>(&mut self) -> Next<T, E, Self::Spent>;
+    fn first<T>(&mut self) -> Next<T, E, Self::Cause>;
 
     /// What to do after a call.
-    fn after<T, Kind>(&mut self, result: Result<T, E>) -> Next<T, E, Self::Spent>
+    fn after<T, Kind>(&mut self, result: Result<T, E>) -> Next<T, E, Self::Cause>
     where
         E: AsError<Kind>;
 
@@ -94,7 +78,7 @@ pub trait Attempts<E>: Sized {
     async fn run<T, Kind, F: Future<Output = Result<T, E>>>(
         mut self,
         mut operation: impl FnMut() -> F,
-    ) -> Attempted<T, E, Self::Spent>
+    ) -> Attempted<T, E, Self::Cause>
     where
         E: AsError<Kind>,
     {
@@ -105,7 +89,7 @@ pub trait Attempts<E>: Sized {
     fn run_blocking<T, Kind>(
         mut self,
         mut operation: impl FnMut() -> Result<T, E>,
-    ) -> Attempted<T, E, Self::Spent>
+    ) -> Attempted<T, E, Self::Cause>
     where
         E: AsError<Kind>,
     {
@@ -147,7 +131,7 @@ struct InPlace<'a> {
 }
 
 impl<E> Attempts<E> for InPlace<'_> {
-    type Spent = E;
+    type Cause = E;
 
     fn first<T>(&mut self) -> Next<T, E, E> {
         ControlFlow::Continue(Duration::ZERO)
@@ -160,7 +144,7 @@ impl<E> Attempts<E> for InPlace<'_> {
         let Err(error) = result else { return ControlFlow::Break(Attempted::Finished(result)) };
         match self.retry.judge(error.as_error(), &mut self.tries) {
             Verdict::RetryIn(delay) => ControlFlow::Continue(delay),
-            Verdict::Spent(_) => ControlFlow::Break(Attempted::Spent(error)),
+            Verdict::Exhausted(_) => ControlFlow::Break(Attempted::Exhausted(error)),
             Verdict::NotRetried => ControlFlow::Break(Attempted::Finished(Err(error))),
         }
     }
@@ -169,19 +153,19 @@ impl<E> Attempts<E> for InPlace<'_> {
 /// How a retried operation ended.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Attempted<T, E, Spent = E> {
+pub enum Attempted<T, E, Cause = E> {
     /// With a result that is the caller's.
     Finished(Result<T, E>),
     /// With no attempts left.
-    Spent(Spent),
+    Exhausted(Cause),
 }
 
-impl<T, E, Spent> Attempted<T, E, Spent> {
+impl<T, E, Cause> Attempted<T, E, Cause> {
     /// The result, or what `recover` makes of spent attempts.
-    pub fn or_recover(self, recover: impl FnOnce(Spent) -> Result<T, E>) -> Result<T, E> {
+    pub fn or_recover(self, recover: impl FnOnce(Cause) -> Result<T, E>) -> Result<T, E> {
         match self {
             Self::Finished(result) => result,
-            Self::Spent(spent) => recover(spent),
+            Self::Exhausted(spent) => recover(spent),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Retry across deliveries of one message.
 
 use super::{Attempted, Attempts, Next, Retry, Tries, Verdict};
-use crate::fault::{self, AsError, Class};
+use crate::{
+    fault::{self, AsError, Class},
+    locked,
+};
 use hashlink::LruCache;
 use std::{
     ops::ControlFlow,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -29,16 +32,11 @@ pub struct Deliveries {
 }
 
 impl Deliveries {
-    /// How often the item's operation has failed.
-    pub fn attempts(&self) -> u32 {
-        self.attempts
-    }
-
     fn next<T, E>(self) -> Next<T, E, Exhausted> {
         let Self { attempts, last_error_if_spent, not_before, .. } = self;
         match last_error_if_spent {
             Some(last_error) => {
-                ControlFlow::Break(Attempted::Spent(Exhausted { attempts, last_error }))
+                ControlFlow::Break(Attempted::Exhausted(Exhausted { attempts, last_error }))
             }
             None => ControlFlow::Continue(
                 not_before.map_or(Duration::ZERO, |due| due.duration_since(Instant::now())),
@@ -75,12 +73,12 @@ impl<C: RetryCache + ?Sized> RetryCache for &C {
 
 /// A cache in memory that can be a `static`. When full, it forgets the item that it saw longest ago.
 #[derive(Debug)]
-pub struct SharedCache {
+pub struct MemoryRetryCache {
     capacity: usize,
     items: Mutex<Option<LruCache<String, Deliveries>>>,
 }
 
-impl SharedCache {
+impl MemoryRetryCache {
     /// The capacity of the cache that `#[retry]` makes.
     pub const DEFAULT_CAPACITY: usize = 4096;
 
@@ -90,12 +88,12 @@ impl SharedCache {
     }
 
     fn with<T>(&self, act: impl FnOnce(&mut LruCache<String, Deliveries>) -> T) -> T {
-        let mut items = self.items.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut items = locked(&self.items);
         act(items.get_or_insert_with(|| LruCache::new(self.capacity)))
     }
 }
 
-impl RetryCache for SharedCache {
+impl RetryCache for MemoryRetryCache {
     fn get(&self, key: &str) -> Option<Deliveries> {
         self.with(|items| items.get(key).cloned())
     }
@@ -132,7 +130,7 @@ impl<C: RetryCache> StatefulRetry<C> {
     }
 
     /// The attempts in one delivery of an item. Once spent, they stay so until [`Self::forget`].
-    pub fn attempts<'a, E>(&'a self, key: &'a str) -> impl Attempts<E, Spent = Exhausted> {
+    pub fn attempts<'a, E>(&'a self, key: &'a str) -> impl Attempts<E, Cause = Exhausted> {
         Delivery { retry: self, key }
     }
 
@@ -148,7 +146,7 @@ struct Delivery<'a, C> {
 }
 
 impl<C: RetryCache, E> Attempts<E> for Delivery<'_, C> {
-    type Spent = Exhausted;
+    type Cause = Exhausted;
 
     /// The back-off is waited out here, so that it does not hold up the caller's rollback.
     fn first<T>(&mut self) -> Next<T, E, Exhausted> {
@@ -169,7 +167,7 @@ impl<C: RetryCache, E> Attempts<E> for Delivery<'_, C> {
         match retry.judge(error, &mut known.tries) {
             Verdict::RetryIn(delay) => known.not_before = Instant::now().checked_add(delay),
             // An error that is not retried spends the attempts too, or its message would circle for ever.
-            Verdict::Spent(_) | Verdict::NotRetried => {
+            Verdict::Exhausted(_) | Verdict::NotRetried => {
                 known.last_error_if_spent = Some(fault::describe(error))
             }
         }

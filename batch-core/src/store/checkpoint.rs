@@ -56,6 +56,11 @@ impl Checkpoint {
         }
     }
 
+    /// Whether it has users' own values, or keys of a step with `redact`, which must reach no log.
+    pub fn is_private(&self) -> bool {
+        self.is_redacted || self.state.is_some() || self.tally.is_some() || !self.value.is_null()
+    }
+
     /// In place of an instance's UUID, for the rows that outlast instances.
     pub const BOOKMARKS: &str = "bookmarks";
 

@@ -1,7 +1,4 @@
-use super::{Action, Checkpoint, Counts, Database, Override, Replay};
-use crate::Launch;
-use crate::fault::{self, BoxError, DynError, NeedsSetting, Refusal};
-use async_trait::async_trait;
+use super::{Action, Checkpoint, Counts, Override, Replay, failure::Failure};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use std::{fmt, sync::Arc};
@@ -66,28 +63,6 @@ pub struct Instance {
     pub generation: i64,
     /// `Completed` or `Abandoned`, if it was so when it was looked up. This outlasts its executions.
     pub ending: Option<Status>,
-}
-
-/// What only one process at a time may run.
-#[derive(Clone, Copy, Debug)]
-pub enum Lock<'a> {
-    /// One instance.
-    Instance(&'a Instance),
-    /// Any instance of an exclusive job.
-    Job(&'a str),
-    /// The firing of a schedule's next tick.
-    Schedule(&'a str),
-}
-
-impl Lock<'_> {
-    /// A name that no other lock in its repository has, and that can be a file's.
-    pub fn name(self) -> String {
-        match self {
-            Self::Instance(instance) => instance.uuid.clone(),
-            Self::Job(job) => super::Digest::of(job.as_bytes()),
-            Self::Schedule(name) => super::Digest::of(format!("schedule {name}").as_bytes()),
-        }
-    }
 }
 
 /// One parameter of an execution.
@@ -212,14 +187,14 @@ pub struct StepRecord {
     /// When it ended, if it has said so.
     pub ended: Option<DateTime<Utc>>,
     /// Where this execution's time has gone.
-    pub spent: Spent,
+    pub spent: Seconds,
     /// The share of its input that is done, from 0 to 1, if the reader knows.
     pub share_read: Option<f64>,
 }
 
 /// Seconds by what a step has done in them. Its threads overlap, so their sum may exceed its duration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Spent {
+pub struct Seconds {
     /// Reading and parsing.
     pub read: f64,
     /// Processors outside the transaction.
@@ -230,7 +205,7 @@ pub struct Spent {
     pub commit: f64,
 }
 
-impl std::ops::AddAssign for Spent {
+impl std::ops::AddAssign for Seconds {
     fn add_assign(&mut self, more: Self) {
         self.read += more.read;
         self.process += more.process;
@@ -268,186 +243,4 @@ impl StepRecord {
         }
         by_name.into_iter().map(|(_, record)| record).collect()
     }
-}
-
-/// Why a step or job failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub struct Failure {
-    /// The step, unless the job's own code failed.
-    pub step: Option<String>,
-    /// The cause in one line, then any details.
-    pub cause: String,
-    /// What an operator can do.
-    pub remedy: Remedy,
-}
-
-/// The way on from a [`Failure`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Remedy {
-    /// Repair the cause, and resume.
-    Repair,
-    /// The same; a chunk of one record would tell which is at fault.
-    FindRecord,
-    /// Repair the input, or resume with this higher skip limit.
-    RaiseLimit(String),
-    /// Resume with one of these `OPTION=VALUE` set on the step.
-    Set(Vec<String>),
-    /// Resuming was refused: put back what changed, or abandon the instance.
-    Refused,
-    /// The step cannot resume: undo what it committed, and abandon the instance.
-    StartOver,
-    /// First finish or abandon this execution of another instance.
-    FinishOther(i64),
-    /// Resume with the database that the step has written to.
-    OtherDatabase,
-    /// Wait for the process that holds a file, or end it.
-    Wait,
-}
-
-impl Failure {
-    /// A failure that is repaired, then resumed.
-    pub fn new(cause: impl Into<String>) -> Self {
-        Self { step: None, cause: cause.into(), remedy: Remedy::Repair }
-    }
-
-    /// Describes an error.
-    pub fn of(error: &DynError) -> Self {
-        if let Some(failure) = error.downcast_ref::<Self>() {
-            return failure.clone();
-        }
-        let remedy = match fault::find::<NeedsSetting>(error) {
-            Some(needs) => Remedy::Set(needs.settings.clone()),
-            None if fault::is::<Refusal>(error) => Remedy::Refused,
-            None => Remedy::Repair,
-        };
-        Self { step: None, cause: fault::describe(error), remedy }
-    }
-
-    /// Whether resuming was refused, as opposed to tried.
-    pub fn is_refusal(&self) -> bool {
-        matches!(
-            self.remedy,
-            Remedy::Refused | Remedy::FinishOther(_) | Remedy::OtherDatabase | Remedy::Wait
-        )
-    }
-
-    /// Says where it happened.
-    pub(crate) fn at(self, place: impl fmt::Display) -> Self {
-        Self { cause: format!("{place}: {}", self.cause), ..self }
-    }
-
-    pub(crate) fn of_panic(payload: &(dyn std::any::Any + Send)) -> Self {
-        let owned = payload.downcast_ref::<String>().map(String::as_str);
-        let message = owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Self::new(format!("the code panicked: {message}"))
-    }
-}
-
-impl From<BoxError> for Failure {
-    fn from(error: BoxError) -> Self {
-        Self::of(&*error)
-    }
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::of(&refusal)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.step {
-            Some(step) if self.is_refusal() => write!(f, "{step} was refused: {}", self.cause),
-            Some(step) => write!(f, "{step} failed: {}", self.cause),
-            None => f.write_str(&self.cause),
-        }
-    }
-}
-
-/// What the repository tells a running execution.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    /// Carry on.
-    Continue,
-    /// Someone asked it to stop.
-    Stop,
-    /// Another process has declared it dead and taken over.
-    Superseded,
-}
-
-impl Signal {
-    /// What an execution's stored status means to the process that runs it.
-    pub fn of(stored: Status) -> Self {
-        match stored {
-            Status::Started => Self::Continue,
-            Status::Stopping => Self::Stop,
-            _ => Self::Superseded,
-        }
-    }
-}
-
-/// The history of jobs, and who owns each instance.
-#[async_trait]
-pub trait Repository: Send + Sync + 'static {
-    /// Where steps that write to no database keep their checkpoints.
-    fn database(&self) -> Arc<dyn Database>;
-
-    /// The newest instance with this identity. One is created if none has `generation` or more.
-    async fn instance(
-        &self,
-        job: &str,
-        identity: &str,
-        generation: i64,
-    ) -> Result<Instance, BoxError>;
-
-    /// Takes a lock for this process. Returns false if a live process has it.
-    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError>;
-
-    /// Gives a lock back.
-    async fn unlock(&self, lock: Lock<'_>);
-
-    /// The execution with this id.
-    async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError>;
-
-    /// The newest executions, of one job or of all, but for the first `offset`.
-    async fn executions(
-        &self,
-        job: Option<&str>,
-        offset: u64,
-        limit: u32,
-    ) -> Result<Vec<Execution>, BoxError>;
-
-    /// How many executions a job has.
-    async fn count_executions(&self, job: &str) -> Result<u64, BoxError>;
-
-    /// Each execution that [is awaited](Execution::is_awaited) and is its instance's newest, the oldest first.
-    async fn awaited(&self) -> Result<Vec<Execution>, BoxError>;
-
-    /// Keeps every service from resuming an execution.
-    async fn stop_awaiting(&self, id: i64) -> Result<(), BoxError>;
-
-    /// Asks an execution to stop, in whatever process it runs. False if it has ended.
-    async fn request_stop(&self, id: i64) -> Result<bool, BoxError>;
-
-    /// The instance's newest execution.
-    async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError>;
-
-    /// The newest execution of each of the job's instances that is neither completed nor abandoned.
-    async fn unfinished(&self, job: &str) -> Result<Vec<Execution>, BoxError>;
-
-    /// Starts an execution of a locked instance.
-    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError>;
-
-    /// The newest record of each step up to this execution, in the order that the steps first ran.
-    async fn steps(&self, execution: &Execution) -> Result<Vec<StepRecord>, BoxError>;
-
-    /// Shows that the execution lives, and stores `steps` unless it has been superseded.
-    async fn report(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError>;
-
-    /// Stores the execution's status, failure and overrides, and ends its running steps likewise.
-    ///
-    /// An execution that has ended stays as it is, unless it is being abandoned.
-    async fn end(&self, execution: &Execution) -> Result<(), BoxError>;
 }

@@ -188,7 +188,7 @@ impl Repository for MemoryRepository {
         Ok(StepRecord::newest_of_each(records.cloned()))
     }
 
-    async fn report(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {
+    async fn heartbeat(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {
         let mut contents = locked(&self.contents);
         let signal = Signal::of(contents.execution(execution)?.status);
         for step in steps.iter().filter(|_| signal != Signal::Superseded) {

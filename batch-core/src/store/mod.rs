@@ -6,18 +6,23 @@
 pub(crate) mod checkpoint;
 mod database;
 mod export;
+mod failure;
 mod file;
 mod history;
 mod intervention;
 mod memory;
+mod repository;
 
-pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reason, Reject, grouped};
+pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reason, Reject};
 pub use database::{Database, Owner, Transaction};
-pub use export::{ExportFormat, guard_formulas};
-pub use file::{Digest, InputFile, open_locked};
-pub use history::{
-    Execution, Failure, Instance, Lock, Parameter, Remedy, Repository, Signal, Spent, Status,
-    StepRecord, Trigger,
-};
+pub use export::ExportFormat;
+pub use failure::{Failure, Remedy};
+pub use file::{Digest, InputFile};
+pub use history::{Execution, Instance, Parameter, Seconds, Status, StepRecord, Trigger};
 pub use intervention::{Action, Override, Replay};
 pub use memory::MemoryRepository;
+pub use repository::{Lock, Repository, Signal};
+
+// For the attributes and our other crates.
+#[doc(hidden)]
+pub use {checkpoint::grouped, export::guard_formulas, file::open_locked};

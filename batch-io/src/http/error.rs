@@ -33,6 +33,9 @@ pub enum HttpError {
         #[source]
         retry_after: Option<RetryAfter>,
     },
+    /// The server has answered 409 to a retry, and may still be at work on the attempt before it.
+    #[error("{0}; an earlier attempt with this idempotency key may still be under way")]
+    InProgress(String),
     /// There was no answer.
     #[error("{}", explain(.0))]
     Transport(#[source] reqwest::Error),
@@ -63,6 +66,7 @@ impl Fault for HttpError {
     fn wrapped(&self) -> Option<&DynError> {
         Some(match self {
             Self::Status { status, .. } => class_of(*status),
+            Self::InProgress(_) => &Unavailable,
             Self::Transport(error) => error,
         })
     }
@@ -126,7 +130,8 @@ pub(super) async fn check_masking(
     mask: impl Fn(&str) -> String,
 ) -> Result<Response, HttpError> {
     let (status, mut body) = (response.status(), Vec::new());
-    if status.is_success() {
+    // A 207 says that some parts have failed.
+    if status.is_success() && status != StatusCode::MULTI_STATUS {
         return Ok(response);
     }
     let wait = response.headers().get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));

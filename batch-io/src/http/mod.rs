@@ -103,8 +103,13 @@ impl Api {
         (Self { secrets: [self.secrets.clone(), secrets_in(&url)].concat(), ..self.clone() }, url)
     }
 
-    fn request(&self, method: Method, url: Url) -> RequestBuilder {
-        self.client.request(method, url).headers(self.headers.clone()).timeout(self.timeout)
+    /// `typing` is the header that names JSON, unless the user has given it another value.
+    fn request(&self, method: Method, url: Url, typing: HeaderName) -> RequestBuilder {
+        self.client
+            .request(method, url)
+            .header(typing, "application/json")
+            .headers(self.headers.clone())
+            .timeout(self.timeout)
     }
 
     async fn call(&self, request: RequestBuilder) -> Result<Response, HttpError> {

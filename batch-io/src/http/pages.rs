@@ -63,10 +63,10 @@ struct Committed {
 pub enum PageError {
     /// The item is bad.
     #[error(transparent)]
-    Item(ParseError),
+    Record(ParseError),
     /// The page is, which is no item's fault.
     #[error("{0}")]
-    Page(#[source] BoxError),
+    Input(#[source] BoxError),
 }
 
 impl Fault for PageError {
@@ -74,8 +74,8 @@ impl Fault for PageError {
 
     fn wrapped(&self) -> Option<&DynError> {
         Some(match self {
-            Self::Item(error) => error,
-            Self::Page(_) => Fatal::class(),
+            Self::Record(error) => error,
+            Self::Input(_) => Fatal::class(),
         })
     }
 }
@@ -139,12 +139,15 @@ impl<T> Pages<T> {
             )
             .into());
         }
+        // An absolute link leaves the login out.
+        url.set_username(self.first.username())
+            .and_then(|()| url.set_password(self.first.password()))
+            .ok();
         Ok(url)
     }
 
     async fn fetch(&self, token: Token, previous: String) -> Result<Page, BoxError> {
-        let request =
-            self.api.request(Method::GET, self.url_of(&token)?).header(ACCEPT, "application/json");
+        let request = self.api.request(Method::GET, self.url_of(&token)?, ACCEPT);
         let (mut response, mut body) = (self.api.call(request).await?, Vec::new());
         while let Some(piece) = response.chunk().await.map_err(HttpError::from)? {
             body.extend_from_slice(&piece);
@@ -169,6 +172,8 @@ impl<T> Pages<T> {
                 (!items.is_empty()).then(|| number.saturating_add(1).to_string())
             }
         };
+        // Some APIs end with an empty page that names itself as the next.
+        let next = next.filter(|next| !items.is_empty() || Some(next) != token.as_ref());
         if (next.is_some() && next == token) || (!items.is_empty() && hash_of(&items) == previous) {
             return Err("the API gives the same page again; check the name of the parameter that asks for the next".into());
         }
@@ -248,7 +253,7 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Pages<T> {
 
     async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<T, PageError>> {
         if let Err(error) = self.turn_to_item().await {
-            return Some(Err(PageError::Page(error)));
+            return Some(Err(PageError::Input(error)));
         }
         let page = self.page.as_mut()?;
         let text = page.items.get(page.taken)?.get();
@@ -256,8 +261,8 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Pages<T> {
         record.keep(text.as_bytes(), None);
         Some(decode(text.as_bytes(), &self.dialect).map_err(|flaw| {
             match flaw.in_record(None, text.as_bytes()) {
-                crate::ReadError::Record(bad) => PageError::Item(bad),
-                crate::ReadError::File(problem) => PageError::Page(problem),
+                crate::ReadError::Record(bad) => PageError::Record(bad),
+                crate::ReadError::Input(problem) => PageError::Input(problem),
             }
         }))
     }

@@ -2,13 +2,14 @@ use super::{Api, HttpError};
 use crate::{WriteError, format::json::encode};
 use batch_core::{
     BoxError, Context, IdempotencyKey, Processor, SharedProcessor, Timing, Yes, fault::Fatal,
-    store::Digest,
+    locked, store::Digest,
 };
 use reqwest::{
-    Method, Url,
+    Method, StatusCode, Url,
     header::{CONTENT_TYPE, HeaderValue},
 };
 use serde::Serialize;
+use std::{collections::HashSet, sync::Mutex};
 
 type Of<I> = Box<dyn Fn(&I) -> String + Send + Sync>;
 
@@ -21,6 +22,8 @@ pub struct Requests<I> {
     segments: Vec<Of<I>>,
     key: Option<Of<I>>,
     key_header: String,
+    /// The keys of requests that the server may have carried out without saying so.
+    in_doubt: Mutex<HashSet<HeaderValue>>,
 }
 
 /// Sends each chunk as one JSON array. If the server rejects it, halves are sent, down to the bad item.
@@ -36,6 +39,7 @@ impl<I> Requests<I> {
             segments: Vec::new(),
             key: None,
             key_header: "Idempotency-Key".to_owned(),
+            in_doubt: Mutex::default(),
         }
     }
 
@@ -81,12 +85,29 @@ impl<I> Requests<I> {
         };
         let key = HeaderValue::try_from(key)
             .map_err(|_| WriteError("its idempotency key has a control character".into()))?;
-        let request = self.api.request(self.method.clone(), url).header(&self.key_header, key);
-        let mut response =
-            self.api.call(request.header(CONTENT_TYPE, "application/json").body(body)).await?;
+        let request =
+            self.api.request(self.method.clone(), url, CONTENT_TYPE).header(&self.key_header, &key);
+        let answer = self.api.call(request.body(body)).await;
+        let mut response = self.settle(key, answer)?;
         // Only a reply that has been read frees its connection for the next request.
         while let Ok(Some(_)) = response.chunk().await {}
         Ok(())
+    }
+
+    /// Skipping or splitting what is in doubt could store a delivered item as a reject, or deliver it twice.
+    fn settle<T>(&self, key: HeaderValue, answer: Result<T, HttpError>) -> Result<T, HttpError> {
+        let mut in_doubt = locked(&self.in_doubt);
+        match &answer {
+            Err(HttpError::Status { status: StatusCode::CONFLICT, message, .. })
+                if in_doubt.contains(&key) =>
+            {
+                return Err(HttpError::InProgress(message.clone()));
+            }
+            Err(HttpError::Status { status, .. }) if !status.is_server_error() => {}
+            Err(_) => _ = in_doubt.insert(key),
+            Ok(_) => _ = in_doubt.remove(&key),
+        }
+        answer
     }
 }
 

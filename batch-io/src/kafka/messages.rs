@@ -1,16 +1,14 @@
 //! Messages as they come in, and as they go out.
 
 use super::{Kafka, KafkaError, Watch, error::Class};
+use batch_core::locked;
 use rdkafka::{
     ClientContext,
     message::{Header, OwnedHeaders},
     producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext},
     types::RDKafkaErrorCode as Code,
 };
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
 /// A message that has been read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,7 +61,7 @@ impl ProducerContext for Answers {
 
     fn delivery(&self, result: &DeliveryResult<'_>, index: usize) {
         let failure = result.as_ref().err().map(|(error, _)| error.clone());
-        self.answers.lock().unwrap_or_else(PoisonError::into_inner).push((index, failure));
+        locked(&self.answers).push((index, failure));
     }
 }
 
@@ -83,6 +81,7 @@ impl Producer {
         let mut defaults = vec![
             ("partitioner", "murmur2_random"),
             ("linger.ms", "1"),
+            ("allow.auto.create.topics", "false"),
             ("message.timeout.ms", &timeout),
         ];
         defaults.extend(transactional_id.map(|_| ("transaction.timeout.ms", &*timeout)));
@@ -138,8 +137,7 @@ impl Producer {
                 break;
             }
         }
-        let answers =
-            || self.client.context().answers.lock().unwrap_or_else(PoisonError::into_inner);
+        let answers = || locked(&self.client.context().answers);
         while answers().len() < sent {
             // A poll with a timeout would wait all of it, however soon the answers come.
             let before = answers().len();

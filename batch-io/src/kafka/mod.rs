@@ -13,6 +13,7 @@ pub use reader::{Topic, TopicError};
 pub use transactional::Transactional;
 pub use writer::ToTopic;
 
+use batch_core::locked;
 use rdkafka::{
     ClientConfig, ClientContext,
     config::RDKafkaLogLevel,
@@ -22,7 +23,7 @@ use rdkafka::{
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -79,6 +80,8 @@ impl Kafka {
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "error"),
+            // The end of a follower that lags would pass for the partition's.
+            ("client.rack", ""),
         ];
         fixed.extend(
             group
@@ -103,7 +106,7 @@ struct Watch(Arc<Mutex<Option<(Code, String)>>>);
 
 impl Watch {
     fn explain(&self, error: rdkafka::error::KafkaError) -> KafkaError {
-        KafkaError::new(error, self.0.lock().unwrap_or_else(PoisonError::into_inner).take())
+        KafkaError::new(error, locked(&self.0).take())
     }
 }
 
@@ -113,7 +116,7 @@ impl ClientContext for Watch {
     }
 
     fn error(&self, error: rdkafka::error::KafkaError, reason: &str) {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = locked(&self.0);
         let is_refusal =
             last.as_ref().is_some_and(|(code, _)| matches!(code, Code::Authentication | Code::SSL));
         if let Some(code) =

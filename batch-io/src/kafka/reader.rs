@@ -54,6 +54,8 @@ struct Offsets {
     /// The next to be read in each partition.
     next: BTreeMap<i32, i64>,
     ends: Option<BTreeMap<i32, i64>>,
+    /// The id of the cluster whose offsets they are.
+    cluster: Option<String>,
 }
 
 struct Client {
@@ -68,10 +70,10 @@ struct Client {
 pub enum TopicError {
     /// The message's value is bad.
     #[error(transparent)]
-    Value(ParseError),
+    Record(ParseError),
     /// It is no message's fault.
     #[error("{0}")]
-    Topic(#[source] BoxError),
+    Input(#[source] BoxError),
 }
 
 impl Fault for TopicError {
@@ -79,8 +81,8 @@ impl Fault for TopicError {
 
     fn wrapped(&self) -> Option<&DynError> {
         Some(match self {
-            Self::Value(error) => error,
-            Self::Topic(_) => Fatal::class(),
+            Self::Record(error) => error,
+            Self::Input(_) => Fatal::class(),
         })
     }
 }
@@ -150,6 +152,14 @@ impl<T> Topic<T> {
             }
             Some(code) => return Err(explain(Raw::MetadataFetch(code)).into()),
             None => {}
+        }
+        if let Some(cluster) = consumer.client().fetch_cluster_id(timeout)
+            && *self.offsets.cluster.get_or_insert_with(|| cluster.clone()) != cluster
+        {
+            let problem = format!(
+                "the stored offsets of {name} are another cluster's; to read this one from its oldest message, rename the step"
+            );
+            return Err(Refusal(problem).into());
         }
         let (frozen, mut ends) = (self.offsets.ends.as_ref(), BTreeMap::new());
         for partition in frozen
@@ -228,6 +238,7 @@ impl<T> Topic<T> {
             && let Some(Client { consumer, current: Some((partition, name)) }) = &self.client
         {
             let wait = if silent_since.is_some() { POLL } else { Duration::ZERO };
+            let mut has_expired = false;
             let reached = match consumer.poll(wait) {
                 Some(Ok(message))
                     if message.partition() == *partition && message.offset() < end =>
@@ -243,6 +254,11 @@ impl<T> Topic<T> {
                 Some(Ok(message)) => Some(message.partition()),
                 // A transaction's marker, or what was compacted, may be all that is left before the end.
                 Some(Err(Raw::PartitionEOF(ended))) => Some(ended),
+                // Messages have expired meanwhile. Connecting again refuses that, or goes on after them.
+                Some(Err(Raw::MessageConsumption(Code::AutoOffsetReset))) => {
+                    has_expired = true;
+                    None
+                }
                 Some(Err(error))
                     if error.rdkafka_error_code().map(class_of) != Some(Class::Unavailable) =>
                 {
@@ -257,6 +273,8 @@ impl<T> Topic<T> {
                 let silence: KafkaError =
                     consumer.context().explain(Raw::MessageConsumption(Code::OperationTimedOut));
                 return Err(silence.into());
+            } else if has_expired {
+                self.client = None;
             } else if !wait.is_zero() {
                 tokio::task::yield_now().await;
             }
@@ -307,7 +325,9 @@ impl<T: Send + 'static> Reader for Topic<T> {
         (self.client, self.offsets, self.dialect) =
             (None, parse(from)?, Dialect::of(context.settings().clone())?);
         // Another instance may have read on since this one's checkpoint.
-        for (partition, offset) in parse(context.bookmark())?.next {
+        let bookmark = parse(context.bookmark())?;
+        self.offsets.cluster = self.offsets.cluster.take().or(bookmark.cluster);
+        for (partition, offset) in bookmark.next {
             self.offsets
                 .next
                 .entry(partition)
@@ -320,8 +340,8 @@ impl<T: Send + 'static> Reader for Topic<T> {
     async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<Message<T>, TopicError>> {
         Some(match self.next(record).await.transpose()? {
             Ok(Ok(message)) => Ok(message),
-            Ok(Err(ReadError::Record(bad))) => Err(TopicError::Value(bad)),
-            Ok(Err(ReadError::File(problem))) | Err(problem) => Err(TopicError::Topic(problem)),
+            Ok(Err(ReadError::Record(bad))) => Err(TopicError::Record(bad)),
+            Ok(Err(ReadError::Input(problem))) | Err(problem) => Err(TopicError::Input(problem)),
         })
     }
 

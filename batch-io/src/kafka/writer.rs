@@ -111,8 +111,15 @@ impl<I: 'static> Writer<I> for ToTopic<I> {
             .map_or_else(|| Producer::new(&self.kafka, &self.topic, None), Ok)?;
         let failed = producer.deliver(unsent.iter().map(|(_, message)| message));
         let is_failed = |nth: &usize| failed.binary_search_by_key(nth, |(nth, _)| *nth).is_ok();
-        self.acknowledged
-            .extend((0..unsent.len()).filter(|nth| !is_failed(nth)).map(|nth| ids[unsent[nth].0]));
+        // A message that has overtaken a failed one with its key is sent again, so that it ends up last.
+        let mut overtaken = HashSet::new();
+        for (nth, (index, message)) in unsent.iter().enumerate() {
+            if is_failed(&nth) {
+                overtaken.extend(&message.key);
+            } else if message.key.as_ref().is_none_or(|key| !overtaken.contains(key)) {
+                self.acknowledged.insert(ids[*index]);
+            }
+        }
         // After a timeout, an idempotent producer may be unusable.
         self.producer =
             Some(producer).filter(|_| failed.iter().all(|(_, error)| !error.may_pass()));

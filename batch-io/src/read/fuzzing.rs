@@ -40,7 +40,7 @@ impl<S: Parses<T>, T> FileReader<Text<S, T>> {
                     .parse(text, &dialect)
                     .map_err(|flaw| flaw.in_record(None, text))
                 {
-                    Err(crate::ReadError::File(_)) => return None,
+                    Err(crate::ReadError::Input(_)) => return None,
                     item => items.push((records.input.line(), item.ok())),
                 }
                 records.consume_record(span, records.syntax.is_one_line(records.text(span)));

@@ -7,6 +7,7 @@ use crate::{
 use batch_core::{
     BoxError,
     fault::Refusal,
+    locked,
     store::{Digest, InputFile},
 };
 use encoding_rs::{Encoding, UTF_8};
@@ -16,7 +17,7 @@ use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 const BUFFER: usize = 128 * 1024;
@@ -51,10 +52,6 @@ impl Read for Tap {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|&length| locked(&self.1).update(&buffer[..length]))
     }
-}
-
-fn locked(digest: &Mutex<Digest>) -> MutexGuard<'_, Digest> {
-    digest.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Input {

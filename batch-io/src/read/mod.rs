@@ -16,7 +16,7 @@ mod trailer;
 
 pub use dialect::{DateOrder, DecimalMark, Dialect};
 pub use listing::{Files, files};
-pub use multi_line::MultiLine;
+pub use multi_line::RecordsFrom;
 pub use slices::{Slice, Slices};
 pub use text::Text;
 pub use trailer::Trailer;
@@ -133,7 +133,7 @@ impl<P: Part> FileReader<P> {
         {
             record.source(&listing.name);
             if !self.is_open {
-                self.part.open(path, None, &mut self.dialect).map_err(ReadError::File)?;
+                self.part.open(path, None, &mut self.dialect).map_err(ReadError::Input)?;
                 self.is_open = true;
             }
             if let Some(item) = self.part.read(record, &self.dialect) {
@@ -143,9 +143,9 @@ impl<P: Part> FileReader<P> {
             let whole = self
                 .part
                 .whole()
-                .ok_or_else(|| ReadError::File(cannot("read", path, "it is not a plain file")))?;
+                .ok_or_else(|| ReadError::Input(cannot("read", path, "it is not a plain file")))?;
             if std::mem::take(&mut self.has_read_from_file) && listing.finished.first.is_none() {
-                listing.finished.first = Some(self.part.position().map_err(ReadError::File)?);
+                listing.finished.first = Some(self.part.position().map_err(ReadError::Input)?);
             }
             listing.finish_current(&whole.hash, self.part.export_format());
             self.is_open = false;

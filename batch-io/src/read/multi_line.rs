@@ -10,13 +10,13 @@ use batch_core::{
 use std::path::Path;
 
 /// Text whose lines are read into lists, each from a line with a certain tag up to the next.
-pub struct MultiLine<S, T> {
+pub struct RecordsFrom<S, T> {
     pub(super) lines: Text<S, T>,
     pub(super) tag: String,
     pub(super) raw: Vec<u8>,
 }
 
-impl<S: Parses<T>, T: Send + 'static> Part for MultiLine<S, T> {
+impl<S: Parses<T>, T: Send + 'static> Part for RecordsFrom<S, T> {
     type Item = Vec<T>;
 
     fn open(
@@ -69,7 +69,7 @@ impl<S: Parses<T>, T: Send + 'static> Part for MultiLine<S, T> {
     }
 }
 
-impl<S: Parses<T>, T> MultiLine<S, T> {
+impl<S: Parses<T>, T> RecordsFrom<S, T> {
     /// A line is placed by its tag alone, so a bad one takes only its own record with it.
     fn gather(
         &mut self,
@@ -86,7 +86,9 @@ impl<S: Parses<T>, T> MultiLine<S, T> {
         let mut take_lines = || loop {
             let (text, line) = lines.found(span);
             raw.extend_from_slice(text);
-            dialect.check_size(raw.len()).map_err(|too_large| ReadError::File(too_large.into()))?;
+            dialect
+                .check_size(raw.len())
+                .map_err(|too_large| ReadError::Input(too_large.into()))?;
             match lines.take(span, dialect).transpose() {
                 Ok(item) => items.extend(item),
                 Err(ReadError::Record(bad)) => {

@@ -1,7 +1,7 @@
 //! The options that several formats have.
 
 use super::{
-    DateOrder, DecimalMark, FileReader, MultiLine, Text, Trailer,
+    DateOrder, DecimalMark, FileReader, RecordsFrom, Text, Trailer,
     syntax::{LineSyntax, Parses},
     trailer::Control,
 };
@@ -95,8 +95,8 @@ impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
     /// Makes one record of each line with this tag and the lines up to the next. Call it last.
     ///
     /// Its item is the list of those lines, and it is skipped whole if one of them is bad.
-    pub fn records_from(self, tag: &str) -> FileReader<MultiLine<S, T>> {
-        let part = MultiLine { lines: self.part, tag: tag.to_owned(), raw: Vec::new() };
+    pub fn records_from(self, tag: &str) -> FileReader<RecordsFrom<S, T>> {
+        let part = RecordsFrom { lines: self.part, tag: tag.to_owned(), raw: Vec::new() };
         FileReader { in_code: self.in_code, ..FileReader::new(self.path, part) }
     }
 }

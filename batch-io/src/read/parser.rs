@@ -6,8 +6,8 @@ use super::{
     syntax::{Cut, Parses},
 };
 use crate::error::Problem;
-use batch_core::{BoxError, Parser, Position};
-use std::sync::{Arc, Mutex, PoisonError};
+use batch_core::{BoxError, Parser, Position, locked};
+use std::sync::{Arc, Mutex};
 
 /// What the parsers of the chunks so far have seen.
 pub type SeenSoFar = Arc<Mutex<Seen>>;
@@ -33,8 +33,7 @@ impl<S: Parses<T>, T> Parser<T> for Detached<S> {
     }
 
     fn amend(&self, end: &mut Position) -> Result<(), BoxError> {
-        let (mut so_far, mut committed) =
-            (self.so_far.lock().unwrap_or_else(PoisonError::into_inner), end.parse::<Committed>()?);
+        let (mut so_far, mut committed) = (locked(&self.so_far), end.parse::<Committed>()?);
         so_far.add(self.dialect.seen.get());
         committed.dialect.seen.add(*so_far);
         Position::of(&committed).map(|amended| *end = amended)

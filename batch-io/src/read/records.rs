@@ -64,8 +64,8 @@ impl<S: Syntax> Records<'_, S> {
                     });
                 }
                 Cut::Gap(length) => _ = self.consume(length),
-                Cut::More if is_all => return Err(ReadError::File(CUT_SHORT.into())),
-                Cut::More => self.read_more().map_err(ReadError::File)?,
+                Cut::More if is_all => return Err(ReadError::Input(CUT_SHORT.into())),
+                Cut::More => self.read_more().map_err(ReadError::Input)?,
             }
         }
     }
@@ -155,5 +155,5 @@ fn line_with(start: &str, text: &[u8], is_all: bool) -> Option<Cut> {
 }
 
 fn of_file(flaw: impl Into<Flaw>) -> ReadError {
-    ReadError::File(flaw.into().of_file())
+    ReadError::Input(flaw.into().of_file())
 }

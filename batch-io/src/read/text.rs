@@ -134,7 +134,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         record: &mut Record<'_>,
         dialect: &Dialect,
     ) -> Result<Option<Span>, ReadError> {
-        let file = self.file.as_mut().ok_or_else(|| ReadError::File(NOT_OPENED.into()))?;
+        let file = self.file.as_mut().ok_or_else(|| ReadError::Input(NOT_OPENED.into()))?;
         let trailer = self.trailer.as_ref().filter(|_| !dialect.is_replay);
         let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
         let mut expects_marker = file.is_marked;
@@ -167,12 +167,12 @@ impl<S: Parses<T>, T> Text<S, T> {
                     break trailer.is_missing();
                 }
                 (Ok(Next::End), _) => return Ok(None),
-                (Err(ReadError::File(problem)), _) => break problem,
+                (Err(ReadError::Input(problem)), _) => break problem,
                 (Err(other), _) => return Err(other),
             }
         };
         record.keep(&[], Some(records.input.line()));
-        Err(ReadError::File(match S::HAS_LINES || fault::is::<NeedsSetting>(&*problem) {
+        Err(ReadError::Input(match S::HAS_LINES || fault::is::<NeedsSetting>(&*problem) {
             true => problem,
             false => format!("after byte {}: {problem}", records.input.offset()).into(),
         }))
@@ -190,7 +190,7 @@ impl<S: Parses<T>, T> Text<S, T> {
             (Next::Record(span), _) => span,
             // The rest of this record may be in the part that is missing.
             (Next::End, Some(trailer)) if !dialect.is_replay && !file.totals.has_met_trailer => {
-                return Err(ReadError::File(trailer.is_missing()));
+                return Err(ReadError::Input(trailer.is_missing()));
             }
             _ => return Ok(None),
         };
@@ -223,7 +223,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         if let Some(trailer) = &self.trailer
             && let Err(overflow) = trailer.add(&mut file.totals, Some(&item))
         {
-            return Some(Err(ReadError::File(overflow)));
+            return Some(Err(ReadError::Input(overflow)));
         }
         Some(Ok(item))
     }
@@ -236,7 +236,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         match file.last_line.replace(line) {
             None if flaw.is_of_layout() => match records.judge_first::<T>(span, flaw) {
                 Ok(judged) => flaw = judged,
-                Err(unreadable) => return Some(ReadError::File(unreadable)),
+                Err(unreadable) => return Some(ReadError::Input(unreadable)),
             },
             Some(last) if last == line => {
                 flaw = flaw.within(format_args!("after byte {}", records.input.offset()))
@@ -247,7 +247,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         records.consume(span.taken);
         let counted =
             self.trailer.as_ref().map_or(Ok(()), |trailer| trailer.add(&mut file.totals, None));
-        Some(counted.map_or_else(ReadError::File, |()| error))
+        Some(counted.map_or_else(ReadError::Input, |()| error))
     }
 }
 

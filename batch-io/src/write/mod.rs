@@ -106,7 +106,7 @@ impl<F> FileWriter<F> {
         if let Some(replaying) = context.replay() {
             path = with_suffix(&path, &format!(".{}", replaying.label));
         }
-        let names = Names { path, are_numbered: self.layout.rolls() };
+        let names = Names { path, are_numbered: self.layout.rolls(), model: None };
         if self.appends && names.are_numbered {
             return Err(cannot("write", &names.path, "an output either appends or rolls over"));
         }
@@ -126,7 +126,9 @@ impl<F> FileWriter<F> {
     }
 
     fn draft_names(&self) -> Names {
-        Names { path: self.names.path.with_added_extension("draft"), ..self.names.clone() }
+        let (path, model) =
+            (self.names.path.with_added_extension("draft"), Some(self.names.whole(0)));
+        Names { path, model, ..self.names.clone() }
     }
 
     fn is_omitted(&self) -> bool {

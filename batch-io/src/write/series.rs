@@ -25,6 +25,8 @@ const SYNC_AHEAD: u64 = 8 << 20;
 pub struct Names {
     pub path: PathBuf,
     pub are_numbered: bool,
+    /// The file whose permissions a new one gets, if it replaces none. By default, the first.
+    pub model: Option<PathBuf>,
 }
 
 impl Names {
@@ -158,10 +160,9 @@ impl Series {
         let (part, replaced) = (self.names.part(extent.index), self.names.whole(extent.index));
         self.names.remove(extent.index + 1, Names::part)?;
         let file = File::options().write(true).create(true).truncate(false).open(&part)?;
-        if let Some(replaced) =
-            replaced.metadata().ok().filter(|file| !file.permissions().readonly())
-        {
-            file.set_permissions(replaced.permissions())?;
+        let first = self.names.model.clone().unwrap_or_else(|| self.names.whole(0));
+        if let Ok(model) = replaced.metadata().or_else(|_| first.metadata()) {
+            file.set_permissions(writable(model.permissions()))?;
         }
         (self.file, self.extent, self.synced_ahead) = (Some(file), extent.clone(), extent.length);
         self.cut_back(&extent).and_then(|()| sync_folder_of(&part))
@@ -204,6 +205,18 @@ impl Series {
         (self.lock, self.file) = (None, None);
         sync_folder_of(&self.names.path)
     }
+}
+
+/// A restart has to write to it again.
+fn writable(mut permissions: fs::Permissions) -> fs::Permissions {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        permissions.set_mode(permissions.mode() | 0o200);
+    }
+    #[cfg(not(unix))]
+    permissions.set_readonly(false);
+    permissions
 }
 
 impl Write for Series {

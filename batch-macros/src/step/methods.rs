@@ -82,7 +82,7 @@ pub fn share() -> TokenStream {
         let #shared = {
             #[allow(unused_imports)]
             use #batch::check::resume::*;
-            (&&#batch::Shared::new(self)).keeping_state()
+            (&&#batch::StepStruct::new(self)).keeping_state()
         };
     }
 }

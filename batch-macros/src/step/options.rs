@@ -125,7 +125,7 @@ impl Chunk {
     /// Binds `size` before the arguments move, and the calls on the `ChunkStep`.
     pub fn calls(&self, size: &Ident) -> (TokenStream, TokenStream) {
         let Self::Sized(options) = self else {
-            return (TokenStream::new(), quote!(.all_or_nothing()));
+            return (TokenStream::new(), quote!(.chunk_all()));
         };
         let (bind, set) = options
             .size

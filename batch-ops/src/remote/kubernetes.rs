@@ -2,7 +2,7 @@
 
 use crate::{
     arguments::{Invocation, for_a_shell, nearest},
-    exit::{Exit, Refused},
+    exit::{CommandError, Exit},
     operate::Operator,
     terminal,
 };
@@ -60,7 +60,7 @@ impl Operator<'_> {
         &self,
         execution: &Execution,
         name: Option<&str>,
-    ) -> Result<(String, usize), Refused> {
+    ) -> Result<(String, usize), CommandError> {
         // A pod has the exact name, and need not read every partition's record.
         let keys = self
             .connections
@@ -82,7 +82,7 @@ impl Operator<'_> {
             let hint = name
                 .map(|name| nearest(name, steps.iter().map(|step| &*step.name)))
                 .unwrap_or_default();
-            Refused::usage(format!(
+            CommandError::usage(format!(
                 "execution {} has not come to such a partitioned step{hint}",
                 execution.id
             ))
@@ -91,7 +91,7 @@ impl Operator<'_> {
         Ok((step.name.clone(), step.checkpoint.value.as_array().map_or(0, Vec::len)))
     }
 
-    pub async fn manifest(&self, wanted: &Manifest) -> Result<Exit, Refused> {
+    pub async fn manifest(&self, wanted: &Manifest) -> Result<Exit, CommandError> {
         self.refuse_unless_shared()?;
         let execution = self.connections.execution(wanted.execution).await?;
         let (step, count) = self.partitioned(&execution, wanted.step.as_deref()).await?;
@@ -150,24 +150,24 @@ impl Operator<'_> {
         step: Option<&str>,
         index: usize,
         version: &str,
-    ) -> Result<Exit, Refused> {
+    ) -> Result<Exit, CommandError> {
         let execution = self.connections.execution(execution).await?;
         let (step, count) = self.partitioned(&execution, step).await?;
         if index >= count {
-            return Err(Refused::usage(format!(
+            return Err(CommandError::usage(format!(
                 "{step} has {count} partition(s), so there is no index {index}"
             )));
         }
         let id = PartitionId { instance: execution.instance.uuid.clone(), step, index };
         let refused = |error: BoxError| match fault::is::<Refusal>(&*error) {
-            true => Refused { exit: Exit::Refused, ..error.into() },
+            true => CommandError { exit: Exit::Refused, ..error.into() },
             false => error.into(),
         };
         loop {
             let last = self.connections.repository().last_execution(&execution.instance).await?;
             match self.launcher.work(&id, version).await.map_err(refused)? {
                 Worked::Completed | Worked::Released => return Ok(Exit::Completed),
-                Worked::Failed(failure) => return Err(Refused::failed(failure.to_string())),
+                Worked::Failed(failure) => return Err(CommandError::failed(failure.to_string())),
                 Worked::Interrupted => return Ok(Exit::Stopped),
                 Worked::NotAssigned if self.launcher.stopper().is_stopped() => {
                     return Ok(Exit::Stopped);

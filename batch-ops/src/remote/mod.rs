@@ -7,29 +7,30 @@ mod temporal;
 pub use kubernetes::Manifest;
 
 use crate::{
-    exit::{Exit, Refused},
-    operate::{Operator, stop_on_signals},
+    exit::{CommandError, Exit},
+    operate::Operator,
+    signals::stop_on_signals,
 };
 use batch_core::{Launcher, store::Digest};
 use std::str::FromStr;
 
 /// Where partitions run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Engine {
+pub enum PartitionsOn {
     Local,
     Temporal,
     Kubernetes,
 }
 
-impl FromStr for Engine {
-    type Err = Refused;
+impl FromStr for PartitionsOn {
+    type Err = CommandError;
 
-    fn from_str(name: &str) -> Result<Self, Refused> {
+    fn from_str(name: &str) -> Result<Self, CommandError> {
         match &*name.to_lowercase() {
             "local" => Ok(Self::Local),
             "temporal" => Ok(Self::Temporal),
             "kubernetes" => Ok(Self::Kubernetes),
-            _ => Err(Refused::usage("--partitions-on takes local, temporal or kubernetes")),
+            _ => Err(CommandError::usage("--partitions-on takes local, temporal or kubernetes")),
         }
     }
 }
@@ -43,42 +44,42 @@ pub enum WorkerCommand {
 }
 
 /// A hash of the program itself, since any change to it may change what a step does.
-fn version() -> Result<String, Refused> {
+fn version() -> Result<String, CommandError> {
     let program = std::env::current_exe().and_then(Digest::of_file);
     Ok(program.map_err(|error| {
-        Refused::failed(format!("cannot read this program's own file: {error}"))
+        CommandError::failed(format!("cannot read this program's own file: {error}"))
     })?[..16]
         .to_owned())
 }
 
-fn without_temporal() -> Refused {
-    Refused::usage(
+fn without_temporal() -> CommandError {
+    CommandError::usage(
         "this program was built without Temporal; turn on the feature `temporal` of batch",
     )
 }
 
 impl Operator<'_> {
     /// The launcher for a job, whose partitions run where `--partitions-on` says.
-    pub async fn manager(&self) -> Result<Launcher, Refused> {
-        if self.invocation.engine == Engine::Local {
+    pub async fn manager(&self) -> Result<Launcher, CommandError> {
+        if self.invocation.engine == PartitionsOn::Local {
             return Ok(self.launcher.clone());
         }
         self.refuse_unless_shared()?;
         let (launcher, version) = (self.launcher.clone(), version()?);
         Ok(match self.invocation.engine {
             #[cfg(feature = "temporal")]
-            Engine::Temporal => launcher.dispatch_to(
+            PartitionsOn::Temporal => launcher.dispatch_to(
                 temporal::Temporal::connect(&version, self.invocation).await?,
                 version,
             ),
-            Engine::Kubernetes => {
+            PartitionsOn::Kubernetes => {
                 launcher.dispatch_to(kubernetes::Pods::new(self.invocation), version)
             }
             _ => return Err(without_temporal()),
         })
     }
 
-    pub async fn worker(&self, command: &WorkerCommand) -> Result<Exit, Refused> {
+    pub async fn worker(&self, command: &WorkerCommand) -> Result<Exit, CommandError> {
         self.refuse_unless_shared()?;
         stop_on_signals(self.launcher.stopper())?;
         match command {
@@ -99,8 +100,10 @@ impl Operator<'_> {
         }
     }
 
-    fn refuse_unless_shared(&self) -> Result<(), Refused> {
-        let names = self.launcher.name_databases(None);
-        names.map(drop).map_err(|failure| Refused { exit: Exit::Refused, message: failure.cause })
+    fn refuse_unless_shared(&self) -> Result<(), CommandError> {
+        let names = self.launcher.shared_database_names(None);
+        names
+            .map(drop)
+            .map_err(|failure| CommandError { exit: Exit::Refused, message: failure.cause })
     }
 }

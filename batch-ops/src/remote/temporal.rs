@@ -2,7 +2,7 @@
 
 use crate::{
     arguments::Invocation,
-    exit::{Exit, Refused},
+    exit::{CommandError, Exit},
     terminal,
 };
 use async_trait::async_trait;
@@ -38,7 +38,7 @@ pub struct Temporal {
 
 impl Temporal {
     /// The address, namespace, TLS and key are Temporal's own settings.
-    pub async fn connect(version: &str, invocation: &Invocation) -> Result<Self, Refused> {
+    pub async fn connect(version: &str, invocation: &Invocation) -> Result<Self, CommandError> {
         let connect = async {
             // Its own report may quote a line with a key in it.
             let unreadable =
@@ -48,7 +48,7 @@ impl Temporal {
             Ok::<_, BoxError>(Client::new(Connection::connect(connection).await?, client)?)
         };
         let unreachable = |error: BoxError| {
-            Refused::failed(format!(
+            CommandError::failed(format!(
                 "cannot reach Temporal: {}\nCheck TEMPORAL_ADDRESS, and that the server is running.",
                 fault::describe(&*error)
             ))
@@ -65,7 +65,7 @@ impl Temporal {
         format!("batch-{}", self.version)
     }
 
-    pub async fn serve(self, launcher: Launcher, parallel: usize) -> Result<Exit, Refused> {
+    pub async fn serve(self, launcher: Launcher, parallel: usize) -> Result<Exit, CommandError> {
         let (queue, stopper, slots) =
             (self.queue(), launcher.stopper(), FixedSizeSlotSupplier::new);
         let tuner = TunerHolder::builder()

@@ -2,8 +2,9 @@
 
 use super::{Hook, Service};
 use crate::{
-    exit::{Exit, Refused},
-    operate::{Operator, on_signals},
+    exit::{CommandError, Exit},
+    operate::Operator,
+    signals::on_signals,
     terminal,
 };
 use std::time::Duration;
@@ -18,9 +19,9 @@ impl Operator<'_> {
         listen: &str,
         most_running: Option<usize>,
         on_failure: Option<Hook>,
-    ) -> Result<Exit, Refused> {
+    ) -> Result<Exit, CommandError> {
         if self.connections.sql_repository.is_none() {
-            return Err(Refused::usage(
+            return Err(CommandError::usage(
                 "serve needs a repository that lasts, or it would fire a tick again after a restart",
             ));
         }
@@ -32,19 +33,23 @@ impl Operator<'_> {
             on_failure,
             ..Service::new(self.manager().await?, token.as_ref().unwrap_or(&generated))
         };
-        service.tokens.reader = given("BATCH_READ_TOKEN");
+        if let Some(token) = given("BATCH_READ_TOKEN") {
+            service = service.read_token(token);
+        }
         service.schedules = self.invocation.schedules.clone();
-        service.most_running = most_running.unwrap_or(service.most_running);
+        if let Some(jobs) = most_running {
+            service = service.most_running(jobs);
+        }
 
         let cannot_listen = |error| {
-            Refused::failed(format!(
+            CommandError::failed(format!(
                 "cannot listen on {listen}: {error}; choose another address with --listen"
             ))
         };
         let listener = TcpListener::bind(listen).await.map_err(cannot_listen)?;
         let (signal, signalled) = oneshot::channel();
         on_signals(move || _ = signal.send(()))?;
-        let running = service.start().map_err(|error| Refused::usage(error.to_string()))?;
+        let running = service.start().map_err(|error| CommandError::usage(error.to_string()))?;
         self.say_where();
         terminal::remark(&format!("dashboard: http://{}/", listener.local_addr()?));
         if token.is_none() {

@@ -8,13 +8,13 @@ use super::{
     trigger,
 };
 use batch_core::{
-    BoxError, Execution, LaunchError, Settings, fault,
+    BoxError, Execution, LaunchError, Settings, fault, locked,
     store::{Action, Lock, Trigger},
 };
 use chrono::{DateTime, Utc};
 use std::{
     collections::HashMap,
-    sync::{Arc, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -66,13 +66,14 @@ async fn take_turn(
     started: DateTime<Utc>,
 ) -> Result<Duration, BoxError> {
     let (repository, key) = (shared.launcher.repository(), timetable.key());
-    let due = async || {
-        let Some(cursor) = repository.database().checkpoint(CURSORS, &key).await? else {
-            return Ok::<_, BoxError>(Due::Drop(started));
-        };
-        Ok(timetable.due(serde_json::from_value(cursor.value)?, Utc::now()))
+    let cursor = async || {
+        let stored = repository.database().checkpoint(CURSORS, &key).await?;
+        Ok::<_, BoxError>(stored.map(|cursor| serde_json::from_value(cursor.value)).transpose()?)
     };
-    match due().await? {
+    let due = |cursor: Option<_>| {
+        cursor.map_or(Due::Drop(started), |handled| timetable.due(handled, Utc::now()))
+    };
+    match due(cursor().await?) {
         Due::Never => return Ok(Duration::MAX),
         Due::At(next) => {
             return Ok((next - Utc::now()).to_std().unwrap_or_default().min(LONGEST_SLEEP));
@@ -84,13 +85,23 @@ async fn take_turn(
         return Ok(BUSY_PAUSE);
     }
     let turn = async {
-        let handled = match due().await? {
+        let before = cursor().await?;
+        let (handled, has_fired) = match due(before) {
             Due::Never | Due::At(_) => return Ok(Duration::ZERO),
             Due::Fire(tick) if !fire(shared, timetable, Some(tick)).await? => {
                 return Ok(BUSY_PAUSE);
             }
-            Due::Fire(tick) | Due::Drop(tick) => tick,
+            Due::Fire(tick) => (tick, true),
+            Due::Drop(tick) => (tick, false),
         };
+        if let Some(first) = before.and_then(|before| timetable.next_after(before))
+            && (first < handled || (first == handled && !has_fired))
+        {
+            let (name, to) = (&timetable.name, if has_fired { "before" } else { "up to" });
+            tracing::warn!(
+                "{name}: the ticks from {first} {to} {handled} are missed; `missed = \"all\"` would fire each"
+            );
+        }
         let noted = repository.database().note(CURSORS, &key, serde_json::to_value(handled)?).await;
         noted.map(|_| Duration::ZERO)
     };
@@ -140,8 +151,7 @@ async fn resume_orphans(shared: Arc<Shared>) {
     while pause(&shared, std::mem::replace(&mut wait, LOOK_EVERY)).await {
         match shared.launcher.repository().awaited().await {
             Ok(awaited) => {
-                *shared.repository_answered.lock().unwrap_or_else(PoisonError::into_inner) =
-                    Instant::now();
+                *locked(&shared.repository_answered) = Instant::now();
                 let before = std::mem::replace(
                     &mut heartbeats,
                     awaited.iter().map(|run| (run.id, run.heartbeat)).collect(),
@@ -176,7 +186,7 @@ async fn resume(shared: &Arc<Shared>, run: &Execution) {
         ..trigger.clone()
     });
     let (job, schedule) = (&run.instance.job, trigger.schedule.as_deref());
-    match launcher.start_again(&run.instance, overrides).await {
+    match launcher.start_restart(&run.instance, overrides).await {
         Ok(handle) => shared.attend(handle, job, schedule, place),
         Err(LaunchError::NotRestartable(last)) if trigger.resumes_left == 0 || last.is_awaited => {
             // If this fails, the next look tries again.

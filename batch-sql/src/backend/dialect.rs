@@ -38,9 +38,13 @@ pub struct Dialect {
     pub on_conflict: fn(&str) -> String,
     /// In those, the value that was to be inserted.
     pub incoming: fn(&str) -> String,
+    /// Goes before those for each key column, where a collision on another unique column would update its row too.
+    pub same_key_only: fn(&str) -> String,
     pub update: Update,
     /// Selects how many more connections this user can have. `None` if it is no server.
     pub spare_connections: Option<&'static str>,
+    /// Selects the rows changed so far, where a statement that changes none repeats the count of the last that did.
+    pub total_changes: Option<&'static str>,
 }
 
 impl Dialect {
@@ -62,9 +66,11 @@ impl Dialect {
         has_returning: true,
         last_id: "",
         spare_connections: None,
+        total_changes: None,
         default_row: "DEFAULT VALUES",
         on_conflict: |keys| format!("ON CONFLICT ({keys}) DO UPDATE SET"),
         incoming: |column| format!("excluded.{column}"),
+        same_key_only: |_| String::new(),
         update: |table, columns, row, matching, changed| {
             let changes: Vec<_> =
                 changed.iter().map(|column| format!("{column} = v.{column}")).collect();
@@ -87,10 +93,12 @@ impl Dialect {
     }
 
     /// What makes an insert replace these columns of a row that has its key.
-    pub fn replacing(&self, keys: &str, columns: &[impl AsRef<str>]) -> String {
+    pub fn replacing(&self, keys: &[impl AsRef<str>], columns: &[impl AsRef<str>]) -> String {
         let replace = |column: &str| format!("{column} = {}", (self.incoming)(column));
         let changes: Vec<_> = columns.iter().map(|column| replace(column.as_ref())).collect();
-        format!("{} {}", (self.on_conflict)(keys), changes.join(", "))
+        let guards: String = keys.iter().map(|key| (self.same_key_only)(key.as_ref())).collect();
+        let keys: Vec<_> = keys.iter().map(AsRef::as_ref).collect();
+        format!("{}{guards} {}", (self.on_conflict)(&keys.join(", ")), changes.join(", "))
     }
 
     /// Joins the pieces with placeholders.

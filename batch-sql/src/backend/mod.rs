@@ -7,12 +7,13 @@ mod mysql;
 mod postgres;
 mod shared;
 pub mod sqlite;
-mod sqlite_write;
+mod violation;
 
 pub use dialect::Dialect;
 pub use shared::Batches;
 use shared::*;
-pub use sqlite_write::check_fits;
+pub use sqlite::write::check_fits;
+use violation::Violation;
 
 use crate::{
     error::fatal,
@@ -78,6 +79,15 @@ pub trait Driver: Send {
             self.commit(more).await?;
         }
         Ok(has_changed)
+    }
+    /// The same, but to save a round trip the values may go into the statement's text, which a server logs.
+    async fn commit_with(
+        &mut self,
+        update: String,
+        values: Values,
+        more: bool,
+    ) -> Result<bool, DbErr> {
+        self.commit_after(update, values, more).await
     }
     async fn rollback(&mut self) -> Result<(), DbErr>;
     /// Whether the database has rolled the open transaction back on its own.
@@ -160,6 +170,9 @@ pub fn like(pool: &sea_orm::DatabaseConnection) -> Result<(Arc<dyn Backend>, Str
 }
 
 pub fn classify(error: &dyn DatabaseError) -> &'static DynError {
+    if let Some(violation) = error.try_downcast_ref::<Violation>() {
+        return violation.class();
+    }
     #[cfg(feature = "postgres")]
     if let Some(class) = postgres::classify(error) {
         return class;
@@ -197,13 +210,13 @@ pub fn text_in(row: &QueryResult, column: &str) -> Result<String, DbErr> {
     row.try_get_by(column)
 }
 
-/// Whether a column sorts in another order than it compares in.
-#[cfg_attr(not(feature = "mysql"), expect(unused_variables))]
-pub fn sorts_oddly(row: &QueryResult, column: &str) -> bool {
+/// What a value is, and what to do, if it sorts in another order than it would compare in as a key.
+pub fn sorts_oddly(row: &QueryResult, column: &str) -> Option<&'static str> {
     #[cfg(feature = "mysql")]
-    return row.try_as_mysql_row().is_some_and(|row| mysql::is_enum(row, column));
-    #[cfg(not(feature = "mysql"))]
-    false
+    if let Some(row) = row.try_as_mysql_row() {
+        return mysql::sorts_oddly(row, column);
+    }
+    sqlite::sorts_oddly(row.try_as_sqlite_row()?, column)
 }
 
 pub fn is_null(row: &QueryResult, column: &str) -> bool {
@@ -218,6 +231,24 @@ pub fn is_null(row: &QueryResult, column: &str) -> bool {
     }
     row.try_as_sqlite_row()
         .is_some_and(|row| row.try_get_raw(column).is_ok_and(|value| value.is_null()))
+}
+
+/// Whether a server's column holds decimals.
+#[cfg_attr(
+    not(any(feature = "mysql", feature = "postgres")),
+    expect(unused_variables, unused_imports)
+)]
+pub fn is_decimal(row: &QueryResult, column: &str) -> bool {
+    use sqlx::{Column, Row, TypeInfo};
+    #[cfg(feature = "postgres")]
+    if let Some(row) = row.try_as_pg_row() {
+        return row.try_column(column).is_ok_and(|column| column.type_info().name() == "NUMERIC");
+    }
+    #[cfg(feature = "mysql")]
+    if let Some(row) = row.try_as_mysql_row() {
+        return row.try_column(column).is_ok_and(|column| column.type_info().name() == "DECIMAL");
+    }
+    false
 }
 
 /// A server's decimal with all of its digits, which sqlx rounds to fit.

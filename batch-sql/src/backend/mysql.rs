@@ -16,7 +16,7 @@ use batch_core::{
     fault::*,
     store::{Digest, Owner},
 };
-use futures_util::{FutureExt, future::LocalBoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use sea_orm::{
     DbBackend, DbErr, ExecResult, QueryResult, Value, Values,
     sea_query::{ColumnDef, ColumnType, MysqlQueryBuilder, StringLen},
@@ -44,12 +44,9 @@ static DIALECT: Dialect = Dialect {
         ("{name}", "VARCHAR(600)"),
         ("{options}", " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin"),
     ],
-    decimals_are_text: false,
-    types_are_per_value: false,
+
     most_binds: 65_535,
-    placeholder: |_| "?".to_owned(),
-    portable_key: str::to_owned,
-    type_of: None,
+
     seeks_row_values: false,
     spare_connections: Some(
         "SELECT least(CAST(@@max_connections AS SIGNED) - count(*), \
@@ -61,6 +58,7 @@ static DIALECT: Dialect = Dialect {
     default_row: "() VALUES ()",
     on_conflict: |_| "ON DUPLICATE KEY UPDATE".to_owned(),
     incoming: |column| format!("VALUES({column})"),
+    same_key_only: |key| format!(" {key} = IF({key} <=> VALUES({key}), {key}, {TRIPWIRE}),"),
     // The empty first part gives the values the columns' names and collations.
     update: |table, columns, row, matching, changed| {
         let changes: Vec<_> =
@@ -69,15 +67,22 @@ static DIALECT: Dialect = Dialect {
         let tail = format!(") v STRAIGHT_JOIN {table} t ON {matching} SET {}", changes.join(", "));
         Template::new(head, format!(" UNION ALL SELECT {row}"), Some(""), tail)
     },
+    ..Dialect::STANDARD
 };
 
 /// Without strict mode the server cuts and clamps values, and by default it replaces a key of 0.
 /// Gap locks would deadlock steps that share a table.
-const SETUP: &str = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), net_write_timeout = 86400, autocommit = 1; \
+const SETUP: &str = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), net_write_timeout = 86400, max_sort_length = 4096, autocommit = 1; \
                      SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
 /// Should the server end the transaction, no later write commits by itself, and the savepoint is gone.
 const BEGIN: &str = "SET autocommit = 0; START TRANSACTION; SAVEPOINT batch_start";
+
+/// `max_sort_length` counts up to four bytes a character.
+const LONGEST_KEY: usize = 1000;
+
+/// Fails with error 1242 if it is evaluated.
+const TRIPWIRE: &str = "(SELECT 1 UNION SELECT 2)";
 
 pub struct MySql {
     options: MySqlConnectOptions,
@@ -171,15 +176,12 @@ impl MySqlDriver {
     }
 
     fn note<T>(&mut self, result: sqlx::Result<T>) -> Result<T, DbErr> {
-        let number = result
-            .as_ref()
-            .err()
-            .and_then(|error| error.as_database_error()?.try_downcast_ref())
-            .map(MySqlDatabaseError::number);
+        let result = result.map_err(failed);
+        let number = result.as_ref().err().and_then(number_of);
         if matches!(number, Some(1020 | 1206 | 1213)) && self.state != State::Closed {
             self.state = State::RolledBack;
         }
-        result.map_err(failed)
+        result
     }
 
     /// Returns whether the statements commit, which they may only while nothing has been written.
@@ -296,14 +298,12 @@ impl Driver for MySqlDriver {
     /// Each statement commits by itself, so after a crash some of the tables and indexes are there.
     async fn define(&mut self, ddl: &str) -> Result<(), DbErr> {
         for statement in ddl.split(";\n").filter(|statement| !statement.trim().is_empty()) {
-            let result =
-                sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut self.connection).await;
-            let error = result
-                .as_ref()
-                .err()
-                .and_then(|error| error.as_database_error()?.try_downcast_ref());
-            if !matches!(error.map(MySqlDatabaseError::number), Some(1050 | 1061)) {
-                result.map_err(failed)?;
+            let result = sqlx::raw_sql(AssertSqlSafe(statement))
+                .execute(&mut self.connection)
+                .await
+                .map_err(failed);
+            if !matches!(result.as_ref().err().and_then(number_of), Some(1050 | 1061)) {
+                result?;
             }
         }
         self.mark_start_if(true, Ok(())).await
@@ -319,8 +319,7 @@ impl Driver for MySqlDriver {
     async fn commit(&mut self, more: bool) -> Result<(), DbErr> {
         let next = if more { BEGIN } else { "SET autocommit = 1" };
         self.end(&format!("RELEASE SAVEPOINT batch_start; COMMIT; {next}")).await.map_err(|error| {
-            let number = crate::error::driver_error(&error).and_then(|error| error.as_database_error()?.try_downcast_ref());
-            match number.map(MySqlDatabaseError::number) {
+            match number_of(&error) {
                 Some(1305) => fatal("a statement or procedure has ended the transaction; if it committed, its rows are there without a checkpoint"),
                 _ => error,
             }
@@ -420,7 +419,15 @@ impl Driver for MySqlDriver {
             .into_iter()
             .map(column)
             .collect::<Result<_, _>>()?;
+        let indexes = "SELECT CAST(GROUP_CONCAT(COLUMN_NAME SEPARATOR '\n') AS CHAR) FROM information_schema.STATISTICS \
+                       WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND NON_UNIQUE = 0 GROUP BY INDEX_NAME";
+        let mut unique_keys = Vec::new();
+        for index in self.query(indexes.to_owned(), names()).await? {
+            let columns: Option<String> = index.try_get_by_index(0)?;
+            unique_keys.push(columns.unwrap_or_default().lines().map(str::to_lowercase).collect());
+        }
         Ok(Some(Catalog {
+            unique_keys: (is_table == 1).then_some(unique_keys),
             columns,
             ignores_case: true,
             takes_bulk_load: false,
@@ -469,7 +476,13 @@ impl Driver for MySqlDriver {
         rows: Rows<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
         let most_bytes = self.largest_packet / 2;
-        write_in_batches(self, target, rows, most_bytes, &DIALECT).boxed_local()
+        let explain = |error: DbErr| match number_of(&error) {
+            Some(1242) if target.statement.sql(1, &DIALECT).contains(TRIPWIRE) => {
+                failed(super::Violation::OtherKeyTaken)
+            }
+            _ => error,
+        };
+        write_in_batches(self, target, rows, most_bytes, &DIALECT).map_err(explain).boxed_local()
     }
 
     async fn close(self: Box<Self>) {
@@ -485,8 +498,13 @@ pub fn has_text(row: &MySqlRow, column: &str) -> bool {
     })
 }
 
-pub fn is_enum(row: &MySqlRow, column: &str) -> bool {
-    row.try_column(column).is_ok_and(|column| ["ENUM", "SET"].contains(&column.type_info().name()))
+pub fn sorts_oddly(row: &MySqlRow, column: &str) -> Option<&'static str> {
+    if ["ENUM", "SET"].contains(&row.try_column(column).ok()?.type_info().name()) {
+        return Some("an enum; cast it to text");
+    }
+    let bytes: &[u8] = row.try_get(column).ok()?;
+    (bytes.len() > LONGEST_KEY)
+        .then_some("longer than the 1,000 bytes that the server sorts by; choose another")
 }
 
 /// By the error's number, since four kinds of constraint share one SQLSTATE.
@@ -509,4 +527,9 @@ pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
         1053 | 1152 | 1158..=1161 | 1927 | 4031 => &ConnectionLost,
         _ => Fatal::class(),
     })
+}
+
+fn number_of(error: &DbErr) -> Option<u16> {
+    let error = crate::error::driver_error(error)?.as_database_error()?;
+    error.try_downcast_ref().map(MySqlDatabaseError::number)
 }

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 /// What the query is called inside ours.
 pub const ALIAS: &str = "q";
 
+/// Starts the name under which each part of the key is selected once more.
+pub const KEY_PREFIX: &str = "batch_key_";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeyColumn {
     pub name: String,
@@ -34,10 +37,8 @@ pub type Key = Vec<KeyPart>;
 
 impl KeyPart {
     fn read(row: &QueryResult, name: &str) -> Result<Self, DbErr> {
-        if crate::backend::sorts_oddly(row, name) {
-            return Err(fatal(
-                "a column of the key is an enum, by which rows cannot be paged; cast it to text",
-            ));
+        if let Some(oddity) = crate::backend::sorts_oddly(row, name) {
+            return Err(fatal(format!("rows cannot be paged by a key that is {oddity}")));
         }
         if let Ok(decimal) = row.try_get_by(name) {
             super::models::refuse_rounded(decimal, row, "", name)?;
@@ -188,7 +189,7 @@ impl Keyset {
         let mut binder = Binder { keyset: self, values };
         let keys = self.each(
             |index, column| {
-                format!("{} AS batch_key_{index}", (self.dialect.portable_key)(&column))
+                format!("{} AS {KEY_PREFIX}{index}", (self.dialect.portable_key)(&column))
             },
             ", ",
         );
@@ -212,7 +213,7 @@ impl Keyset {
 
     pub fn key_of(&self, row: &QueryResult) -> Result<Key, DbErr> {
         (0..self.bounds.columns.len())
-            .map(|index| KeyPart::read(row, &format!("batch_key_{index}")))
+            .map(|index| KeyPart::read(row, &format!("{KEY_PREFIX}{index}")))
             .collect()
     }
 

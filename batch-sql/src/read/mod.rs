@@ -26,7 +26,7 @@ use sea_orm::{
     DbErr, FromQueryResult, QueryResult, Statement, Value,
     sea_query::{IntoCondition, IntoIden, SelectStatement},
 };
-use std::{any::Any, fmt::Debug};
+use std::fmt::Debug;
 
 /// Its second argument says whether decimals are text.
 type Decode<Row> = Box<dyn Fn(&QueryResult, bool) -> Result<Row, DbErr> + Send>;
@@ -40,6 +40,8 @@ pub struct Query<Row> {
     plan: Plan,
     decode: Decode<Row>,
     pages: Option<(Pages, &'static Dialect)>,
+    /// The models' columns, until a row has shown that it has them. sea-orm would take a missing one for NULL.
+    unseen: Vec<String>,
 }
 
 enum Source {
@@ -82,7 +84,7 @@ impl<Row> Query<Row> {
             database: None,
             mistake: None,
         };
-        Self { plan, decode, pages: None }
+        Self { plan, decode, pages: None, unseen: Vec::new() }
     }
 
     /// Reads only the rows that match. It is not for raw SQL.
@@ -153,7 +155,7 @@ impl<Row> Query<Row> {
 
     /// Reads each row into a struct with `#[derive(FromQueryResult)]`, by its columns' names.
     pub fn rows_as<Other: FromQueryResult + 'static>(self) -> Query<Other> {
-        self.map_rows(decode_any)
+        self.map_rows(models::any_rows())
     }
 
     /// Makes the items with a function, such as `|row| row.try_get_many_by_index::<(i64, String)>()`.
@@ -163,16 +165,8 @@ impl<Row> Query<Row> {
     ) -> Query<Other> {
         let plan =
             Plan { key: self.plan.whole_key(), entities: Vec::new(), is_table: false, ..self.plan };
-        Query { plan, decode: Box::new(move |row, _| decode(row)), pages: None }
+        Query { plan, decode: Box::new(move |row, _| decode(row)), pages: None, unseen: Vec::new() }
     }
-}
-
-fn decode_any<Row: FromQueryResult + 'static>(row: &QueryResult) -> Result<Row, DbErr> {
-    let mut item = Row::from_query_result(row, "")?;
-    if let Some(serde_json::Value::Object(columns)) = (&mut item as &mut dyn Any).downcast_mut() {
-        columns.retain(|name, _| !name.starts_with("batch_key_"));
-    }
-    Ok(item)
 }
 
 impl Plan {
@@ -279,10 +273,10 @@ impl Plan {
 pub enum QueryError {
     /// The row does not fit the item.
     #[error(transparent)]
-    Row(ParseError),
+    Record(ParseError),
     /// The query failed, which is no row's fault.
     #[error("{0}")]
-    Query(#[from] DbErr),
+    Input(#[from] DbErr),
 }
 
 impl Fault for QueryError {
@@ -291,9 +285,9 @@ impl Fault for QueryError {
 
     fn wrapped(&self) -> Option<&DynError> {
         Some(match self {
-            Self::Row(error) => error,
+            Self::Record(error) => error,
             // Its source can be retried, but skipping it would count a record that does not exist.
-            Self::Query(_) => Fatal::class(),
+            Self::Input(_) => Fatal::class(),
         })
     }
 }
@@ -324,19 +318,35 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
         self.pages = None;
-        self.pages = Some(self.plan.open(from, context).await?);
+        let (_, dialect) = self.pages.insert(self.plan.open(from, context).await?);
+        let columns = |(shape, prefix): &Decoded| {
+            let prefix = *prefix;
+            shape(dialect).columns.into_iter().map(move |column| format!("{prefix}{}", column.name))
+        };
+        self.unseen = self.plan.entities.iter().flat_map(columns).collect();
         Ok(())
     }
 
     async fn read(&mut self, _: &mut Record<'_>) -> Option<Result<Row, QueryError>> {
         let (pages, dialect) = self.pages.as_mut()?;
         let decoded = match pages.next().await {
-            Ok(row) => (self.decode)(row?, dialect.decimals_are_text),
+            Ok(row) => {
+                let row = row?;
+                if let Some(name) =
+                    self.unseen.drain(..).find(|name| !row.column_names().contains(name))
+                {
+                    return Some(Err(fatal(format!(
+                        "the query has no column `{name}`, which the model has; select it"
+                    ))
+                    .into()));
+                }
+                (self.decode)(row, dialect.decimals_are_text)
+            }
             Err(error) => return Some(Err(error.into())),
         };
         Some(decoded.map_err(|error| match fits_no_row(&error, dialect) {
             true => error.into(),
-            false => QueryError::Row(ParseError::new(
+            false => QueryError::Record(ParseError::new(
                 fault::describe(&error),
                 None,
                 pages.describe_row(),

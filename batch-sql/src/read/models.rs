@@ -1,11 +1,16 @@
-//! Reads an entity's decimals exactly, where sea-orm would take them through a float or round them.
+//! Makes items of rows, exactly, where sea-orm would round a decimal or drop a column.
 
-use crate::backend::{self, Dialect};
+use super::keyset::KEY_PREFIX;
+use crate::{
+    backend::{self, Dialect},
+    error::fatal,
+};
 use rust_decimal::Decimal;
 use sea_orm::{
     DbErr, EntityTrait, FromQueryResult, IdenStatic, Iterable, ModelTrait, QueryResult, Value,
     sea_query::ArrayType,
 };
+use std::{any::Any, cell::OnceCell};
 
 /// More of a select list: each column's text, and a zero that takes its name for sea-orm to read.
 pub fn exact_decimals(columns: &[String], table: &str, dialect: &Dialect) -> String {
@@ -37,6 +42,37 @@ pub fn decode_model<E: EntityTrait>(
         }
     }
     Ok(model)
+}
+
+/// For types of row whose fields we do not know.
+pub fn any_rows<Row: FromQueryResult + 'static>()
+-> impl Fn(&QueryResult) -> Result<Row, DbErr> + Send {
+    let known = OnceCell::new();
+    move |row| {
+        let (names, decimals): &(Vec<String>, Vec<String>) = known.get_or_init(|| {
+            let mut names = row.column_names();
+            names.retain(|name| !name.starts_with(KEY_PREFIX));
+            let decimals =
+                names.iter().filter(|name| backend::is_decimal(row, name)).cloned().collect();
+            (names, decimals)
+        });
+        let mut item = Row::from_query_result(row, "")?;
+        if let Some(serde_json::Value::Object(values)) = (&mut item as &mut dyn Any).downcast_mut()
+        {
+            values.retain(|name, _| !name.starts_with(KEY_PREFIX));
+            if let Some(name) = names.iter().find(|name| !values.contains_key(*name)) {
+                return Err(fatal(format!(
+                    "the column `{name}` has no form in JSON; cast it to text"
+                )));
+            }
+        }
+        for name in decimals {
+            if let Ok(Some(decimal)) = row.try_get_by(&**name) {
+                refuse_rounded(decimal, row, "", name)?;
+            }
+        }
+        Ok(item)
+    }
 }
 
 /// Only a decimal that has no room for another digit can have lost one.

@@ -11,21 +11,20 @@ use batch_core::{BoxError, Position, fault::Refusal};
 use sea_orm::{ConnectionTrait, DbErr, QueryResult, Statement};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
-use tokio::{
-    sync::mpsc,
-    task::{JoinHandle, JoinSet},
-};
+use tokio::{sync::mpsc, task::JoinSet};
 
 /// Rows from a connection of their own. An empty batch is the end.
 struct Cursor {
     batches: mpsc::Receiver<Result<Vec<QueryResult>, DbErr>>,
-    task: JoinHandle<()>,
+    /// Dropping it ends the statement.
+    _task: JoinSet<()>,
 }
 
 impl Cursor {
     fn open(address: Address, statement: Statement, size: usize) -> Self {
         let ((sender, batches), (sql, values)) = (mpsc::channel(1), parts(statement));
-        let task = tokio::spawn(async move {
+        let mut task = JoinSet::new();
+        task.spawn(async move {
             let streamed = async {
                 let session = address.connect(true).await?;
                 let streamed = drive!(session, stream(sql, values, size, &sender));
@@ -34,13 +33,7 @@ impl Cursor {
             };
             sender.send(streamed.await.map(|()| Vec::new())).await.ok();
         });
-        Self { batches, task }
-    }
-}
-
-impl Drop for Cursor {
-    fn drop(&mut self) {
-        self.task.abort();
+        Self { batches, _task: task }
     }
 }
 

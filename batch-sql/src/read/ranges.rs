@@ -9,7 +9,7 @@ use batch_core::{BoxError, Context, Partitioner};
 use sea_orm::{ConnectionTrait, Statement, sea_query::IntoIden};
 use serde::{Deserialize, Serialize};
 
-/// The rows whose column lies above one value and up to another. [`Query::within`] reads them.
+/// The rows whose column lies above one value and up to another. [`Query::range`] reads them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyRange {
     column: String,
@@ -37,7 +37,7 @@ impl<Row> Query<Row> {
     }
 
     /// Reads only the rows of this range.
-    pub fn within(mut self, range: &KeyRange) -> Self {
+    pub fn range(mut self, range: &KeyRange) -> Self {
         self.plan.range = Some(range.clone());
         self
     }

@@ -1,6 +1,9 @@
 //! What a [`Query`] can be made of.
 
-use super::{Query, Source, decode_any, models::decode_model};
+use super::{
+    Query, Source,
+    models::{any_rows, decode_model},
+};
 use crate::{backend::is_null, shape::Shape};
 use sea_orm::{
     EntityTrait, FromQueryResult, IdenStatic, Iterable, PrimaryKeyToColumn, QueryTrait, Select,
@@ -23,12 +26,8 @@ pub fn query<S: Selects>(select: S) -> Query<S::Row> {
 ///
 /// To let it resume, give it a [key](Query::key).
 pub fn sql<Row: FromQueryResult + 'static>(text: impl Into<String>) -> Query<Row> {
-    Query::new(
-        "query",
-        Source::Sql(text.into(), Vec::new()),
-        Vec::new(),
-        Box::new(|row, _| decode_any(row)),
-    )
+    let source = Source::Sql(text.into(), Vec::new());
+    Query::new("query", source, Vec::new(), Box::new(|_, _| Ok(()))).map_rows(any_rows())
 }
 
 impl<Row> Query<Row> {

@@ -89,8 +89,9 @@ impl Change {
         }
         let statement = match self.kind {
             Kind::Upsert if !changed.is_empty() => {
+                self.require_unique_index(table)?;
                 let keys: Vec<_> = self.keys.iter().map(|key| dialect.quoted(key)).collect();
-                insert(format!(" {}", dialect.replacing(&keys.join(", "), &changed)))
+                insert(format!(" {}", dialect.replacing(&keys, &changed)))
             }
             Kind::Insert | Kind::Upsert => insert(tail.to_owned()),
             Kind::Update => {
@@ -122,5 +123,18 @@ impl Change {
         let bulk_load =
             (is_plain_insert && table.takes_bulk_load).then(|| format!("{name} ({list})"));
         Ok((Target { statement, columns, bulk_load }, bound))
+    }
+
+    /// Without one, each item would be inserted.
+    fn require_unique_index(&self, table: &Table) -> Result<(), DbErr> {
+        let keys = self.keys.iter().map(|key| key.to_lowercase()).collect();
+        match &table.unique_keys {
+            Some(unique) if !unique.contains(&keys) => Err(fatal(format!(
+                "`upsert` needs a unique index on ({}) of `{}`; create one",
+                self.keys.join(", "),
+                table.name
+            ))),
+            _ => Ok(()),
+        }
     }
 }

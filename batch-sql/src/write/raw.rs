@@ -3,7 +3,7 @@
 use super::{not_opened, refuse_unsafe_table};
 use crate::{
     Tx,
-    backend::Rows,
+    backend::{Rows, check_fits},
     error::fatal,
     shape::Target,
     template::{HOLE, Template},
@@ -59,6 +59,8 @@ struct Prepared<I> {
     fields: Vec<(&'static str, Getter<I>)>,
     /// The field for each parameter.
     bound: Vec<usize>,
+    /// On SQLite, those of them that are named like a column, with its type, which may round a decimal.
+    typed: Vec<(usize, String)>,
 }
 
 impl<I> Execute<I> {
@@ -89,7 +91,7 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             };
             known.iter().position(|field| field == name).ok_or_else(unknown)
         };
-        let bound = names.iter().map(field_for).collect::<Result<_, _>>()?;
+        let bound: Vec<usize> = names.iter().map(field_for).collect::<Result<_, _>>()?;
         let statement = Template::new(
             head.to_owned(),
             pieces.join(HOLE),
@@ -97,9 +99,18 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             String::new(),
         );
         let (verb, table) = verb_and_table(&self.sql, dialect);
+        let mut typed = Vec::new();
         if let Some(table) = table
             && let Some(catalog) = session.catalog(&table).await?
         {
+            let with_type = |&field: &usize| {
+                let column = catalog
+                    .columns
+                    .iter()
+                    .find(|column| column.name.eq_ignore_ascii_case(fields[field].0))?;
+                dialect.decimals_are_text.then(|| (field, column.sql_type.clone()))
+            };
+            typed.extend(bound.iter().filter_map(with_type));
             let added = row_start.map_or(0, |_| context.committed().written);
             refuse_unsafe_table(
                 session,
@@ -117,6 +128,7 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             must_find_rows,
             fields,
             bound,
+            typed,
         });
         Ok(())
     }
@@ -124,6 +136,13 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
     async fn write(&mut self, items: &[I], context: &Context<'_>) -> Result<(), DbErr> {
         let (tx, prepared) =
             context.transaction::<Tx>().zip(self.prepared.as_ref()).ok_or_else(not_opened)?;
+        for (field, sql_type) in &prepared.typed {
+            let (name, get) = &prepared.fields[*field];
+            for (index, item) in items.iter().enumerate() {
+                self.failed_at = Some(index);
+                check_fits(&get(item), name, sql_type)?;
+            }
+        }
         let at_once = if prepared.takes_many_rows { items.len().max(1) } else { 1 };
         for (index, items) in items.chunks(at_once).enumerate() {
             self.failed_at = (at_once == 1).then_some(index);

@@ -89,6 +89,18 @@ fn load_across_a_crash(
     cluster: PathBuf,
     #[resource] script: &Script,
 ) -> impl Pipeline {
+    crashing(kind, cluster, script)
+}
+
+#[listener(after_chunk)]
+fn make_each_commit_durable() {}
+
+#[step(chunk = 10, listener(make_each_commit_durable))]
+fn load_durably_across_a_crash(cluster: PathBuf, #[resource] script: &Script) -> impl Pipeline {
+    crashing("postgres".to_owned(), cluster, script)
+}
+
+fn crashing(kind: String, cluster: PathBuf, script: &Script) -> impl Pipeline + use<> {
     let mut cluster = Some(cluster);
     let crash = async move |items: &[item::Model], _: &Tx| {
         if let Some(cluster) = cluster.take_if(|_| items[0].id == 61) {
@@ -139,6 +151,14 @@ async fn an_unlogged_table_that_a_crash_has_emptied_is_not_resumed() {
     db.run(&Script::default(), load_numbers())
         .await
         .refused(&["50 records were committed", "now empty"]);
+
+    let db = Db::at(db.url.clone()).await;
+    db.execute(
+        "DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE UNLOGGED TABLE items (id bigint)",
+    )
+    .await;
+    let step = load_durably_across_a_crash(server.folder());
+    db.run(&Script::default(), step).await.refused(&["60 records were committed", "now empty"]);
 }
 
 on_postgres! {

@@ -22,7 +22,7 @@ async fn start(launcher: &Launcher, name: &str) -> Result<JobHandle, LaunchError
 on_every_database! {
     async fn a_service_starts_watches_stops_and_shuts_down(db) {
         db.create(&["items"]).await;
-        let repository = SqlRepository::inside(SqlDatabase::like(&db.connection, "BATCH_").unwrap()).await.unwrap();
+        let repository = SqlRepository::inside(SqlDatabase::with_options_of(&db.connection, "BATCH_").unwrap()).await.unwrap();
         let launcher = Launcher::new(repository).provide(Script::default());
         let first = start(&launcher, "a").await.unwrap();
         first.progress().wait_for(|steps| steps.iter().any(|step| step.counts.written > 0)).await.unwrap();

@@ -53,7 +53,7 @@ async fn load_pages(db: &Db, pages: http::Pages<i64>, broken: i64) -> Ran {
 
 on_sqlite! {
     async fn each_status_has_its_class(db) {
-        for (code, ending) in [(400, "skip"), (409, "skip"), (422, "skip"), (429, "retry"), (500, "retry"), (503, "retry"), (0, "retry"), (401, "fail"), (403, "fail"), (404, "fail"), (307, "fail")] {
+        for (code, ending) in [(400, "skip"), (409, "skip"), (422, "skip"), (429, "retry"), (500, "retry"), (503, "retry"), (0, "retry"), (401, "fail"), (403, "fail"), (404, "fail"), (307, "fail"), (207, "fail")] {
             let server = Server::start(move |_, earlier| if earlier == 1 { (code, "Location: /other\r\n".to_owned(), String::new()) } else { status(201) });
             let ran = run(&db.another().await, api(&server), post_ids(3)).await;
             let (counts, bodies) = (ran.counts(), sent(&server, |request| &request.body).concat());
@@ -89,6 +89,23 @@ on_sqlite! {
         }
         let keys = keys.lock().unwrap();
         assert_eq!((&keys[..4], keys.iter().map(|(_, key)| key).collect::<HashSet<_>>().len()), (&keys[4..8], 6));
+    }
+
+    async fn a_conflict_after_a_lost_answer_is_waited_out_and_not_skipped(db) {
+        let server = Server::start(|_, earlier| status([0, 409].get(earlier).copied().unwrap_or(201)));
+        let counts = run(db, api(&server), post_ids(1)).await.completed().counts();
+        assert_eq!((counts.written, counts.write_skips, counts.retries), (1, 0, 2));
+    }
+
+    async fn a_login_and_own_types_reach_each_page_up_to_an_empty_one_that_names_itself(db) {
+        let server = Server::start(|request, earlier| {
+            let next = format!("Link: <http://{}/?page=2>; rel=next\r\n", request.headers["host"]);
+            (200, next, if earlier == 0 { "[1]" } else { "[]" }.to_owned())
+        });
+        let api = Api::new(&server.url.replace("//", "//ann:pass%40word@")).unwrap().header("Accept", "application/hal+json").unwrap();
+        load_pages(db, api.pages(""), 0).await.completed();
+        assert_eq!(sent(&server, |request| &request.headers["authorization"]), ["Basic YW5uOnBhc3NAd29yZA=="; 2]);
+        assert_eq!(sent(&server, |request| &request.headers["accept"]), ["application/hal+json"; 2]);
     }
 
     async fn retry_after_is_honoured(db) {

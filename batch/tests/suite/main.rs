@@ -33,6 +33,7 @@ mod retry_attribute;
 mod service;
 mod skip_and_retry;
 mod stages;
+mod stored_formats;
 mod table_writers;
 mod tables;
 mod tasklets;

@@ -162,3 +162,24 @@ on! { [sqlite, postgres, pgbouncer]
         assert_eq!((db.ids("items").await, db.read("out")), (vec![2, 3], "id\n2\n3\n".to_owned()));
     }
 }
+
+#[cfg(unix)]
+on_sqlite! {
+    async fn what_replaces_a_private_file_is_private_too(db) {
+        use std::os::unix::fs::PermissionsExt;
+        #[derive(Debug, serde::Serialize, serde::Deserialize)]
+        struct Row {
+            id: i64,
+        }
+        for name in ["out-00001.jsonl", "out.parquet"] {
+            std::fs::set_permissions(db.file(name, ""), std::fs::Permissions::from_mode(0o400)).unwrap();
+        }
+        let script = Script::default().broken("process", 4);
+        let rows = read(iter(1..=4)).process(script.processor()).process(|&id: &i64| Ok::<_, Planted>(Row { id }));
+        let both = rows.write(to_json_lines(db.path("out.jsonl")).roll_after(1)).write(to_parquet(db.path("out.parquet")));
+        db.run(&script, lenient(both)).await.failed(&["broken"]);
+        let files = std::fs::read_dir(db.path("")).unwrap().map(Result::unwrap).filter(|file| file.file_name().to_string_lossy().starts_with("out"));
+        let modes: Vec<_> = files.map(|file| (file.file_name(), file.metadata().unwrap().permissions().mode() & 0o077)).collect();
+        assert!(modes.len() >= 5 && modes.iter().all(|(_, mode)| *mode == 0), "{modes:?}");
+    }
+}

@@ -5,7 +5,7 @@ use batch::{Partitioner, store::MemoryRepository};
 
 #[step(chunk = 5)]
 fn copy_range(range: KeyRange, #[resource] script: &Script) -> impl Pipeline {
-    read(table::<item::Entity>().within(&range))
+    read(table::<item::Entity>().range(&range))
         .process(|item: &item::Model| Ok::<_, Planted>(item.id))
         .process(script.processor())
         .write(async |id: &i64, tx: &Tx| add_row(tx, "copies", *id).await)
@@ -63,7 +63,7 @@ on_every_database! {
         struct Id { id: i64 }
         #[step]
         fn scan(range: KeyRange, #[resource] script: Script) -> impl Pipeline {
-            read(sql::<Id>("SELECT * FROM mixed WHERE id > :low").bind("low", 0_i64).key("id").within(&range)).write(move |row: &Id| script.call("seen", row.id))
+            read(sql::<Id>("SELECT * FROM mixed WHERE id > :low").bind("low", 0_i64).key("id").range(&range)).write(move |row: &Id| script.call("seen", row.id))
         }
         db.execute("CREATE TABLE mixed (id bigint, sparse bigint, skewed varchar(9), day date)").await;
         let launcher = db.launcher().await;

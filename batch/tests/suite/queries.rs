@@ -97,6 +97,25 @@ async fn twice<Row: Debug + Send + 'static>(
     (ran, written.lock().unwrap().clone())
 }
 
+fn discarding<Row: Debug + Send + 'static>(rows: Query<Row>) -> impl Step {
+    lenient(read(rows).write(|_: &Row| Ok::<_, Planted>(())))
+}
+
+on_sqlite! {
+    async fn a_key_that_is_not_utf8_does_not_end_the_read(db) {
+        db.execute("CREATE TABLE names (id bigint, name text); INSERT INTO names VALUES (1, 'a'), (2, CAST(x'62e9' AS text)), (3, 'c'), (4, 'd')").await;
+        let rows = sql::<Id>("SELECT * FROM names").key("name").page_size(2);
+        db.run(&Script::default(), discarding(rows)).await.failed(&["not UTF-8"]);
+    }
+}
+
+on_postgres! {
+    async fn a_row_as_json_drops_no_column(db) {
+        let rows = sql::<serde_json::Value>("SELECT 1 AS id, interval '1 day' AS wait");
+        db.run(&Script::default(), discarding(rows)).await.failed(&["`wait` has no form in JSON"]);
+    }
+}
+
 on_every_database! {
     async fn several_keys_in_either_direction_resume_exactly_in_pages_and_from_a_cursor(db) {
         with_orders(db).await;
@@ -143,6 +162,39 @@ on_every_database! {
         let is_exact = move |order: &order::Model| Ok::<_, Planted>(assert_eq!(order.total, decimal(totals[order.id as usize])));
         let ran = db.run(&Script::default(), lenient(read(table::<order::Entity>()).write(is_exact))).await.completed();
         assert_eq!(db.skipped(&ran).await, [(2, Phase::Read), (3, Phase::Read)]);
+
+        #[derive(Debug, FromQueryResult)]
+        struct Total {
+            #[expect(dead_code)]
+            total: Decimal,
+        }
+        if db.decimal() != "text" {
+            let step = lenient(read(sql::<Total>("SELECT * FROM orders").key("id")).write(|_: &Total| Ok::<_, Planted>(())));
+            let body = async |job: &Job| Ok(job.run(step).await.map(drop)?);
+            let ran = Ran(db.launcher().await.launch(instance(2), body).await.unwrap()).completed();
+            assert_eq!(db.skipped(&ran).await, [(2, Phase::Read), (3, Phase::Read)]);
+        }
+    }
+
+    async fn a_column_that_a_model_has_and_its_query_lacks_is_not_taken_for_null(db) {
+        with_orders(db).await;
+        let partly = sql::<Id>("SELECT id FROM order_lines").key("id").models::<line::Entity>();
+        db.run(&Script::default(), discarding(partly)).await.failed(&["no column `order_id`, which the model has"]);
+    }
+
+    async fn keys_that_share_a_long_start_are_all_read_or_refused(db) {
+        for length in [400, 5000] {
+            db.execute("DROP TABLE IF EXISTS pages; CREATE TABLE pages (id bigint, address text)").await;
+            for id in [3, 1, 5, 2, 4] {
+                db.execute(&format!("INSERT INTO pages VALUES ({id}, '{}{id}')", "a".repeat(length))).await;
+            }
+            let rows = || sql::<Id>("SELECT * FROM pages").key("address");
+            if db.is_mariadb() && length > 1000 {
+                db.run(&Script::default(), discarding(rows())).await.failed(&["longer than the 1,000 bytes"]);
+            } else {
+                assert_eq!(twice(db, rows, |row| row.id).await.1, [1, 2, 3, 4, 5]);
+            }
+        }
     }
 
     async fn raw_sql_takes_bound_values_and_gives_any_type_of_row(db) {

@@ -1,7 +1,7 @@
 //! Retry outside a step.
 
 use crate::support::{Planted::*, *};
-use batch::{Attempted, Attempts, Class, Retry, RetryRule, SharedCache};
+use batch::{Attempted, Attempts, Class, MemoryRetryCache, Retry, RetryRule};
 
 #[retry(Planted::Flaky(..), limit = 2, backoff(initial = "1ms"))]
 fn blocking(script: &Script, id: i64) -> Result<i64, Planted> {
@@ -100,11 +100,11 @@ async fn a_recoverable_class_is_retried_and_recovered_within_one_delivery() {
 #[test]
 fn without_a_recovery_later_deliveries_are_exhausted_until_the_cache_forgets() {
     #[retry(Planted::Flaky(..), limit = 0, key = id, cache = cache)]
-    fn handle(cache: &SharedCache, id: i64) -> Result<(), DeliveryError> {
+    fn handle(cache: &MemoryRetryCache, id: i64) -> Result<(), DeliveryError> {
         Err(Flaky(id).into())
     }
 
-    let cache = SharedCache::new(1);
+    let cache = MemoryRetryCache::new(1);
     assert_eq!(handle(&cache, 1), Err(Flaky(1).into()));
     for _ in 0..2 {
         assert_eq!(
@@ -120,7 +120,10 @@ fn the_builder_tells_spent_retries_from_other_errors() {
     let retry = Retry::new()
         .rule(RetryRule::new([Class::of::<Transient>()]).limit(0))
         .no_retry(Class::of::<RateLimited>());
-    assert_eq!(retry.attempts().run_blocking(|| Err::<(), _>(Timeout)), Attempted::Spent(Timeout));
+    assert_eq!(
+        retry.attempts().run_blocking(|| Err::<(), _>(Timeout)),
+        Attempted::Exhausted(Timeout)
+    );
     assert_eq!(
         retry.attempts().run_blocking(|| Err::<(), _>(RateLimited)),
         Attempted::Finished(Err(RateLimited))

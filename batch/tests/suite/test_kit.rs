@@ -62,3 +62,88 @@ async fn a_job_runs_again_once_the_history_is_cleared() -> Result<(), BoxError> 
     assert_eq!(kit.run_job("careless", &flags).await?.steps[0].counts().written, 3);
     Ok(())
 }
+
+/// Wrong on purpose: its position lags one behind.
+struct Lagging(u32);
+
+impl batch::Reader for Lagging {
+    type Item = u32;
+    type Error = BoxError;
+
+    fn name(&self) -> String {
+        "lagging".to_owned()
+    }
+
+    async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        Ok(self.0 = from.map_or(Ok(0), Position::parse)?)
+    }
+
+    async fn read(&mut self, _: &mut batch::Record<'_>) -> Option<Result<u32, BoxError>> {
+        self.0 += 1;
+        (self.0 <= 3).then_some(Ok(self.0))
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        Position::of(&self.0.saturating_sub(1))
+    }
+}
+
+#[tokio::test]
+async fn our_readers_conform_and_one_that_repeats_a_record_does_not() -> Result<(), BoxError> {
+    let kit = TestKit::new().await?;
+    let input = kit.file("in.csv", "id\n1\nx\n3\n")?;
+    assert_eq!(kit.check_reader(|| csv::<item::Model>(&input)).await?, 3);
+    kit.execute("CREATE TABLE items (id bigint); INSERT INTO items VALUES (1), (2), (3)").await?;
+    assert_eq!(kit.check_reader(|| table::<item::Entity>().page_size(2)).await?, 3);
+    let found = kit.check_reader(|| Lagging(0)).await.unwrap_err().to_string();
+    assert!(
+        found.contains(r#"after record 1 reads ["1", "2", "3"], and not ["2", "3"]"#),
+        "{found}"
+    );
+    Ok(())
+}
+
+/// Wrong on purpose: it claims to be a file, and takes nothing back.
+struct Appending(String);
+
+impl batch::Writer<i64> for Appending {
+    type Error = std::io::Error;
+    const DESTINATION: batch::Destination = batch::Destination::File;
+
+    async fn write(&mut self, ids: &[i64], _: &Context<'_>) -> std::io::Result<()> {
+        let mut file = std::fs::File::options().create(true).append(true).open(&self.0)?;
+        ids.iter().try_for_each(|id| writeln!(file, "{id}"))
+    }
+}
+
+#[tokio::test]
+async fn our_writers_conform_and_one_that_takes_nothing_back_does_not() -> Result<(), BoxError> {
+    let ids = [1_i64, 2, 3, 4, 5];
+    let in_file = async |kit: &TestKit| {
+        Ok(std::fs::read_to_string(kit.path("out"))?
+            .lines()
+            .map(str::parse)
+            .collect::<Result<_, _>>()?)
+    };
+    TestKit::check_writer(&ids, async |kit| Ok(to_json_lines(kit.path("out"))), in_file).await?;
+
+    let in_table = async |kit: &TestKit| {
+        kit.rows("SELECT id FROM items")
+            .await?
+            .iter()
+            .map(|id| Ok(item::Model { id: id.parse()? }))
+            .collect()
+    };
+    TestKit::check_writer(
+        &ids.map(|id| item::Model { id }),
+        async |_| Ok(insert::<item::Entity>().create_table()),
+        in_table,
+    )
+    .await?;
+
+    let found = TestKit::check_writer(&ids, async |kit| Ok(Appending(kit.path("out"))), in_file)
+        .await
+        .unwrap_err();
+    assert!(found.to_string().starts_with("1 is stored"), "{found}");
+    Ok(())
+}

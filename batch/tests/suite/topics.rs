@@ -93,6 +93,51 @@ with_a_broker! {
         assert_eq!(db.ids("items").await, [3, 4]);
     }
 
+    async fn messages_that_expire_during_a_run_are_refused_or_allowed_like_earlier_ones(db) {
+        #[step(chunk = 1)]
+        fn pinned(allows_gaps: bool, #[resource] topic: &Arc<TestTopic>) -> impl Pipeline {
+            let (reader, expiring) = (Kafka::new(&topic.brokers).topic::<i64>(&topic.name), topic.clone());
+            // It runs on the reader's thread, before the second partition is reached.
+            let expire = move |_: &Message<i64>| {
+                let expiring = expiring.clone();
+                let wait = move || tokio::runtime::Runtime::new().unwrap().block_on(expiring.expire_in(1, 1));
+                std::thread::spawn(wait).join().is_ok()
+            };
+            read(if allows_gaps { reader.allow_gaps() } else { reader }).filter(expire).write(|_: &Message<i64>| Ok::<_, Planted>(()))
+        }
+        for allows_gaps in [false, true] {
+            let (topic, db) = (Arc::new(TestTopic::new(2, &[]).await), db.another().await);
+            topic.produce(numbers(1..=4)).await;
+            let ran = run_with(db.launcher().await.provide(topic), pinned(allows_gaps)).await;
+            match allows_gaps {
+                true => assert_eq!(ran.completed().counts().written, 3),
+                false => _ = ran.refused(&["[1] has lost offsets 0 to 0"]),
+            }
+        }
+    }
+
+    async fn the_last_message_of_a_key_stays_last_when_an_earlier_one_is_sent_again(db) {
+        let topic = TestTopic::new(1, &[("max.message.bytes", "2000")]).await;
+        let kafka = Kafka::new(&topic.brokers).set("batch.num.messages", "2").set("linger.ms", "100");
+        let texts = ["old".to_owned(), "x".repeat(5000), "new".to_owned()];
+        let step = lenient(read(iter(texts)).write(kafka.to_topic(&topic.name).key(|text: &String| text.len().to_string()))).chunk(3);
+        on_day(&db.launcher().await, 1, step).await.completed();
+        assert_eq!(topic.values().last().unwrap(), "\"new\"");
+    }
+
+    async fn another_cluster_neither_gets_a_mistyped_topic_nor_goes_on_from_these_offsets(db) {
+        let (topic, launcher, script) = (TestTopic::new(1, &[]).await, db.launcher().await, Script::default());
+        topic.produce(numbers(1..=2)).await;
+        on_day(&launcher, 1, load(Kafka::new(&topic.brokers).topic(&topic.name), &script)).await.completed();
+
+        let server = OwnServer::start("kafka", &[]);
+        let other = Kafka::new(&server.address).set("topic.metadata.propagation.max.ms", "100");
+        let fill = |kafka: Kafka| lenient(read(iter(1..=5)).write(kafka.to_topic::<i64>(&topic.name)));
+        on_day(&launcher, 2, fill(other.clone())).await.failed(&["there is no topic"]);
+        on_day(&launcher, 3, fill(other.clone().set("allow.auto.create.topics", "true").set("topic.metadata.propagation.max.ms", "30000"))).await.completed();
+        on_day(&launcher, 4, load(other.topic(&topic.name), &script)).await.refused(&["another cluster's"]);
+    }
+
     async fn only_chosen_partitions_are_read_and_what_is_missing_is_named(db) {
         let (topic, script) = (TestTopic::new(3, &[]).await, Script::default());
         let kafka = Kafka::new(&topic.brokers);

@@ -5,7 +5,7 @@ use crate::{
     BoxError, Failure, Status,
     engine::Halt,
     fault::Refusal,
-    job::{StepHead, StepRun, execution::Shared, step_run::Entry},
+    job::{StepHead, StepRun, execution::Shared, step_run::StepStart},
     locked,
     store::{Action, Checkpoint, StepRecord},
 };
@@ -106,7 +106,7 @@ impl Job {
             return self.leave(Err(Halt::Stopped)).await;
         }
         let StepHead { name: name_in_code, database, partition_of, .. } = head;
-        let entry = Entry {
+        let entry = StepStart {
             name_in_code,
             database,
             partition_of,
@@ -132,8 +132,8 @@ impl Job {
         if has_reported_its_end {
             return Ok(record.checkpoint.clone());
         }
-        let named = head.database.as_ref().and_then(|name| launcher.named_databases.get(name));
-        for database in [&launcher.repository.database(), named.unwrap_or(&launcher.database)] {
+        let own = launcher.database_named(head.database.as_deref())?;
+        for database in [&launcher.repository.database(), own] {
             database.prepare().await?;
             if let Some(stored) =
                 database.checkpoint(&execution.instance.uuid, &record.stored_as()).await?

@@ -2,7 +2,7 @@
 
 use crate::{
     BoxError, Failure, Launcher, StepRecord,
-    job::{Chunking, step_run::Entry},
+    job::{Chunking, step_run::StepStart},
     store::Database,
 };
 use async_trait::async_trait;
@@ -54,7 +54,7 @@ pub(super) struct Assignment {
 pub(super) struct Work {
     /// Where the step is in the code.
     pub place: String,
-    pub entry: Entry,
+    pub entry: StepStart,
     pub chunking: Chunking,
     pub settings: Vec<String>,
     pub databases: Vec<String>,
@@ -98,9 +98,9 @@ impl Launcher {
     /// The names of the repository's database and of the job's, or else the one `named`.
     ///
     /// It fails if other machines cannot share them.
-    pub fn name_databases(&self, named: Option<&str>) -> Result<Vec<String>, Failure> {
-        let database =
-            named.and_then(|name| self.named_databases.get(name)).unwrap_or(&self.database);
+    #[doc(hidden)]
+    pub fn shared_database_names(&self, named: Option<&str>) -> Result<Vec<String>, Failure> {
+        let database = self.database_named(named)?;
         let names = [self.repository.database().shared_name(), database.shared_name()];
         names.into_iter().collect::<Option<_>>().ok_or_else(|| {
             Failure::new(

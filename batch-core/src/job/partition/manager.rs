@@ -69,7 +69,7 @@ pub async fn run(
                     (Withdrawal(Some(managed.clone())), step.entry.clone());
                 let (settings, databases) = (
                     launcher.settings.assignments().to_vec(),
-                    launcher.name_databases(entry.database.as_deref())?,
+                    launcher.shared_database_names(entry.database.as_deref())?,
                 );
                 managed
                     .assign(Some(Work {

@@ -251,7 +251,7 @@ impl Job {
         let launcher = &self.shared().launcher;
         let wanted = launcher.settings.of(step).parallel.map(usize::from).or(in_code);
         if self.remote().is_some() {
-            launcher.name_databases(None)?;
+            launcher.shared_database_names(None)?;
             return Ok(wanted.unwrap_or(usize::MAX).clamp(1, MOST_AT_ONCE_ELSEWHERE));
         }
         let mut at_once =

@@ -124,7 +124,7 @@ impl Launcher {
             _ if execution.status != Status::Started => return Ok(Worked::Released),
             _ => {}
         }
-        if work.databases != self.name_databases(work.entry.database.as_deref())? {
+        if work.databases != self.shared_database_names(work.entry.database.as_deref())? {
             let theirs = work.databases.join(" and ");
             return Err(Refusal(format!(
                 "the job's repository and database are {theirs}; give the worker the same URLs"

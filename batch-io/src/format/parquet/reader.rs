@@ -239,7 +239,7 @@ impl<T: DeserializeOwned + Send + 'static> Part for Parquet<T> {
         match rows.next() {
             Ok(true) => {}
             Ok(false) => return None,
-            Err(damage) => return Some(Err(ReadError::File(damage))),
+            Err(damage) => return Some(Err(ReadError::Input(damage))),
         }
         record.keep(&rows.json, None);
         Some(rows.item(dialect).map_err(|flaw| flaw.in_record(None, &rows.json)))

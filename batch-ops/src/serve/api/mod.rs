@@ -8,7 +8,7 @@ use super::{Shared, guard::Role};
 use crate::{
     arguments::nearest,
     inspect::job_json,
-    report::{self, execution_json},
+    json::{ExecutionJson, execution_json, report_json},
 };
 use axum::{
     Extension, Json, Router,
@@ -17,14 +17,11 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use batch_core::{BoxError, Execution, JobDefinition, LaunchError, fault};
+use batch_core::{BoxError, Execution, JobDefinition, LaunchError, fault, locked};
 use chrono::Utc;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::{
-    sync::{Arc, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 const LARGEST_PAGE: u32 = 500;
 
@@ -60,8 +57,7 @@ pub fn routes() -> Router<Arc<Shared>> {
 /// It asks the database nothing itself, since anyone may call it.
 pub fn health() -> Router<Arc<Shared>> {
     let health = get(async |State(shared): Service| {
-        let silence =
-            shared.repository_answered.lock().unwrap_or_else(PoisonError::into_inner).elapsed();
+        let silence = locked(&shared.repository_answered).elapsed();
         match silence < UNHEALTHY_AFTER && !shared.launcher.stopper().is_stopped() {
             true => (StatusCode::OK, Json(json!({"status": "UP"}))),
             false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "DOWN"}))),
@@ -163,7 +159,7 @@ async fn execution(State(shared): Service, Path(id): Path<i64>) -> Answer<Respon
     let report = shared.launcher.report(find_execution(&shared, id).await?).await?;
     let newest = shared.launcher.repository().last_execution(&report.execution.instance).await?;
     let resumed_by = newest.map(|newest| newest.id).filter(|newest| *newest != id);
-    Ok(Json(report::ExecutionJson { resumed_by, ..report::json(&report) }).into_response())
+    Ok(Json(ExecutionJson { resumed_by, ..report_json(&report) }).into_response())
 }
 
 async fn schedules(State(shared): Service) -> Json<Value> {

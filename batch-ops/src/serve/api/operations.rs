@@ -1,7 +1,7 @@
 //! The requests that change something. Each calls what the command of its name calls.
 
 use super::{Answer, Problem, Service, Shared, find_execution, find_job};
-use crate::{configuration, report::execution_json, serve::trigger};
+use crate::{configuration, json::execution_json, serve::trigger};
 use axum::{
     Json,
     body::Bytes,
@@ -99,7 +99,7 @@ pub async fn restart(
 ) -> Done {
     let (job, execution) = find(&shared, &name, id).await?;
     let (launcher, overrides) = launcher_for(&shared, job, parse::<RestartBody>(&body)?.set)?;
-    start(&shared, job, launcher.start_again(&execution.instance, overrides)).await
+    start(&shared, job, launcher.start_restart(&execution.instance, overrides)).await
 }
 
 pub async fn stop(State(shared): Service, Path((name, id)): Path<(String, i64)>) -> Done {

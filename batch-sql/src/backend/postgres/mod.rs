@@ -223,7 +223,7 @@ impl Driver for PostgresDriver {
     }
 
     /// In one round trip. If no row has changed, a cast fails, and the server leaves the COMMIT out.
-    async fn commit_after(
+    async fn commit_with(
         &mut self,
         update: String,
         values: Values,
@@ -345,6 +345,7 @@ impl Driver for PostgresDriver {
         Ok(Some(Catalog {
             columns: rows.into_iter().map(column).collect(),
             ignores_case: false,
+            unique_keys: None,
             takes_bulk_load: is_plain,
             keeps_rows: is_plain && has_no_triggers,
             rolls_back: true,
@@ -404,6 +405,8 @@ pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
         ("23502", _) => &NotNullViolation,
         ("23514" | "44000", _) => &CheckViolation,
         (_, "23") => &ConstraintViolation,
+        // A sequence has run out.
+        ("2200H", _) => Fatal::class(),
         // 54000 is a value too large for its index or row.
         ("54000", _) | (_, "22") => &InvalidValue,
         // RAISE EXCEPTION in a trigger.

@@ -32,7 +32,7 @@ pub fn step(world: &World) -> ChunkStep<impl FnOnce(&Resources) -> Result<Plan, 
         .chunk(case.chunk)
         .workers(case.workers)
         .concurrency(case.concurrency);
-    if case.is_one_transaction { step.all_or_nothing() } else { step }
+    if case.is_one_transaction { step.chunk_all() } else { step }
 }
 
 /// Applies `$add` to the pipeline if the case has the stage. Each branch has its own type.

@@ -383,9 +383,9 @@ impl Repository for Mortal {
         self.0.steps(execution).await
     }
 
-    async fn report(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {
+    async fn heartbeat(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {
         self.1[0].lock().durable_step(false)?;
-        self.0.report(execution, steps).await
+        self.0.heartbeat(execution, steps).await
     }
 
     async fn end(&self, execution: &Execution) -> Result<(), BoxError> {

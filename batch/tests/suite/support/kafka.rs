@@ -82,8 +82,12 @@ impl TestTopic {
 
     /// Drops the first partition's messages before this offset.
     pub async fn expire(&self, offset: i64) {
+        self.expire_in(0, offset).await;
+    }
+
+    pub async fn expire_in(&self, partition: i32, offset: i64) {
         let mut before = TopicPartitionList::new();
-        before.add_partition_offset(&self.name, 0, Offset::Offset(offset)).unwrap();
+        before.add_partition_offset(&self.name, partition, Offset::Offset(offset)).unwrap();
         self.admin().delete_records(&before, &AdminOptions::new()).await.unwrap();
     }
 

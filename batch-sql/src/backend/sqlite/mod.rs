@@ -1,4 +1,8 @@
-use super::{Backend, Batches, Dialect, Driver, Rows, forward, sqlite_write};
+//! SQLite.
+
+pub mod write;
+
+use super::{Backend, Batches, Dialect, Driver, Rows, forward};
 use crate::{
     error::{cannot_connect, failed, fatal},
     shape::{Catalog, CatalogColumn, Shape, Target},
@@ -16,7 +20,7 @@ use sea_orm::{
 };
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection, Row, SqliteConnection,
-    error::{DatabaseError, ErrorKind},
+    error::DatabaseError,
     sqlite::{SqliteConnectOptions, SqliteError},
 };
 use std::{
@@ -43,6 +47,7 @@ pub static DIALECT: Dialect = Dialect {
     most_binds: 32_766,
     // The plus drops the declared type, so that the value is read as it is stored.
     portable_key: |column| format!("+{column}"),
+    total_changes: Some("SELECT total_changes()"),
     ..Dialect::STANDARD
 };
 
@@ -182,12 +187,12 @@ impl SqliteDriver {
 #[async_trait]
 impl Driver for SqliteDriver {
     async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr> {
-        let query = sqlx::query_with(AssertSqlSafe(sql), sqlite_write::bindable(values)?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), write::bindable(values)?);
         query.execute(&mut self.connection).await.map(Into::into).map_err(failed)
     }
 
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr> {
-        let query = sqlx::query_with(AssertSqlSafe(sql), sqlite_write::bindable(values)?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), write::bindable(values)?);
         let rows = query.fetch_all(&mut self.connection).await.map_err(failed)?;
         Ok(rows.into_iter().map(Into::into).collect())
     }
@@ -199,7 +204,7 @@ impl Driver for SqliteDriver {
         size: usize,
         batches: &Batches,
     ) -> Result<(), DbErr> {
-        let query = sqlx::query_with(AssertSqlSafe(sql), sqlite_write::bindable(values)?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), write::bindable(values)?);
         forward(query.fetch(&mut self.connection), size, batches).await
     }
 
@@ -252,7 +257,11 @@ impl Driver for SqliteDriver {
             self.old_orphans = counted.first().map(|row| row.try_get_by_index(0)).transpose()?;
             outside.close().await;
         }
-        if orphans > self.old_orphans.unwrap_or(0) { Err(failed(Orphan)) } else { Ok(()) }
+        if orphans > self.old_orphans.unwrap_or(0) {
+            Err(failed(super::Violation::Orphan))
+        } else {
+            Ok(())
+        }
     }
 
     async fn lock_schema(&mut self) -> Result<(), DbErr> {
@@ -306,6 +315,7 @@ impl Driver for SqliteDriver {
         Ok(Some(Catalog {
             columns,
             ignores_case: true,
+            unique_keys: None,
             takes_bulk_load: true,
             keeps_rows: diverts.is_empty(),
             rolls_back: true,
@@ -329,7 +339,7 @@ impl Driver for SqliteDriver {
         target: &'a Target,
         rows: Rows<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
-        sqlite_write::write(&mut self.connection, target, rows).boxed_local()
+        write::write(&mut self.connection, target, rows).boxed_local()
     }
 
     async fn close(self: Box<Self>) {
@@ -337,38 +347,8 @@ impl Driver for SqliteDriver {
     }
 }
 
-/// What COMMIT would say of a deferred foreign key.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", self.message())]
-struct Orphan;
-
-impl DatabaseError for Orphan {
-    fn message(&self) -> &str {
-        "FOREIGN KEY constraint failed"
-    }
-
-    fn as_error(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
-        self
-    }
-
-    fn as_error_mut(&mut self) -> &mut (dyn std::error::Error + Send + Sync + 'static) {
-        self
-    }
-
-    fn into_error(self: Box<Self>) -> batch_core::BoxError {
-        self
-    }
-
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::ForeignKeyViolation
-    }
-}
-
 /// By SQLite's extended result code, whose low byte is the primary code.
 pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
-    if error.try_downcast_ref::<Orphan>().is_some() {
-        return Some(&ForeignKeyViolation);
-    }
     let code: i32 = error.try_downcast_ref::<SqliteError>()?.code()?.parse().ok()?;
     Some(match (code, code & 0xff) {
         (1555 | 2067 | 2579, _) => &UniqueViolation,
@@ -387,4 +367,12 @@ pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
         (_, 5 | 6) => &LockTimeout,
         _ => return None,
     })
+}
+
+/// Such text would be bound as bytes, which sort after all text.
+pub fn sorts_oddly(row: &sqlx::sqlite::SqliteRow, column: &str) -> Option<&'static str> {
+    use sqlx::{Row, TypeInfo, ValueRef};
+    let is_text = row.try_get_raw(column).ok()?.type_info().name() == "TEXT";
+    (is_text && row.try_get::<&str, _>(column).is_err())
+        .then_some("text that is not UTF-8; repair it, or cast it to a blob")
 }

@@ -1,5 +1,7 @@
 //! A kit for testing jobs and steps.
 
+mod conformance;
+
 use crate::{SqlDatabase, Tx, backend::sqlite::DIALECT, session::values};
 use batch_core::{
     BoxError, Context, Counts, Failure, Fuse, JobDefinition, Launch, Launcher, Reject, Report,
@@ -120,12 +122,9 @@ impl TestKit {
     pub async fn rejects(&self, report: &Report) -> Result<Vec<Reject>, BoxError> {
         let mut rejects = Vec::new();
         for step in &report.steps {
-            for database in [&self.database as &dyn Database, &self.history] {
-                rejects.extend(
-                    database
-                        .rejects(&report.execution.instance.uuid, &step.stored_as(), 0, u32::MAX)
-                        .await?,
-                );
+            let mut pages = self.launcher.rejects(&report.execution, step).await?;
+            while let Some(page) = pages.next().await? {
+                rejects.extend(page);
             }
         }
         Ok(rejects)
@@ -167,14 +166,7 @@ impl TestKit {
                 .chain(restarted.keys())
                 .find(|name| unbroken.get(*name) != restarted.get(*name))
             {
-                let when = match (fuse.has_blown(), moment % 2) {
-                    (false, _) => "in a second unbroken run".to_owned(),
-                    (true, side) => format!(
-                        "after a crash just {} commit {}",
-                        ["before", "after"][side as usize],
-                        moment / 2 + 1
-                    ),
-                };
+                let when = crash_at(moment, &fuse);
                 return Err(format!(
                     "{name} differs {when}\n  unbroken: {:?}\n  now: {:?}",
                     unbroken.get(name),
@@ -258,5 +250,13 @@ impl TestKit {
         let folder = self.files().display().to_string();
         parts.values_mut().flatten().for_each(|text| *text = text.replace(&folder, ""));
         Ok(parts)
+    }
+}
+
+fn crash_at(moment: u64, fuse: &Fuse) -> String {
+    let side = if moment.is_multiple_of(2) { "before" } else { "after" };
+    match fuse.has_blown() {
+        true => format!("after a crash just {side} commit {}", moment / 2 + 1),
+        false => "in a run without a crash".to_owned(),
     }
 }

@@ -1,9 +1,10 @@
 //! Writes to SQLite with prepared statements of many rows.
 
-use super::{Rows, refuse_arrays, sqlite::DIALECT};
+use super::DIALECT;
 use crate::{
+    backend::{self, Rows, refuse_arrays},
     error::{does_not_fit, failed},
-    shape::{TableColumn, Target},
+    shape::Target,
 };
 use batch_core::BoxError;
 use sea_orm::{DbErr, Value, sea_query::ArrayType};
@@ -17,7 +18,7 @@ const ROWS_PER_STATEMENT: usize = 256;
 const DIGITS_OF_A_FLOAT: u32 = 15;
 
 pub fn bindable(values: sea_orm::Values) -> Result<sea_query_sqlx::SqlxValues, DbErr> {
-    refuse_arrays(&values).and_then(|()| super::bindable(values))
+    refuse_arrays(&values).and_then(|()| backend::bindable(values))
 }
 
 pub async fn write(
@@ -70,7 +71,7 @@ impl Encoded {
         for row in batch {
             for (index, column) in target.columns.iter().enumerate() {
                 let value = (rows.value)(row, index);
-                check_fits(&value, column)?;
+                check_fits(&value, column.name, &column.sql_type)?;
                 encoded
                     .add(value, &mut scratch)
                     .map_err(|error| failed(sqlx::Error::Encode(error)))?;
@@ -125,15 +126,14 @@ impl Encoded {
     }
 }
 
-pub fn check_fits(value: &Value, column: &TableColumn) -> Result<(), DbErr> {
+pub fn check_fits(value: &Value, column: &str, sql_type: &str) -> Result<(), DbErr> {
     if let Value::Decimal(Some(decimal)) = value
         && decimal.mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
         && decimal.normalize().mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
-        && !keeps_text(&column.sql_type)
+        && !keeps_text(sql_type)
     {
         return Err(does_not_fit(format!(
-            "column `{}` would round {decimal}, since SQLite stores {} as a float; make it a text column",
-            column.name, column.sql_type
+            "column `{column}` would round {decimal}, since SQLite stores {sql_type} as a float; make it a text column"
         )));
     }
     Ok(())

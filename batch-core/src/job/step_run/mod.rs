@@ -1,19 +1,16 @@
 //! A step in progress, and how the history follows it.
 
+mod claim;
+
 use super::{
-    Chunking, Fuse, Progress, Resources, body::other_arguments, execution::Shared, measure,
-    settings::StepSettings, thread::within,
+    Chunking, Fuse, Progress, Resources, execution::Shared, measure, settings::StepSettings,
 };
 use crate::{
-    BoxError, Context, Counts, Event, Failure, Moment, Position, Replaying, Status,
-    engine::{Halt, throttle::Throttle, tickets::Tickets},
-    fault::{self, Refusal, Transient},
+    BoxError, Context, Counts, Event, Failure, Moment, Replaying, Status,
+    engine::{Halt, throttle::Throttle},
     locked,
     pipeline::{Listeners, Shelf},
-    store::{
-        Action, Checkpoint, Database, Digest, Milestone, Owner, Remedy, Spent, StepRecord,
-        Transaction,
-    },
+    store::{Action, Checkpoint, Database, Digest, Seconds, StepRecord, Transaction},
 };
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
@@ -23,15 +20,11 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 use tokio::{runtime::Handle, sync::OwnedRwLockReadGuard};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-
-/// How long a step waits for a database that has gone away to come back.
-const PATIENCE: Duration = Duration::from_secs(60);
-const RECONNECT_EVERY: Duration = Duration::from_millis(200);
 
 /// What a step's stages and waits need, on either of its threads.
 #[derive(Clone)]
@@ -98,7 +91,7 @@ impl Scope {
 
 /// A step that has to run.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct StepStart {
     pub name_in_code: String,
     pub database: Option<String>,
     pub partition_of: Option<String>,
@@ -112,7 +105,7 @@ pub(super) struct Entry {
 pub(crate) struct StepRun {
     shared: Arc<Shared>,
     scope: Scope,
-    pub(super) entry: Entry,
+    pub(super) entry: StepStart,
     record: StepRecord,
     earlier: Option<StepRecord>,
     arguments_digest: String,
@@ -127,10 +120,10 @@ pub(crate) struct StepRun {
 impl StepRun {
     pub(super) fn start(
         shared: &Arc<Shared>,
-        entry: Entry,
+        entry: StepStart,
         replayed: Option<&StepRecord>,
     ) -> Result<Self, Failure> {
-        let Entry {
+        let StepStart {
             name_in_code,
             database,
             partition_of,
@@ -141,14 +134,7 @@ impl StepRun {
             is_attempt,
         } = entry.clone();
         let (launcher, execution) = (&shared.launcher, &shared.execution);
-        let database = database.as_ref().map_or(Ok(&launcher.database), |name| {
-            let missing = || {
-                Failure::new(format!(
-                    "there is no database named {name:?}; add it with `App::database`"
-                ))
-            };
-            launcher.named_databases.get(name).ok_or_else(missing)
-        })?;
+        let database = launcher.database_named(database.as_deref())?;
         let (starts, round) = earlier
             .as_ref()
             .map_or((1, 0), |step| (step.starts + 1, step.round + u32::from(starts_over)));
@@ -170,7 +156,7 @@ impl StepRun {
             partition_of: partition_of.clone(),
             started: Utc::now(),
             ended: None,
-            spent: Spent::default(),
+            spent: Seconds::default(),
             share_read: None,
         };
         shared.post(record.clone());
@@ -226,123 +212,8 @@ impl StepRun {
         &self.shared.launcher.resources
     }
 
-    /// Takes the step's fence, in the database that it writes to or else in the repository's.
-    pub async fn claim(
-        &mut self,
-        writes_to_database: bool,
-    ) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
-        if writes_to_database {
-            self.home = self.scope.database.clone();
-        }
-        self.shared.report().await?;
-        self.home.prepare().await?;
-        let owner = self.owner();
-        if self.record.counts().records() > 0
-            && self.home.checkpoint(&owner.instance, &owner.step).await?.is_none()
-        {
-            let cause = "it has committed records, but its checkpoint is not in this database";
-            return Err(Failure { remedy: Remedy::OtherDatabase, ..Failure::new(cause) }.into());
-        }
-        let (tx, stored) = self.claim_again().await?;
-        let has_worked = stored.counts.records() + stored.counts.commits > 0
-            || stored.milestone > Milestone::Reading
-            || stored.reader.is_some();
-        if has_worked
-            && stored.arguments != self.arguments_digest
-            && !self.shared.execution.has_changed_parameter()
-        {
-            tx.close().await;
-            let refusal = other_arguments(self.earlier.as_ref(), &self.record.arguments);
-            self.record.arguments =
-                self.earlier.as_ref().map(|step| step.arguments.clone()).unwrap_or_default();
-            return Err(refusal.into());
-        }
-        // A process that died may have committed more than the history heard of.
-        if let Some(earlier) = self.earlier.take().filter(|earlier| earlier.checkpoint != stored) {
-            self.shared.post(StepRecord { checkpoint: stored.clone(), ..earlier });
-        }
-        self.record.earlier = stored.counts;
-        self.follow(&stored);
-        self.show(stored.counts, None);
-        let fresh = || Checkpoint {
-            sequence: stored.sequence,
-            counts: stored.counts,
-            ..Checkpoint::default()
-        };
-        Ok((tx, if has_worked { stored } else { fresh() }))
-    }
-
-    /// Takes the fence on a new connection, and waits for a server that is restarting.
-    pub async fn claim_again(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            // Workers share an execution, so the fence alone would let one that was replaced take the step back.
-            if let Some(lease) = &self.shared.lease {
-                self.shared.report().await?;
-                if lease.is_lost() {
-                    return Err(Halt::Stopped);
-                }
-            }
-            match within(&self.reactor, self.home.claim(&self.owner(), &Checkpoint::default()))
-                .await
-            {
-                Err(error) if fault::is::<Transient>(&*error) && Instant::now() < deadline => {
-                    self.scope.wait(RECONNECT_EVERY).await?;
-                }
-                claimed => {
-                    return Ok(claimed.inspect(|_| self.scope.is_in_doubt.store(false, SeqCst))?);
-                }
-            }
-        }
-    }
-
-    fn owner(&self) -> Owner {
-        let execution = &self.shared.execution;
-        Owner {
-            instance: execution.instance.uuid.clone(),
-            step: self.record.stored_as(),
-            execution: execution.id,
-        }
-    }
-
-    /// This step's checkpoint in each other unfinished instance, with that instance's last execution.
-    pub async fn unfinished_elsewhere(&self) -> Result<Vec<(i64, Checkpoint)>, BoxError> {
-        let others = self.shared.other_unfinished().await?;
-        let instances: Vec<_> = others.iter().map(|other| &*other.instance.uuid).collect();
-        let mut stored = self.home.checkpoints(&instances, &self.record.name).await?;
-        Ok(others
-            .iter()
-            .filter_map(|other| Some((other.id, stored.remove(&other.instance.uuid)?)))
-            .collect())
-    }
-
     pub fn is_rehearsal(&self) -> bool {
         self.shared.execution.is_rehearsal()
-    }
-
-    /// The name of this step's bookmark in a source, and where it stands.
-    pub async fn bookmark(&self, source: &str) -> Result<(String, Option<Position>), BoxError> {
-        let name = format!("{}/{}/{source}", self.shared.execution.instance.job, self.record.name);
-        let stored = self.home.checkpoint(Checkpoint::BOOKMARKS, &name).await?;
-        Ok((name, stored.and_then(|stored| stored.reader)))
-    }
-
-    /// In a replay, the rejects that it may resolve.
-    pub async fn tickets(&self) -> Result<Tickets, BoxError> {
-        let (mut tickets, mut after) = (Tickets::default(), 0);
-        let Some(Replaying { replay, .. }) = &self.scope.replaying else { return Ok(tickets) };
-        if self.home.checkpoint(&replay.instance, &replay.stored_as).await?.is_none() {
-            return Err(Refusal(
-                "the rejects are not in the database that the step now writes to".to_owned(),
-            )
-            .into());
-        }
-        loop {
-            let page = self.home.rejects(&replay.instance, &replay.stored_as, after, 1000).await?;
-            let Some(last) = page.last() else { return Ok(tickets) };
-            after = last.number;
-            page.iter().for_each(|reject| tickets.add(reject.number, reject.is_resolved));
-        }
     }
 
     /// Passes a committed checkpoint on to the history.
@@ -383,7 +254,7 @@ impl StepRun {
         Progress { step: self.record.name.clone(), counts, share_read }
     }
 
-    pub fn spend(&mut self, time: Spent) {
+    pub fn spend(&mut self, time: Seconds) {
         self.record.spent += time;
     }
 

@@ -1,0 +1,168 @@
+//! A reader and its parser behind `dyn`.
+
+use super::{Entry, Erased, Items, Outlet, Records, TYPES_MEET, typed_mut};
+use crate::{
+    BoxError, Position,
+    fault::{IntoError, short_type_name},
+    pipeline::{Context, Parser, Reader, Record, Resumes},
+    store::{ExportFormat, InputFile},
+};
+use async_trait::async_trait;
+use std::any::Any;
+
+/// What the engine needs to know of a reader while it runs on another thread.
+#[derive(Clone)]
+pub struct Origin {
+    pub name: String,
+    pub path: Option<std::path::PathBuf>,
+    pub resumes: Resumes,
+    pub may_be_interrupted: bool,
+    pub shares_lines: bool,
+    pub bookmark: Option<String>,
+    pub error_type: &'static str,
+    pub render: fn(&dyn Any) -> String,
+    pub new_items: fn() -> Box<dyn Items>,
+}
+
+#[async_trait(?Send)]
+pub trait Feed: Send {
+    fn origin(&self) -> Origin;
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError>;
+    /// Reads up to `size` records or the first error. Returns true at the end of the input.
+    async fn fill(
+        &mut self,
+        size: usize,
+        records: &mut Records,
+        outlet: Outlet<'_>,
+    ) -> Result<bool, BoxError>;
+    fn parser(&mut self) -> Option<Box<dyn ParsesChunk>>;
+    /// Like `fill`, and leaves the parsing to the parser.
+    fn cut(&mut self, size: usize, records: &mut Records) -> Result<bool, BoxError>;
+    fn position(&mut self) -> Result<Position, BoxError>;
+    fn progress(&self) -> Option<f64>;
+    fn repeats(&self, other: &Position) -> Result<bool, BoxError>;
+    fn input_file(&self) -> Option<InputFile>;
+    fn export_format(&self) -> Option<ExportFormat>;
+}
+
+#[async_trait(?Send)]
+impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R, Kind> {
+    fn origin(&self) -> Origin {
+        Origin {
+            name: self.0.name(),
+            path: self.0.path().map(Into::into),
+            resumes: self.0.resumes(),
+            may_be_interrupted: self.0.may_be_interrupted(),
+            shares_lines: self.0.shares_lines(),
+            bookmark: self.0.bookmark(),
+            error_type: short_type_name::<R::Error>(),
+            render: |item| R::render(item.downcast_ref().expect(TYPES_MEET)),
+            new_items: || Box::new(Vec::<R::Item>::new()),
+        }
+    }
+
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        self.0.open(from, context).await
+    }
+
+    async fn fill(
+        &mut self,
+        size: usize,
+        records: &mut Records,
+        outlet: Outlet<'_>,
+    ) -> Result<bool, BoxError> {
+        let items = typed_mut::<R::Item>(outlet.items);
+        for index in records.len()..size {
+            let mut record = Record::kept_in(&mut records.raw);
+            let Some(result) = self.0.read(&mut record).await else { return Ok(true) };
+            let Record { raw, line, ticket, source } = record;
+            records.ends_and_lines.push((raw.len(), line));
+            if let Some(ticket) = ticket {
+                records.tickets.insert(index, ticket);
+            }
+            if let Some(source) = source {
+                records.note_source(index, source);
+            }
+            items.push(result.map_err(IntoError::into_error)?);
+            outlet.entries.push(Entry { item: items.len() - 1, record: index });
+            if records.are_too_large() {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    fn parser(&mut self) -> Option<Box<dyn ParsesChunk>> {
+        Some(Box::new(self.0.parser()?))
+    }
+
+    fn cut(&mut self, size: usize, records: &mut Records) -> Result<bool, BoxError> {
+        while records.len() < size && !records.are_too_large() {
+            let mut record = Record::kept_in(&mut records.raw);
+            let Some(result) = self.0.cut(&mut record) else { return Ok(true) };
+            records.ends_and_lines.push((record.raw.len(), record.line));
+            result.map_err(IntoError::into_error)?;
+        }
+        Ok(false)
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        self.0.position()
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.0.progress()
+    }
+
+    fn repeats(&self, other: &Position) -> Result<bool, BoxError> {
+        self.0.repeats(other)
+    }
+
+    fn input_file(&self) -> Option<InputFile> {
+        self.0.input_file()
+    }
+
+    fn export_format(&self) -> Option<ExportFormat> {
+        self.0.export_format()
+    }
+}
+
+pub trait ParsesChunk: Send {
+    /// Parses from `next` on, and leaves that at the record that failed.
+    fn run(
+        &mut self,
+        records: &Records,
+        next: &mut usize,
+        outlet: Outlet<'_>,
+    ) -> Result<(), BoxError>;
+    fn amend(&self, end: &mut Position) -> Result<(), BoxError>;
+}
+
+impl<Item: 'static> ParsesChunk for Box<dyn Parser<Item>> {
+    fn run(
+        &mut self,
+        records: &Records,
+        next: &mut usize,
+        outlet: Outlet<'_>,
+    ) -> Result<(), BoxError> {
+        let items = typed_mut::<Item>(outlet.items);
+        for record in *next..records.len() {
+            items.push(self.parse(records.raw(record), records.line(record))?);
+            outlet.entries.push(Entry { item: items.len() - 1, record });
+            *next += 1;
+        }
+        Ok(())
+    }
+
+    fn amend(&self, end: &mut Position) -> Result<(), BoxError> {
+        Parser::amend(&**self, end)
+    }
+}

@@ -1,0 +1,115 @@
+//! A processor behind `dyn`, and what each kind does with its output.
+
+use super::{Entry, Erased, Items, Outlet, typed, typed_mut};
+use crate::{
+    BoxError,
+    pipeline::{Context, Processor},
+};
+use async_trait::async_trait;
+use std::any::Any;
+
+#[async_trait(?Send)]
+pub trait OnItems: Any + Send {
+    /// Works through `todo` from `done` on, and leaves `done` at the entry that failed.
+    async fn run(
+        &mut self,
+        input: &mut dyn Items,
+        todo: &[Entry],
+        done: &mut usize,
+        outlet: Outlet<'_>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError>;
+
+    /// Comes before the first `run` on new input.
+    fn reset(&mut self) {}
+
+    /// If so, it is never given one item at a time for the sake of listeners.
+    fn takes_whole_chunks(&self) -> bool {
+        false
+    }
+
+    /// Emits what `recover` returned in the processor's place.
+    fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>);
+}
+
+#[async_trait(?Send)]
+impl<I: 'static, P, Style: 'static, E> OnItems for Erased<P, (I, Style, E)>
+where
+    P: Processor<I, Style, Output: 'static>,
+    E: Emit<P::Output>,
+{
+    async fn run(
+        &mut self,
+        input: &mut dyn Items,
+        todo: &[Entry],
+        done: &mut usize,
+        outlet: Outlet<'_>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        let (input, items) = (typed::<I>(input), typed_mut(outlet.items));
+        for &entry in &todo[*done..] {
+            context.key.iter().for_each(|key| key.point_at(todo, *done..*done + 1));
+            let output = self.0.call(&input[entry.item], context).await?;
+            E::emit(output, entry, items, outlet.entries);
+            *done += 1;
+        }
+        Ok(())
+    }
+
+    fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>) {
+        let output = output.downcast::<P::Output>().expect("the recovery's shape was checked");
+        E::emit(*output, from, typed_mut(outlet.items), outlet.entries);
+    }
+}
+
+/// What a stage does with a processor's output.
+pub trait Emit<O>: 'static {
+    /// The type of the new items, or `()` if the stage passes its input on.
+    type Item: Send + 'static;
+    const PASSES_INPUT_ON: bool = false;
+
+    fn emit(output: O, from: Entry, items: &mut Vec<Self::Item>, entries: &mut Vec<Entry>);
+}
+
+impl<O: Send + 'static> Emit<O> for Map {
+    type Item = O;
+
+    fn emit(output: O, from: Entry, items: &mut Vec<O>, entries: &mut Vec<Entry>) {
+        entries.push(Entry { item: items.len(), record: from.record });
+        items.push(output);
+    }
+}
+
+impl<O: IntoIterator<Item: Send + 'static>> Emit<O> for FlatMap {
+    type Item = O::Item;
+
+    fn emit(output: O, from: Entry, items: &mut Vec<O::Item>, entries: &mut Vec<Entry>) {
+        output.into_iter().for_each(|item| Map::emit(item, from, items, entries));
+    }
+}
+
+impl Emit<bool> for Filter {
+    type Item = ();
+    const PASSES_INPUT_ON: bool = true;
+
+    fn emit(keep: bool, from: Entry, _: &mut Vec<()>, entries: &mut Vec<Entry>) {
+        entries.extend(keep.then_some(from));
+    }
+}
+
+impl Emit<()> for Check {
+    type Item = ();
+    const PASSES_INPUT_ON: bool = true;
+
+    fn emit((): (), from: Entry, _: &mut Vec<()>, entries: &mut Vec<Entry>) {
+        entries.push(from);
+    }
+}
+
+pub enum Map {}
+
+pub enum FlatMap {}
+
+pub enum Filter {}
+
+pub enum Check {}

@@ -1,0 +1,71 @@
+//! A chunk's records as their source has them.
+
+use std::{collections::HashMap, sync::Arc};
+
+/// A chunk's records as their source has them.
+#[derive(Default)]
+pub struct Records {
+    pub(super) raw: Vec<u8>,
+    pub(super) ends_and_lines: Vec<(usize, Option<u64>)>,
+    /// Only a replay has them.
+    pub(super) tickets: HashMap<usize, String>,
+    /// Each part of the input, with its first record.
+    sources: Vec<(usize, Arc<str>)>,
+}
+
+impl Records {
+    pub fn len(&self) -> usize {
+        self.ends_and_lines.len()
+    }
+
+    pub fn line(&self, record: usize) -> Option<u64> {
+        self.ends_and_lines.get(record)?.1
+    }
+
+    pub fn raw(&self, record: usize) -> &[u8] {
+        let start = record.checked_sub(1).map_or(0, |before| self.ends_and_lines[before].0);
+        &self.raw[start..self.ends_and_lines[record].0]
+    }
+
+    pub fn ticket(&self, record: usize) -> Option<&str> {
+        self.tickets.get(&record).map(String::as_str)
+    }
+
+    pub fn source(&self, record: usize) -> Option<&Arc<str>> {
+        let started = self.sources.partition_point(|(first, _)| *first <= record);
+        Some(&self.sources[..started].last()?.1)
+    }
+
+    pub(super) fn note_source(&mut self, record: usize, source: Arc<str>) {
+        if self.sources.last().is_none_or(|(_, last)| !Arc::ptr_eq(last, &source)) {
+            self.sources.push((record, source));
+        }
+    }
+
+    pub fn are_too_large(&self) -> bool {
+        self.raw.len() > LARGEST_CHUNK
+    }
+
+    /// Moves the last record to the end of `other`.
+    pub fn pass_last(&mut self, other: &mut Self) {
+        let Some(last) = self.len().checked_sub(1) else { return };
+        if let Some(source) = self.source(last) {
+            other.note_source(other.len(), source.clone());
+        }
+        other.tickets.extend(self.tickets.remove(&last).map(|ticket| (other.len(), ticket)));
+        other.raw.extend_from_slice(self.raw(last));
+        other.ends_and_lines.push((other.raw.len(), self.line(last)));
+        self.raw.truncate(self.raw.len() - self.raw(last).len());
+        self.ends_and_lines.pop();
+    }
+
+    pub fn clear(&mut self) {
+        self.tickets.clear();
+        self.sources.clear();
+        self.raw.clear();
+        self.ends_and_lines.clear();
+    }
+}
+
+/// So much of the input ends a chunk, however few records it is.
+const LARGEST_CHUNK: usize = 64 << 20;

@@ -1,0 +1,132 @@
+//! A writer behind `dyn`.
+
+use super::{Check, Erased, Items, Map, typed, typed_mut};
+use crate::{
+    BoxError, Position, StepOutcome,
+    fault::IntoError,
+    pipeline::{Context, Returning, Writer},
+};
+use async_trait::async_trait;
+use std::ops::Range;
+
+#[async_trait(?Send)]
+pub trait OnSlices: Send {
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError>;
+    /// An error comes with the writer's suspect.
+    async fn write(
+        &mut self,
+        input: &dyn Items,
+        range: Range<usize>,
+        output: &mut dyn Items,
+        context: &Context<'_>,
+    ) -> Result<(), (BoxError, Option<usize>)>;
+    fn overwrites(&self) -> bool;
+    fn mark(&self) -> u64;
+    fn rewind(&mut self, mark: u64) -> Result<(), BoxError>;
+    fn flush(&mut self) -> Result<Position, BoxError>;
+    fn sync(&mut self) -> Result<(), BoxError>;
+    async fn commit(&mut self, records: u64, input: Option<&Position>) -> Result<(), BoxError>;
+    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError>;
+    fn publish(&mut self) -> Result<(), BoxError>;
+}
+
+#[async_trait(?Send)]
+impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static, C: Call<I, W>> OnSlices
+    for Erased<W, (I, Kind, C)>
+{
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        self.0.open(from, context).await
+    }
+
+    async fn write(
+        &mut self,
+        input: &dyn Items,
+        range: Range<usize>,
+        output: &mut dyn Items,
+        context: &Context<'_>,
+    ) -> Result<(), (BoxError, Option<usize>)> {
+        C::write(&mut self.0, &typed(input)[range], output, context).await.map_err(|error| {
+            let suspect = self.0.suspect(&error);
+            (error.into_error(), suspect)
+        })
+    }
+
+    fn overwrites(&self) -> bool {
+        self.0.overwrites()
+    }
+
+    fn mark(&self) -> u64 {
+        self.0.mark()
+    }
+
+    fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
+        self.0.rewind(mark)
+    }
+
+    fn flush(&mut self) -> Result<Position, BoxError> {
+        self.0.flush()
+    }
+
+    fn sync(&mut self) -> Result<(), BoxError> {
+        self.0.sync()
+    }
+
+    async fn commit(&mut self, records: u64, input: Option<&Position>) -> Result<(), BoxError> {
+        self.0.commit(records, input).await
+    }
+
+    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
+        self.0.seal(outcome)
+    }
+
+    fn publish(&mut self) -> Result<(), BoxError> {
+        self.0.publish()
+    }
+}
+
+/// How a writer is called: for its effect alone, or for its output too.
+pub trait Call<I, W: Writer<I>>: 'static {
+    async fn write(
+        writer: &mut W,
+        items: &[I],
+        output: &mut dyn Items,
+        context: &Context<'_>,
+    ) -> Result<(), W::Error>;
+}
+
+impl<I, W: Writer<I>> Call<I, W> for Check {
+    async fn write(
+        writer: &mut W,
+        items: &[I],
+        _: &mut dyn Items,
+        context: &Context<'_>,
+    ) -> Result<(), W::Error> {
+        writer.write(items, context).await
+    }
+}
+
+impl<I, W: Returning<I>> Call<I, W> for Map {
+    async fn write(
+        writer: &mut W,
+        items: &[I],
+        output: &mut dyn Items,
+        context: &Context<'_>,
+    ) -> Result<(), W::Error> {
+        let returned = writer.write_returning(items, context).await?;
+        assert_eq!(
+            returned.len(),
+            items.len(),
+            "`write_returning` must return an output for each item"
+        );
+        typed_mut(output).extend(returned);
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! An execution as `--json` and the API give it.
+
+use batch_core::{
+    Counts, Report, Status,
+    store::{Execution, Reason, Seconds},
+};
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+pub struct ExecutionJson<'a> {
+    pub job: &'a str,
+    pub instance_id: i64,
+    pub execution_id: i64,
+    pub status: Status,
+    pub exit_status: &'a str,
+    pub parameters: BTreeMap<&'a str, &'a Value>,
+    pub started: DateTime<Utc>,
+    pub ended: Option<DateTime<Utc>>,
+    pub heartbeat: DateTime<Utc>,
+    pub process: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_by: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Vec<StepJson<'a>>>,
+}
+
+#[derive(Serialize)]
+pub struct StepJson<'a> {
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partition_of: Option<&'a str>,
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_status: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<&'a str>,
+    #[serde(flatten)]
+    counts: Counts,
+    execution_id: i64,
+    /// What earlier executions had committed.
+    records_before: u64,
+    started: DateTime<Utc>,
+    ended: Option<DateTime<Utc>>,
+    seconds: Seconds,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    share_read: Option<f64>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    rejects: &'a [Reason],
+}
+
+pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
+    ExecutionJson {
+        job: &execution.instance.job,
+        instance_id: execution.instance.id,
+        execution_id: execution.id,
+        status: execution.status,
+        exit_status: &execution.exit_status,
+        parameters: execution
+            .parameters
+            .iter()
+            .map(|parameter| (&*parameter.name, &parameter.value))
+            .collect(),
+        started: execution.started,
+        ended: execution.ended,
+        heartbeat: execution.heartbeat,
+        process: &execution.process,
+        schedule: execution.trigger.as_ref().and_then(|trigger| trigger.schedule.as_deref()),
+        resumed_by: None,
+        failure: execution.failure.as_ref().map(ToString::to_string),
+        overrides: execution.overrides.iter().map(ToString::to_string).collect(),
+        steps: None,
+    }
+}
+
+pub fn report_json(report: &Report) -> ExecutionJson<'_> {
+    let steps = report.steps.iter().map(|step| StepJson {
+        name: &step.name,
+        partition_of: step.partition_of.as_deref(),
+        status: step.status,
+        exit_status: step.own_exit_status.as_deref(),
+        failure: step.failure.as_ref().map(|failure| &*failure.cause),
+        counts: step.checkpoint.counts,
+        execution_id: step.execution,
+        records_before: step.earlier.records(),
+        started: step.started,
+        ended: step.ended,
+        seconds: step.spent,
+        share_read: step.share_read.filter(|_| step.status.is_running()),
+        rejects: &step.checkpoint.reasons,
+    });
+    ExecutionJson { steps: Some(steps.collect()), ..execution_json(&report.execution) }
+}

@@ -1,0 +1,134 @@
+//! What the engine relies on in a reader or a writer, as a test for users' own.
+
+use super::{TestKit, crash_at};
+use batch_core::{
+    BoxError, ChunkStep, Class, Context, Destination, Fuse, Job, Launch, Limit, Pipeline, Position,
+    Reader, Record, Resources, Resumes, SkipRule, Tasklet, Writer,
+    fault::{IntoError, Rejected},
+    iter, read,
+};
+use std::fmt::Debug;
+
+/// Each position is tried, so the time grows with the square of this.
+const LARGEST_SAMPLE: usize = 200;
+
+impl TestKit {
+    /// Reads a small sample, then resumes from each of its positions, in a new reader and in a used one.
+    ///
+    /// It fails unless the same records follow each time. It returns how many the sample has, bad ones too.
+    pub async fn check_reader<R: Reader<Item: Debug>>(
+        &self,
+        make: impl Fn() -> R,
+    ) -> Result<usize, BoxError> {
+        let check = async |_: &Resources, context: &Context<'_>| {
+            let mut used = make();
+            let (records, positions) = read_on(&mut used, None, context).await?;
+            let may_resume = !matches!(used.resumes(), Resumes::Never { .. });
+            for (done, position) in positions.iter().enumerate().filter(|_| may_resume) {
+                let stored = serde_json::from_value(serde_json::to_value(position)?)?;
+                let (mut new, goes_back) = (make(), used.resumes() == Resumes::Anywhere);
+                let readers =
+                    [Some(("a new", &mut new)), goes_back.then_some(("a used", &mut used))];
+                for (which, reader) in readers.into_iter().flatten() {
+                    let (rest, _) = read_on(reader, Some(&stored), context).await?;
+                    if rest != records[done..] {
+                        let wanted = &records[done..];
+                        return Err(format!(
+                            "{which} reader that is opened after record {done} reads {rest:?}, and not {wanted:?}"
+                        )
+                        .into());
+                    }
+                }
+            }
+            Ok(records.len())
+        };
+        Ok(self.run_step(Tasklet::new("check-reader", check)).await?.0)
+    }
+
+    /// Writes the items, two to a chunk, with a crash at each commit in turn and a restart.
+    ///
+    /// A later writer refuses the second item, so the one under test has to take it back. It fails unless the
+    /// others are then `stored` as often as the writer's [`Destination`] promises.
+    ///
+    /// Each attempt has a fresh kit, for which `make` is called again after the crash. The items must differ.
+    pub async fn check_writer<I, W, Kind: 'static>(
+        items: &[I],
+        make: impl AsyncFn(&Self) -> Result<W, BoxError>,
+        stored: impl AsyncFn(&Self) -> Result<Vec<I>, BoxError>,
+    ) -> Result<(), BoxError>
+    where
+        I: Clone + Debug + PartialEq + Send + 'static,
+        W: Writer<I, Error: IntoError<Kind>>,
+    {
+        let [_, refused, _, ..] = items else { return Err("give it three items or more".into()) };
+        for moment in 0.. {
+            let (kit, fuse) = (Self::new().await?, Fuse::at(moment));
+            let run = async |fuse: Fuse| {
+                let step = refusing(refused.clone(), items.to_vec(), make(&kit).await?);
+                let body = async |job: &Job| Ok(job.run(step).await.map(drop)?);
+                let report =
+                    kit.launcher.clone().fuse(fuse).launch(Launch::new("check"), body).await?;
+                report
+                    .execution
+                    .failure
+                    .map_or(Ok::<_, BoxError>(()), |failure| Err(failure.into()))
+            };
+            let first = run(fuse.clone()).await;
+            let when = crash_at(moment, &fuse);
+            let ended = if fuse.has_blown() { run(Fuse::at(u64::MAX)).await } else { first };
+            ended.map_err(|error| format!("the step fails {when}: {error}"))?;
+            let found = stored(&kit).await?;
+            for item in items {
+                let times = found.iter().filter(|found| *found == item).count();
+                let is_right = match W::DESTINATION {
+                    Destination::External => times > 0 || item == refused,
+                    _ => times == usize::from(item != refused),
+                };
+                if !is_right {
+                    let skipped = if item == refused { ", which was skipped," } else { "" };
+                    return Err(format!("{item:?}{skipped} is stored {times} times {when}").into());
+                }
+            }
+            if !fuse.has_blown() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each record as text, and the positions before, between and after them.
+async fn read_on<R: Reader<Item: Debug>>(
+    reader: &mut R,
+    from: Option<&Position>,
+    context: &Context<'_>,
+) -> Result<(Vec<String>, Vec<Position>), BoxError> {
+    reader.open(from, context).await?;
+    let (mut records, mut positions) = (Vec::new(), vec![reader.position()?]);
+    while let Some(read) = reader.read(&mut Record::kept_in(&mut Vec::new())).await {
+        records.push(read.map_or("an error".to_owned(), |item| format!("{item:?}")));
+        positions.push(reader.position()?);
+        if records.len() > LARGEST_SAMPLE {
+            return Err(format!(
+                "the sample has more than {LARGEST_SAMPLE} records, or the reader does not move past a bad one"
+            )
+            .into());
+        }
+    }
+    Ok((records, positions))
+}
+
+fn refusing<
+    I: Debug + PartialEq + Send + 'static,
+    W: Writer<I, Error: IntoError<Kind>>,
+    Kind: 'static,
+>(
+    refused: I,
+    items: Vec<I>,
+    writer: W,
+) -> impl batch_core::Step {
+    let refuse = move |item: &I| if *item == refused { Err(Rejected) } else { Ok(()) };
+    let plan = read(iter(items).replayable()).write(writer).write(refuse).plan();
+    let plan = plan.skip(SkipRule::new([Class::of::<Rejected>()]).limit(Limit::Unlimited));
+    ChunkStep::new("write", |_: &_| Ok(plan)).chunk(2)
+}
