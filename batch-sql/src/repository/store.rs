@@ -4,7 +4,7 @@ use super::{ExecutionContext, STOP_AWAITING, only};
 use crate::session::{Session, from_word, storable, to_json, values};
 use batch_core::{
     Failure, Launch, Status,
-    store::{Database, Execution, Instance, Repository, Signal, StepRecord},
+    store::{Execution, Instance, Signal, StepRecord},
 };
 use sea_orm::{DbErr, Value};
 use serde::Serialize;

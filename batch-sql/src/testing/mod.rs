@@ -5,8 +5,7 @@ mod conformance;
 use crate::{SqlDatabase, Tx, backend::sqlite::DIALECT, session::values};
 use batch_core::{
     BoxError, Context, Counts, Failure, Fuse, JobDefinition, Launch, Launcher, Reject, Report,
-    Resources, Status, Step, Tasklet,
-    store::{Database, MemoryRepository},
+    Resources, Status, Step, Tasklet, store::MemoryRepository,
 };
 use sea_orm::{ConnectionTrait, DbBackend, Statement};
 use std::{
