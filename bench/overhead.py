@@ -21,7 +21,7 @@ def old_executions(count: int, database: Database) -> str:
         select JOB_INSTANCE_ID, current_timestamp, current_timestamp, current_timestamp, 'COMPLETED', 'COMPLETED', '', JOB_NAME
         from BATCH_JOB_INSTANCE where PURPOSE = 'OLD';
         insert into BATCH_JOB_EXECUTION_CONTEXT
-        select JOB_EXECUTION_ID, '', '{{"parameters": [], "overrides": []}}' from BATCH_JOB_EXECUTION where PROCESS = '';
+        select JOB_EXECUTION_ID, '', '{{"parameters": [], "overrides": [], "is_exclusive": false}}' from BATCH_JOB_EXECUTION where PROCESS = '';
         insert into BATCH_STEP_EXECUTION (STEP_NAME, JOB_EXECUTION_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE)
         select 'tiny:0', JOB_EXECUTION_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE
         from BATCH_JOB_EXECUTION where PROCESS = '';
