@@ -163,7 +163,7 @@ async fn an_unlogged_table_that_a_crash_has_emptied_is_not_resumed() {
 
 on_postgres! {
     async fn a_connection_that_drops_in_a_write_or_before_commit_is_survived(db) {
-        for word in ["PGCOPY", "\"sequence\":3", "COMMIT"] {
+        for word in ["unnest", "\"sequence\":3", "COMMIT"] {
             db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE items (id bigint UNIQUE)").await;
             let script = Script::default();
             let counts = load_through(&cutting(db, word, false).await, &script).await.completed().counts();

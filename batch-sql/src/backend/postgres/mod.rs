@@ -27,7 +27,11 @@ use sqlx::{
     error::DatabaseError,
     postgres::{PgArgumentBuffer, PgConnectOptions, PgDatabaseError},
 };
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 static DIALECT: Dialect = Dialect {
     kind: DbBackend::Postgres,
@@ -52,6 +56,10 @@ static DIALECT: Dialect = Dialect {
 
 /// A quarter of what the server takes in one message.
 const MOST_BYTES: usize = 256 << 20;
+
+/// About what `bench/shapes.py` shows.
+const NANOS_THAT_COPY_SAVES_A_VALUE: u128 = 100;
+const COPY_SET_UP: Duration = Duration::from_micros(50);
 
 pub struct Postgres(Arc<Connector>);
 
@@ -84,6 +92,8 @@ impl Backend for Postgres {
             is_open: false,
             is_durable: true,
             buffer: PgArgumentBuffer::default(),
+            round_trip: Duration::from_secs(1),
+            has_failed_write: false,
         };
         if read_only && !is_pooled {
             driver.send("SET default_transaction_read_only = on").await?;
@@ -100,6 +110,9 @@ struct PostgresDriver {
     is_open: bool,
     is_durable: bool,
     buffer: PgArgumentBuffer,
+    /// The quickest answer so far.
+    round_trip: Duration,
+    has_failed_write: bool,
 }
 
 struct Pooled {
@@ -135,11 +148,34 @@ async fn is_true(connection: &mut PgConnection, sql: String) -> Result<bool, DbE
 
 impl PostgresDriver {
     async fn send(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
-        sqlx::raw_sql(AssertSqlSafe(sql))
-            .execute(&mut self.connection)
-            .await
-            .map(Into::into)
-            .map_err(failed)
+        let sent = Instant::now();
+        let result = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.connection).await;
+        self.round_trip = self.round_trip.min(sent.elapsed());
+        result.map(Into::into).map_err(failed)
+    }
+
+    async fn write_fastest(&mut self, target: &Target, rows: Rows<'_>) -> Result<u64, DbErr> {
+        let columns = target.columns.len();
+        if columns == 0 || !copy::equals_insert(&target.columns) {
+            return write_in_batches(self, target, rows, MOST_BYTES, &DIALECT).await;
+        }
+        // COPY takes one round trip more than arrays, and is the only way to learn which row has failed.
+        let saves = (rows.count * columns) as u128 * NANOS_THAT_COPY_SAVES_A_VALUE;
+        let is_worth_copying =
+            self.has_failed_write || saves > (self.round_trip + COPY_SET_UP).as_nanos();
+        if (target.bulk_load.is_none() || !is_worth_copying)
+            && let Some((sql, arrays)) = arrays::statement(target, rows, MOST_BYTES)
+        {
+            let query =
+                sqlx::query_with(AssertSqlSafe(sql), arrays).persistent(self.pooled.is_none());
+            return Ok(query.execute(&mut self.connection).await.map_err(failed)?.rows_affected());
+        }
+        match &target.bulk_load {
+            Some(table) => {
+                copy::send(&mut self.connection, &mut self.buffer, table, columns, rows).await
+            }
+            None => write_in_batches(self, target, rows, MOST_BYTES, &DIALECT).await,
+        }
     }
 
     async fn commit_behind(&mut self, statements: &str, more: bool) -> Result<(), DbErr> {
@@ -366,29 +402,12 @@ impl Driver for PostgresDriver {
         target: &'a Target,
         rows: Rows<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
-        let has_exact_types = !target.columns.is_empty() && copy::equals_insert(&target.columns);
-        if has_exact_types
-            && target.bulk_load.is_none()
-            && let Some((sql, arrays)) = arrays::statement(target, rows, MOST_BYTES)
-        {
-            let query =
-                sqlx::query_with(AssertSqlSafe(sql), arrays).persistent(self.pooled.is_none());
-            return query
-                .execute(&mut self.connection)
-                .map(|done| Ok(done.map_err(failed)?.rows_affected()))
-                .boxed_local();
+        async move {
+            let written = self.write_fastest(target, rows).await;
+            self.has_failed_write |= written.is_err();
+            written
         }
-        match target.bulk_load.as_ref().filter(|_| has_exact_types) {
-            Some(table) => copy::send(
-                &mut self.connection,
-                &mut self.buffer,
-                table,
-                target.columns.len(),
-                rows,
-            )
-            .boxed_local(),
-            None => write_in_batches(self, target, rows, MOST_BYTES, &DIALECT).boxed_local(),
-        }
+        .boxed_local()
     }
 
     async fn close(self: Box<Self>) {
