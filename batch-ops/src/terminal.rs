@@ -10,7 +10,7 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-/// Escapes every control character but the line break.
+/// Escapes every control character but the line break and the tab.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {

@@ -210,7 +210,7 @@ impl Engine<'_> {
             return match halt {
                 Halt::Stopped => saved.and(Err(halt)),
                 Halt::Failed(failure) if is_stuck => {
-                    Err(Failure { remedy: Remedy::StartOver, ..failure }.into())
+                    Err(failure.with_remedy(Remedy::StartOver).into())
                 }
                 Halt::Failed(_) => Err(halt),
             };

@@ -44,7 +44,7 @@ impl Engine<'_> {
             "execution {execution} has not finished with {}, and its last chunk could be sent twice",
             self.faults.origin.name
         );
-        Err(Failure { remedy: Remedy::FinishOther(execution), ..Failure::new(cause) }.into())
+        Err(Failure::new(cause).with_remedy(Remedy::FinishOther(execution)).into())
     }
 
     pub(super) async fn refuse_to_load_twice(&self, front: &Front) -> Result<(), Halt> {
@@ -59,10 +59,7 @@ impl Engine<'_> {
                     self.faults.origin.name,
                     grouped(other.counts.records()),
                 );
-                return Err(Failure {
-                    remedy: Remedy::FinishOther(execution),
-                    ..Failure::new(cause)
-                }
+                return Err(Failure::new(cause).with_remedy(Remedy::FinishOther(execution))
                 .into());
             }
         }

@@ -16,6 +16,12 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Says what the operator can do about it.
+    #[must_use]
+    pub fn with_remedy(self, remedy: Remedy) -> Self {
+        Self { remedy, ..self }
+    }
+
     /// A failure that is repaired, then resumed.
     pub fn new(cause: impl Into<String>) -> Self {
         Self { step: None, cause: cause.into(), remedy: Remedy::Repair }

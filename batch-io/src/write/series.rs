@@ -104,7 +104,7 @@ impl Series {
             let locked = open_locked(&first).map_err(|error| cannot("create", &first, error))?;
             let busy = format!("another process is writing {}", shown(&first));
             series.lock =
-                Some(locked.ok_or_else(|| Failure { remedy: Remedy::Wait, ..Failure::new(busy) })?);
+                Some(locked.ok_or_else(|| Failure::new(busy).with_remedy(Remedy::Wait))?);
         }
         let extent = series.verify(&committed, is_sealed)?;
         if is_sealed {

@@ -97,10 +97,10 @@ pub trait Driver: Send {
     /// Keeps others from changing the schema until the transaction ends.
     async fn lock_schema(&mut self) -> Result<(), DbErr>;
     /// Takes a lock that dies with the process. False if another has it.
-    async fn try_lock(&mut self, uuid: &str) -> Result<bool, DbErr>;
-    async fn unlock(&mut self, uuid: &str) -> Result<(), DbErr>;
+    async fn try_lock(&mut self, name: &str) -> Result<bool, DbErr>;
+    async fn unlock(&mut self, name: &str) -> Result<(), DbErr>;
     /// Ends the connection that holds the lock, where that is possible.
-    async fn break_lock(&mut self, uuid: &str) -> Result<(), DbErr>;
+    async fn break_lock(&mut self, name: &str) -> Result<(), DbErr>;
     /// Marks this connection as the owner's, and ends those of the step's earlier owners.
     async fn displace(&mut self, owner: &Owner, checkpoints: &str) -> Result<(), DbErr>;
 

@@ -354,17 +354,17 @@ impl Driver for MySqlDriver {
         }
     }
 
-    async fn try_lock(&mut self, uuid: &str) -> Result<bool, DbErr> {
-        Ok(self.number(&format!("GET_LOCK({}, 0)", self.lock_name(uuid))).await? == Some(1))
+    async fn try_lock(&mut self, name: &str) -> Result<bool, DbErr> {
+        Ok(self.number(&format!("GET_LOCK({}, 0)", self.lock_name(name))).await? == Some(1))
     }
 
-    async fn unlock(&mut self, uuid: &str) -> Result<(), DbErr> {
-        self.number(&format!("RELEASE_LOCK({})", self.lock_name(uuid))).await.map(drop)
+    async fn unlock(&mut self, name: &str) -> Result<(), DbErr> {
+        self.number(&format!("RELEASE_LOCK({})", self.lock_name(name))).await.map(drop)
     }
 
-    async fn break_lock(&mut self, uuid: &str) -> Result<(), DbErr> {
+    async fn break_lock(&mut self, name: &str) -> Result<(), DbErr> {
         if let Some(holder) =
-            self.number(&format!("IS_USED_LOCK({})", self.lock_name(uuid))).await?
+            self.number(&format!("IS_USED_LOCK({})", self.lock_name(name))).await?
         {
             // It may have ended meanwhile, or be another user's. Then we wait for it, and the fence holds.
             self.send(&format!("KILL {holder}")).await.ok();

@@ -72,18 +72,24 @@ pub async fn write_in_batches(
     most_bytes: usize,
     dialect: &Dialect,
 ) -> Result<u64, DbErr> {
-    let (mut start, mut most, mut found) = (0, ROWS_PER_STATEMENT, 0);
-    while let Some(batch) = statement.batches(start..rows.count, most, dialect).next() {
-        let values = statement.values(rows, batch.clone());
-        if batch.len() > 1 && size_of_values(&values) > most_bytes {
+    let (mut start, mut most) = (0, ROWS_PER_STATEMENT);
+    let mut prepare = || {
+        loop {
+            let batch = statement.batches(start..rows.count, most, dialect).next()?;
+            let values = statement.values(rows, batch.clone());
+            if batch.len() == 1 || size_of_values(&values) <= most_bytes {
+                start = batch.end;
+                return Some((statement.sql(batch.len(), dialect).to_string(), values));
+            }
             most = batch.len() / 2;
-            continue;
         }
-        found += driver
-            .execute(statement.sql(batch.len(), dialect).to_string(), values)
-            .await?
-            .rows_affected();
-        start = batch.end;
+    };
+    let (mut next, mut found) = (prepare(), 0);
+    while let Some((sql, values)) = next {
+        // The server works on this statement while we prepare the next.
+        let result;
+        (result, next) = futures_util::future::join(driver.execute(sql, values), async { prepare() }).await;
+        found += result?.rows_affected();
     }
     Ok(found)
 }
@@ -113,7 +119,7 @@ pub fn bindable(values: Values) -> Result<SqlxValues, DbErr> {
     }
 }
 
-/// So it would at these, anywhere but on PostgreSQL.
+/// Refuses arrays, at which sea-query's binder panics anywhere but on PostgreSQL.
 #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
 pub fn refuse_arrays(values: &Values) -> Result<(), DbErr> {
     #[cfg(feature = "postgres")]

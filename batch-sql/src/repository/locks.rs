@@ -32,13 +32,13 @@ impl SqlRepository {
         locked(&self.locks)
     }
 
-    pub(super) async fn lock_soon(&self, uuid: &str) -> Result<bool, DbErr> {
+    pub(super) async fn lock_soon(&self, name: &str) -> Result<bool, DbErr> {
         for _ in 0..LOCK_TRIES {
             let try_once = |session: Arc<Session>| async move {
                 // A connection is granted its own lock again, so other jobs of this process are checked here.
-                let is_free = !self.locks().contains_key(uuid) && drive!(session, try_lock(uuid))?;
+                let is_free = !self.locks().contains_key(name) && drive!(session, try_lock(name))?;
                 Ok(is_free
-                    && self.locks().insert(uuid.to_owned(), Arc::downgrade(&session)).is_none())
+                    && self.locks().insert(name.to_owned(), Arc::downgrade(&session)).is_none())
             };
             if self.database.own.run(try_once).await? {
                 return Ok(true);
@@ -51,13 +51,13 @@ impl SqlRepository {
     /// Locks end with their connection, so a new connection takes them again.
     pub(super) async fn renew_locks(&self, session: &Arc<Session>) -> Result<(), DbErr> {
         let current = Arc::downgrade(session);
-        let lapsed = |(uuid, holder): (&String, &Weak<Session>)| {
-            (!holder.ptr_eq(&current)).then(|| uuid.clone())
+        let lapsed = |(name, holder): (&String, &Weak<Session>)| {
+            (!holder.ptr_eq(&current)).then(|| name.clone())
         };
         let lapsed: Vec<_> = self.locks().iter().filter_map(lapsed).collect();
-        for uuid in lapsed {
-            if drive!(session, try_lock(&uuid))? {
-                self.locks().insert(uuid, current.clone());
+        for name in lapsed {
+            if drive!(session, try_lock(&name))? {
+                self.locks().insert(name, current.clone());
             }
         }
         Ok(())

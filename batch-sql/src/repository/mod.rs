@@ -145,16 +145,16 @@ impl Repository for SqlRepository {
     }
 
     async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
-        let uuid = &*self.name_of(lock);
-        if self.lock_soon(uuid).await? {
+        let name = &*self.name_of(lock);
+        if self.lock_soon(name).await? {
             locked(&self.idle_locks).remove(&lock.name());
             return Ok(true);
         }
-        if self.locks().contains_key(uuid) || !self.has_gone_silent(lock).await? {
+        if self.locks().contains_key(name) || !self.has_gone_silent(lock).await? {
             return Ok(false);
         }
-        self.database.own.run(|session| async move { drive!(session, break_lock(uuid)) }).await?;
-        Ok(self.lock_soon(uuid).await?)
+        self.database.own.run(|session| async move { drive!(session, break_lock(name)) }).await?;
+        Ok(self.lock_soon(name).await?)
     }
 
     async fn unlock(&self, lock: Lock<'_>) {

@@ -98,7 +98,7 @@ impl Run<'_> {
                 self.faults.describe(&*skip.error, skip.class).cause
             );
         }
-        Err(Failure { remedy: Remedy::RaiseLimit(higher.to_string()), ..Failure::new(cause) }
+        Err(Failure::new(cause).with_remedy(Remedy::RaiseLimit(higher.to_string()))
             .into())
     }
 }

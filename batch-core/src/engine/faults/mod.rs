@@ -25,7 +25,7 @@ use std::{
     sync::Arc,
 };
 
-/// What both of a step's threads share.
+/// What a step's threads share.
 pub struct Faults {
     pub skip: SkipRules,
     pub retry: RetryRules,

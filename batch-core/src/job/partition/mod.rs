@@ -232,10 +232,7 @@ impl Job {
                     "execution {} has begun on what looks like the same input, and its records would be loaded twice",
                     other.id
                 );
-                return Err(Failure {
-                    remedy: Remedy::FinishOther(other.id),
-                    ..Failure::new(cause)
-                }
+                return Err(Failure::new(cause).with_remedy(Remedy::FinishOther(other.id))
                 .into());
             }
         }

@@ -34,7 +34,7 @@ impl StepRun {
             && self.home.checkpoint(&owner.instance, &owner.step).await?.is_none()
         {
             let cause = "it has committed records, but its checkpoint is not in this database";
-            return Err(Failure { remedy: Remedy::OtherDatabase, ..Failure::new(cause) }.into());
+            return Err(Failure::new(cause).with_remedy(Remedy::OtherDatabase).into());
         }
         let (tx, stored) = self.claim_again().await?;
         let has_worked = stored.counts.records() + stored.counts.commits > 0

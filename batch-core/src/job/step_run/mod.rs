@@ -26,7 +26,7 @@ use tokio::{runtime::Handle, sync::OwnedRwLockReadGuard};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-/// What a step's stages and waits need, on either of its threads.
+/// What a step's stages and waits need, on any of its threads.
 #[derive(Clone)]
 pub(crate) struct Scope {
     pub step: String,

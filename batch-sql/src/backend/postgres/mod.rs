@@ -305,8 +305,8 @@ impl Driver for PostgresDriver {
         self.script(&sql).await.map(drop)
     }
 
-    async fn try_lock(&mut self, uuid: &str) -> Result<bool, DbErr> {
-        let key = lock_key(uuid);
+    async fn try_lock(&mut self, name: &str) -> Result<bool, DbErr> {
+        let key = lock_key(name);
         let Some(Pooled { connector, locks }) = &mut self.pooled else {
             return is_true(&mut self.connection, format!("SELECT pg_try_advisory_lock({key})"))
                 .await;
@@ -317,18 +317,18 @@ impl Driver for PostgresDriver {
              SELECT pg_try_advisory_xact_lock({key})"
         );
         let is_ours = is_true(&mut holder, sql).await?;
-        locks.insert(uuid.to_owned(), holder);
-        if is_ours { Ok(true) } else { self.unlock(uuid).await.map(|()| false) }
+        locks.insert(name.to_owned(), holder);
+        if is_ours { Ok(true) } else { self.unlock(name).await.map(|()| false) }
     }
 
-    async fn unlock(&mut self, uuid: &str) -> Result<(), DbErr> {
+    async fn unlock(&mut self, name: &str) -> Result<(), DbErr> {
         let Some(pooled) = &mut self.pooled else {
             return self
-                .send(&format!("SELECT pg_advisory_unlock({})", lock_key(uuid)))
+                .send(&format!("SELECT pg_advisory_unlock({})", lock_key(name)))
                 .await
                 .map(drop);
         };
-        if let Some(mut holder) = pooled.locks.remove(uuid) {
+        if let Some(mut holder) = pooled.locks.remove(name) {
             // If that fails, the lock has ended with its connection.
             is_true(&mut holder, "ROLLBACK".to_owned()).await.ok();
             holder.close().await.ok();
@@ -336,10 +336,10 @@ impl Driver for PostgresDriver {
         Ok(())
     }
 
-    async fn break_lock(&mut self, uuid: &str) -> Result<(), DbErr> {
+    async fn break_lock(&mut self, name: &str) -> Result<(), DbErr> {
         let sql = "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' \
                    AND granted AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = $1";
-        self.execute(sql.to_owned(), Values(vec![lock_key(uuid).into()])).await.map(drop)
+        self.execute(sql.to_owned(), Values(vec![lock_key(name).into()])).await.map(drop)
     }
 
     async fn displace(&mut self, owner: &Owner, _: &str) -> Result<(), DbErr> {

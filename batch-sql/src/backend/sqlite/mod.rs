@@ -269,17 +269,17 @@ impl Driver for SqliteDriver {
         Ok(())
     }
 
-    async fn try_lock(&mut self, uuid: &str) -> Result<bool, DbErr> {
-        let file = open_locked(&self.beside(uuid)).map_err(|error| self.unwritable(&error))?;
-        Ok(file.map(|file| self.locks.insert(uuid.to_owned(), file)).is_some())
+    async fn try_lock(&mut self, name: &str) -> Result<bool, DbErr> {
+        let file = open_locked(&self.beside(name)).map_err(|error| self.unwritable(&error))?;
+        Ok(file.map(|file| self.locks.insert(name.to_owned(), file)).is_some())
     }
 
-    async fn unlock(&mut self, uuid: &str) -> Result<(), DbErr> {
-        let Some(_still_locked) = self.locks.remove(uuid) else { return Ok(()) };
-        std::fs::remove_file(self.beside(uuid)).map_err(|error| self.unwritable(&error))
+    async fn unlock(&mut self, name: &str) -> Result<(), DbErr> {
+        let Some(_still_locked) = self.locks.remove(name) else { return Ok(()) };
+        std::fs::remove_file(self.beside(name)).map_err(|error| self.unwritable(&error))
     }
 
-    async fn break_lock(&mut self, _uuid: &str) -> Result<(), DbErr> {
+    async fn break_lock(&mut self, _name: &str) -> Result<(), DbErr> {
         // Only the end of its process frees a frozen owner's locks.
         Ok(())
     }
