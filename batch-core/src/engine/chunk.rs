@@ -16,6 +16,7 @@ use std::{
 /// What one stage has returned. It is kept, so that later stages can run again without it.
 pub struct Output {
     pub items: Box<dyn Items>,
+    stale: Box<dyn Items>,
     entries: Vec<Entry>,
     /// For each record, its entries from the last time that the stage ran on it.
     spans: Vec<Range<usize>>,
@@ -23,7 +24,7 @@ pub struct Output {
 
 impl Output {
     pub fn outlet(&mut self) -> Outlet<'_> {
-        Outlet { items: &mut *self.items, entries: &mut self.entries }
+        Outlet { items: &mut *self.items, stale: &mut *self.stale, entries: &mut self.entries }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -42,6 +43,7 @@ impl Output {
     }
 
     pub fn index_since(&mut self, mark: usize) {
+        self.stale.truncate(0);
         let mut start = mark;
         for run in self.entries[mark..].chunk_by(|a, b| a.record == b.record) {
             self.spans[run[0].record] = start..start + run.len();
@@ -173,6 +175,7 @@ impl Chunk {
     pub fn new(outputs: &[fn() -> Box<dyn Items>]) -> Self {
         let output = |new_items: &fn() -> Box<dyn Items>| Output {
             items: new_items(),
+            stale: new_items(),
             entries: Vec::new(),
             spans: Vec::new(),
         };
@@ -187,7 +190,10 @@ impl Chunk {
     /// Drops the records and items, to read them afresh.
     pub fn clear_records(&mut self) {
         self.records.clear();
-        self.outputs.iter_mut().for_each(|output| output.clear(0));
+        for output in &mut self.outputs {
+            std::mem::swap(&mut output.items, &mut output.stale);
+            output.clear(0);
+        }
         self.forget_skips(|_| true);
     }
 

@@ -59,8 +59,7 @@ impl Engine<'_> {
                     self.faults.origin.name,
                     grouped(other.counts.records()),
                 );
-                return Err(Failure::new(cause).with_remedy(Remedy::FinishOther(execution))
-                .into());
+                return Err(Failure::new(cause).with_remedy(Remedy::FinishOther(execution)).into());
             }
         }
         Ok(())

@@ -103,8 +103,7 @@ impl Series {
         if first.exists() || (!is_sealed && committed.length == 0 && committed.index == 0) {
             let locked = open_locked(&first).map_err(|error| cannot("create", &first, error))?;
             let busy = format!("another process is writing {}", shown(&first));
-            series.lock =
-                Some(locked.ok_or_else(|| Failure::new(busy).with_remedy(Remedy::Wait))?);
+            series.lock = Some(locked.ok_or_else(|| Failure::new(busy).with_remedy(Remedy::Wait))?);
         }
         let extent = series.verify(&committed, is_sealed)?;
         if is_sealed {

@@ -88,7 +88,8 @@ pub async fn write_in_batches(
     while let Some((sql, values)) = next {
         // The server works on this statement while we prepare the next.
         let result;
-        (result, next) = futures_util::future::join(driver.execute(sql, values), async { prepare() }).await;
+        (result, next) =
+            futures_util::future::join(driver.execute(sql, values), async { prepare() }).await;
         found += result?.rows_affected();
     }
     Ok(found)

@@ -98,7 +98,6 @@ impl Run<'_> {
                 self.faults.describe(&*skip.error, skip.class).cause
             );
         }
-        Err(Failure::new(cause).with_remedy(Remedy::RaiseLimit(higher.to_string()))
-            .into())
+        Err(Failure::new(cause).with_remedy(Remedy::RaiseLimit(higher.to_string())).into())
     }
 }

@@ -232,8 +232,7 @@ impl Job {
                     "execution {} has begun on what looks like the same input, and its records would be loaded twice",
                     other.id
                 );
-                return Err(Failure::new(cause).with_remedy(Remedy::FinishOther(other.id))
-                .into());
+                return Err(Failure::new(cause).with_remedy(Remedy::FinishOther(other.id)).into());
             }
         }
         Ok(())

@@ -80,7 +80,9 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
         outlet: Outlet<'_>,
     ) -> Result<bool, BoxError> {
         let items = typed_mut::<R::Item>(outlet.items);
+        let stale = typed_mut::<R::Item>(outlet.stale);
         for index in records.len()..size {
+            stale.pop();
             let mut record = Record::kept_in(&mut records.raw);
             let Some(result) = self.0.read(&mut record).await else { return Ok(true) };
             let Record { raw, line, ticket, source } = record;
@@ -154,7 +156,9 @@ impl<Item: 'static> ParsesChunk for Box<dyn Parser<Item>> {
         outlet: Outlet<'_>,
     ) -> Result<(), BoxError> {
         let items = typed_mut::<Item>(outlet.items);
+        let stale = typed_mut::<Item>(outlet.stale);
         for record in *next..records.len() {
+            stale.pop();
             items.push(self.parse(records.raw(record), records.line(record))?);
             outlet.entries.push(Entry { item: items.len() - 1, record });
             *next += 1;

@@ -47,7 +47,9 @@ where
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
         let (input, items) = (typed::<I>(input), typed_mut(outlet.items));
+        let stale = typed_mut::<E::Item>(outlet.stale);
         for &entry in &todo[*done..] {
+            stale.pop();
             context.key.iter().for_each(|key| key.point_at(todo, *done..*done + 1));
             let output = self.0.call(&input[entry.item], context).await?;
             E::emit(output, entry, items, outlet.entries);
