@@ -125,7 +125,7 @@ class Soak:
         service, uses = Replica(self.place, self.binary, self.site.beside, folder), list[tuple[int, int]]()
         for load in ("import", "upsert"):
             self.round(load)
-        while not uses or time.monotonic() < end:
+        while len(uses) < 3 or time.monotonic() < end:
             self.round(self.rng.choice(["import", "split", "split", "upsert"]))
             uses.append(held_by(service.process.pid))
         calm = int(time.time())
@@ -133,7 +133,11 @@ class Soak:
             require(service.process.poll() is None and time.time() < calm + 120, f"{self.name}: the service no longer fires")
             time.sleep(0.5)
         require(not self.site.beside.query("select second from ticks group by second, part having count(*) > 1"), f"{self.name}: a tick is doubled")
-        third = max(1, len(uses) // 3)
+        completed = len(self.site.beside.query("select JOB_EXECUTION_ID from BATCH_JOB_EXECUTION where STATUS = 'COMPLETED'"))
+        whole = len(self.site.beside.query("select second from ticks group by second having count(*) = 3"))
+        require(whole >= completed, f"{self.name}: {completed} ticks have completed, and {whole} are whole")
+        require(self.site.suffered.total() > 0, f"{self.name}: every job has ended before a fault; give more --rows")
+        third = len(uses) // 3
         (early_mb, early_files), (late_mb, late_files) = ([max(use[index] for use in part) for index in (0, 1)] for part in (uses[:third], uses[-third:]))
         require(late_mb < early_mb * 1.25 + 5 and late_files < early_files + 20, f"{self.name}: the service has grown: {uses}")
         faults = [self.site.suffered[name] for name in FAULTS]

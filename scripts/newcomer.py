@@ -54,6 +54,7 @@ def follow(page: Path, crate: Path) -> None:
             ran = shell(command, crate)
             said = f"{page.name}: `{command}` exited with {ran.returncode}, and printed:\n{ran.stdout}"
             require((ran.returncode != 0) == any(line.startswith("error") for line in shown), said)
+            require(not command.startswith("cat ") or ran.stdout.splitlines() == shown, said)
             for line in shown:
                 pattern = ".*".join(re.escape(" ".join(piece.split())) for piece in line.split("…"))
                 require(any(re.search(pattern, " ".join(printed.split())) for printed in ran.stdout.splitlines()), f"{said}and not:\n{line}")

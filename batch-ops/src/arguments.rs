@@ -89,6 +89,14 @@ impl Invocation {
 
     /// A `restart` with this run's `--set` options, and one more that may replace one of them.
     pub fn suggest_restart(&self, execution: i64, assignment: Option<&str>) -> String {
+        if self.places.is_history_in_memory() {
+            let with = assignment.map_or(String::new(), |assignment| {
+                format!(" with --set {}", for_a_shell(assignment))
+            });
+            return format!(
+                "a history in memory cannot be resumed, so undo what is committed and run it again{with}"
+            );
+        }
         let option = |assignment: &str| assignment.split('=').next().map(str::to_owned);
         let kept = self
             .assignments

@@ -26,9 +26,13 @@ impl Places {
             .map_err(|error| CommandError::usage(error.to_string()))
     }
 
+    pub fn is_history_in_memory(&self) -> bool {
+        self.repository == IN_MEMORY
+    }
+
     /// The repository's database, unless it is in memory.
     pub fn repository(&self) -> Result<Option<SqlDatabase>, CommandError> {
-        (self.repository != IN_MEMORY).then(|| self.parse(&self.repository)).transpose()
+        (!self.is_history_in_memory()).then(|| self.parse(&self.repository)).transpose()
     }
 }
 

@@ -121,7 +121,7 @@ pub enum StandIn {
 #[derive(Default)]
 pub struct Ledger {
     pub counts: Counts,
-    pub by_class: BTreeMap<&'static str, u64>,
+    pub by_class: BTreeMap<String, u64>,
 }
 
 impl Ledger {

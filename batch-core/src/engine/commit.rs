@@ -234,8 +234,8 @@ impl Engine<'_> {
         for skip in &chunk.skips {
             next.count_reason(skip.phase, skip.class, skip.weight as u64);
         }
-        for (&class, skips) in &chunk.ledger.by_class {
-            *next.skips.entry(class.to_owned()).or_default() += skips;
+        for (class, skips) in &chunk.ledger.by_class {
+            *next.skips.entry(class.clone()).or_default() += skips;
         }
         if let Some(end) = &chunk.end {
             next.reader = Some(end.clone());
@@ -366,14 +366,21 @@ impl Engine<'_> {
             None => self.progress.counts.rollbacks += 1,
         }
         self.count_retries(chunk);
-        // A crash of the server may have emptied a table and left the checkpoint, which its writer refuses.
-        if !matches!(delivered, Some(Delivered::GoBack)) {
-            let opened =
-                self.open_writers(|role| role == Role::Writer(Destination::Database)).await;
-            self.is_damaged |= opened.is_err();
-            opened?;
+        let goes_back = match delivered {
+            Some(Delivered::GoBack) => true,
+            Some(Delivered::Committed) => false,
+            None => self.tx.is_one_transaction,
+        };
+        if goes_back {
+            return Ok(delivered);
         }
-        Ok(delivered)
+        // A crash of the server may have emptied a table and left the checkpoint, which its writer refuses.
+        let opened = self.open_writers(|role| role == Role::Writer(Destination::Database)).await;
+        if let Some(error) = self.tx.inner.lost() {
+            return Ok(Box::pin(self.restart_in_place(chunk, error, None)).await?.or(delivered));
+        }
+        self.is_damaged |= opened.is_err();
+        opened.map(|()| delivered)
     }
 
     /// Drops what the rolled-back transaction had produced and concluded.

@@ -76,8 +76,12 @@ impl Class {
         Self { name, key: text, describes, is_pattern: true }
     }
 
-    pub(crate) fn key(&self) -> &'static str {
-        self.key
+    /// What a checkpoint counts its skips under. A type's leaves its modules out, so that moving it resets no limit.
+    pub(crate) fn key(&self) -> String {
+        match self.key.split_once("::") {
+            Some((its_crate, _)) if !self.is_pattern => format!("{its_crate}::{}", self.name),
+            _ => self.key.to_owned(),
+        }
     }
 
     /// The name that rejects and messages show.

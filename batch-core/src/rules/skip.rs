@@ -78,7 +78,7 @@ impl SkipRule {
     }
 
     /// The keys under which a checkpoint counts this rule's skips.
-    pub(crate) fn class_keys(&self) -> BTreeSet<&'static str> {
+    pub(crate) fn class_keys(&self) -> BTreeSet<String> {
         self.classes.iter().map(Class::key).collect()
     }
 }

@@ -104,6 +104,7 @@ impl<I> Requests<I> {
                 return Err(HttpError::InProgress(message.clone()));
             }
             Err(HttpError::Status { status, .. }) if !status.is_server_error() => {}
+            Err(HttpError::Transport(error)) if error.is_connect() => {}
             Err(_) => _ = in_doubt.insert(key),
             Ok(_) => _ = in_doubt.remove(&key),
         }

@@ -20,7 +20,7 @@ pub struct ToTopic<I> {
     key: Option<Of<I>>,
     headers: Vec<(String, Of<I>)>,
     producer: Option<Producer>,
-    /// In the current chunk, so that looking for a bad item sends no other twice.
+    /// In the current chunk, so that looking for a bad item sends no more again than the keys' order needs.
     acknowledged: HashSet<ItemId>,
     first_failed: Option<usize>,
 }

@@ -58,7 +58,9 @@ static DIALECT: Dialect = Dialect {
     default_row: "() VALUES ()",
     on_conflict: |_| "ON DUPLICATE KEY UPDATE".to_owned(),
     incoming: |column| format!("VALUES({column})"),
-    same_key_only: |key| format!(" {key} = IF({key} <=> VALUES({key}), {key}, {TRIPWIRE}),"),
+    same_key_only: |key| {
+        format!(" {key} = IF(IF({key} <=> VALUES({key}), 1, {TRIPWIRE}), {key}, {key}),")
+    },
     // The empty first part gives the values the columns' names and collations.
     update: |table, columns, row, matching, changed| {
         let changes: Vec<_> =

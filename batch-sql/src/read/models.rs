@@ -68,7 +68,14 @@ pub fn any_rows<Row: FromQueryResult + 'static>()
         }
         for name in decimals {
             if let Ok(Some(decimal)) = row.try_get_by(&**name) {
-                refuse_rounded(decimal, row, "", name)?;
+                // The item may not have this column at all, so it is no item's fault.
+                let advise = |error| {
+                    fatal(format!(
+                        "{}; round it in the query, or leave it out",
+                        batch_core::fault::describe(&error)
+                    ))
+                };
+                refuse_rounded(decimal, row, "", name).map_err(advise)?;
             }
         }
         Ok(item)

@@ -25,19 +25,18 @@ impl TestKit {
             let (records, positions) = read_on(&mut used, None, context).await?;
             let may_resume = !matches!(used.resumes(), Resumes::Never { .. });
             for (done, position) in positions.iter().enumerate().filter(|_| may_resume) {
-                let stored = serde_json::from_value(serde_json::to_value(position)?)?;
-                let (mut new, goes_back) = (make(), used.resumes() == Resumes::Anywhere);
-                let readers =
-                    [Some(("a new", &mut new)), goes_back.then_some(("a used", &mut used))];
-                for (which, reader) in readers.into_iter().flatten() {
-                    let (rest, _) = read_on(reader, Some(&stored), context).await?;
-                    if rest != records[done..] {
-                        let wanted = &records[done..];
-                        return Err(format!(
-                            "{which} reader that is opened after record {done} reads {rest:?}, and not {wanted:?}"
-                        )
-                        .into());
-                    }
+                let wanted = records.get(done..).unwrap_or_default();
+                let later =
+                    resume(&mut make(), position, wanted, context).await.map_err(|found| {
+                        format!("a new reader that is opened after record {done} {found}")
+                    })?;
+                if let Some((next, rest)) = later.get(1).zip(wanted.get(1..)) {
+                    resume(&mut make(), next, rest, context).await.map_err(|found| format!("a reader that is resumed after record {done}, and again after the next, {found}"))?;
+                }
+                if used.resumes() == Resumes::Anywhere {
+                    resume(&mut used, position, wanted, context).await.map_err(|found| {
+                        format!("a used reader that is opened after record {done} {found}")
+                    })?;
                 }
             }
             Ok(records.len())
@@ -97,7 +96,22 @@ impl TestKit {
     }
 }
 
-/// Each record as text, and the positions before, between and after them.
+/// Opens it at a position as that is stored, and returns the positions from there on.
+async fn resume<R: Reader<Item: Debug>>(
+    reader: &mut R,
+    from: &Position,
+    wanted: &[String],
+    context: &Context<'_>,
+) -> Result<Vec<Position>, BoxError> {
+    let stored = serde_json::from_value(serde_json::to_value(from)?)?;
+    let read = read_on(reader, Some(&stored), context).await;
+    match read.map_err(|error| format!("fails: {error}"))? {
+        (records, positions) if records == wanted => Ok(positions),
+        (records, _) => Err(format!("reads {records:?}, and not {wanted:?}").into()),
+    }
+}
+
+/// Each record as text, and the positions: at the start, after each record, and once it has found the end.
 async fn read_on<R: Reader<Item: Debug>>(
     reader: &mut R,
     from: Option<&Position>,
@@ -115,6 +129,7 @@ async fn read_on<R: Reader<Item: Debug>>(
             .into());
         }
     }
+    positions.push(reader.position()?);
     Ok((records, positions))
 }
 

@@ -18,7 +18,10 @@ fn load_numbers(#[resource] script: &Script) -> impl Pipeline {
         .write(insert::<item::Entity>())
 }
 
-/// A URL through which the connection that has copied three chunks is cut at its next `word`.
+/// How a small chunk's ids start on the wire: one dimension, NULL allowed, `bigint`.
+const ARRAY_OF_IDS: &str = "\0\0\0\x01\0\0\0\x01\0\0\0\x14";
+
+/// A URL through which the connection that has written three chunks is cut at its next `word`.
 async fn cutting(db: &Db, word: &'static str, after_forwarding: bool) -> String {
     let (server, database) = db.url.rsplit_once('@').unwrap().1.split_once('/').unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -39,7 +42,7 @@ async fn cutting(db: &Db, word: &'static str, after_forwarding: bool) -> String 
                         read = client.read(&mut request) => {
                             let Ok(length @ 1..) = read else { break };
                             let text = String::from_utf8_lossy(&request[..length]);
-                            is_due |= text.contains("FROM STDIN") && copies.fetch_add(1, SeqCst) == 2;
+                            is_due |= (text.contains(ARRAY_OF_IDS) || text.contains("FROM STDIN")) && copies.fetch_add(1, SeqCst) == 2;
                             let cuts = is_due && text.contains(word);
                             if (after_forwarding || !cuts) && upstream.write_all(&request[..length]).await.is_err() {
                                 break;
@@ -163,13 +166,20 @@ async fn an_unlogged_table_that_a_crash_has_emptied_is_not_resumed() {
 
 on_postgres! {
     async fn a_connection_that_drops_in_a_write_or_before_commit_is_survived(db) {
-        for word in ["unnest", "\"sequence\":3", "COMMIT"] {
+        for word in [ARRAY_OF_IDS, "\"sequence\":3", "COMMIT"] {
             db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE items (id bigint UNIQUE)").await;
             let script = Script::default();
             let counts = load_through(&cutting(db, word, false).await, &script).await.completed().counts();
             assert_eq!((db.ids("items").await, script.calls("process")), (all_ids(), all_ids()), "{word}");
             assert_eq!((counts.written, counts.retries, counts.rollbacks), (100, 1, 1), "{word}");
         }
+    }
+
+    async fn a_step_of_one_transaction_starts_over_on_a_new_connection(db) {
+        db.create(&["items"]).await;
+        let launcher = Launcher::new(SqlRepository::open(&cutting(db, ARRAY_OF_IDS, false).await, "BATCH_").await.unwrap());
+        run_with(launcher.provide(Script::default()), load_numbers().chunk_all()).await.completed();
+        assert_eq!(db.ids("items").await, all_ids());
     }
 
     async fn a_commit_whose_answer_is_lost_is_not_repeated(db) {

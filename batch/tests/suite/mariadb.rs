@@ -36,6 +36,14 @@ fn run_each(statements: &'static [&'static str]) -> impl Step {
 }
 
 on! { [mariadb]
+    async fn an_upsert_takes_a_key_of_the_servers_own_uuid_type(db) {
+        db.execute("CREATE TABLE notes (id bigint, text uuid PRIMARY KEY)").await;
+        let notes = [1, 2].map(|id| note::Model { id, text: "123e4567-e89b-12d3-a456-426655440000".to_owned() });
+        let by_text = upsert::<note::Entity>().key([note::Column::Text]);
+        db.run(&Script::default(), lenient(read(iter(notes)).write(by_text))).await.completed();
+        assert_eq!(db.ids("notes").await, [2]);
+    }
+
     async fn a_table_that_cannot_roll_back_is_refused(db) {
         db.execute("CREATE TABLE notes (id bigint, text text) ENGINE = MyISAM").await;
         db.run(&Script::default(), store_notes(vec![1])).await.failed(&["`notes` cannot roll back", "InnoDB"]);

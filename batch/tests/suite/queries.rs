@@ -171,8 +171,8 @@ on_every_database! {
         if db.decimal() != "text" {
             let step = lenient(read(sql::<Total>("SELECT * FROM orders").key("id")).write(|_: &Total| Ok::<_, Planted>(())));
             let body = async |job: &Job| Ok(job.run(step).await.map(drop)?);
-            let ran = Ran(db.launcher().await.launch(instance(2), body).await.unwrap()).completed();
-            assert_eq!(db.skipped(&ran).await, [(2, Phase::Read), (3, Phase::Read)]);
+            let ran = Ran(db.launcher().await.launch(instance(2), body).await.unwrap());
+            ran.failed(&["123456789012.123456789012345678 has more digits", "round it in the query"]);
         }
     }
 

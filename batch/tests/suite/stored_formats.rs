@@ -106,6 +106,7 @@ on! {
             assert_eq!((db.ids("items").await, db.ids("parts").await), (vec![1, 3, 4, 5, 6, 7, 8], Vec::from_iter(1..=8)));
             assert_eq!(db.read("out.jsonl"), (4..=8).map(|id| format!("{{\"id\":{id}}}\n")).collect::<String>());
             let load = ran.0.steps.iter().find(|step| step.name == "stored-load").unwrap();
+            assert_eq!(Vec::from_iter(load.checkpoint.skips.values()), [&2], "both skips count against one limit");
             let rejects = db.launcher().await.rejects(&ran.0.execution, load).await.unwrap().next().await.unwrap().unwrap();
             assert_eq!(Vec::from_iter(rejects.iter().map(|reject| (reject.line, &reject.record[..]))), [(Some(3), &b"x"[..]), (Some(9), b"z")]);
         }

@@ -157,5 +157,6 @@ on_every_database! {
         for status in ["COMPLETED", "COMPLETED WITH SKIPS"] {
             assert_eq!(db.batch(&format!("{IMPORT} --repository-url memory --json")).exits(0, &[]).json()["exit_status"], status);
         }
+        db.batch("run import-trades --input absent.csv --repository-url memory").exits(1, &["cannot be resumed"]);
     }
 }

@@ -70,12 +70,12 @@ impl Run<'_> {
         rule: usize,
         records: Option<u64>,
     ) -> Result<(), Halt> {
-        let used = |class| {
+        let used = |class: &String| {
             let committed = self.committed.and_then(|committed| committed.skips.get(class));
             committed.into_iter().chain(chunk.ledger.by_class.get(class)).sum::<u64>()
         };
         let limit = self.faults.skip.rules[rule].allowed();
-        let skips = self.faults.skip.rules[rule].class_keys().into_iter().map(used).sum();
+        let skips = self.faults.skip.rules[rule].class_keys().iter().map(used).sum();
         if limit.allows(skips, records) {
             return Ok(());
         }
