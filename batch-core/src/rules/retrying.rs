@@ -7,7 +7,7 @@ use std::{ops::ControlFlow, time::Duration};
 /// Calls an operation again when it fails. `#[retry(..)]` builds one.
 ///
 /// ```
-/// use batch_core::{Class, Retry, RetryRule, fault::Timeout};
+/// use batch_core::{Attempts, Class, Retry, RetryRule, fault::Timeout};
 ///
 /// let retry = Retry::new().rule(RetryRule::new([Class::of::<Timeout>()]).limit(2));
 /// let mut answers = [Err(Timeout), Ok(7)].into_iter();

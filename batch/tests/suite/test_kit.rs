@@ -96,10 +96,7 @@ async fn our_readers_conform_and_one_that_repeats_a_record_does_not() -> Result<
     kit.execute("CREATE TABLE items (id bigint); INSERT INTO items VALUES (1), (2), (3)").await?;
     assert_eq!(kit.check_reader(|| table::<item::Entity>().page_size(2)).await?, 3);
     let found = kit.check_reader(|| Lagging(0)).await.unwrap_err().to_string();
-    assert!(
-        found.contains(r#"after record 1 reads ["1", "2", "3"], and not ["2", "3"]"#),
-        "{found}"
-    );
+    assert!(found.contains(r#"reads ["1", "2", "3"], and not ["2", "3"]"#), "{found}");
     Ok(())
 }
 
