@@ -43,9 +43,9 @@ def timed(command: Sequence[str | Path]) -> tuple[float, float, str]:
 
 
 def build(profile: str, package: str = "batch-examples", features: str = "") -> Path:
-    """With EXAMPLE_FEATURES set to all that the scripts need, they share one build."""
-    features = os.environ.get("EXAMPLE_FEATURES", features) if package == "batch-examples" else features
-    subprocess.run(["cargo", "build", "--quiet", "--profile", profile, "--package", package, "--features", features], cwd=ROOT, check=True)
+    """With BENCH_BUILD set to cargo's flags for all that the scripts need, they share one build."""
+    selection = os.environ.get("BENCH_BUILD", "").split() or ["--package", package, "--features", features]
+    subprocess.run(["cargo", "build", "--quiet", "--profile", profile, *selection], cwd=ROOT, check=True)
     target = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
     return target / ("debug" if profile == "dev" else profile) / package
 
