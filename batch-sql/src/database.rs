@@ -272,16 +272,21 @@ impl Database for SqlDatabase {
     ) -> Result<Vec<Reject>, BoxError> {
         let later =
             "FROM BATCH_REJECT WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND RECORD_NUMBER > ?";
-        let sql = &format!(
-            "SELECT RECORD_NUMBER, LINE_NUMBER, SOURCE_NAME, PHASE, ERROR_CLASS, MESSAGE, RECORD, RESOLVED_BY {later} \
-             AND RECORD_NUMBER <= (SELECT max(n) FROM (SELECT n, sum(size) OVER (ORDER BY n) - size AS earlier FROM \
+        // Apart, since MariaDB would not end its scan at a subquery's value.
+        let last = &format!(
+            "SELECT coalesce(max(n), 0) FROM (SELECT n, sum(size) OVER (ORDER BY n) - size AS earlier FROM \
                (SELECT RECORD_NUMBER AS n, length(RECORD) + length(MESSAGE) AS size {later} ORDER BY RECORD_NUMBER LIMIT ?) \
-               AS sizes) AS sums WHERE earlier < {REJECT_BYTES_PER_PAGE}) ORDER BY RECORD_NUMBER"
+               AS sizes) AS sums WHERE earlier < {REJECT_BYTES_PER_PAGE}"
+        );
+        let rows = &format!(
+            "SELECT RECORD_NUMBER, LINE_NUMBER, SOURCE_NAME, PHASE, ERROR_CLASS, MESSAGE, RECORD, RESOLVED_BY {later} \
+             AND RECORD_NUMBER <= ? ORDER BY RECORD_NUMBER"
         );
         let page = |session: Arc<Session>| async move {
-            session
-                .fetch(sql, values![instance, step, after, instance, step, after, i64::from(limit)])
-                .await
+            let found =
+                session.fetch(last, values![instance, step, after, i64::from(limit)]).await?;
+            let last = found.first().map_or(Ok(0_i64), |row| row.try_get_by_index(0))?;
+            session.fetch(rows, values![instance, step, after, last]).await
         };
         Ok(self.lookup.connection.run(page).await?.iter().map(reject).collect::<Result<_, _>>()?)
     }

@@ -13,6 +13,9 @@ use std::{
     sync::Arc,
 };
 
+/// Beyond this, a second list costs more in memory and cache than dropping items one by one saves.
+const MOST_STALE_ITEMS: usize = 2048;
+
 /// What one stage has returned. It is kept, so that later stages can run again without it.
 pub struct Output {
     pub items: Box<dyn Items>,
@@ -191,7 +194,9 @@ impl Chunk {
     pub fn clear_records(&mut self) {
         self.records.clear();
         for output in &mut self.outputs {
-            std::mem::swap(&mut output.items, &mut output.stale);
+            if output.items.length() <= MOST_STALE_ITEMS {
+                std::mem::swap(&mut output.items, &mut output.stale);
+            }
             output.clear(0);
         }
         self.forget_skips(|_| true);
