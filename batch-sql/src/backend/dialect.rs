@@ -29,6 +29,8 @@ pub struct Dialect {
     pub type_of: Option<fn(&str) -> String>,
     /// Whether an index serves `(a, b) > (1, 2)`.
     pub seeks_row_values: bool,
+    /// Whether for `a = ? ORDER BY id` it may walk the index of `id` through all other rows. A range keeps it from that.
+    pub prefers_ordered_index: bool,
     pub has_returning: bool,
     /// Without that, the last generated key.
     pub last_id: &'static str,
@@ -63,6 +65,7 @@ impl Dialect {
         portable_key: str::to_owned,
         type_of: None,
         seeks_row_values: true,
+        prefers_ordered_index: false,
         has_returning: true,
         last_id: "",
         spare_connections: None,

@@ -176,17 +176,17 @@ impl Repository for SqlRepository {
         offset: u64,
         limit: u32,
     ) -> Result<Vec<Execution>, BoxError> {
-        // Given `=`, PostgreSQL may walk back through every other job's executions.
-        let filter = if job.is_some() {
-            "WHERE OF_JOB BETWEEN ? AND ? ORDER BY OF_JOB DESC,"
-        } else {
-            "ORDER BY"
-        };
+        let (filter, binds) =
+            match (job, self.database.own.address.backend.dialect().prefers_ordered_index) {
+                (None, _) => ("ORDER BY", 0),
+                (Some(_), false) => ("WHERE OF_JOB = ? ORDER BY", 1),
+                (Some(_), true) => ("WHERE OF_JOB BETWEEN ? AND ? ORDER BY OF_JOB DESC,", 2),
+            };
         // The index alone passes over the rows before the page.
         let page = format!(
             "SELECT JOB_EXECUTION_ID FROM BATCH_JOB_EXECUTION {filter} JOB_EXECUTION_ID DESC LIMIT {limit} OFFSET {offset}"
         );
-        let ids = self.list(&page, job.into_iter().chain(job).map(Value::from).collect()).await?;
+        let ids = self.list(&page, vec![Value::from(job); binds]).await?;
         let ids =
             ids.iter().map(|row| row.try_get_by_index::<i64>(0)).collect::<Result<Vec<_>, _>>()?;
         let Some((newest, oldest)) = ids.first().zip(ids.last()) else { return Ok(Vec::new()) };

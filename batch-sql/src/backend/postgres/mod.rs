@@ -51,6 +51,7 @@ static DIALECT: Dialect = Dialect {
            (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database()) \
              - count(*) FILTER (WHERE datname = current_database())) FROM pg_stat_activity",
     ),
+    prefers_ordered_index: true,
     ..Dialect::STANDARD
 };
 
