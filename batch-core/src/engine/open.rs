@@ -33,7 +33,7 @@ impl Engine<'_> {
     }
 
     /// A broker may have a chunk that the bookmark does not cover, which only its own instance can tell.
-    pub(super) async fn refuse_to_overtake(&self) -> Result<(), Halt> {
+    async fn refuse_to_overtake(&self) -> Result<(), Halt> {
         let mut others = self.step.unfinished_elsewhere().await?.into_iter();
         let is_under_way =
             |other: &Checkpoint| other.reader.is_some() && other.milestone == Milestone::Reading;
@@ -47,7 +47,7 @@ impl Engine<'_> {
         Err(Failure::new(cause).with_remedy(Remedy::FinishOther(execution)).into())
     }
 
-    pub(super) async fn refuse_to_load_twice(&self, front: &Front) -> Result<(), Halt> {
+    async fn refuse_to_load_twice(&self, front: &Front) -> Result<(), Halt> {
         for (execution, other) in self.step.unfinished_elsewhere().await? {
             let Some(position) = other.reader.filter(|_| other.counts.written > 0) else {
                 continue;

@@ -23,6 +23,29 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    /// With only what every stage and listener is lent.
+    pub(crate) fn new(
+        database: &'a dyn Database,
+        named_databases: &'a BTreeMap<String, Arc<dyn Database>>,
+        shelf: &'a Shelf,
+        settings: &'a BTreeMap<String, String>,
+        committed: &'a Counts,
+    ) -> Self {
+        Self {
+            database,
+            named_databases,
+            shelf,
+            settings,
+            committed,
+            replay: None,
+            input: None,
+            bookmark: None,
+            key: None,
+            tx: None,
+            event: None,
+        }
+    }
+
     /// Something that a function can ask for by type, such as the chunk's transaction.
     pub fn get<T: Handle>(&self) -> Result<&'a T, BoxError> {
         let missing = || Fatal(format!("no `{}` is available here", short_type_name::<T>())).into();

@@ -84,9 +84,7 @@ impl InputFile {
         if !metadata.is_file() || metadata.len() != self.length {
             return Ok(metadata.is_file());
         }
-        let mut digest = Digest::default();
-        digest.update_from(File::open(&self.path)?)?;
-        Ok(digest.hash() != self.hash)
+        Ok(Digest::of_file(&self.path)? != self.hash)
     }
 }
 

@@ -332,8 +332,9 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
         let decoded = match pages.next().await {
             Ok(row) => {
                 let row = row?;
-                if let Some(name) =
-                    self.unseen.drain(..).find(|name| !row.column_names().contains(name))
+                if !self.unseen.is_empty()
+                    && let present = row.column_names()
+                    && let Some(name) = self.unseen.drain(..).find(|name| !present.contains(name))
                 {
                     return Some(Err(fatal(format!(
                         "the query has no column `{name}`, which the model has; select it"

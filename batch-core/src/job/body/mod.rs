@@ -208,20 +208,14 @@ impl Job {
     ) -> Result<Option<ExitStatus>, Failure> {
         let (launcher, settings, committed) =
             (&self.shared().launcher, &Default::default(), &Counts::default());
-        let (database, named_databases) = (&*launcher.database, &*launcher.named_databases);
-        let context = Context {
-            database,
-            named_databases,
-            shelf: &crate::pipeline::Shelf::of(launcher, &self.shared().execution, String::new()),
-            replay: None,
+        let shelf = &crate::pipeline::Shelf::of(launcher, &self.shared().execution, String::new());
+        let context = Context::new(
+            &*launcher.database,
+            &launcher.named_databases,
+            shelf,
             settings,
             committed,
-            input: None,
-            bookmark: None,
-            key: None,
-            tx: None,
-            event: None,
-        };
+        );
         listeners.tell(moment, Event::new(context).about(subject)).await
     }
 

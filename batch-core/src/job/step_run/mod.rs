@@ -46,21 +46,10 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub fn context<'a>(&'a self, committed: &'a Counts) -> Context<'a> {
-        let (database, named_databases) = (&*self.database, &*self.named_databases);
-        let (replay, settings) = (self.replaying.as_ref(), &self.settings.of_stages);
-        Context {
-            database,
-            shelf: &self.shelf,
-            named_databases,
-            replay,
-            settings,
-            committed,
-            input: None,
-            bookmark: None,
-            key: None,
-            tx: None,
-            event: None,
-        }
+        let settings = &self.settings.of_stages;
+        let context =
+            Context::new(&*self.database, &self.named_databases, &self.shelf, settings, committed);
+        Context { replay: self.replaying.as_ref(), ..context }
     }
 
     /// Backs off, unless the step is stopped first.
