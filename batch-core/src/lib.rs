@@ -34,6 +34,7 @@ pub mod check;
 mod engine;
 pub mod fault;
 mod job;
+mod passwords;
 mod pipeline;
 mod rules;
 pub mod store;
@@ -53,6 +54,7 @@ pub use tokio;
 pub use {
     check::{Flag, No, Yes},
     inventory,
+    passwords::{hide_passwords, lacks_password, password_variable, without_passwords},
     rules::{pause, pause_blocking},
 };
 

@@ -1,15 +1,14 @@
 //! Ready-made tasklets for files and programs. To use one twice in a job, give each a `.key(..)`.
 
-use crate::{
-    disk::{create_folder_of, part_of, sync_folder_of},
-    error::{cannot, shown},
-};
-use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount, store::Digest};
+use crate::error::cannot;
+use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount, locked};
 use std::{
-    fs::{self, File},
-    io,
+    collections::VecDeque,
+    fs,
+    io::{self, Write},
     path::Path,
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
+    sync::{Arc, Mutex, mpsc},
     time::Duration,
 };
 
@@ -18,61 +17,76 @@ pub trait Chore<T>: AsyncFnOnce(&Resources, &Context<'_>) -> Result<T, BoxError>
 
 impl<F: AsyncFnOnce(&Resources, &Context<'_>) -> Result<T, BoxError>, T> Chore<T> for F {}
 
-/// Runs a program, and fails unless that succeeds. Its output goes to standard error.
+/// Runs a program, and fails with the end of its standard error unless it succeeds. Its output goes to standard error.
 ///
 /// Only the program's name is recorded, since its arguments may hold secrets.
 pub fn run_program(mut command: Command) -> Tasklet<impl Chore<()>, ()> {
     let program = command.get_program().to_string_lossy().into_owned();
     Tasklet::new(
-        StepHead::new("run-program").argument("program", &program),
+        StepHead::new("run-program").argument("program", &program).may_change_any_file(),
         async move |_: &Resources, _: &Context<'_>| {
-            let run = move || command.stdin(Stdio::null()).stdout(io::stderr()).status();
-            match tokio::task::spawn_blocking(run)
-                .await?
-                .map_err(|error| cannot("run", program.as_ref(), error))?
-            {
-                status if status.success() => Ok(()),
-                status => Err(format!("{program} ended with {status}").into()),
+            let ended = tokio::task::spawn_blocking(move || run_to_end(&mut command)).await?;
+            match ended.map_err(|error| cannot("run", program.as_ref(), error))? {
+                (status, _) if status.success() => Ok(()),
+                (status, said) => {
+                    Err(format!("{program} ended with {status}\n{said}").trim_end().into())
+                }
             }
         },
     )
 }
 
-/// Moves a file, also to another disk, and creates the folder that it goes to.
-///
-/// It is safe to repeat, and never replaces a file with other content.
-pub fn move_file(from: &Path, to: &Path) -> Tasklet<impl Chore<()> + use<>, ()> {
-    let (from, to) = (from.to_owned(), to.to_owned());
-    let head = StepHead::new("move-file").argument("from", &from).argument("to", &to);
-    Tasklet::new(head, async move |_: &Resources, _: &Context<'_>| {
-        relocate(&from, &to)
-            .map_err(|error| cannot(&format!("move {} to", shown(&from)), &to, error))
-    })
+/// Passes the program's standard error on, and returns its last lines too.
+fn run_to_end(command: &mut Command) -> io::Result<(ExitStatus, String)> {
+    let mut child =
+        command.stdin(Stdio::null()).stdout(io::stderr()).stderr(Stdio::piped()).spawn()?;
+    let (tail, (done, copied)) = (Tail::default(), mpsc::channel());
+    if let Some(mut said) = child.stderr.take() {
+        let mut tail = tail.clone();
+        std::thread::Builder::new().spawn(move || done.send(io::copy(&mut said, &mut tail)))?;
+    }
+    let status = child.wait()?;
+    // A process that it has left running may keep the pipe open.
+    copied.recv_timeout(Duration::from_secs(1)).ok();
+    let said = String::from_utf8_lossy(locked(&tail.0).make_contiguous()).into_owned();
+    let said = without_arguments(said, command);
+    let lines: Vec<_> = said.trim_end().lines().collect();
+    Ok((status, lines[lines.len().saturating_sub(LINES_KEPT)..].join("\n")))
 }
 
-fn relocate(from: &Path, to: &Path) -> io::Result<()> {
-    if to.try_exists()? && (!from.try_exists()? || same_file::is_same_file(from, to)?) {
-        return Ok(());
-    }
-    if to.try_exists()? {
-        // A copy to another disk was interrupted just before the original was removed.
-        return if Digest::of_file(from)? == Digest::of_file(to)? {
-            fs::remove_file(from)
-        } else {
-            Err(io::Error::other("another file is there"))
-        };
-    }
-    create_folder_of(to)?;
-    match fs::rename(from, to) {
-        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-            let part = part_of(to);
-            fs::copy(from, &part)?;
-            File::open(&part)?.sync_all()?;
-            fs::rename(&part, to)?;
-            sync_folder_of(to)?;
-            fs::remove_file(from)
+/// A program may quote an argument or a variable that holds a secret, and its words are stored. A file's name is none.
+fn without_arguments(mut said: String, command: &Command) -> String {
+    let given = command.get_args().chain(command.get_envs().filter_map(|(_, value)| value));
+    for argument in given.map(|argument| argument.to_string_lossy()) {
+        let value = argument.split_once('=').map_or(&*argument, |(_, value)| value);
+        if value.len() >= SHORTEST_SECRET && !Path::new(value).exists() {
+            said = said.replace(value, "***");
         }
-        renamed => renamed.and_then(|()| sync_folder_of(to)),
+    }
+    said
+}
+
+const SHORTEST_SECRET: usize = 4;
+const LINES_KEPT: usize = 10;
+const BYTES_KEPT: usize = 2000;
+
+/// Writes to standard error, and keeps the last bytes.
+#[derive(Clone, Default)]
+struct Tail(Arc<Mutex<VecDeque<u8>>>);
+
+impl Write for Tail {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // The program must not fail because no one reads ours.
+        io::stderr().write_all(bytes).ok();
+        let mut kept = locked(&self.0);
+        kept.extend(bytes);
+        let surplus = kept.len().saturating_sub(BYTES_KEPT);
+        kept.drain(..surplus);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -4,6 +4,8 @@ use batch_core::{
 };
 use std::{fmt::Display, path::Path};
 
+pub(crate) use batch_core::store::shown;
+
 /// Why a file's next record could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -41,12 +43,6 @@ impl Fault for WriteError {
 
 inventory::submit!(Lens::of::<ReadError, _>());
 inventory::submit!(Lens::of::<WriteError, _>());
-
-/// The path as messages show it: from the current folder, if it lies there.
-pub(crate) fn shown(path: &Path) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    path.strip_prefix(here).unwrap_or(path).display().to_string()
-}
 
 pub(crate) fn cannot(action: &str, path: &Path, cause: impl Display) -> BoxError {
     Fatal(format!("cannot {action} {}: {cause}", shown(path))).into()

@@ -19,13 +19,15 @@ mod format;
 pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+mod moving;
 mod read;
 mod value;
 mod write;
 
-pub use chores::{Chore, delete_old_files, move_file, run_program};
+pub use chores::{Chore, delete_old_files, run_program};
 pub use error::{ReadError, WriteError};
 pub use format::*;
+pub use moving::move_file;
 pub use read::{
     DateOrder, DecimalMark, FileReader, Files, RecordsFrom, Slice, Slices, Text, Trailer, files,
 };

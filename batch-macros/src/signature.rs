@@ -6,7 +6,7 @@ use crate::support::{
 use darling::{FromMeta, error::Accumulator, util::Flag};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::{FnArg, Ident, Pat, PatType, Signature, Type, spanned::Spanned};
+use syn::{Block, FnArg, Ident, LitStr, Pat, PatType, Signature, Type, spanned::Spanned};
 
 pub fn name_of(argument: &PatType) -> Option<&Ident> {
     if let Pat::Ident(pattern) = &*argument.pat { Some(&pattern.ident) } else { None }
@@ -43,6 +43,15 @@ pub struct HeadOptions {
     start_limit: Option<Verbatim>,
     allow_start_if_complete: Flag,
     database: Option<Verbatim>,
+    #[darling(multiple)]
+    renamed_from: Vec<LitStr>,
+}
+
+impl HeadOptions {
+    /// Each may be written as the function's name or as the step's.
+    pub fn former_names(&self) -> Vec<String> {
+        self.renamed_from.iter().map(|name| name.value().replace('_', "-")).collect()
+    }
 }
 
 /// Arguments by where their values come from.
@@ -93,7 +102,13 @@ impl Arguments {
     }
 
     /// Binds `head` to the step's name and recorded arguments.
-    pub fn record(&self, step: &str, options: &HeadOptions, head: &Ident) -> TokenStream {
+    pub fn record(
+        &self,
+        step: &str,
+        options: &HeadOptions,
+        body: &Block,
+        head: &Ident,
+    ) -> TokenStream {
         let batch = batch();
         let recorded = self.recorded.iter().filter_map(|argument| {
             let (name, cfgs) = (name_of(argument)?, cfgs(&argument.attrs));
@@ -106,7 +121,12 @@ impl Arguments {
             .allow_start_if_complete
             .is_present()
             .then(|| quote!(.allow_start_if_complete()));
-        quote!(let #head = #batch::StepHead::new(#step) #(.start_limit(#limit))* #(.database(#database))* #restarts; #(#recorded)*)
+        let code: String = quote!(#body).to_string().split_whitespace().collect();
+        let (code, former) = (
+            format!("{:016x}", twox_hash::XxHash3_128::oneshot(code.as_bytes()) as u64),
+            options.former_names(),
+        );
+        quote!(let #head = #batch::StepHead::new(#step) .code(#code) #(.renamed_from(#former))* #(.start_limit(#limit))* #(.database(#database))* #restarts; #(#recorded)*)
     }
 
     /// Binds each `#[resource]` argument: `&T`, `Arc<T>`, or a clone of a `T`.

@@ -57,7 +57,7 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
     let batch = batch();
     let [head, repeat, resources, context, body] =
         ["head", "repeat", "resources", "context", "body"].map(local);
-    let record = arguments.record(&kebab(&sig.ident), &options.head, &head);
+    let record = arguments.record(&kebab(&sig.ident), &options.head, &block, &head);
     let fetch_resources = arguments.fetch_resources(&resources);
     let fetch_handles = arguments
         .handles

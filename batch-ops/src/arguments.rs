@@ -11,8 +11,8 @@ use crate::{
     terminal::Logging,
 };
 use batch_core::{
-    JobDefinition, Launch, ParameterDefinition, Settings,
-    store::{Action, Override},
+    JobDefinition, Launch, ParameterDefinition, Settings, hide_passwords,
+    store::{Action, DataFile, FileRole, Override, Parameter, resolve},
 };
 use batch_sql::{PoolOptions, Tables, redact_url};
 use clap::{ArgMatches, parser::ValueSource};
@@ -87,16 +87,32 @@ impl Invocation {
         all.map(for_a_shell).collect::<Vec<_>>().join(" ")
     }
 
+    /// The `run` that starts a new instance with these parameters.
+    pub fn suggest_run_again(&self, job: &str, parameters: &[Parameter]) -> String {
+        let declared = JobDefinition::find(job).map_or(&[][..], |job| job.parameters);
+        let flags = crate::report::flags(
+            parameters.iter().filter(|own| declared.iter().any(|known| known.name == own.name)),
+            declared,
+        );
+        let sets = self.assignments.iter().flat_map(|assignment| ["--set", assignment]);
+        self.suggest(
+            &["run", job]
+                .into_iter()
+                .chain(flags.iter().map(String::as_str))
+                .chain(["--again"])
+                .chain(sets)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    /// A `restart` with this run's `--set` options, these overrides and a reason for them.
+    pub fn suggest_override(&self, execution: i64, overrides: &[&str], reason: &str) -> String {
+        let words = overrides.iter().copied().chain(["--reason", reason]).map(for_a_shell);
+        format!("{} {}", self.suggest_restart(execution, None), words.collect::<Vec<_>>().join(" "))
+    }
+
     /// A `restart` with this run's `--set` options, and one more that may replace one of them.
     pub fn suggest_restart(&self, execution: i64, assignment: Option<&str>) -> String {
-        if self.places.is_history_in_memory() {
-            let with = assignment.map_or(String::new(), |assignment| {
-                format!(" with --set {}", for_a_shell(assignment))
-            });
-            return format!(
-                "a history in memory cannot be resumed, so undo what is committed and run it again{with}"
-            );
-        }
         let option = |assignment: &str| assignment.split('=').next().map(str::to_owned);
         let kept = self
             .assignments
@@ -117,6 +133,13 @@ pub fn for_a_shell(word: &str) -> String {
     } else {
         shlex::try_quote(word).unwrap_or_default().into_owned()
     }
+}
+
+/// The command that was typed, without passwords, and with more words at its end.
+pub fn typed_again(more: &[&str]) -> String {
+    let typed = std::env::args_os().skip(1).map(|word| hide_passwords(&word.to_string_lossy()));
+    let words = std::iter::once(program()).chain(typed).chain(more.iter().map(ToString::to_string));
+    words.map(|word| for_a_shell(&word)).collect::<Vec<_>>().join(" ")
 }
 
 pub fn user() -> String {
@@ -158,7 +181,10 @@ pub fn parse(
     }
     let (command, reason) = (command(&matches)?, given("reason").cloned());
     let places = globals.places(named, matches!(command, Command::Migrate))?;
-    if matches!(&command, Command::Restart(_, actions) if !actions.is_empty()) && reason.is_none() {
+    let gives_password = |action: &Action| matches!(action, Action::Parameter { text, .. } if hide_passwords(text) != *text);
+    if matches!(&command, Command::Restart(_, actions) if !actions.iter().all(gives_password))
+        && reason.is_none()
+    {
         return Err(CommandError::usage(
             "this is recorded for whoever audits the run; say why with --reason",
         ));
@@ -343,10 +369,28 @@ fn actions(restart: &ArgMatches) -> Result<Vec<Action>, CommandError> {
             parsed.ok_or_else(|| CommandError::usage("write --skip-record STEP=LINE"))?;
         Ok(Action::SkipRecord { step, place })
     });
-    parameters
-        .chain(records)
-        .chain(given("pass").map(Action::Pass).chain(given("redo").map(Action::Redo)).map(Ok))
-        .collect()
+    let renames = given("rename").map(|pair| {
+        let (from, to) =
+            pair.split_once('=').ok_or_else(|| CommandError::usage("write --rename OLD=NEW"))?;
+        Ok(Action::Rename { from: from.to_owned(), to: to.to_owned() })
+    });
+    let accepted = given("accept-file").map(|path| {
+        let missing =
+            || CommandError::usage(format!("--accept-file {path}: there is no such file"));
+        Ok(Action::AcceptFile(DataFile::at(path.as_ref(), FileRole::Read)?.ok_or_else(missing)?))
+    });
+    let left = given("leave-file").map(|path| Ok(Action::LeaveFile(resolve(path.as_ref())?)));
+    let of_steps = [
+        ("pass", Action::Pass as fn(String) -> Action),
+        ("redo", Action::Redo),
+        ("retry", Action::Retry),
+        ("later", |choice| if choice == "redo" { Action::RedoLater } else { Action::KeepLater }),
+        ("accept-query", Action::AcceptQuery),
+        ("accept-overlap", Action::AcceptOverlap),
+        ("new-step", Action::NewStep),
+    ];
+    let of_steps = of_steps.into_iter().flat_map(|(flag, action)| given(flag).map(action)).map(Ok);
+    parameters.chain(records).chain(renames).chain(accepted).chain(left).chain(of_steps).collect()
 }
 
 /// Comparing a longer word with every known one would take long, and help no one.
@@ -355,6 +399,12 @@ const LONGEST_MISSPELLING: usize = 100;
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
     let nearest = known
         .filter(|_| word.len() <= LONGEST_MISSPELLING)
-        .min_by_key(|candidate| strsim::osa_distance(word, candidate));
+        .map(|candidate| {
+            (!candidate.contains(word), strsim::osa_distance(word, candidate), candidate)
+        })
+        // A name that has little in common with the word would only mislead.
+        .filter(|(is_apart, distance, _)| !is_apart || *distance <= word.len().div_ceil(2))
+        .min_by_key(|(is_apart, distance, _)| (*distance > 2 && *is_apart, *distance))
+        .map(|(.., candidate)| candidate);
     nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default()
 }

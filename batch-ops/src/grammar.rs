@@ -104,18 +104,55 @@ pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
         value(
             "param",
             "NAME=VALUE",
-            "Gives a path another value, such as a repaired copy of the input",
+            "Gives a path another value, such as a repaired copy of the input; or a URL its password again",
         ),
         value(
             "skip-record",
             "STEP=LINE",
             "Skips one record: by its number where messages give one, else by its line",
         ),
-        value("pass", "STEP", "Leaves an unfinished step as it is, and goes on after it"),
+        value(
+            "pass",
+            "STEP",
+            "Leaves an unfinished or removed step as it is, and goes on without it",
+        ),
         value(
             "redo",
             "STEP",
             "Runs a step again from its first record; undo what it has written first",
+        ),
+        value(
+            "retry",
+            "STEP",
+            "Resumes a step that the job went on without, or that has used up its start_limit",
+        ),
+        value(
+            "later",
+            "redo|keep",
+            "What becomes of the steps that ran after one that is redone or retried",
+        )
+        .value_parser(["redo", "keep"]),
+        value(
+            "leave-file",
+            "FILE",
+            "Finishes the instance without the new content of a file that it has read",
+        ),
+        value(
+            "accept-file",
+            "FILE",
+            "Takes a changed file as the instance's own, such as one that you have repaired",
+        ),
+        value(
+            "accept-query",
+            "STEP",
+            "Goes on after the step's last key, although its query or its rows have changed",
+        ),
+        value("accept-overlap", "STEP", "Loads records although another step has committed them"),
+        value("rename", "OLD=NEW", "Has a step go on with the work that it did under another name"),
+        value(
+            "new-step",
+            "STEP",
+            "Runs a step that was added to the job before steps that have run",
         ),
     ];
     let path = |name, help| value(name, "FILE", help).value_parser(value_parser!(PathBuf));

@@ -7,8 +7,13 @@ use crate::{
     exit::{CommandError, Exit},
     json, report, terminal,
 };
-use batch_core::{Arity, JobDefinition, ParameterDefinition};
+use batch_core::{
+    Arity, JobDefinition, ParameterDefinition, Report,
+    store::{DataRecord, FileRole, FileUse, grouped, shown},
+};
 use serde_json::{Value, json};
+
+const FILES_SHOWN: usize = 50;
 
 pub fn job_json(job: &JobDefinition) -> Value {
     let parameters = job.parameters.iter().map(|parameter| {
@@ -99,10 +104,16 @@ pub async fn show(
     id: i64,
 ) -> Result<Exit, CommandError> {
     let report = connections.launcher.report(connections.execution(id).await?).await?;
-    report::print(invocation, connections, &report).await?;
+    let record = connections.launcher.data_of(&report.execution.instance, &report.steps).await?;
     if invocation.json {
+        terminal::print_json(&json::ExecutionJson {
+            files: json::files_json(&record),
+            ..json::report_json(&report)
+        })?;
         return Ok(Exit::Completed);
     }
+    report::print(invocation, connections, &report).await?;
+    print_data(&report, &record)?;
     let execution = &report.execution;
     let (started, parameters) =
         (execution.started.format("%F %T UTC"), report::parameters(execution));
@@ -126,8 +137,49 @@ pub async fn show(
                 failure.unwrap_or_default()
             ))
         }
-        None => advice::next_step(invocation, &report),
+        None => advice::next_step(invocation, connections, &report).await,
     };
     next.map_or(Ok(()), |next| terminal::print(&next))?;
     Ok(Exit::Completed)
+}
+
+/// The files and queries that the instance's steps have touched.
+fn print_data(report: &Report, record: &DataRecord) -> std::io::Result<()> {
+    let row = |FileUse { step, file }: &FileUse| {
+        let deed = match file.role {
+            FileRole::Read if file.hash.is_none() => "opened",
+            FileRole::Read => "read",
+            FileRole::Listed => "listed",
+            FileRole::Published => "published",
+            FileRole::Changed => "changed",
+            FileRole::MovedHere => "moved here",
+            FileRole::MovedAway => "moved away",
+        };
+        let bytes =
+            if file.role == FileRole::Listed { String::new() } else { grouped(file.stamp.length) };
+        let hash = file.hash.iter().flat_map(|hash| hash.chars()).take(12).collect();
+        vec![shown(&file.path), deed.to_owned(), step.clone(), bytes, hash]
+    };
+    if record.uses().next().is_some() {
+        let rows = record.uses().take(FILES_SHOWN).map(row);
+        terminal::print(&format!(
+            "\n{}",
+            terminal::table(&["file", "was", "by", "bytes", "hash"], rows, 3..4)
+        ))?;
+    }
+    if let more @ 1.. = record.uses().skip(FILES_SHOWN).count() {
+        terminal::print(&format!("and {} more, which --json lists", grouped(more as u64)))?;
+    }
+    let mut shown_queries = std::collections::HashSet::new();
+    for step in &report.steps {
+        if let Some(query) = step
+            .checkpoint
+            .query
+            .as_ref()
+            .filter(|query| !query.text.is_empty() && shown_queries.insert(&query.hash))
+        {
+            terminal::print(&format!("\n{} reads: {}", step.name, query.text))?;
+        }
+    }
+    Ok(())
 }

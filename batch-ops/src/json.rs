@@ -2,12 +2,12 @@
 
 use batch_core::{
     Counts, Report, Status,
-    store::{Execution, Reason, Seconds},
+    store::{DataRecord, Execution, FileRole, FileUse, Reason, Seconds},
 };
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 #[derive(Serialize)]
 pub struct ExecutionJson<'a> {
@@ -16,7 +16,7 @@ pub struct ExecutionJson<'a> {
     pub execution_id: i64,
     pub status: Status,
     pub exit_status: &'a str,
-    pub parameters: BTreeMap<&'a str, &'a Value>,
+    pub parameters: BTreeMap<&'a str, Value>,
     pub started: DateTime<Utc>,
     pub ended: Option<DateTime<Utc>>,
     pub heartbeat: DateTime<Utc>,
@@ -31,6 +31,28 @@ pub struct ExecutionJson<'a> {
     pub overrides: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<Vec<StepJson<'a>>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileJson<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct FileJson<'a> {
+    step: &'a str,
+    role: FileRole,
+    path: &'a Path,
+    length: u64,
+    hash: Option<&'a str>,
+}
+
+pub fn files_json(record: &DataRecord) -> Vec<FileJson<'_>> {
+    let files = record.uses().map(|FileUse { step, file }| FileJson {
+        step,
+        role: file.role,
+        path: &file.path,
+        length: file.stamp.length,
+        hash: file.hash.as_deref(),
+    });
+    files.collect()
 }
 
 #[derive(Serialize)]
@@ -67,7 +89,7 @@ pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
         parameters: execution
             .parameters
             .iter()
-            .map(|parameter| (&*parameter.name, &parameter.value))
+            .map(|parameter| (&*parameter.name, batch_core::without_passwords(&parameter.value)))
             .collect(),
         started: execution.started,
         ended: execution.ended,
@@ -78,6 +100,7 @@ pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
         failure: execution.failure.as_ref().map(ToString::to_string),
         overrides: execution.overrides.iter().map(ToString::to_string).collect(),
         steps: None,
+        files: Vec::new(),
     }
 }
 

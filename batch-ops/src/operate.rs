@@ -131,7 +131,7 @@ impl Operator<'_> {
             ));
         }
         self.warn_of_unskipped(&report).await.ok();
-        if let Some(next) = advice::next_step(self.invocation, &report) {
+        if let Some(next) = advice::next_step(self.invocation, self.connections, &report).await {
             terminal::remark(&next);
         }
         Ok(Exit::after(&report.execution))
@@ -160,50 +160,27 @@ impl Operator<'_> {
     }
 
     async fn explain(&self, error: LaunchError) -> CommandError {
-        let execution = match &error {
+        let report = match &error {
             LaunchError::AlreadyComplete(execution)
             | LaunchError::Abandoned(execution)
             | LaunchError::NotRestartable(execution)
-            | LaunchError::RunningElsewhere(Some(execution)) => (**execution).clone(),
-            LaunchError::Pruned(_) => {
-                let CommandError { exit, message } = error.into();
-                return CommandError {
-                    exit,
-                    message: format!("{message}\nTo start a new one, add --again to `run`."),
-                };
+            | LaunchError::RunningElsewhere(Some(execution)) => {
+                self.launcher.report((**execution).clone()).await.ok()
             }
-            _ => return error.into(),
+            _ => None,
         };
-        let id = execution.id.to_string();
-        let Ok(report) = self.connections.launcher.report(execution).await else {
-            return error.into();
-        };
-        let advice = match error {
-            LaunchError::AlreadyComplete(_) => {
-                let inputs = report.steps.iter().filter_map(|step| step.checkpoint.input.as_ref());
-                let changed = inputs.filter(|input| input.has_changed().unwrap_or(false));
-                let differs = changed.map(|input| {
-                    format!(
-                        "The content of {} differs from what was read then.\n",
-                        input.path.display()
-                    )
-                });
-                differs.collect::<String>()
-                    + "To run it once more, as a new instance, add --again to `run`."
-            }
-            LaunchError::Abandoned(_) => "To start a new one, add --again to `run`.".to_owned(),
-            LaunchError::NotRestartable(_) => {
-                format!(
-                    "Undo what it committed, give it up, and add --again to `run`:\n  {}",
-                    self.invocation.suggest(&["abandon", &id])
-                )
-            }
-            _ => format!("Wait for it, or stop it:\n  {}", self.invocation.suggest(&["stop", &id])),
-        };
-        if self.invocation.json {
-            terminal::print_json(&json::report_json(&report)).ok();
+        if let Some(report) = report.as_ref().filter(|_| self.invocation.json) {
+            terminal::print_json(&json::report_json(report)).ok();
         }
+        let advice =
+            advice::after_launch_error(self.invocation, self.connections, &error, report.as_ref())
+                .await;
         let CommandError { exit, message } = error.into();
-        CommandError { exit, message: format!("{message}\n{advice}") }
+        CommandError {
+            exit,
+            message: advice
+                .into_iter()
+                .fold(message, |message, advice| format!("{message}\n{advice}")),
+        }
     }
 }

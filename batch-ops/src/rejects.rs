@@ -266,7 +266,7 @@ impl<'a> RejectJson<'a> {
     }
 }
 
-fn write_reject(
+pub fn write_reject(
     out: &mut impl Write,
     step: &StepRecord,
     reject: &Reject,

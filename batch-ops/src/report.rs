@@ -5,15 +5,22 @@ use crate::{
     connections::Connections,
     exit::CommandError,
     json::report_json,
+    rejects::write_reject,
     terminal,
 };
 use batch_core::{
-    Counts, Report, Status, StepRecord,
+    Counts, ParameterDefinition, Report, Status, StepRecord,
     store::{Execution, Parameter, Replay, Seconds, grouped},
+    without_passwords,
 };
 use chrono::{TimeDelta, Utc};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    io::{BufWriter, Write},
+};
+
+pub use batch_core::store::name_in_code;
 
 const REJECTS_SHOWN: usize = 10;
 const PARTITIONS_SHOWN: usize = 20;
@@ -36,18 +43,30 @@ pub fn parameters(execution: &Execution) -> String {
     if let Some(Replay { step, execution, .. }) = &execution.replay {
         return format!("(replays the rejects of {step} in execution {execution})");
     }
+    let words = flags(execution.parameters.iter(), &[]);
+    words.iter().map(|word| for_a_shell(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// The words that give these parameters, without their passwords. `declared` tells which switches are on by default.
+pub fn flags<'p>(
+    parameters: impl Iterator<Item = &'p Parameter>,
+    declared: &[ParameterDefinition],
+) -> Vec<String> {
     let mut words = Vec::new();
-    for Parameter { name, value, .. } in &execution.parameters {
-        for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+    for Parameter { name, value, .. } in parameters {
+        let (flag, value) = (format!("--{name}"), without_passwords(value));
+        let has_default = declared.iter().any(|own| own.name == name && own.default.is_some());
+        for value in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
             match value {
+                Value::Bool(false) if has_default => words.push(format!("{flag}=false")),
                 Value::Null | Value::Bool(false) => {}
-                Value::Bool(true) => words.push(format!("--{name}")),
-                Value::String(text) => words.push(format!("--{name} {}", for_a_shell(text))),
-                other => words.push(format!("--{name} {other}")),
+                Value::Bool(true) => words.push(flag.clone()),
+                Value::String(text) => words.extend([flag.clone(), text.clone()]),
+                other => words.extend([flag.clone(), other.to_string()]),
             }
         }
     }
-    words.join(" ")
+    words
 }
 
 /// Says that a running execution may be dead, once it has been silent for a while.
@@ -95,6 +114,9 @@ pub async fn print(
     {
         terminal::print(&format!("\nThe job went on after {failure}"))?;
     }
+    if invocation.places.is_history_in_memory() {
+        return print_all_rejects(connections, report).await;
+    }
     let mut lines = Vec::new();
     for step in steps {
         if lines.len() == REJECTS_SHOWN {
@@ -125,6 +147,19 @@ pub async fn print(
         ))?;
     }
     Ok(())
+}
+
+/// With a history in memory, no later command can list them.
+async fn print_all_rejects(connections: &Connections, report: &Report) -> Result<(), CommandError> {
+    let mut out = BufWriter::new(std::io::stdout());
+    if report.steps.iter().any(|step| step.counts().skipped() > 0) {
+        writeln!(out, "\nSkipped:")?;
+    }
+    for step in &report.steps {
+        let visit = |reject| Ok(write_reject(&mut out, step, &reject, false).map(|()| true)?);
+        connections.each_reject(&report.execution, step, visit).await?;
+    }
+    Ok(out.flush()?)
 }
 
 /// Where the steps of this execution have spent their time, unless that is next to none.
@@ -178,10 +213,4 @@ fn summarized(steps: &[StepRecord]) -> Vec<(String, String, Counts)> {
         std::iter::once(sum).chain(short.into_iter().take(PARTITIONS_SHOWN).map(own)).collect()
     });
     rows.collect()
-}
-
-/// `load` for `europe/load:2026`.
-pub fn name_in_code(step: &str) -> &str {
-    let without_key = step.split(':').next().unwrap_or(step);
-    without_key.rsplit('/').next().unwrap_or(without_key)
 }

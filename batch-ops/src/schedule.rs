@@ -1,7 +1,7 @@
 //! When a job is to run by itself.
 
 use crate::{arguments::nearest, configuration::text_of};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use toml::Value;
 
 /// Has `serve` launch a job at times. `#[job(schedule = ..)]` and `batch.toml` make these too.
@@ -14,6 +14,7 @@ pub struct Schedule {
     /// A time zone such as `Europe/Oslo`. `None` keeps the job's own, or else is UTC.
     pub zone: Option<String>,
     /// Each parameter's flag and text.
+    #[serde(serialize_with = "without_passwords")]
     pub parameters: Vec<(String, String)>,
     /// What becomes of ticks that could not fire in their time.
     pub missed: Missed,
@@ -27,13 +28,22 @@ pub struct Schedule {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Missed {
-    /// The last of them fires.
+    /// Each fires if the job takes its `scheduled_time`, and else the last.
     #[default]
+    Auto,
+    /// The last of them fires.
     Once,
     /// Each fires, in order.
     All,
     /// None does.
     Drop,
+}
+
+fn without_passwords<S: Serializer>(
+    parameters: &[(String, String)],
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    to.collect_seq(parameters.iter().map(|(flag, text)| (flag, batch_core::hide_passwords(text))))
 }
 
 impl Schedule {

@@ -3,7 +3,7 @@ use crate::{
     error::driver_error,
     schema::{self, Part},
     session::{Address, Reconnecting, Session, from_json, from_word, to_json, values},
-    tx::INSERT_CHECKPOINT,
+    tx::store_note,
 };
 use async_trait::async_trait;
 use batch_core::{
@@ -13,7 +13,7 @@ use batch_core::{
 };
 use sea_orm::{DatabaseConnection, DbErr, QueryResult};
 use serde_json::Value;
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 /// How batch's own tables are named, and who creates them. A `&str` is taken as the prefix.
@@ -171,23 +171,48 @@ impl Database for SqlDatabase {
     async fn checkpoints(
         &self,
         instances: &[&str],
-        step: &str,
-    ) -> Result<HashMap<String, Checkpoint>, BoxError> {
-        let mut found = HashMap::new();
+        steps: &[&str],
+    ) -> Result<Vec<(String, String, Checkpoint)>, BoxError> {
+        let mut found = Vec::new();
         for some in instances.chunks(INSTANCES_PER_QUERY) {
+            let [of_instances, of_steps] =
+                [some, steps].map(|list| vec!["?"; list.len()].join(", "));
+            // The patterns only spare the transfer of the many that have completed.
             let sql = &format!(
-                "SELECT INSTANCE_UUID, STATE FROM BATCH_CHECKPOINT WHERE STEP_NAME = ? AND INSTANCE_UUID IN (?{})",
-                ", ?".repeat(some.len() - 1)
+                "SELECT INSTANCE_UUID, STEP_NAME, STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID IN ({of_instances}) \
+                 AND (STEP_NAME IN ({of_steps}) OR STATE LIKE '%\"milestone\":\"reading\"%\"reader\":[%')"
             );
-            let bound = || [step].iter().chain(some).map(|&text| text.into()).collect();
+            let bound = || some.iter().chain(steps).map(|&text| text.into()).collect();
             for row in
                 self.own.run(|session| async move { session.fetch(sql, bound()).await }).await?
             {
-                let (instance, state): (String, String) = row.try_get_many_by_index()?;
-                found.insert(instance, from_json(&state)?);
+                let (instance, step, state): (String, String, String) =
+                    row.try_get_many_by_index()?;
+                found.push((instance, step, from_json(&state)?));
             }
         }
         Ok(found)
+    }
+
+    async fn notes(&self, instance: &str) -> Result<Vec<(String, Checkpoint)>, BoxError> {
+        let sql = "SELECT STEP_NAME, STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ?";
+        let rows = self
+            .own
+            .run(|session| async move { session.fetch(sql, values![instance]).await })
+            .await?;
+        let note = |row: &QueryResult| {
+            let (key, state): (String, String) = row.try_get_many_by_index()?;
+            Ok((key, from_json(&state)?))
+        };
+        rows.iter().map(note).collect()
+    }
+
+    async fn forget(&self, instance: &str, key: &str) -> Result<(), BoxError> {
+        let sql = "DELETE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?";
+        let delete = |session: Arc<Session>| async move {
+            session.transaction(true, session.change(sql, values![instance, key])).await
+        };
+        Ok(self.own.run(delete).await.map(drop)?)
     }
 
     async fn has_checkpoints(&self) -> Result<bool, BoxError> {
@@ -216,12 +241,8 @@ impl Database for SqlDatabase {
     }
 
     async fn note(&self, instance: &str, key: &str, value: Value) -> Result<i64, BoxError> {
-        let dialect = self.own.address.backend.dialect();
-        let sql = &format!(
-            "{INSERT_CHECKPOINT} {}, FENCE = BATCH_CHECKPOINT.FENCE + 1",
-            dialect.replacing(&["INSTANCE_UUID", "STEP_NAME"], &["STATE"])
-        );
-        let state = &to_json(&Checkpoint { value, ..Checkpoint::default() })?;
+        let sql = &store_note(self.own.address.backend.dialect());
+        let state = &to_json(&Checkpoint::of_note(value))?;
         let store = |session: Arc<Session>| async move {
             let row = (
                 "BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?",
@@ -256,7 +277,7 @@ impl Database for SqlDatabase {
         value: Value,
     ) -> Result<bool, BoxError> {
         let sql = "UPDATE BATCH_CHECKPOINT SET STATE = ? WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND FENCE = ?";
-        let state = &to_json(&Checkpoint { value, ..Checkpoint::default() })?;
+        let state = &to_json(&Checkpoint::of_note(value))?;
         let store = |session: Arc<Session>| async move {
             session.change(sql, values![state, instance, key, version]).await
         };

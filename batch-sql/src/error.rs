@@ -128,6 +128,11 @@ pub(crate) fn fatal(message: impl Into<String>) -> DbErr {
     DbErr::Exec(RuntimeErr::Internal(message.into()))
 }
 
+/// The `DbErr` that it is, or else one that is no item's fault.
+pub(crate) fn as_db_error(error: batch_core::BoxError) -> DbErr {
+    error.downcast().map_or_else(|other| fatal(other.to_string()), |own| *own)
+}
+
 /// An error of the class [`InvalidValue`].
 pub(crate) fn does_not_fit(message: String) -> DbErr {
     let source = Arc::from(batch_core::BoxError::from(message));

@@ -2,13 +2,21 @@
 
 use crate::{
     SqlDatabase, SqlRepository,
-    session::{Session, values},
+    repository::ExecutionContext,
+    session::{Session, from_json, to_json, values},
+    tx::store_note,
 };
-use batch_core::BoxError;
+use batch_core::{
+    BoxError, Remembered,
+    store::{Checkpoint, Database},
+};
 use chrono::{DateTime, Utc};
 use sea_orm::{DbErr, QueryResult, Value};
 use serde::Serialize;
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 const INSTANCES_AT_ONCE: i64 = 500;
 
@@ -26,13 +34,15 @@ struct Candidate {
     uuid: String,
     /// Rehearsals' and replays' rejects are no one's to resolve, and an abandoned instance's are given up.
     has_rejects_to_keep: bool,
+    /// Whether a later launch may find it complete.
+    is_completed_work: bool,
 }
 
 impl SqlRepository {
     /// Deletes the history of instances that ended before `cutoff`, and what they left in `databases`.
     ///
     /// It keeps what is running or can be resumed, instances with unresolved rejects, and the fact
-    /// that an instance has ended.
+    /// that an instance has ended, with the inputs that it has read.
     pub async fn prune(
         &self,
         cutoff: DateTime<Utc>,
@@ -65,6 +75,7 @@ impl SqlRepository {
             pruned.kept_for_rejects += (before - candidates.len()) as u64;
             pruned.instances += candidates.len() as u64;
 
+            self.remember(&candidates, &databases).await?;
             // The history goes first: what is left after a crash then only takes up room.
             let ids: Vec<_> = candidates.iter().map(|candidate| candidate.id.into()).collect();
             within(self.sql_database(), &HISTORY, &ids, true).await?;
@@ -76,6 +87,52 @@ impl SqlRepository {
                 within(database, &leftovers, &uuids(&candidates), true).await?;
             }
         }
+    }
+
+    /// Notes what a later launch needs in order to tell a repeat of these instances from new input.
+    async fn remember(
+        &self,
+        candidates: &[Candidate],
+        databases: &[&SqlDatabase],
+    ) -> Result<(), BoxError> {
+        let completed: Vec<_> =
+            candidates.iter().filter(|candidate| candidate.is_completed_work).collect();
+        let ids: Vec<_> = completed.iter().map(|candidate| candidate.id.into()).collect();
+        let by_instance = async |sql: &str| {
+            let mut rows: HashMap<i64, Vec<QueryResult>> = HashMap::new();
+            for row in within(self.sql_database(), &[sql], &ids, false).await? {
+                rows.entry(row.try_get_by("instance")?).or_default().push(row);
+            }
+            Ok::<_, DbErr>(rows)
+        };
+        let (steps, contexts) = (by_instance(STEPS).await?, by_instance(CONTEXTS).await?);
+        let homes: Vec<_> = databases
+            .iter()
+            .map(|&database| Arc::new(database.clone()) as Arc<dyn Database>)
+            .collect();
+        let mut notes = Vec::new();
+        for Candidate { id, uuid, .. } in completed {
+            let Some(last) = contexts.get(id).and_then(|rows| rows.last()) else { continue };
+            let ExecutionContext { parameters, .. } =
+                from_json(&last.try_get_by_index::<String>(0)?)?;
+            let steps = Self::steps_in(steps.get(id).map_or(&[], Vec::as_slice))?;
+            if let Some(remembered) = Remembered::of(uuid, parameters, &steps, &homes).await? {
+                let state = to_json(&Checkpoint::of_note(serde_json::to_value(remembered)?))?;
+                notes.push(values![Remembered::NOTES, uuid, 0_i64, state]);
+            }
+        }
+        let (own, notes) = (&self.sql_database().own, &notes);
+        let sql = &store_note(own.address.backend.dialect());
+        let store = |session: Arc<Session>| async move {
+            let each = async {
+                for note in notes {
+                    session.change(sql, note.clone()).await?;
+                }
+                Ok(())
+            };
+            session.transaction(true, each).await
+        };
+        Ok(own.run(store).await?)
     }
 
     /// Those of the next page of instances that are old enough, and the page's last id.
@@ -110,14 +167,23 @@ impl SqlRepository {
                 && heard.is_some_and(|heard| heard < cutoff)
                 && job.is_none_or(|job| job == name)
             {
-                let has_rejects_to_keep =
-                    skips > Some(0) && purpose == "WORK" && ending == "COMPLETED";
-                candidates.push(Candidate { id, uuid, has_rejects_to_keep });
+                let is_completed_work = purpose == "WORK" && ending == "COMPLETED";
+                let has_rejects_to_keep = skips > Some(0) && is_completed_work;
+                candidates.push(Candidate { id, uuid, has_rejects_to_keep, is_completed_work });
             }
         }
         Ok((last, candidates))
     }
 }
+
+const STEPS: &str = "SELECT s.STATUS, c.SERIALIZED_CONTEXT, e.JOB_INSTANCE_ID AS instance FROM BATCH_JOB_EXECUTION e \
+    JOIN BATCH_STEP_EXECUTION s ON s.JOB_EXECUTION_ID = e.JOB_EXECUTION_ID \
+    JOIN BATCH_STEP_EXECUTION_CONTEXT c ON c.STEP_EXECUTION_ID = s.STEP_EXECUTION_ID \
+    WHERE e.JOB_INSTANCE_ID IN {list} ORDER BY e.JOB_EXECUTION_ID, s.STEP_EXECUTION_ID";
+
+const CONTEXTS: &str = "SELECT c.SERIALIZED_CONTEXT, e.JOB_INSTANCE_ID AS instance FROM BATCH_JOB_EXECUTION e \
+    JOIN BATCH_JOB_EXECUTION_CONTEXT c ON c.JOB_EXECUTION_ID = e.JOB_EXECUTION_ID \
+    WHERE e.JOB_INSTANCE_ID IN {list} ORDER BY e.JOB_EXECUTION_ID";
 
 macro_rules! of_executions {
     ($table:literal) => {

@@ -4,7 +4,7 @@ use crate::{
     error::fatal,
     session::{Address, Session, drive, values},
 };
-use batch_core::fault;
+use batch_core::{fault, store::DatabaseId};
 use sea_orm::DbErr;
 
 /// A set of tables with its own version. A migration is never changed once it is released.
@@ -14,12 +14,22 @@ pub struct Part {
 }
 
 /// In every database that a step writes to, and in the repository's.
-const CHECKPOINTS: Part =
-    Part { name: "checkpoints", migrations: &[include_str!("migrations/checkpoints-1.sql")] };
+const CHECKPOINTS: Part = Part {
+    name: "checkpoints",
+    migrations: &[
+        include_str!("migrations/checkpoints-1.sql"),
+        include_str!("migrations/checkpoints-2.sql"),
+    ],
+};
 
 /// In the repository's database.
-const HISTORY: Part =
-    Part { name: "history", migrations: &[include_str!("migrations/history-1.sql")] };
+const HISTORY: Part = Part {
+    name: "history",
+    migrations: &[
+        include_str!("migrations/history-1.sql"),
+        include_str!("migrations/history-2.sql"),
+    ],
+};
 
 pub const OF_DATA: &[Part] = &[CHECKPOINTS];
 pub const OF_REPOSITORY: &[Part] = &[CHECKPOINTS, HISTORY];
@@ -95,6 +105,24 @@ pub fn from_scratch(address: &Address, parts: &[Part]) -> String {
 
 pub async fn exists(session: &Session) -> Result<bool, DbErr> {
     has_table(session, "BATCH_SCHEMA").await
+}
+
+/// Which database a session is connected to. `named` is its name in the program.
+pub async fn identify(session: &Session, named: Option<String>) -> Result<DatabaseId, DbErr> {
+    // A user who may only read some tables gets no answer, and gets none the next time either.
+    let text = async |sql: &str| match session.fetch(sql, Vec::new()).await {
+        Err(error) if fault::is::<fault::Transient>(&error) => Err(error),
+        rows => Ok(rows.ok().and_then(|rows| rows.first()?.try_get_by_index::<String>(0).ok())),
+    };
+    let stored = match has_table(session, "BATCH_DATABASE").await? {
+        true => text("SELECT DATABASE_ID FROM BATCH_DATABASE").await?,
+        false => None,
+    };
+    Ok(DatabaseId {
+        named,
+        stored,
+        of_server: text(session.dialect().identity).await?.unwrap_or_default(),
+    })
 }
 
 impl Part {

@@ -7,7 +7,7 @@ use crate::{
     shape::Catalog,
 };
 use batch_core::fault::{self, ConnectionLost, Transient};
-use sea_orm::{DbErr, QueryResult, Value, Values};
+use sea_orm::{DbErr, QueryResult, Statement, Value, Values};
 use std::{
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
@@ -161,6 +161,12 @@ impl Session {
         self.fetch(&format!("SELECT {columns} FROM {}", row.0), row.1).await
     }
 
+    /// Runs a query that is not on our own tables.
+    pub async fn select(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
+        let (sql, values) = crate::lookup::parts(statement);
+        drive!(self, query(sql, values))
+    }
+
     /// Runs a query on our own tables.
     pub async fn fetch(
         &self,
@@ -172,7 +178,7 @@ impl Session {
 }
 
 /// How long to wait for a server that has gone away to come back.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const TRY_EVERY: Duration = Duration::from_millis(200);
 
 /// A connection that opens on first use and again after a loss, for work that is safe to repeat.

@@ -121,10 +121,7 @@ impl Shape {
             name: self.name.clone(),
             quoted_name: self.quoted_name.clone(),
             columns: columns.collect::<Result<_, DbErr>>()?,
-            unique_keys: catalog.unique_keys,
-            takes_bulk_load: catalog.takes_bulk_load,
-            keeps_rows: catalog.keeps_rows,
-            rolls_back: catalog.rolls_back,
+            behaviour: catalog.behaviour,
         })
     }
 }
@@ -133,13 +130,41 @@ impl Shape {
 pub struct Catalog {
     pub columns: Vec<CatalogColumn>,
     pub ignores_case: bool,
-    /// Each unique index's columns in lower case, where the database lets an upsert do without one.
+    pub behaviour: Behaviour,
+}
+
+/// What a table does with the rows that are written to it.
+#[derive(Clone)]
+pub struct Behaviour {
+    /// Each unique index's columns in lower case. `None` for a view.
     pub unique_keys: Option<Vec<BTreeSet<String>>>,
     /// False for views, rules and row security, which a bulk load would refuse or bypass.
     pub takes_bulk_load: bool,
     /// Whether a row that was inserted can be expected to show in it.
     pub keeps_rows: bool,
-    pub rolls_back: bool,
+    /// Whether a statement says how many rows it has changed.
+    pub counts_rows: bool,
+    /// Whether a trigger or a conflict clause may leave a row out without an error.
+    pub may_drop_rows: bool,
+    /// The changes at which users' code runs in the database.
+    pub triggers: Events,
+    /// Those at which that code would see something else in a statement of many rows, even if the rows are in order.
+    pub statement_triggers: Events,
+    /// What to do about it, if a rollback may leave its rows.
+    pub cannot_roll_back: Option<String>,
+}
+
+/// Some kinds of change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Events {
+    pub insert: bool,
+    pub update: bool,
+    pub delete: bool,
+}
+
+impl Events {
+    pub const NONE: Self = Self { insert: false, update: false, delete: false };
+    pub const ALL: Self = Self { insert: true, update: true, delete: true };
 }
 
 pub struct CatalogColumn {
@@ -153,10 +178,7 @@ pub struct Table {
     pub name: String,
     pub quoted_name: String,
     pub columns: Vec<TableColumn>,
-    pub unique_keys: Option<Vec<BTreeSet<String>>>,
-    pub takes_bulk_load: bool,
-    pub keeps_rows: bool,
-    pub rolls_back: bool,
+    pub behaviour: Behaviour,
 }
 
 #[derive(Clone)]

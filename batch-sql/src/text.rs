@@ -105,7 +105,9 @@ pub fn verb_and_table(sql: &str, dialect: &Dialect) -> (String, Option<String>) 
         .split(|letter: char| letter.is_whitespace() || letter == '(')
         .filter(|token| !token.is_empty());
     let is_filler = |token: &&str| {
-        ["INTO", "FROM", "IGNORE"].iter().any(|word| token.eq_ignore_ascii_case(word))
+        ["INTO", "FROM", "IGNORE", "OR", "REPLACE", "ONLY"]
+            .iter()
+            .any(|word| token.eq_ignore_ascii_case(word))
     };
     let name = tokens
         .next()

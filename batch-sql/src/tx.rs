@@ -23,7 +23,13 @@ const REJECTS_PER_STATEMENT: usize = 50;
 /// A reject with more bytes than this has a statement of its own, since a server may limit their size.
 const LARGE_REJECT: usize = 16 << 10;
 
-pub(crate) const INSERT_CHECKPOINT: &str = "INSERT INTO BATCH_CHECKPOINT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, FENCE, STATE) VALUES (?, ?, ?, 1, ?)";
+const INSERT_CHECKPOINT: &str = "INSERT INTO BATCH_CHECKPOINT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, FENCE, STATE) VALUES (?, ?, ?, 1, ?)";
+
+/// Stores a note in place of any with its key.
+pub(crate) fn store_note(dialect: &Dialect) -> String {
+    let replacing = dialect.replacing(&["INSTANCE_UUID", "STEP_NAME"], &["STATE"]);
+    format!("{INSERT_CHECKPOINT} {replacing}, FENCE = BATCH_CHECKPOINT.FENCE + 1")
+}
 
 /// The transaction of a chunk or a tasklet. Any sea-orm query can run in it.
 ///
@@ -119,6 +125,12 @@ impl Tx {
             "an SQL error has ended the transaction{}, and the code went on; return such errors with `?`",
             cause.unwrap_or_default()
         ))
+    }
+
+    async fn replace_bookmark(&self, name: &str, from: String, to: String) -> Result<bool, DbErr> {
+        let sql = "UPDATE BATCH_CHECKPOINT SET STATE = ? WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND STATE = ?";
+        let row = sea_orm::Values(values![to, Checkpoint::BOOKMARKS, name, from]);
+        Ok(inside!(self, execute(self.session.own_sql(sql), row))?.rows_affected() == 1)
     }
 
     async fn insert_rejects(&self, rejects: &[Reject]) -> Result<(), DbErr> {
@@ -266,27 +278,44 @@ impl Transaction for Tx {
         Ok(())
     }
 
+    async fn note(&self, key: &str, value: serde_json::Value) -> Result<(), BoxError> {
+        let sql = self.session.own_sql(&store_note(self.session.dialect()));
+        let row = values![&self.owner.instance, key, 0_i64, to_json(&Checkpoint::of_note(value))?];
+        Ok(inside!(self, execute(sql, sea_orm::Values(row))).map(drop)?)
+    }
+
     async fn move_bookmark(
         &self,
         name: &str,
         from: Option<&Position>,
         to: &Position,
     ) -> Result<bool, BoxError> {
-        let (stored, execution) =
-            (|position| to_json(&Checkpoint::of_bookmark(position)), self.owner.execution);
-        let update = "UPDATE BATCH_CHECKPOINT SET STATE = ? WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND STATE = ?";
-        let (sql, row) = match from {
-            Some(from) => {
-                (update, values![stored(to)?, Checkpoint::BOOKMARKS, name, stored(from)?])
-            }
-            None => {
-                (INSERT_CHECKPOINT, values![Checkpoint::BOOKMARKS, name, execution, stored(to)?])
-            }
+        let stored = |position| to_json(&Checkpoint::of_bookmark(position));
+        let Some(from) = from else {
+            let row = values![Checkpoint::BOOKMARKS, name, self.owner.execution, stored(to)?];
+            return match inside!(
+                self,
+                execute(self.session.own_sql(INSERT_CHECKPOINT), sea_orm::Values(row))
+            ) {
+                Err(error) if fault::is::<fault::UniqueViolation>(&error) => Ok(false),
+                inserted => Ok(inserted?.rows_affected() == 1),
+            };
         };
-        match inside!(self, execute(self.session.own_sql(sql), sea_orm::Values(row))) {
-            Err(error) if fault::is::<fault::UniqueViolation>(&error) => Ok(false),
-            moved => Ok(moved?.rows_affected() == 1),
+        if self.replace_bookmark(name, stored(from)?, stored(to)?).await? {
+            return Ok(true);
         }
+        // An earlier version may have spelled the same position otherwise.
+        let sql = self.session.own_sql(
+            "SELECT STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?",
+        );
+        let rows =
+            inside!(self, query(sql, sea_orm::Values(values![Checkpoint::BOOKMARKS, name])))?;
+        let Some(text) = rows.first().map(|row| row.try_get_by_index::<String>(0)).transpose()?
+        else {
+            return Ok(false);
+        };
+        Ok(from_json::<Checkpoint>(&text)?.reader.as_ref() == Some(from)
+            && self.replace_bookmark(name, text, stored(to)?).await?)
     }
 
     async fn commit(&self, checkpoint: &Checkpoint, more: bool) -> Result<(), BoxError> {

@@ -1,7 +1,7 @@
 //! Fault handling at work: a limit for each type of error, a dead-letter table, a retry listener.
 
 use batch::{prelude::*, sea_orm::sea_query::Query};
-use std::collections::HashSet;
+use std::{cell::RefCell, collections::HashSet};
 
 mod payment {
     use batch::entity::prelude::*;
@@ -36,12 +36,14 @@ enum ScreeningError {
 /// Stands for a remote service. It times out the first time that it sees each large payment.
 #[derive(Default)]
 struct Screening {
-    seen: HashSet<String>,
+    seen: RefCell<HashSet<String>>,
 }
 
 impl Screening {
-    fn check(&mut self, payment: &payment::Model) -> Result<(), ScreeningError> {
-        if payment.amount > Decimal::from(10_000) && self.seen.insert(payment.reference.clone()) {
+    fn check(&self, payment: &payment::Model) -> Result<(), ScreeningError> {
+        if payment.amount > Decimal::from(10_000)
+            && self.seen.borrow_mut().insert(payment.reference.clone())
+        {
             return Err(ScreeningError::NoAnswer);
         }
         match (&*payment.currency, &*payment.payee) {
@@ -101,7 +103,7 @@ async fn create_dead_letters(tx: &Tx) -> Result<(), DbErr> {
     listener(DeadLetters, report_attempt)
 )]
 fn load_payments(input: &Path) -> impl Pipeline {
-    let mut screening = Screening::default();
+    let screening = Screening::default();
     read(csv::<payment::Model>(input))
         .check(move |payment: &payment::Model| screening.check(payment))
         .write(insert::<payment::Entity>().create_table())

@@ -73,7 +73,9 @@ pub fn arrange(
         let segment = match stage.role {
             Role::Writer(Destination::External) => &mut back.external,
             Role::Writer(_) | Role::Processor(Timing::InTransaction) => &mut back.transactional,
-            Role::Processor(_) if !back.transactional.is_empty() => &mut back.transactional,
+            Role::Processor(_) if !back.transactional.is_empty() || stage.state.is_some() => {
+                &mut back.transactional
+            }
             Role::Processor(timing)
                 if may_run_ahead
                     && back.waiting.is_empty()

@@ -5,7 +5,7 @@ use crate::{
     BoxError, Counts, Phase, Position,
     pipeline::erased::{Entry, Items, Outlet, ParsesChunk, Records, Wiring},
     rules::{Allowance, Recovery, Tries, Verdict},
-    store::{ExportFormat, InputFile, Milestone, Seconds},
+    store::{DataFile, ExportFormat, FileRole, Milestone, Seconds},
 };
 use std::{
     collections::{BTreeMap, HashMap},
@@ -148,7 +148,8 @@ pub struct Chunk {
     /// Set on the last chunk, and on one that only commits a milestone.
     pub reaches: Option<Milestone>,
     pub share_read: Option<f64>,
-    pub input: Option<InputFile>,
+    /// The files that its records come from, or that it publishes.
+    pub files: Vec<DataFile>,
     pub export: Option<ExportFormat>,
     /// Whether its size ended it, and if so whether no record follows all the same.
     pub is_full: bool,
@@ -200,6 +201,14 @@ impl Chunk {
             output.clear(0);
         }
         self.forget_skips(|_| true);
+    }
+
+    /// Fails if a file that it was read from has been written to since.
+    pub fn ensure_files_unwritten(&self) -> Result<(), BoxError> {
+        self.files
+            .iter()
+            .filter(|file| file.role == FileRole::Read)
+            .try_for_each(DataFile::ensure_unwritten)
     }
 
     /// The record's number in the input, from 1.

@@ -111,7 +111,8 @@ impl Engine<'_> {
     async fn conclude(&mut self, chunk: &mut Chunk, durable: bool) -> Result<(), Setback> {
         let rejects = self.report_skips(chunk).await?;
         self.count_retries(chunk);
-        let next = self.checkpoint_after(chunk).map_err(Halt::from)?;
+        chunk.ensure_files_unwritten().map_err(Halt::from)?;
+        let mut next = self.checkpoint_after(chunk).map_err(Halt::from)?;
 
         let must_commit = self.begins_early() || durable || self.listeners_await(chunk);
         if !must_commit && self.held_rejects.len() + rejects.len() < MOST_HELD_REJECTS {
@@ -123,6 +124,7 @@ impl Engine<'_> {
             self.tx.begin(durable).await?;
         }
         self.store(chunk, &rejects).await?;
+        next.page_files(self.faults.scope.stored_as(), &*self.tx.inner).await?;
         if self.tx.is_one_transaction && chunk.reaches.is_none() {
             self.tx.inner.release().await?;
             self.progress = next;
@@ -172,7 +174,8 @@ impl Engine<'_> {
     fn deferred(&self, chunk: &mut Chunk, error: BoxError) -> Setback {
         if chunk.checks_each_write
             || self.tx.is_one_transaction
-            || self.faults.skip.allowance(&*error).is_none()
+            || (self.faults.skip.allowance(&*error).is_none()
+                && !fault::is::<fault::BadItem>(&*error))
         {
             return error.into();
         }
@@ -237,9 +240,12 @@ impl Engine<'_> {
         for (class, skips) in &chunk.ledger.by_class {
             *next.skips.entry(class.clone()).or_default() += skips;
         }
+        next.add_files(chunk.files.iter().cloned());
         if let Some(end) = &chunk.end {
             next.reader = Some(end.clone());
-            (next.input, next.export) = (chunk.input.clone(), chunk.export.clone());
+            next.export = chunk.export.clone();
+            next.scans =
+                self.back.scans().map(|state| state.capture()).collect::<Result<_, _>>()?;
             next.state = self.faults.capture_state()?;
             if let Some(tally) = &mut self.back.tally {
                 let (items, entries) = (

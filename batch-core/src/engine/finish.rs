@@ -9,6 +9,9 @@ impl Engine<'_> {
         if self.progress.milestone == Milestone::Read {
             let outcome = StepOutcome::of(&self.progress, String::new());
             self.back.writers().try_for_each(|writer| writer.seal(&outcome))?;
+            for writer in self.back.writers() {
+                self.progress.files.extend(writer.files()?);
+            }
             self.commit_milestone(Milestone::Sealed).await?;
         }
         if self.progress.milestone == Milestone::Sealed {

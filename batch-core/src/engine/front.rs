@@ -17,9 +17,9 @@ use crate::{
         erased::{Entry, Feed, Items, Records, Stage},
     },
     rules::{Allowance, Verdict},
-    store::{Checkpoint, Milestone},
+    store::{Checkpoint, DataFile, DataQuery, FileRole, Milestone},
 };
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 use tokio::time::{Instant, timeout_at};
 
 /// A group cannot be split, so this is what keeps a chunk's memory bounded.
@@ -43,6 +43,10 @@ pub struct Front {
     carried: (Records, Box<dyn Items>),
     tickets: Tickets,
     pub bookmark: Option<Position>,
+    /// The files that the step had committed records of when it was opened.
+    pub files_read: Vec<DataFile>,
+    /// The file that was last held to the instance's record.
+    checked: Option<PathBuf>,
 }
 
 enum Filled {
@@ -86,6 +90,8 @@ impl Front {
             carried,
             tickets,
             bookmark: None,
+            files_read: Vec::new(),
+            checked: None,
         }
     }
 
@@ -104,12 +110,29 @@ impl Front {
         self.faults.restore_state(checkpoint.state.as_ref().or(self.first_state.as_ref()))?;
         (self.position, self.tickets) = (checkpoint.reader.clone(), tickets);
         (self.records, self.committed) = (checkpoint.counts.records(), checkpoint.counts);
+        self.checked = None;
         self.reopen().await
     }
 
     /// Where the reader has been opened, which a restart is to be held to.
     pub fn pin_start(&mut self) -> Result<Position, BoxError> {
         Ok(self.position.insert(self.feed.position()?).clone())
+    }
+
+    pub fn query(&self) -> Option<DataQuery> {
+        self.feed.query()
+    }
+
+    /// The files that the reader has come to since the last call, each held to what the earlier steps left there.
+    pub fn files(&mut self) -> Result<Vec<DataFile>, Failure> {
+        let (files, scope) = (self.feed.files(), &self.faults.scope);
+        for file in files.iter().filter(|file| file.role == FileRole::Read) {
+            if self.checked.as_ref() != Some(&file.path) {
+                scope.data().check_read(&scope.step, file)?;
+                self.checked = Some(file.path.clone());
+            }
+        }
+        Ok(files)
     }
 
     pub fn repeats(&self, other: &Position) -> Result<bool, BoxError> {
@@ -121,6 +144,7 @@ impl Front {
         self.carried.1.truncate(0);
         let context = Context {
             bookmark: self.bookmark.as_ref(),
+            files_read: &self.files_read,
             ..self.faults.scope.context(&self.committed)
         };
         self.feed.open(self.position.as_ref(), &context).await
@@ -130,11 +154,15 @@ impl Front {
         let (faults, committed) = (self.faults.clone(), self.committed);
         let run = faults.run(&committed, None, None);
         chunk.records_before = self.records;
-        self.position = Some(self.read(chunk, &run).await?);
+        let read = self.read(chunk, &run).await;
+        // Another file, or one that is being written, explains whatever error it has caused.
+        chunk.files = self.files()?;
+        chunk.ensure_files_unwritten()?;
+        self.position = Some(read?);
         self.records += chunk.records.len() as u64;
         (chunk.end, chunk.share_read) = (self.position.clone(), self.feed.progress());
         chunk.export = self.feed.export_format();
-        chunk.input = chunk.reaches.and_then(|_| self.feed.input_file());
+
         chunk.outputs[0].start(&[], chunk.records.len());
         chunk.outputs[0].index_since(0);
         self.group(chunk);

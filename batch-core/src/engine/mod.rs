@@ -9,6 +9,7 @@ mod commit;
 mod faults;
 mod finish;
 mod front;
+mod interleave;
 mod narrow;
 mod open;
 mod parse;
@@ -18,10 +19,10 @@ pub(crate) mod tickets;
 mod tx;
 
 use crate::{
-    Destination, Event, Failure, Moment, Plan, Resumes,
+    Destination, Event, Failure, Moment, Plan, Position, Resumes,
     job::{Chunking, StepRun},
     pipeline::{
-        Listeners, Tally,
+        Listeners, State, Tally,
         erased::{OnSlices, Role, Stage},
     },
     rules::Tries,
@@ -80,6 +81,10 @@ impl Back {
         self.transactional.iter_mut().chain(&mut self.external).filter_map(Stage::writer)
     }
 
+    fn scans(&self) -> impl Iterator<Item = &Arc<dyn State>> {
+        self.transactional.iter().filter_map(|stage| stage.state.as_ref())
+    }
+
     fn has(&self, role: Role) -> bool {
         self.transactional.iter().any(|stage| stage.role == role)
     }
@@ -116,6 +121,8 @@ struct Engine<'s> {
     /// The checkpoint of a commit that has not been confirmed.
     in_flight: Option<Checkpoint>,
     bookmark: Option<Bookmark>,
+    /// The state of each `.scan(..)` before any item.
+    initial_scans: Vec<Position>,
     last_durable: Instant,
     /// Under `chunk = all`, each chunk's attempts from before the step last went back to its start.
     earlier_tries: HashMap<u64, HashMap<Spot, Tries>>,
@@ -151,6 +158,7 @@ pub(crate) async fn run(
         )
         .into());
     }
+    let initial_scans = back.scans().map(|state| state.capture()).collect::<Result<_, _>>()?;
     let (tx, saved) = step.claim(writes_to_database).await?;
     let mut engine = Engine {
         step,
@@ -164,6 +172,7 @@ pub(crate) async fn run(
         held_rejects: Vec::new(),
         in_flight: None,
         bookmark: None,
+        initial_scans,
         last_durable: Instant::now(),
         earlier_tries: HashMap::new(),
         is_damaged: false,
@@ -176,6 +185,7 @@ pub(crate) async fn run(
 impl Engine<'_> {
     async fn run(&mut self, mut front: Front) -> Result<(), Halt> {
         while self.progress.milestone == Milestone::Reading {
+            self.restore_scans()?;
             self.open_reader(&mut front).await?;
             self.open_writers(|_| true).await?;
             // What a broker has been given is known by number, so a restart must read the same records.
@@ -266,6 +276,7 @@ impl Engine<'_> {
             self.tell_of_chunk(Moment::BeforeChunk, None).await?;
         }
         let run = self.faults.run(&self.progress.counts, Some(&self.progress), None);
+        chunk.ensure_files_unwritten()?;
         run.admit_pending(chunk)?;
         chunk.halt.take().map_or(Ok(()), Err)?;
         for stage in &mut self.back.waiting {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Position,
-    fault::{self, ForeignKeyViolation},
+    fault::{self, BadItem, ForeignKeyViolation, StaleWrite, Transient},
     pipeline::erased::{Entry, Stage},
     rules::{Recovery, Verdict},
 };
@@ -130,7 +130,15 @@ impl Narrowing<'_> {
                 Verdict::NotRetried => None,
             };
             if recovery.is_none() && self.run.faults.skip.allowance(&*trouble.error).is_none() {
-                return Err(self.run.fail(chunk, &trouble).into());
+                let failure = self.run.fail(chunk, &trouble);
+                if !self.may_find_record(window, &trouble) {
+                    return Err(failure.into());
+                }
+                // The step is bound to fail, and goes on only to name the record.
+                let suspect = window.iter().position(|&record| Some(record) == trouble.record);
+                windows.failed(range.clone(), suspect.map(|offset| range.start + offset));
+                self.undo(chunk, &marks, settled).await.map_err(|_| failure)?;
+                continue;
             }
 
             let is_spent = trouble.retried == Retried::Exhausted;
@@ -162,6 +170,19 @@ impl Narrowing<'_> {
         Ok(())
     }
 
+    /// Whether writing fewer records at once would show which of them has caused an error that no rule covers.
+    fn may_find_record(&self, window: &[usize], trouble: &Trouble) -> bool {
+        let error = &*trouble.error;
+        let is_a_records_fault = trouble.record.is_some()
+            || fault::is::<BadItem>(error)
+            || fault::is::<StaleWrite>(error);
+        self.rolls_back
+            && window.len() > 1
+            && trouble.culprit().is_none()
+            && is_a_records_fault
+            && (fault::is::<StaleWrite>(error) || !fault::is::<Transient>(error))
+    }
+
     /// The first write needs no savepoint, so a clean chunk never pays for one.
     async fn try_window(
         &mut self,
@@ -185,10 +206,8 @@ impl Narrowing<'_> {
         chunk: &mut Chunk,
         window: &[usize],
     ) -> Result<Option<Trouble>, Halt> {
-        for stage in self.stages.iter_mut() {
-            if let Some(trouble) = self.run.until_trouble(stage, chunk, window).await? {
-                return Ok(Some(trouble));
-            }
+        if let Some(trouble) = self.run.in_order(self.stages, chunk, window).await? {
+            return Ok(Some(trouble));
         }
         let checked = self.run.context.tx.filter(|_| self.rolls_back && chunk.checks_each_write);
         let (Some(tx), Some(last)) = (checked, self.stages.last()) else { return Ok(None) };
@@ -262,17 +281,20 @@ impl Narrowing<'_> {
     }
 }
 
-/// What a rollback goes back to outside the database: each file's length, and a shared struct's state.
+/// What a rollback goes back to outside the database: each file's length, and each stage's state.
 pub struct Marks {
     writers: Vec<u64>,
     state: Option<Position>,
+    scans: Vec<Position>,
 }
 
 impl Marks {
     pub fn of(stages: &mut [Stage], faults: &Faults) -> Result<Self, Halt> {
         // With nothing to run again, the state has to stay as the stages have left it.
         let state = if stages.is_empty() { None } else { faults.capture_state()? };
+        let scans = stages.iter().filter_map(|stage| Some(stage.state.as_ref()?.capture()));
         Ok(Self {
+            scans: scans.collect::<Result<_, _>>()?,
             writers: stages
                 .iter_mut()
                 .filter_map(Stage::writer)
@@ -283,6 +305,8 @@ impl Marks {
     }
 
     pub fn rewind(&self, stages: &mut [Stage], faults: &Faults) -> Result<(), Halt> {
+        let mut scans = stages.iter().filter_map(|stage| stage.state.as_ref()).zip(&self.scans);
+        scans.try_for_each(|(scan, state)| scan.restore(state))?;
         let mut writers = stages.iter_mut().filter_map(Stage::writer).zip(&self.writers);
         writers.try_for_each(|(writer, &mark)| writer.rewind(mark))?;
         Ok(faults.restore_state(self.state.as_ref())?)

@@ -5,7 +5,7 @@ use crate::{
     Context, Destination, Failure, Resumes,
     fault::Refusal,
     pipeline::erased::Role,
-    store::{Checkpoint, Milestone, Remedy, grouped},
+    store::{Checkpoint, DataQuery, FileRole, Milestone, Remedy},
 };
 
 impl Engine<'_> {
@@ -18,26 +18,72 @@ impl Engine<'_> {
             return Err(Refusal(format!("{records} {problem}\n{advice}")).into());
         }
         if let Some(source) = &self.faults.origin.bookmark {
-            front.bookmark =
-                self.bookmark.insert(Bookmark::of(self.step, source).await?).position.clone();
+            front.bookmark = self.bookmark.insert(Bookmark::of(self.step, source).await?).start();
         }
+        front.files_read = self.step.files(&self.progress).await?;
         front.open(&self.progress, self.step.tickets().await?).await?;
+        let files = front.files()?;
+        self.progress.add_files(files.clone());
+        self.adopt_query(front.query())?;
         let can_be_doubled = self.writes_to_database || self.back.tells_others();
         if self.bookmark.is_some() && self.back.has(Role::Writer(Destination::Broker)) {
             self.refuse_to_overtake().await?;
         }
         if counts.records() == 0 && can_be_doubled && self.faults.scope.replaying.is_none() {
-            self.refuse_to_load_twice(front).await?;
+            let file = files.iter().rfind(|file| file.role == FileRole::Read);
+            self.step
+                .refuse_overlap(&self.faults.origin.name, file, |other| front.repeats(other))
+                .await?;
         }
         Ok(())
     }
 
+    /// Rows of one query after those of another would be a mix of the two.
+    fn adopt_query(&mut self, now: Option<DataQuery>) -> Result<(), Failure> {
+        let Some(mut now) = now else { return Ok(()) };
+        if self.faults.is_redacted {
+            now.text.clear();
+        }
+        let scope = &self.faults.scope;
+        let own = self.progress.query.as_ref().filter(|_| self.progress.has_work());
+        let change = own.and_then(|own| own.change_in(&now)).or_else(|| {
+            let so_far = crate::locked(&scope.data().so_far);
+            let (step, database) = so_far.database_like(&now.database).filter(|_| own.is_none())?;
+            (!database.is_still(&now.database))
+                .then(|| format!("its query goes to another database than that of {step} did"))
+        });
+        match change.filter(|_| !scope.context(&self.progress.counts).accepts_changed_query()) {
+            Some(change) => Err(Failure::new(change).with_remedy(Remedy::ChangedQuery)),
+            None => Ok(_ = self.progress.query.insert(now)),
+        }
+    }
+
+    /// Gives each `.scan(..)` its committed state. A state or total that begins half-way would be wrong.
+    pub(super) fn restore_scans(&mut self) -> Result<(), Halt> {
+        let Checkpoint { scans, tally, counts, .. } = &self.progress;
+        let stages: Vec<_> = self.back.scans().collect();
+        if counts.records() > 0
+            && (scans.len() != stages.len() || (tally.is_none() && self.back.tally.is_some()))
+        {
+            let problem = "the step has another `.scan(..)` or `.tally(..)` than when its last chunk was committed, so their state is unknown";
+            return Err(Refusal(problem.to_owned()).into());
+        }
+        let states = if counts.records() > 0 { scans } else { &self.initial_scans };
+        Ok(stages.iter().zip(states).try_for_each(|(stage, state)| stage.restore(state))?)
+    }
+
     /// A broker may have a chunk that the bookmark does not cover, which only its own instance can tell.
     async fn refuse_to_overtake(&self) -> Result<(), Halt> {
-        let mut others = self.step.unfinished_elsewhere().await?.into_iter();
-        let is_under_way =
-            |other: &Checkpoint| other.reader.is_some() && other.milestone == Milestone::Reading;
-        let Some((execution, _)) = others.find(|(_, other)| is_under_way(other)) else {
+        let others = self.step.other_unfinished().await?;
+        let is_under_way = |(_, step, other): &(_, String, Checkpoint)| {
+            *step == self.faults.scope.step
+                && other.reader.is_some()
+                && other.milestone == Milestone::Reading
+        };
+        let checkpoints = self.step.checkpoints_in(&others).await?;
+        let Some(execution) =
+            checkpoints.into_iter().find(is_under_way).map(|(other, ..)| other.id)
+        else {
             return Ok(());
         };
         let cause = format!(
@@ -45,24 +91,6 @@ impl Engine<'_> {
             self.faults.origin.name
         );
         Err(Failure::new(cause).with_remedy(Remedy::FinishOther(execution)).into())
-    }
-
-    async fn refuse_to_load_twice(&self, front: &Front) -> Result<(), Halt> {
-        for (execution, other) in self.step.unfinished_elsewhere().await? {
-            let Some(position) = other.reader.filter(|_| other.counts.written > 0) else {
-                continue;
-            };
-            if front.repeats(&position)? {
-                let cause = format!(
-                    "{} starts with the {} records that execution {execution} has committed, \
-                     and they would be loaded twice",
-                    self.faults.origin.name,
-                    grouped(other.counts.records()),
-                );
-                return Err(Failure::new(cause).with_remedy(Remedy::FinishOther(execution)).into());
-            }
-        }
-        Ok(())
     }
 
     pub(super) async fn open_writers(&mut self, is_chosen: fn(Role) -> bool) -> Result<(), Halt> {

@@ -35,13 +35,18 @@ pub enum Fate {
     Judged(Trouble, Verdict),
 }
 
+/// The items of these records that a stage takes.
+pub fn input_of(stage: &Stage, chunk: &Chunk, window: &[usize]) -> Vec<Entry> {
+    let mut todo = chunk.input(stage.wiring, window);
+    stage
+        .routes
+        .iter()
+        .for_each(|route| route(&*chunk.outputs[stage.wiring.store].items, &mut todo));
+    todo
+}
+
 impl Cursor {
-    fn new(stage: &mut Stage, chunk: &Chunk, window: &[usize]) -> Self {
-        let mut todo = chunk.input(stage.wiring, window);
-        stage
-            .routes
-            .iter()
-            .for_each(|route| route(&*chunk.outputs[stage.wiring.store].items, &mut todo));
+    fn new(stage: &mut Stage, todo: Vec<Entry>) -> Self {
         if let Work::Items(processor) = &mut stage.work {
             processor.reset();
         }
@@ -57,7 +62,7 @@ impl Run<'_> {
         chunk: &mut Chunk,
         window: &[usize],
     ) -> Result<(), Halt> {
-        let mut cursor = Cursor::new(stage, chunk, window);
+        let mut cursor = Cursor::new(stage, input_of(stage, chunk, window));
         let mark = chunk.outputs[stage.wiring.output].start(window, chunk.records.len());
         cursor.answers = self.call_at_once(stage, chunk, &cursor.todo).await;
         while let Some(trouble) = self.advance(stage, chunk, &mut cursor).await? {
@@ -74,14 +79,27 @@ impl Run<'_> {
         chunk: &mut Chunk,
         window: &[usize],
     ) -> Result<Option<Trouble>, Halt> {
-        let mut cursor = Cursor::new(stage, chunk, window);
+        let todo = input_of(stage, chunk, window);
         let mark = chunk.outputs[stage.wiring.output].start(window, chunk.records.len());
-        let trouble = match stage.work {
-            Work::Items(_) => self.advance(stage, chunk, &mut cursor).await?,
-            Work::Slices(_) => self.write(stage, chunk, cursor.todo).await?,
-        };
+        let trouble = self.give(stage, chunk, todo).await?;
         chunk.outputs[stage.wiring.output].index_since(mark);
         Ok(trouble)
+    }
+
+    /// Runs any stage on these of its entries, up to its first trouble.
+    pub(super) async fn give(
+        &self,
+        stage: &mut Stage,
+        chunk: &mut Chunk,
+        todo: Vec<Entry>,
+    ) -> Result<Option<Trouble>, Halt> {
+        match stage.work {
+            Work::Items(_) => {
+                let mut cursor = Cursor::new(stage, todo);
+                self.advance(stage, chunk, &mut cursor).await
+            }
+            Work::Slices(_) => self.write(stage, chunk, todo).await,
+        }
     }
 
     /// Goes on with a per-item stage. Unless it uses the transaction, it is retried in place.
@@ -171,7 +189,7 @@ impl Run<'_> {
             tracing::warn!("{step}: {place}: failed with {class}, and counts as written");
             return Ok(Fate::CountsAsWritten);
         }
-        let verdict = match stage.uses_transaction() {
+        let verdict = match stage.uses_transaction() || stage.state.is_some() {
             true => Verdict::NotRetried,
             false => self.judge(chunk, &mut trouble, tries, None).await?,
         };
@@ -355,7 +373,12 @@ impl Run<'_> {
                 return Ok(None);
             }
             Ok(Ok(())) => {
-                outlet.entries.extend(entries);
+                let mut dropped = writer.dropped().iter().peekable();
+                let kept = entries
+                    .iter()
+                    .enumerate()
+                    .filter(|(index, _)| dropped.next_if_eq(&index).is_none());
+                outlet.entries.extend(kept.map(|(_, entry)| entry));
                 return Ok(None);
             }
             Ok(Err(failed)) => failed,

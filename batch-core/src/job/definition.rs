@@ -1,5 +1,5 @@
 use super::{Arguments, Job, JobResult, Launch, LaunchError, ParameterDefinition};
-use crate::store::Parameter;
+use crate::{store::Parameter, without_passwords};
 use futures_util::future::LocalBoxFuture;
 
 /// Calls a job's function with its arguments.
@@ -61,11 +61,28 @@ impl JobDefinition {
             parameter.bind(&given.map(|(_, text)| *text).collect::<Vec<_>>())
         });
         let parameters = parameters.collect::<Result<_, _>>().map_err(LaunchError::Usage)?;
-        Ok(Launch { parameters, ..self.launch() })
+        Ok(self.launch(parameters))
     }
 
-    pub(super) fn launch(&self) -> Launch {
+    /// A launch with these parameters, and with the defaults of those that the job has gained since they were stored.
+    pub(super) fn launch(&self, mut parameters: Vec<Parameter>) -> Launch {
+        let mut defaulted = Vec::new();
+        for definition in self.parameters {
+            let Ok(default) = (ParameterDefinition { validate: None, ..*definition }).bind(&[])
+            else {
+                continue;
+            };
+            match parameters.iter_mut().find(|own| own.name == default.name) {
+                Some(own) if own.value.is_null() => own.value = default.value,
+                Some(own) if own.value != default.value => continue,
+                Some(_) => {}
+                None => parameters.push(default),
+            }
+            defaulted.push(definition.name.to_owned());
+        }
         Launch {
+            parameters,
+            defaulted,
             again: self.repeatable,
             restartable: self.restartable,
             exclusive: self.exclusive,
@@ -73,23 +90,29 @@ impl JobDefinition {
         }
     }
 
-    /// Any other identifying parameter would make it another instance's work.
+    /// Returns whether more than a password differs. Any other identifying parameter would make it another instance's work.
     pub(super) fn replace(
         &self,
         parameters: &mut Vec<Parameter>,
         name: &str,
         text: &str,
-    ) -> Result<(), LaunchError> {
+    ) -> Result<bool, LaunchError> {
         let usage = |why: &str| LaunchError::Usage(format!("--param {name}: {why}"));
         let definition = self.parameters.iter().find(|parameter| parameter.name == name);
         let definition = definition.ok_or_else(|| usage("the job has no such parameter"))?;
-        if definition.identifying && (definition.type_name)() != "PathBuf" || definition.rehearsal {
+        let new = definition.bind(&[text]).map_err(LaunchError::Usage)?;
+        let is_same =
+            |old: &Parameter| without_passwords(&old.value) == without_passwords(&new.value);
+        let differs = !parameters.iter().any(|old| old.name == name && is_same(old));
+        let is_fixed =
+            definition.identifying && (definition.type_name)() != "PathBuf" || definition.rehearsal;
+        if differs && is_fixed {
             return Err(usage(
                 "only a path, or a parameter with `identity = false`, can change within an instance",
             ));
         }
         parameters.retain(|parameter| parameter.name != name);
-        parameters.push(definition.bind(&[text]).map_err(LaunchError::Usage)?);
-        Ok(())
+        parameters.push(new);
+        Ok(differs)
     }
 }

@@ -1,20 +1,21 @@
 //! One execution of a locked instance: its body, its heartbeat, and how it ends.
 
 use super::{
-    Fuse, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress, Report, measure,
-    partition::Lease,
+    Fuse, InstanceData, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress, Report,
+    data, held::Held, measure, overrides, partition::Lease, step_run::overlap,
 };
 use crate::{
     BoxError, Failure, Moment, Status,
     engine::catching,
     fault, locked,
-    store::{Action, Execution, Instance, Override, Signal, StepRecord},
+    passwords::Passwords,
+    store::{Execution, Instance, Parameter, Signal, StepRecord},
 };
 use futures_util::future::LocalBoxFuture;
 use hashlink::LinkedHashMap;
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     time::{Duration, Instant},
 };
 use tokio::sync::RwLock;
@@ -40,6 +41,12 @@ pub struct Shared {
     pub(super) reporting: tokio::sync::Mutex<()>,
     /// Set on a remote worker.
     pub(super) lease: Option<Lease>,
+    /// The execution's parameters, with their passwords.
+    pub(super) arguments: Vec<Parameter>,
+    pub(super) passwords: Passwords,
+    pub data: Arc<InstanceData>,
+    /// The locks on the inputs that its steps are loading, which its other steps may share.
+    pub(super) input_locks: tokio::sync::Mutex<HashMap<String, Weak<Held>>>,
 }
 
 #[derive(Default)]
@@ -51,6 +58,8 @@ pub struct Board {
     pub failure: Option<Failure>,
     /// The steps whose failure is their outcome.
     pub attempted_in_vain: HashSet<String>,
+    /// Those that have an outcome, and have written only a part of their input.
+    pub half_loaded: Vec<StepRecord>,
     /// How many steps have started and have no outcome.
     pub incomplete: usize,
     pub exit_status: Option<String>,
@@ -62,9 +71,27 @@ pub struct Board {
 }
 
 impl Shared {
-    pub(super) fn new(launcher: Launcher, execution: Execution) -> Self {
+    pub(super) fn new(launcher: Launcher, execution: Execution, passwords: Passwords) -> Self {
         let (stop, (running, board, reporting)) = (launcher.stop.child_token(), Default::default());
-        Self { launcher, execution, stop, running, board, reporting, lease: None }
+        let with_password =
+            |own: &Parameter| Parameter { value: passwords.restore(&own.value), ..own.clone() };
+        let (arguments, data) = (
+            execution.parameters.iter().map(with_password).collect(),
+            InstanceData::of(&execution).into(),
+        );
+        Self {
+            launcher,
+            execution,
+            stop,
+            running,
+            board,
+            reporting,
+            lease: None,
+            arguments,
+            passwords,
+            data,
+            input_locks: Default::default(),
+        }
     }
 
     pub fn fail(&self, step: &str, failure: Failure) -> Failure {
@@ -83,6 +110,22 @@ impl Shared {
             other.instance.id != own.instance.id && !other.is_rehearsal() && !own.is_rehearsal()
         });
         Ok(others)
+    }
+
+    /// Adds what a step with an outcome has touched to what the steps after it are held to.
+    pub(super) async fn note_outcome(&self, step: &StepRecord) -> Result<(), BoxError> {
+        let files =
+            data::files_of(&self.execution.instance.uuid, step, &self.launcher.databases()).await?;
+        let mut so_far = locked(&self.data.so_far);
+        so_far.add(&step.name, files);
+        step.checkpoint
+            .query
+            .iter()
+            .for_each(|query| so_far.add_database(&step.name, &query.database));
+        if step.status != Status::Completed && step.counts().written > 0 {
+            locked(&self.board).half_loaded.push(step.clone());
+        }
+        Ok(())
     }
 
     pub fn has_crashed(&self) -> bool {
@@ -137,24 +180,16 @@ pub async fn run(
         Some(execution) => repository.steps(execution).await,
         None => Ok(Vec::new()),
     };
-    let earlier = steps_of(&last).await?;
-    let mut named = launch.overrides.iter().filter_map(|change| change.action.step());
-    if let Some(unknown) = named.find(|step| earlier.iter().all(|known| known.name != *step)) {
-        let known: Vec<_> = earlier.iter().map(|step| step.name.as_str()).collect();
-        return Err(LaunchError::Usage(format!(
-            "no step `{unknown}` has run in this instance, only {}",
-            known.join(", ")
-        )));
-    }
-    let redoes = |step: &String| {
-        launch.overrides.iter().any(|change| change.action == Action::Redo(step.clone()))
+    let earlier = launcher.with_checkpoints(instance, steps_of(&last).await?).await?;
+    let passwords = overrides::passwords_for(&launch.parameters).map_err(LaunchError::Usage)?;
+    let mut launch = Launch {
+        trigger: launcher.trigger.clone(),
+        parameters: overrides::as_stored(&launch.parameters),
+        overrides: overrides::settle(&launch.overrides, last.as_ref(), &earlier)?,
+        ..launch.clone()
     };
-    if let Some(keys) =
-        earlier.iter().filter_map(|step| step.partition_of.as_ref()).find(|keys| redoes(keys))
-    {
-        return Err(LaunchError::Usage(format!(
-            "the partitions of {keys} have begun, so other keys would lose or double records; redo each partition, or abandon the instance"
-        )));
+    if let Some(last) = &last {
+        launcher.refuse_other_input(&launch, last, &earlier).await?;
     }
     let replayed = match &launch.replay {
         Some(replay) => steps_of(&repository.execution(replay.execution).await?).await?,
@@ -165,13 +200,38 @@ pub async fn run(
         // It would stop at once, and have had its only run.
         return Err(LaunchError::Repository("the launcher is shutting down".into()));
     }
-    let mut launch = Launch { trigger: launcher.trigger.clone(), ..launch.clone() };
-    launch.overrides.splice(..0, last.iter().flat_map(|last| still_in_force(last, &earlier)));
+    launch.further_identity = launcher.further_identity(instance, &launch).await?;
+    let redone = overrides::redone(&launch.overrides);
+    let kept: Vec<_> =
+        earlier.iter().filter(|step| !redone.contains(&step.name)).cloned().collect();
+    let elsewhere = launcher.work_elsewhere(instance, &kept).await?;
+    let touched = if elsewhere.is_none() {
+        launcher.data_of(instance, &kept).await?
+    } else {
+        Default::default()
+    };
+
     let execution = repository.start(instance, &launch).await?;
     launcher.on_start.iter().for_each(|announce| announce(execution.id));
     let span = tracing::info_span!("job", job = instance.job, execution = execution.id);
-    let shared = Arc::new(Shared::new(launcher.clone(), execution));
-    attend(Job::new(shared, last, earlier, replayed), body).instrument(span).await
+    let shared = Arc::new(Shared::new(launcher.clone(), execution, passwords));
+    let body: Body<'_> = match elsewhere {
+        Some(refusal) => Box::new(|_, _| Box::pin(async { Err(refusal.into()) })),
+        None => body,
+    };
+    let report =
+        attend(Job::new(shared, last, earlier, replayed, touched), body).instrument(span).await?;
+    // A path that was refused has not been loaded, so a `run` with it must not find this instance.
+    if let Some((identity, _)) = &launch.further_identity
+        && report.execution.failure.as_ref().is_some_and(Failure::is_refusal)
+        && report
+            .steps
+            .iter()
+            .all(|step| step.execution != report.execution.id || *step.counts() == step.earlier)
+    {
+        repository.forget_identity(instance, identity).await?;
+    }
+    Ok(report)
 }
 
 /// Runs the body of an execution that has started, and records its end.
@@ -187,6 +247,9 @@ async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
     let (status, failure) = run_body(&job, body).await;
 
     shared.report().await?;
+    if status == Status::Completed {
+        overlap::remember_half_loaded(&shared).await?;
+    }
     let steps = repository.steps(&execution).await?;
     let mut report = Report { execution: ended(execution, status, failure, &steps), steps };
     let own = locked(&shared.board).exit_status.take();
@@ -213,18 +276,6 @@ async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
     repository.end(&report.execution).await?;
     measure::job_ended(&report.execution);
     Ok(report)
-}
-
-/// The overrides that outlast their execution: a changed parameter, and a redo that has not begun.
-fn still_in_force(last: &Execution, steps: &[StepRecord]) -> impl Iterator<Item = Override> {
-    let lasts = move |change: &&Override| match &change.action {
-        Action::Parameter { .. } => true,
-        Action::Redo(name) => {
-            steps.iter().any(|step| step.name == *name && step.execution != last.id)
-        }
-        _ => false,
-    };
-    last.overrides.iter().filter(lasts).cloned()
 }
 
 pub fn ended(
@@ -261,6 +312,9 @@ async fn run_body(job: &Job, body: Body<'_>) -> (Status, Option<Failure>) {
         () = halted => None,
     };
     drop(shared.running.write().await);
+    if matches!(returned, Some(Ok(Ok(())))) {
+        job.settle_left_behind();
+    }
     let mut board = locked(&shared.board);
     match (board.failure.clone(), returned) {
         (Some(failure), _) | (None, Some(Err(failure))) => {

@@ -11,6 +11,12 @@ pub struct StepHead {
     pub(super) starts_if_complete: bool,
     pub(super) database: Option<String>,
     pub(super) partition_of: Option<String>,
+    pub(super) former_names: Vec<String>,
+    pub(super) code: Option<String>,
+    pub(super) is_tasklet: bool,
+    pub(super) may_change_any_file: bool,
+    /// Set on a partition whose partitioner has judged the input, of which it has read only a part.
+    pub(super) is_input_checked: bool,
 }
 
 impl StepHead {
@@ -25,6 +31,11 @@ impl StepHead {
             starts_if_complete,
             database,
             partition_of: None,
+            former_names: Vec::new(),
+            code: None,
+            is_tasklet: false,
+            may_change_any_file: false,
+            is_input_checked: false,
         }
     }
 
@@ -38,6 +49,24 @@ impl StepHead {
             Ok(arguments)
         });
         self
+    }
+
+    /// Says that the step had this name in an earlier version of the program, whose work it goes on with.
+    pub fn renamed_from(mut self, name: impl Into<String>) -> Self {
+        self.former_names.push(name.into());
+        self
+    }
+
+    /// Gives it a hash of its function's body.
+    #[doc(hidden)]
+    pub fn code(self, hash: &str) -> Self {
+        Self { code: Some(hash.to_owned()), ..self }
+    }
+
+    /// Says that a tasklet may rewrite files of the instance that its arguments do not name.
+    #[doc(hidden)]
+    pub fn may_change_any_file(self) -> Self {
+        Self { may_change_any_file: true, ..self }
     }
 
     /// Refuses to start the step more often than this in one instance.

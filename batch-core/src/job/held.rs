@@ -4,29 +4,44 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// A lock that is also given back if the launch is dropped half-way.
+/// A lock that is also given back if its holder is dropped half-way.
 pub struct Held {
     /// `None` once it is given back.
     repository: Option<Arc<dyn Repository>>,
-    instance: Instance,
-    lock: fn(&Instance) -> Lock<'_>,
+    of: LockOf,
+}
+
+/// A [`Lock`] that owns what names it.
+#[derive(Clone)]
+pub enum LockOf {
+    Instance(Instance),
+    Job(String),
+    Input(String),
+}
+
+impl LockOf {
+    fn lock(&self) -> Lock<'_> {
+        match self {
+            Self::Instance(instance) => Lock::Instance(instance),
+            Self::Job(job) => Lock::Job(job),
+            Self::Input(name) => Lock::Input(name),
+        }
+    }
 }
 
 impl Held {
     /// `None` if a live process has the lock.
     pub async fn take(
         repository: &Arc<dyn Repository>,
-        instance: &Instance,
-        lock: fn(&Instance) -> Lock<'_>,
+        of: LockOf,
     ) -> Result<Option<Self>, BoxError> {
-        let held =
-            || Self { repository: Some(repository.clone()), instance: instance.clone(), lock };
-        Ok(repository.lock(lock(instance)).await?.then(held))
+        let is_ours = repository.lock(of.lock()).await?;
+        Ok(is_ours.then(|| Self { repository: Some(repository.clone()), of }))
     }
 
     pub async fn release(mut self) {
         if let Some(repository) = self.repository.take() {
-            repository.unlock((self.lock)(&self.instance)).await;
+            repository.unlock(self.of.lock()).await;
         }
     }
 }
@@ -36,8 +51,8 @@ impl Drop for Held {
         if let Some(repository) = self.repository.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let (instance, lock) = (self.instance.clone(), self.lock);
-            runtime.spawn(async move { repository.unlock(lock(&instance)).await });
+            let of = self.of.clone();
+            runtime.spawn(async move { repository.unlock(of.lock()).await });
         }
     }
 }

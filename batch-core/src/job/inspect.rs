@@ -88,21 +88,11 @@ impl Launcher {
         self.named_databases.get(name).ok_or_else(missing)
     }
 
-    /// The database that has the step's checkpoint, and so its rejects.
     async fn home_of(
         &self,
         execution: &Execution,
         step: &StepRecord,
     ) -> Result<Option<(Arc<dyn Database>, Checkpoint)>, BoxError> {
-        let own = self.repository.database();
-        for database in [&own, &self.database].into_iter().chain(self.named_databases.values()) {
-            if database.has_checkpoints().await?
-                && let Some(stored) =
-                    database.checkpoint(&execution.instance.uuid, &step.stored_as()).await?
-            {
-                return Ok(Some((database.clone(), stored)));
-            }
-        }
-        Ok(None)
+        super::data::home_of(&execution.instance.uuid, step, &self.databases()).await
     }
 }

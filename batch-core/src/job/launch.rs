@@ -2,10 +2,9 @@
 
 use crate::{
     BoxError, Counts, Failure, Status, fault,
-    store::{Digest, Execution, Instance, Override, Parameter, Replay, StepRecord, Trigger},
+    store::{Execution, Instance, Override, Parameter, Replay, StepRecord, Trigger, shown},
 };
-use serde_json::Value;
-use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 /// A request to start an instance, or to resume it.
 #[derive(Clone, Debug)]
@@ -28,6 +27,12 @@ pub struct Launch {
     /// [`Launcher::triggered_by`](crate::Launcher::triggered_by) sets it.
     #[doc(hidden)]
     pub trigger: Option<Trigger>,
+    /// The parameters that have their default values. [`JobDefinition::bind`](crate::JobDefinition::bind) sets it.
+    #[doc(hidden)]
+    pub defaulted: Vec<String>,
+    /// The identity of its parameters and the next generation there, if the instance was started with others.
+    #[doc(hidden)]
+    pub further_identity: Option<(String, i64)>,
 }
 
 impl Launch {
@@ -43,29 +48,9 @@ impl Launch {
             overrides,
             replay,
             trigger,
+            defaulted: Vec::new(),
+            further_identity: None,
         }
-    }
-
-    /// Parameters that were left out do not count, so a job can gain optional ones.
-    pub(super) fn identity(&self) -> String {
-        if let Some(Replay { instance, stored_as, .. }) = &self.replay {
-            return Digest::of(format!("replay {instance} {stored_as}").as_bytes());
-        }
-        if self.parameters.iter().any(|parameter| parameter.rehearses) {
-            return uuid::Uuid::new_v4().simple().to_string();
-        }
-        let is_given = |value: &Value| {
-            !matches!(value, Value::Null | Value::Bool(false))
-                && value.as_array().is_none_or(|list| !list.is_empty())
-        };
-        let identifying = self
-            .parameters
-            .iter()
-            .filter(|parameter| parameter.identifying && is_given(&parameter.value));
-        let sorted: BTreeMap<_, _> =
-            identifying.map(|parameter| (&parameter.name, &parameter.value)).collect();
-        let pairs = sorted.iter().map(|(name, value)| format!("{name}={value}\n"));
-        Digest::of(pairs.collect::<String>().as_bytes())
     }
 }
 
@@ -78,6 +63,23 @@ pub enum LaunchError {
     /// The instance has completed, in this execution.
     #[error("{} is already complete with these parameters (execution {})", .0.instance.job, .0.id)]
     AlreadyComplete(Box<Execution>),
+    /// The instance has completed, but not with the input that is there now.
+    #[error(
+        "{job} is already complete with these parameters, but what is now in {} differs from what it has read",
+        listed(paths)
+    )]
+    NewInput {
+        /// The job's name.
+        job: String,
+        /// The files with other content, or that a pattern matches since.
+        paths: Vec<PathBuf>,
+    },
+    /// An override would lose or double records, or the instance's work is in another database.
+    #[error("{0}")]
+    Refused(String),
+    /// These steps have run after one that is to run again, and the operator has not said what becomes of them.
+    #[error("these steps have run after the one that is to run again, and may depend on it: {}", first_few(.0))]
+    LaterSteps(Vec<String>),
     /// The instance has ended, and its executions have been pruned.
     #[error("this instance of {} has ended as {}, and its history is pruned", .0.job, .0.ending.unwrap_or(Status::Completed))]
     Pruned(Box<Instance>),
@@ -93,6 +95,17 @@ pub enum LaunchError {
     /// The repository failed.
     #[error("{}", fault::describe(&**.0))]
     Repository(BoxError),
+}
+
+fn listed(paths: &[PathBuf]) -> String {
+    first_few(&paths.iter().map(|path| shown(path)).collect::<Vec<_>>())
+}
+
+fn first_few(names: &[String]) -> String {
+    match names.split_at_checked(10).filter(|(_, more)| !more.is_empty()) {
+        Some((first, more)) => format!("{} and {} more", first.join(", "), more.len()),
+        None => names.join(", "),
+    }
 }
 
 impl From<BoxError> for LaunchError {

@@ -2,13 +2,13 @@ use super::{
     Arguments, Fuse, Job, JobDefinition, JobResult, Launch, LaunchError, Progress, Report,
     Resources, Settings,
     execution::{self, Body, ended},
-    held::Held,
+    held::{Held, LockOf},
     partition::Remote,
 };
 use crate::{
     BoxError, Failure, Status,
     engine::throttle::Throttles,
-    store::{Action, Database, Execution, Instance, Lock, Override, Replay, Repository, Trigger},
+    store::{Action, Database, Execution, Instance, Override, Replay, Repository, Trigger},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::{collections::BTreeMap, path::Path, sync::Arc};
@@ -167,38 +167,17 @@ impl Launcher {
         let last = self.repository.last_execution(instance).await?;
         let last =
             last.ok_or_else(|| LaunchError::Usage("this instance has never run".to_owned()))?;
-        let mut launch =
-            Launch { parameters: last.parameters, replay: last.replay, ..job.launch() };
-        for change in &overrides {
-            if let Action::Parameter { name, text } = &change.action {
-                job.replace(&mut launch.parameters, name, text)?;
+        let mut launch = Launch { replay: last.replay, ..job.launch(last.parameters) };
+        for change in overrides {
+            // A password that is given again changes nothing, and is not recorded.
+            if let Action::Parameter { name, text } = &change.action
+                && !job.replace(&mut launch.parameters, name, text)?
+            {
+                continue;
             }
+            launch.overrides.push(change);
         }
-        launch.overrides = overrides;
-        let report =
-            self.execute(instance, &launch, Box::new(|running, _| call(job, running))).await?;
-        self.close_twin(launch, &report.execution).await?;
-        Ok(report)
-    }
-
-    /// Once a changed parameter has completed an instance, a run with the new value must not do it again.
-    async fn close_twin(&self, launch: Launch, done: &Execution) -> Result<(), LaunchError> {
-        if done.status != Status::Completed
-            || !done.has_changed_parameter()
-            || launch.again
-            || done.is_rehearsal()
-        {
-            return Ok(());
-        }
-        let twin = self.instance(&launch).await?;
-        if twin.ending.is_none() && self.repository.last_execution(&twin).await?.is_none() {
-            let body = async |job: &Job| {
-                job.set_exit_status(format!("DONE BY EXECUTION {}", done.id));
-                Ok(())
-            };
-            self.launch(Launch { overrides: Vec::new(), ..launch }, body).await?;
-        }
-        Ok(())
+        self.execute(instance, &launch, Box::new(|running, _| call(job, running))).await
     }
 
     /// Runs the records in `file` through a completed step, and resolves the rejects that they repair.
@@ -226,6 +205,11 @@ impl Launcher {
         if record.checkpoint.export.is_none() {
             return refuse("its reader cannot read them back");
         }
+        if !record.checkpoint.scans.is_empty() {
+            return refuse(
+                "its `.scan(..)` has gone on without them, so they would get another state than in their place",
+            );
+        }
         let replay = Replay {
             execution: of.execution.id,
             instance: of.execution.instance.uuid.clone(),
@@ -236,12 +220,11 @@ impl Launcher {
         let (job, parameters) =
             (JobDefinition::find(&of.execution.instance.job)?, of.execution.parameters.clone());
         self.run(Launch {
-            parameters,
             again: true,
             restartable: true,
             overrides,
             replay: Some(replay),
-            ..job.launch()
+            ..job.launch(parameters)
         })
         .await
     }
@@ -291,30 +274,13 @@ impl Launcher {
         .await
     }
 
-    async fn instance(&self, launch: &Launch) -> Result<Instance, BoxError> {
-        let identity = launch.identity();
-        let newest = self.repository.instance(&launch.job, &identity, 0).await?;
-        if launch.again
-            && (newest.ending.is_some()
-                || self
-                    .repository
-                    .last_execution(&newest)
-                    .await?
-                    .is_some_and(|last| last.status.is_final()))
-        {
-            return self.repository.instance(&launch.job, &identity, newest.generation + 1).await;
-        }
-        Ok(newest)
-    }
-
     /// Locks an unfinished instance, and gives `work` its last execution, which is then not running.
     async fn with_lock<T>(
         &self,
         instance: &Instance,
         work: impl AsyncFnOnce(Option<Execution>) -> Result<T, LaunchError>,
     ) -> Result<T, LaunchError> {
-        let held =
-            Held::take(&self.repository, instance, |instance| Lock::Instance(instance)).await?;
+        let held = Held::take(&self.repository, LockOf::Instance(instance.clone())).await?;
         let result = async {
             match self.repository.last_execution(instance).await? {
                 None if instance.ending.is_some() => {
@@ -356,7 +322,7 @@ impl Launcher {
         body: Body<'_>,
     ) -> Result<Report, LaunchError> {
         let _executing = self.executing.read().await;
-        self.with_lock(instance, async |last| {
+        let executed = self.with_lock(instance, async |last| {
             let is_unattended = self.trigger.as_ref().is_some_and(|trigger| trigger.is_unattended);
             if let Some(last) = last
                 .as_ref()
@@ -369,7 +335,7 @@ impl Launcher {
             if !exclusive {
                 return execution::run(self, instance, launch, last, body).await;
             }
-            let held = Held::take(&self.repository, instance, |instance| Lock::Job(&instance.job));
+            let held = Held::take(&self.repository, LockOf::Job(instance.job.clone()));
             let Some(held) = held.await? else {
                 let running = self
                     .repository
@@ -384,11 +350,14 @@ impl Launcher {
             let result = execution::run(self, instance, launch, last, body).await;
             held.release().await;
             result
-        })
-        .await
+        });
+        match executed.await {
+            Err(error) => Err(self.judge_completed(launch, error).await),
+            ran => ran,
+        }
     }
 }
 
 fn call<'j>(definition: &JobDefinition, job: &'j Job) -> LocalBoxFuture<'j, JobResult> {
-    (definition.body)(job, Arguments(&job.shared().execution.parameters))
+    (definition.body)(job, Arguments(&job.shared().arguments))
 }

@@ -1,13 +1,11 @@
-use crate::{BoxError, fault::short_type_name, store::Parameter};
+use crate::{
+    BoxError,
+    fault::short_type_name,
+    store::{Parameter, resolve},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{
-    any::Any,
-    fmt::Display,
-    io,
-    path::{Path, PathBuf},
-    str::FromStr,
-};
+use std::{any::Any, fmt::Display, path::PathBuf, str::FromStr};
 
 /// A type that a job can take: it is parsed from a flag, and stored for a restart.
 #[diagnostic::on_unimplemented(
@@ -47,20 +45,6 @@ fn store<T: Serialize + 'static>(value: &T) -> Result<Value, String> {
         None => serde_json::to_value(value),
     };
     stored.map_err(|error| error.to_string())
-}
-
-/// One spelling for each file, which stays the same when the file is created or moved away.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
-    // Standard input.
-    if path == "-" {
-        return Ok(path.to_owned());
-    }
-    let path = std::path::absolute(path)?;
-    let resolved = path
-        .ancestors()
-        .skip(1)
-        .find_map(|folder| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?)));
-    Ok(resolved.unwrap_or(path))
 }
 
 /// How many values a parameter takes.
@@ -108,6 +92,10 @@ impl ParameterDefinition {
     }
 
     pub(super) fn bind(&self, texts: &[&str]) -> Result<Parameter, String> {
+        self.parse_and_validate(texts).map_err(|why| crate::hide_passwords(&why))
+    }
+
+    fn parse_and_validate(&self, texts: &[&str]) -> Result<Parameter, String> {
         let name = self.name;
         let parse =
             |text: &&str| (self.parse)(text).map_err(|why| format!("--{name} {text:?}: {why}"));

@@ -21,7 +21,7 @@ pub(crate) struct StepSettings {
 
 impl Settings {
     /// The options that belong to readers, writers and partitioners, with their values if those are few.
-    const OF_STAGES: [(&str, &[&str]); 15] = [
+    const OF_STAGES: [(&str, &[&str]); 16] = [
         ("comments", &[]),
         ("date-format", &[]),
         ("date-order", &["dmy", "mdy"]),
@@ -36,6 +36,7 @@ impl Settings {
         ("multiline", &["yes"]),
         ("quote", &[]),
         ("separator", &[]),
+        ("single-page", &["yes"]),
         ("skip-lines", &[]),
     ];
 

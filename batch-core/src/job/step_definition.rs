@@ -36,6 +36,8 @@ pub trait Defined {
     const NAME: &'static str;
     /// As in [`StepDefinition`].
     const PLACE: &'static str;
+    /// Its names in earlier versions of the program.
+    const FORMER_NAMES: &'static [&'static str] = &[];
 }
 
 /// A step that is built by hand.

@@ -1,4 +1,6 @@
-use super::{Job, Repeat, Repeated, Resources, Step, StepHead, StepRun, body::Entered};
+use super::{
+    Job, Repeat, Repeated, Resources, Step, StepHead, StepRun, body::Entered, watch::Watch,
+};
 use crate::{
     BoxError, Context, Failure, Listener, WriteCount,
     engine::{Halt, catching},
@@ -39,7 +41,12 @@ struct Options {
 
 impl Options {
     fn new(head: StepHead, repeat: Option<Repeat>) -> Self {
-        Self { head, in_transaction: false, listeners: Listeners::default(), repeat }
+        Self {
+            head: StepHead { is_tasklet: true, ..head },
+            in_transaction: false,
+            listeners: Listeners::default(),
+            repeat,
+        }
     }
 }
 
@@ -165,21 +172,25 @@ async fn run(
     turn: &mut dyn Turn,
 ) -> Result<(String, Value), Failure> {
     let Options { head, in_transaction, listeners, repeat } = options;
+    let may_change_any_file = head.may_change_any_file;
     let record = match job.enter(head, is_attempt).await? {
         Entered::Done(record) => *record,
         Entered::MustRun(step) => {
             let work = async |step: &mut StepRun| {
                 let (tx, checkpoint) = step.claim(in_transaction).await?;
-                let result =
-                    catching(take_turns(step, &*tx, checkpoint, in_transaction, repeat, turn))
-                        .await;
+                let result = catching(async {
+                    let watch = Watch::before(step, may_change_any_file)?;
+                    take_turns(step, &*tx, checkpoint, in_transaction, repeat, &watch, turn).await
+                })
+                .await;
                 tx.close().await;
                 result?
             };
-            job.leave(step.run(&listeners, work).await).await?
+            // Boxed, since this future is a part of the body's for each step that it runs.
+            job.leave(Box::pin(step.run(&listeners, work)).await).await?
         }
     };
-    Ok((record.name, record.checkpoint.value))
+    Ok((record.name, job.shared().passwords.restore(&record.checkpoint.value)))
 }
 
 async fn take_turns(
@@ -188,6 +199,7 @@ async fn take_turns(
     mut checkpoint: Checkpoint,
     in_transaction: bool,
     repeat: Option<Repeat>,
+    watch: &Watch,
     turn: &mut dyn Turn,
 ) -> Result<(), Halt> {
     let counts = checkpoint.counts;
@@ -203,26 +215,37 @@ async fn take_turns(
             if is_open {
                 tx.begin(true).await?;
             }
-            let written = WriteCount::default();
+            let (written, files) = (WriteCount::default(), Default::default());
             let context = step.scope().context(&checkpoint.counts);
-            let context = Context { tx: is_open.then_some(tx), event: Some(&written), ..context };
+            let context = Context {
+                tx: is_open.then_some(tx),
+                event: Some(&written),
+                touched: Some(&files),
+                ..context
+            };
             let turned = turn.take(step.resources(), &context).await;
             if turned.is_ok() {
                 checkpoint.counts.commits += 1;
                 checkpoint.counts.written += written.0.get();
+                checkpoint.add_files(files.take());
             } else {
                 tx.rollback().await;
                 (is_open, checkpoint.counts.rollbacks) = (false, checkpoint.counts.rollbacks + 1);
             }
             if let Some(Repeated::Finished(value)) = turns.note(turned).transpose()? {
-                (checkpoint.value, checkpoint.milestone) = (value, Milestone::Completed);
+                (checkpoint.value, checkpoint.milestone) =
+                    (step.shared().passwords.hide(&value), Milestone::Completed);
             }
         } else {
             checkpoint.milestone = Milestone::Completed;
         }
+        if checkpoint.milestone == Milestone::Completed {
+            checkpoint.add_files(watch.changed_files(step.shared()).await?);
+        }
         if !is_open {
             tx.begin(true).await?;
         }
+        checkpoint.page_files(step.scope().stored_as(), tx).await?;
         checkpoint.sequence += 1;
         checkpoint.arguments = step.arguments_digest().to_owned();
         step.scope().commit(tx, &checkpoint, false).await?;

@@ -1,10 +1,10 @@
 //! Changes what a writer is given: `map`, `when` and `only`.
 
 use super::{
-    Context, Destination, IntoWriter, Writer,
+    Context, Destination, IntoWriter, Reach, Writer,
     erased::{Route, Stage, typed},
 };
-use crate::{BoxError, Position, StepOutcome};
+use crate::{BoxError, Position, StepOutcome, store::DataFile};
 use std::{convert::Infallible, marker::PhantomData};
 
 /// The methods of every writer. `Style` is always inferred.
@@ -100,6 +100,18 @@ impl<I: 'static, O, W: Writer<O>, F: Fn(&I) -> O + Send + 'static> Writer<I> for
 
     fn overwrites(&self) -> bool {
         self.writer.overwrites()
+    }
+
+    fn reach(&self) -> Reach {
+        self.writer.reach()
+    }
+
+    fn dropped(&self) -> &[usize] {
+        self.writer.dropped()
+    }
+
+    fn files(&self) -> Result<Vec<DataFile>, BoxError> {
+        self.writer.files()
     }
 
     fn mark(&self) -> u64 {

@@ -1,5 +1,5 @@
 use super::{
-    IntoWriter, Plan, Processor, Reader, Returning,
+    IntoWriter, Plan, Processor, Reader, Returning, Stateless,
     chunkwise::{self, WholeChunk},
     erased::{Check, Emit, Erased, Filter, FlatMap, Map, Stage, typed},
 };
@@ -37,7 +37,7 @@ impl<I: Send + 'static, S> Source<I, S> {
     /// Turns each item into another.
     pub fn process<P, Style: 'static>(self, f: P) -> Source<P::Output, After<I, P, Style, Map, S>>
     where
-        P: Processor<I, Style, Output: Send + 'static>,
+        P: Processor<I, Style, Output: Send + 'static> + Stateless<I, Style>,
     {
         self.then::<P, Style, Map, _, _>(f)
     }
@@ -53,7 +53,7 @@ impl<I: Send + 'static, S> Source<I, S> {
     /// Turns each item into another, or drops it by returning `Ok(None)`.
     pub fn filter_map<P, Style: 'static, O>(self, f: P) -> Source<O, After<I, P, Style, FlatMap, S>>
     where
-        P: Processor<I, Style, Output = Option<O>>,
+        P: Processor<I, Style, Output = Option<O>> + Stateless<I, Style>,
         O: Send + 'static,
     {
         self.then::<P, Style, FlatMap, _, _>(f)
@@ -62,7 +62,7 @@ impl<I: Send + 'static, S> Source<I, S> {
     /// Validates each item, and passes it on unchanged.
     pub fn check<P, Style: 'static>(self, f: P) -> Source<I, After<I, P, Style, Check, S>>
     where
-        P: Processor<I, Style, Output = ()>,
+        P: Processor<I, Style, Output = ()> + Stateless<I, Style>,
     {
         self.then::<P, Style, Check, _, _>(f)
     }
@@ -70,7 +70,7 @@ impl<I: Send + 'static, S> Source<I, S> {
     /// Turns each item into any number. What one record becomes is written whole or skipped whole.
     pub fn flat_map<P, Style: 'static, O>(self, f: P) -> Source<O, After<I, P, Style, FlatMap, S>>
     where
-        P: Processor<I, Style, Output: IntoIterator<Item = O> + 'static>,
+        P: Processor<I, Style, Output: IntoIterator<Item = O> + 'static> + Stateless<I, Style>,
         O: Send + 'static,
     {
         self.then::<P, Style, FlatMap, _, _>(f)
@@ -91,11 +91,37 @@ impl<I: Send + 'static, S> Source<I, S> {
         >,
     >
     where
-        P: Processor<[I], Style, Output = Vec<Result<O, E>>>,
+        P: Processor<[I], Style, Output = Vec<Result<O, E>>> + Stateless<[I], Style>,
         O: Send + 'static,
         E: IntoError<Kind> + Send,
     {
         self.plan.add(chunkwise::whole_chunk::<I, P, Style, O, E, Kind>(f));
+        Source { plan: self.plan, types: PhantomData }
+    }
+
+    /// Turns each item into another, with a state that goes from item to item and is stored with each chunk.
+    ///
+    /// What a skipped record has done to the state is taken back, whichever stage skips it.
+    ///
+    /// ```
+    /// use batch_core::{BoxError, iter, read};
+    ///
+    /// let balances = read(iter([5, -2, 4])).scan(0, |balance: &mut i64, amount: &i64| {
+    ///     *balance += amount;
+    ///     Ok::<_, BoxError>(*balance)
+    /// });
+    /// ```
+    pub fn scan<T, O, E, Kind: 'static>(
+        mut self,
+        initial: T,
+        f: impl Fn(&mut T, &I) -> Result<O, E> + Send + 'static,
+    ) -> Source<O, Processes<I, O, E, S>>
+    where
+        T: Serialize + DeserializeOwned + Send + 'static,
+        O: Send + 'static,
+        E: IntoError<Kind> + 'static,
+    {
+        self.plan.add(super::scan::stage(initial, f));
         Source { plan: self.plan, types: PhantomData }
     }
 

@@ -47,6 +47,7 @@ where
         routes: Vec::new(),
         sharing: None,
         is_async: P::IS_ASYNC,
+        state: None,
     }
 }
 

@@ -1,10 +1,20 @@
 use crate::{
     Attempt, Counts, Flag, Position, Progress, Reject, Report, Yes,
     fault::{BoxError, Fatal, Refusal, short_type_name},
-    store::{Checkpoint, Database, Digest, Execution, Owner, Replay, StepRecord, Transaction},
+    job::{InstanceData, Shared},
+    locked,
+    store::{
+        Checkpoint, DataFile, Database, Digest, Execution, Owner, Replay, StepRecord, Transaction,
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
-use std::{any::Any, cell::Cell, collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    any::Any,
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    path::Path,
+    sync::Arc,
+};
 
 /// What the engine lends to a stage or listener.
 #[derive(Clone, Copy)]
@@ -20,6 +30,8 @@ pub struct Context<'a> {
     pub(crate) key: Option<&'a super::IdempotencyKey>,
     pub(crate) tx: Option<&'a dyn Transaction>,
     pub(crate) event: Option<&'a dyn Any>,
+    pub(crate) files_read: &'a [DataFile],
+    pub(crate) touched: Option<&'a RefCell<Vec<DataFile>>>,
 }
 
 impl<'a> Context<'a> {
@@ -43,6 +55,8 @@ impl<'a> Context<'a> {
             key: None,
             tx: None,
             event: None,
+            files_read: &[],
+            touched: None,
         }
     }
 
@@ -71,6 +85,48 @@ impl<'a> Context<'a> {
     /// instance has committed.
     pub fn bookmark(&self) -> Option<&'a Position> {
         self.bookmark
+    }
+
+    /// While a reader is opened, the files that its step has committed records of.
+    pub fn files_read(&self) -> &'a [DataFile] {
+        self.files_read
+    }
+
+    /// In a tasklet or partitioner, adds a file to the instance's record. It commits with the tasklet.
+    pub fn record_file(&self, file: DataFile) {
+        self.touched.iter().for_each(|touched| touched.borrow_mut().push(file.clone()));
+    }
+
+    /// What the earlier steps have read or published at this path. None means that the instance does not know the file.
+    pub fn known_contents(&self, path: &Path) -> Vec<DataFile> {
+        let Ok(path) = crate::store::resolve(path) else { return Vec::new() };
+        locked(&self.shelf.data.so_far)
+            .to_move(&path)
+            .into_iter()
+            .map(|used| used.file.clone())
+            .collect()
+    }
+
+    /// Whether a tasklet may take this file away: the instance has read or published it, or knows none at its path.
+    ///
+    /// Other content is refused, unless an operator has said to leave it, which gives false.
+    pub fn may_move(&self, file: &DataFile) -> Result<bool, BoxError> {
+        let data = &self.shelf.data;
+        let known: Vec<_> = locked(&data.so_far).to_move(&file.path).into_iter().cloned().collect();
+        match data.check(file, &known) {
+            Err(_) if data.is_left(&file.path) => Ok(false),
+            checked => Ok(checked.map(|()| true)?),
+        }
+    }
+
+    /// Whether the step's last run ended without a word, so that it may have done more than its checkpoint says.
+    pub fn was_interrupted(&self) -> bool {
+        self.shelf.was_interrupted
+    }
+
+    /// Whether an operator lets the step go on although its query or its rows have changed.
+    pub fn accepts_changed_query(&self) -> bool {
+        self.shelf.accepts_changed_query
     }
 
     pub(crate) fn writer_id(&self, stage: usize) -> String {
@@ -145,10 +201,14 @@ pub(crate) struct Shelf {
     pub step: String,
     /// The step that has found its key, and its own name.
     pub partition: Option<(String, String)>,
+    pub data: Arc<InstanceData>,
+    pub was_interrupted: bool,
+    pub accepts_changed_query: bool,
 }
 
 impl Shelf {
-    pub fn of(launcher: &crate::Launcher, execution: &Execution, step: String) -> Self {
+    pub fn of(shared: &Shared, step: String) -> Self {
+        let Shared { launcher, execution, .. } = shared;
         let instance = execution.instance.uuid.clone();
         Self {
             database: launcher.repository().database(),
@@ -156,6 +216,9 @@ impl Shelf {
             execution: execution.id,
             step,
             partition: None,
+            data: shared.data.clone(),
+            was_interrupted: false,
+            accepts_changed_query: false,
         }
     }
 
@@ -173,8 +236,7 @@ impl Shelf {
         if let Some(stored) = self.database.checkpoint(&owner.instance, key).await? {
             return Ok(stored.value);
         }
-        let (tx, stored) =
-            self.database.claim(&owner, &Checkpoint { value, ..Checkpoint::default() }).await?;
+        let (tx, stored) = self.database.claim(&owner, &Checkpoint::of_note(value)).await?;
         tx.close().await;
         Ok(stored.value)
     }

@@ -11,6 +11,7 @@ mod listener;
 mod plan;
 mod processor;
 mod reader;
+mod scan;
 mod shared;
 pub(crate) mod sharing;
 mod writer;
@@ -22,11 +23,11 @@ pub use iter::{StreamReader, iter, try_iter, try_stream};
 pub use key::{IdempotencyKey, ItemId};
 pub use listener::{Event, ExitStatus, Hooks, Listener, Moment};
 pub use plan::Plan;
-pub use processor::{Processor, Timing};
+pub use processor::{Processor, Stateless, Timing};
 pub use reader::{Parser, Reader, Record, Resumes};
 pub use shared::Resume;
 pub use sharing::SharedProcessor;
-pub use writer::{Destination, IntoWriter, Returning, Writer};
+pub use writer::{Destination, IntoWriter, Reach, Returning, Writer};
 
 // For the attributes and our other crates.
 #[doc(hidden)]

@@ -39,6 +39,28 @@ pub trait Processor<I: ?Sized, Style>: Send + 'static {
     async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<Self::Output, BoxError>;
 }
 
+/// A [`Processor`] that changes nothing that it has captured, which a restart would lose.
+#[diagnostic::on_unimplemented(
+    message = "a processor cannot change what it has captured, since a restart would lose that state",
+    note = "keep the state in `.scan(initial, |state, item| ..)`, which stores it with each chunk, or a total in `.tally(..)`"
+)]
+pub trait Stateless<I: ?Sized, Style> {}
+
+#[diagnostic::do_not_recommend]
+impl<F: Fn(&I) -> R, I: ?Sized, R, Kind> Stateless<I, (Plain, Kind)> for F {}
+
+#[diagnostic::do_not_recommend]
+impl<F: AsyncFn(&I) -> Result<O, E>, I: ?Sized, O, E, Kind> Stateless<I, (Async, O, E, Kind)>
+    for F
+{
+}
+
+#[diagnostic::do_not_recommend]
+impl<F: AsyncFn(&I, &H) -> Result<O, E>, I: ?Sized, H, O, E, Kind>
+    Stateless<I, (WithHandle, H, O, E, Kind)> for F
+{
+}
+
 pub enum Plain {}
 pub enum Async {}
 pub enum WithHandle {}

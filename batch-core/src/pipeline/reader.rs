@@ -1,7 +1,7 @@
 use super::Context;
 use crate::{
     BoxError, Position,
-    store::{ExportFormat, InputFile},
+    store::{DataFile, DataQuery, ExportFormat},
 };
 use std::sync::Arc;
 
@@ -123,8 +123,13 @@ pub trait Reader: Send + 'static {
         None
     }
 
-    /// The file that has been read, once it is read to its end.
-    fn input_file(&self) -> Option<InputFile> {
+    /// The files that it has finished since the last call, and the one that it is in. They go into the instance's record.
+    fn files(&mut self) -> Vec<DataFile> {
+        Vec::new()
+    }
+
+    /// Once it is open, the query that it reads. The step is not resumed with another.
+    fn query(&self) -> Option<DataQuery> {
         None
     }
 }

@@ -122,6 +122,7 @@ impl Stage {
             work: Work::Items((sharing.replica)()),
             sharing: Some(sharing),
             routes: Vec::new(),
+            state: None,
             ..*self
         })
     }

@@ -2,7 +2,7 @@ use super::{
     Context, Processor, Timing,
     erased::{Check, Erased, Stage},
 };
-use crate::{BoxError, Position, StepOutcome, check, fault::IntoError};
+use crate::{BoxError, Position, StepOutcome, check, fault::IntoError, store::DataFile};
 use std::marker::PhantomData;
 
 /// How a writer takes part in a chunk's transaction.
@@ -16,6 +16,17 @@ pub enum Destination {
     Broker,
     /// It cannot roll back, so it gets the survivors last. At least once.
     External,
+}
+
+/// What a [`Destination::Database`] writer reads and changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// This table alone.
+    Table(String),
+    /// Any table, through a trigger, a view or a subquery.
+    AnyTable,
+    /// It does not say.
+    Unknown,
 }
 
 /// A destination that takes many items at once. Plain functions need not implement it.
@@ -62,6 +73,16 @@ pub trait Writer<I>: Send + 'static {
         Self::DESTINATION == Destination::Database
     }
 
+    /// Once it is open, what it changes in the database. Writers that may affect each other get their items in input order.
+    fn reach(&self) -> Reach {
+        Reach::Unknown
+    }
+
+    /// The indexes, in order, of the items that the last write has left out without an error. They count as filtered.
+    fn dropped(&self) -> &[usize] {
+        &[]
+    }
+
     /// How much has been written.
     fn mark(&self) -> u64 {
         0
@@ -92,6 +113,11 @@ pub trait Writer<I>: Send + 'static {
     /// Writes what follows the last item.
     fn seal(&mut self, _outcome: &StepOutcome) -> Result<(), BoxError> {
         Ok(())
+    }
+
+    /// Once it is sealed, the files that it publishes. They go into the instance's record.
+    fn files(&self) -> Result<Vec<DataFile>, BoxError> {
+        Ok(Vec::new())
     }
 
     /// Gives the sealed output its name. After a crash it is called again.

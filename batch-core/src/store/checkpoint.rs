@@ -1,4 +1,6 @@
-use super::{ExportFormat, InputFile};
+use super::{
+    DataFile, DataQuery, Database, Digest, ExportFormat, Transaction, data::one_or_several,
+};
 use crate::fault::{BoxError, Refusal};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, fmt};
@@ -22,18 +24,37 @@ pub struct Checkpoint {
     pub reader: Option<Position>,
     /// Where each writer resumes.
     pub writers: Vec<Position>,
-    /// The file that was read, once it has been read to its end.
-    pub input: Option<InputFile>,
+    /// The last of the files that the step has touched. [`Checkpoint::all_files`] gives the others too.
+    #[serde(default, alias = "input", deserialize_with = "one_or_several")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<DataFile>,
+    /// How many pages of earlier files are stored beside it.
+    #[serde(default)]
+    pub file_pages: u32,
+    /// The query that the step reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<DataQuery>,
     /// What a tasklet returned.
     pub value: serde_json::Value,
     /// The total that `.tally(..)` keeps.
     pub tally: Option<Position>,
     /// The state of a step that is a struct.
     pub state: Option<Position>,
+    /// The state of each `.scan(..)`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scans: Vec<Position>,
     /// How rejects are written so that the reader can read them again.
     pub export: Option<ExportFormat>,
     /// Whether rejects are stored without their content.
     pub is_redacted: bool,
+}
+
+/// How many of its newest files a checkpoint keeps when it moves the others to pages.
+const FILES_KEPT: usize = 8;
+const FILES_PER_PAGE: usize = 1000;
+
+fn page_key(step: &str, page: u32) -> String {
+    format!("files {} {page}", Digest::of(step.as_bytes()))
 }
 
 /// How many of a step's rejects have one phase and class.
@@ -48,6 +69,11 @@ pub struct Reason {
 }
 
 impl Checkpoint {
+    /// How a note is stored.
+    pub fn of_note(value: serde_json::Value) -> Self {
+        Self { value, ..Self::default() }
+    }
+
     pub(crate) fn count_reason(&mut self, phase: Phase, class: &str, count: u64) {
         match self.reasons.iter_mut().find(|reason| reason.phase == phase && reason.class == class)
         {
@@ -58,7 +84,58 @@ impl Checkpoint {
 
     /// Whether it has users' own values, or keys of a step with `redact`, which must reach no log.
     pub fn is_private(&self) -> bool {
-        self.is_redacted || self.state.is_some() || self.tally.is_some() || !self.value.is_null()
+        let has_state = self.state.is_some() || self.tally.is_some() || !self.scans.is_empty();
+        self.is_redacted || has_state || !self.value.is_null()
+    }
+
+    /// Whether the step has committed anything that starting it afresh would repeat.
+    pub fn has_work(&self) -> bool {
+        self.counts.records() + self.counts.commits > 0 || self.milestone > Milestone::Reading
+    }
+
+    /// Records files. The last one is replaced by newer word of it.
+    pub(crate) fn add_files(&mut self, files: impl IntoIterator<Item = DataFile>) {
+        for file in files {
+            let mut recent = self.files.iter_mut().rev().take(FILES_KEPT);
+            match recent.find(|old| old.role == file.role && old.path == file.path) {
+                Some(old) => *old = file,
+                None => self.files.push(file),
+            }
+        }
+    }
+
+    /// Moves older files to pages of their own, so that the checkpoint stays small however many there are.
+    pub(crate) async fn page_files(
+        &mut self,
+        step: &str,
+        tx: &dyn Transaction,
+    ) -> Result<(), BoxError> {
+        if self.files.len() > 2 * FILES_KEPT {
+            let older: Vec<_> = self.files.drain(..self.files.len() - FILES_KEPT).collect();
+            for page in older.chunks(FILES_PER_PAGE) {
+                tx.note(&page_key(step, self.file_pages), serde_json::to_value(page)?).await?;
+                self.file_pages += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every file that the step has touched. `home` is the database that has the checkpoint.
+    pub async fn all_files(
+        &self,
+        home: &dyn Database,
+        instance: &str,
+        step: &str,
+    ) -> Result<Vec<DataFile>, BoxError> {
+        let mut files = Vec::new();
+        for page in 0..self.file_pages {
+            let stored = home.checkpoint(instance, &page_key(step, page)).await?;
+            let stored =
+                stored.ok_or("the list of the files that a step has read is incomplete")?;
+            files.extend(Vec::<DataFile>::deserialize(stored.value)?);
+        }
+        files.extend_from_slice(&self.files);
+        Ok(files)
     }
 
     /// In place of an instance's UUID, for the rows that outlast instances.

@@ -3,7 +3,6 @@ use crate::fault::BoxError;
 use async_trait::async_trait;
 use serde_json::Value;
 use std::any::Any;
-use std::collections::HashMap;
 
 /// The execution that may commit to a step.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,19 +41,32 @@ pub trait Database: Any + Send + Sync {
     /// Reads a step's checkpoint without claiming it.
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError>;
 
-    /// A step's checkpoints in several instances, by the instance's UUID.
+    /// The checkpoints of these steps in several instances, and of their other steps that are half-way.
+    ///
+    /// Each comes after its instance's UUID and its step's name.
     async fn checkpoints(
         &self,
         instances: &[&str],
-        step: &str,
-    ) -> Result<HashMap<String, Checkpoint>, BoxError> {
-        let mut found = HashMap::new();
+        steps: &[&str],
+    ) -> Result<Vec<(String, String, Checkpoint)>, BoxError> {
+        let mut found = Vec::new();
         for &instance in instances {
-            found.extend(
-                self.checkpoint(instance, step).await?.map(|stored| (instance.to_owned(), stored)),
-            );
+            for &step in steps {
+                let stored = self.checkpoint(instance, step).await?;
+                found.extend(stored.map(|stored| (instance.to_owned(), step.to_owned(), stored)));
+            }
         }
         Ok(found)
+    }
+
+    /// Every row that is stored under this name in place of an instance's UUID, by its key.
+    async fn notes(&self, _instance: &str) -> Result<Vec<(String, Checkpoint)>, BoxError> {
+        Ok(Vec::new())
+    }
+
+    /// Deletes a note, if it is there.
+    async fn forget(&self, _instance: &str, _key: &str) -> Result<(), BoxError> {
+        Ok(())
     }
 
     /// Its name, if other machines can use it too.
@@ -118,6 +130,11 @@ pub trait Transaction: Any + Send + Sync {
 
     /// Marks the replayed step's rejects with these numbers as resolved. Fails if one already is.
     async fn resolve(&self, replay: &Replay, numbers: &[u64]) -> Result<(), BoxError>;
+
+    /// Stores a note of this step's instance, in place of any with that key.
+    async fn note(&self, _key: &str, _value: Value) -> Result<(), BoxError> {
+        Err("this database keeps no notes".into())
+    }
 
     /// Moves a bookmark, which is a checkpoint of [`Checkpoint::BOOKMARKS`]. False if it is not at `from`.
     async fn move_bookmark(

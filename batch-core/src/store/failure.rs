@@ -1,8 +1,11 @@
 //! Why a step or job failed, and what can be done about it.
 
-use crate::fault::{self, BoxError, DynError, NeedsSetting, Refusal};
+use crate::{
+    fault::{self, BoxError, DynError, NeedsSetting, Refusal},
+    hide_passwords,
+};
 use serde::{Deserialize, Serialize};
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 /// Why a step or job failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -24,7 +27,7 @@ impl Failure {
 
     /// A failure that is repaired, then resumed.
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { step: None, cause: cause.into(), remedy: Remedy::Repair }
+        Self { step: None, cause: hide_passwords(&cause.into()), remedy: Remedy::Repair }
     }
 
     /// Describes an error.
@@ -35,16 +38,20 @@ impl Failure {
         let remedy = match fault::find::<NeedsSetting>(error) {
             Some(needs) => Remedy::Set(needs.settings.clone()),
             None if fault::is::<Refusal>(error) => Remedy::Refused,
-            None => Remedy::Repair,
+            None => fault::find::<Self>(error).map_or(Remedy::Repair, |inner| inner.remedy.clone()),
         };
-        Self { step: None, cause: fault::describe(error), remedy }
+        Self::new(fault::describe(error)).with_remedy(remedy)
     }
 
     /// Whether resuming was refused, as opposed to tried.
     pub fn is_refusal(&self) -> bool {
-        matches!(
+        !matches!(
             self.remedy,
-            Remedy::Refused | Remedy::FinishOther(_) | Remedy::OtherDatabase | Remedy::Wait
+            Remedy::Repair
+                | Remedy::FindRecord
+                | Remedy::RaiseLimit(_)
+                | Remedy::Set(_)
+                | Remedy::StartOver
         )
     }
 
@@ -104,4 +111,28 @@ pub enum Remedy {
     OtherDatabase,
     /// Wait for the process that holds a file, or end it.
     Wait,
+    /// An input that the instance has read holds other content: leave that alone, accept it, or redo the step.
+    ChangedInput(PathBuf),
+    /// A file is not the one that an earlier step has published.
+    ChangedOutput {
+        /// The file.
+        path: PathBuf,
+        /// The step that has published it.
+        by: String,
+    },
+    /// The query, its database or its rows are not those that the step began on: accept that, or redo the step.
+    ChangedQuery,
+    /// Another step has committed the first records of this input.
+    Overlap {
+        /// An execution of that step's instance.
+        execution: i64,
+        /// Whether that instance can still be finished.
+        is_unfinished: bool,
+    },
+    /// The step is new, and this earlier one has not come: say whether it was renamed or removed, or comes later.
+    UnknownStep(String),
+    /// The job no longer runs this unfinished step: pass it, or bring it back.
+    StepLeftBehind,
+    /// The step has used up its `start_limit`.
+    StartLimit,
 }

@@ -1,6 +1,5 @@
-//! How files are recognized and owned across executions.
+//! How files are hashed, named and locked.
 
-use serde::{Deserialize, Serialize};
 use std::{
     fs::{File, TryLockError},
     io,
@@ -60,32 +59,24 @@ impl io::Write for Digest {
     }
 }
 
-/// A file that a step has read whole.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct InputFile {
-    /// Where it was.
-    pub path: PathBuf,
-    /// Its length in bytes.
-    pub length: u64,
-    /// The [`Digest`] hash of those bytes.
-    pub hash: String,
+/// One spelling for each file, which stays the same when the file is created or moved away.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    // Standard input.
+    if path == "-" {
+        return Ok(path.to_owned());
+    }
+    let path = std::path::absolute(path)?;
+    let resolved = path
+        .ancestors()
+        .skip(1)
+        .find_map(|folder| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?)));
+    Ok(resolved.unwrap_or(path))
 }
 
-impl InputFile {
-    /// `None` for a name that is not text, which cannot be stored.
-    pub fn of(path: &Path, content: &Digest) -> Option<Self> {
-        let path = std::path::absolute(path).ok().filter(|path| path.to_str().is_some())?;
-        Some(Self { path, length: content.length(), hash: content.hash() })
-    }
-
-    /// Whether a file with other content has taken its place.
-    pub fn has_changed(&self) -> io::Result<bool> {
-        let metadata = self.path.metadata()?;
-        if !metadata.is_file() || metadata.len() != self.length {
-            return Ok(metadata.is_file());
-        }
-        Ok(Digest::of_file(&self.path)? != self.hash)
-    }
+/// The path as messages show it: from the current folder, if it lies there.
+pub fn shown(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    path.strip_prefix(here).unwrap_or(path).display().to_string()
 }
 
 /// Opens or creates a file with a lock that dies with the process. `None` if another holds it.

@@ -57,7 +57,7 @@ pub struct Instance {
     pub uuid: String,
     /// The job's name.
     pub job: String,
-    /// A hash of the identifying parameters.
+    /// A hash of the identifying parameters by which it was found. `restart --param` gives it a further one.
     pub identity: String,
     /// How many instances had this identity before it.
     pub generation: i64,
@@ -149,6 +149,11 @@ impl Execution {
         self.parameters.iter().any(|parameter| parameter.rehearses)
     }
 
+    /// Whether an operator has done this for it.
+    pub(crate) fn has(&self, action: &Action) -> bool {
+        self.overrides.iter().any(|change| change.action == *action)
+    }
+
     /// Whether an operator has given a parameter another value, so that steps get other arguments.
     pub(crate) fn has_changed_parameter(&self) -> bool {
         self.overrides.iter().any(|change| matches!(change.action, Action::Parameter { .. }))
@@ -190,6 +195,26 @@ pub struct StepRecord {
     pub spent: Seconds,
     /// The share of its input that is done, from 0 to 1, if the reader knows.
     pub share_read: Option<f64>,
+    /// What lets a changed program go on with it.
+    #[serde(default)]
+    pub lineage: Lineage,
+    /// Whether its `start_limit` allows no further start.
+    #[serde(default)]
+    pub is_last_start: bool,
+    /// Set if its checkpoint is in a database that it writes to: that database's name, or `""` for the job's own.
+    #[serde(default)]
+    pub writes_to: Option<String>,
+}
+
+/// What a step has been in earlier versions of the program.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The name under which it is stored, if that is not its name now.
+    pub stored_name: Option<String>,
+    /// Hashes of other arguments with which its committed work is still good.
+    pub arguments: Vec<String>,
+    /// A hash of its function's body, by which it is known under another name.
+    pub code: Option<String>,
 }
 
 /// Seconds by what a step has done in them. Its threads overlap, so their sum may exceed its duration.
@@ -227,11 +252,26 @@ impl StepRecord {
             .unwrap_or_else(|| self.status.exit_status(self.counts().skipped()))
     }
 
+    /// Whether a restart gets its outcome without running it: it has completed, was passed, or failed in an attempt.
+    pub fn has_outcome(&self) -> bool {
+        self.status.is_final() || self.failure_is_outcome
+    }
+
+    /// Whether it has ended without saying so, in which case its checkpoint may be ahead of the history.
+    pub(crate) fn was_interrupted(&self) -> bool {
+        self.ended.is_none() && !self.status.is_final()
+    }
+
+    /// The name that it keeps through renames.
+    pub(crate) fn stored_name(&self) -> &str {
+        self.lineage.stored_name.as_deref().unwrap_or(&self.name)
+    }
+
     /// The name under which its checkpoint and rejects are stored.
     pub fn stored_as(&self) -> String {
         match self.round {
-            0 => self.name.clone(),
-            round => format!("{}\u{1f}{round}", self.name),
+            0 => self.stored_name().to_owned(),
+            round => format!("{}\u{1f}{round}", self.stored_name()),
         }
     }
 
@@ -239,7 +279,7 @@ impl StepRecord {
     pub fn newest_of_each(oldest_first: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut by_name = hashlink::LinkedHashMap::new();
         for record in oldest_first {
-            by_name.replace(record.name.clone(), record);
+            by_name.replace(record.stored_name().to_owned(), record);
         }
         by_name.into_iter().map(|(_, record)| record).collect()
     }

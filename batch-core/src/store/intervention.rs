@@ -1,5 +1,6 @@
 //! What an operator has done to an instance, as it is recorded.
 
+use super::DataFile;
 use serde::{Deserialize, Serialize};
 use std::{fmt, path::PathBuf};
 
@@ -38,6 +39,29 @@ pub enum Action {
     Pass(String),
     /// Runs a step again from its first record.
     Redo(String),
+    /// Resumes a step whose failure was its outcome, or that has used up its `start_limit`.
+    Retry(String),
+    /// Redoes every step that has run after one that is redone or retried.
+    RedoLater,
+    /// Leaves those steps as they are.
+    KeepLater,
+    /// Takes this content as the instance's own, such as a file that was repaired by hand.
+    AcceptFile(DataFile),
+    /// Says that the file at this path is not the instance's, so that it is neither refused nor moved.
+    LeaveFile(PathBuf),
+    /// Lets a step go on after its last key, although its query, database or rows have changed.
+    AcceptQuery(String),
+    /// Lets a step load records that another step has committed.
+    AcceptOverlap(String),
+    /// Says that a step has another name now.
+    Rename {
+        /// Its name in the history, or in the former code.
+        from: String,
+        /// Its name now, in the same form.
+        to: String,
+    },
+    /// Says that a step is new, and not an earlier one under another name.
+    NewStep(String),
     /// Records that the instance was given up.
     Abandon,
 }
@@ -46,9 +70,19 @@ impl Action {
     /// The step in the history that it is about.
     pub fn step(&self) -> Option<&str> {
         match self {
-            Self::SkipRecord { step, .. } | Self::Pass(step) | Self::Redo(step) => Some(step),
-            Self::Set(_) | Self::Parameter { .. } | Self::Abandon => None,
+            Self::SkipRecord { step, .. }
+            | Self::Pass(step)
+            | Self::Redo(step)
+            | Self::Retry(step)
+            | Self::AcceptQuery(step)
+            | Self::AcceptOverlap(step) => Some(step),
+            _ => None,
         }
+    }
+
+    /// The step that it runs again although that has had its outcome.
+    pub fn reopens(&self) -> Option<&str> {
+        if let Self::Redo(step) | Self::Retry(step) = self { Some(step) } else { None }
     }
 }
 
@@ -60,6 +94,15 @@ impl fmt::Display for Override {
             Action::SkipRecord { step, place } => write!(f, "--skip-record {step}={place}"),
             Action::Pass(step) => write!(f, "--pass {step}"),
             Action::Redo(step) => write!(f, "--redo {step}"),
+            Action::Retry(step) => write!(f, "--retry {step}"),
+            Action::RedoLater => f.write_str("--later redo"),
+            Action::KeepLater => f.write_str("--later keep"),
+            Action::AcceptFile(file) => write!(f, "--accept-file {}", file.path.display()),
+            Action::LeaveFile(path) => write!(f, "--leave-file {}", path.display()),
+            Action::AcceptQuery(step) => write!(f, "--accept-query {step}"),
+            Action::AcceptOverlap(step) => write!(f, "--accept-overlap {step}"),
+            Action::Rename { from, to } => write!(f, "--rename {from}={to}"),
+            Action::NewStep(step) => write!(f, "--new-step {step}"),
             Action::Abandon => f.write_str("abandon"),
         }?;
         write!(f, ", by {}: {}", self.user, self.reason.as_deref().unwrap_or("no reason given"))

@@ -21,6 +21,8 @@ pub struct MemoryRepository {
 #[derive(Default)]
 struct Contents {
     instances: Vec<Instance>,
+    /// Each is its instance, with a further identity and its generation there.
+    further_identities: Vec<Instance>,
     locks: HashSet<String>,
     executions: Vec<Execution>,
     steps: Vec<StepRecord>,
@@ -42,6 +44,12 @@ impl MemoryRepository {
 }
 
 impl Contents {
+    fn newest(&self, job: &str, identity: &str) -> Option<&Instance> {
+        let all = self.instances.iter().chain(&self.further_identities);
+        all.filter(|old| old.job == job && old.identity == identity)
+            .max_by_key(|old| old.generation)
+    }
+
     fn last_execution(&self, instance: &Instance) -> Option<&Execution> {
         self.executions.iter().rfind(|execution| execution.instance.id == instance.id)
     }
@@ -70,11 +78,13 @@ impl Repository for MemoryRepository {
         identity: &str,
         generation: i64,
     ) -> Result<Instance, BoxError> {
-        let instances = &mut locked(&self.contents).instances;
-        let newest = instances.iter().rfind(|old| old.job == job && old.identity == identity);
-        if let Some(instance) = newest.filter(|instance| instance.generation >= generation) {
+        let mut contents = locked(&self.contents);
+        if let Some(instance) =
+            contents.newest(job, identity).filter(|old| old.generation >= generation)
+        {
             return Ok(instance.clone());
         }
+        let instances = &mut contents.instances;
         let instance = Instance {
             id: instances.len() as i64 + 1,
             uuid: uuid::Uuid::new_v4().to_string(),
@@ -85,6 +95,21 @@ impl Repository for MemoryRepository {
         };
         instances.push(instance.clone());
         Ok(instance)
+    }
+
+    async fn instances(&self, job: &str, identities: &[String]) -> Result<Vec<Instance>, BoxError> {
+        let contents = locked(&self.contents);
+        Ok(identities
+            .iter()
+            .filter_map(|identity| contents.newest(job, identity))
+            .cloned()
+            .collect())
+    }
+
+    async fn forget_identity(&self, instance: &Instance, identity: &str) -> Result<(), BoxError> {
+        let further = &mut locked(&self.contents).further_identities;
+        further.retain(|known| known.id != instance.id || known.identity != identity);
+        Ok(())
     }
 
     async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
@@ -157,7 +182,11 @@ impl Repository for MemoryRepository {
     }
 
     async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError> {
-        let executions = &mut locked(&self.contents).executions;
+        let mut contents = locked(&self.contents);
+        if let Some((identity, generation)) = launch.further_identity.clone() {
+            contents.further_identities.push(Instance { identity, generation, ..instance.clone() });
+        }
+        let executions = &mut contents.executions;
         let execution = Execution {
             id: executions.len() as i64 + 1,
             instance: instance.clone(),
@@ -234,6 +263,7 @@ impl Database for MemoryRepository {
             owner: owner.clone(),
             pending: Mutex::default(),
             bookmark: Mutex::default(),
+            notes: Mutex::default(),
         };
         Ok((Box::new(tx), progress.checkpoint.clone()))
     }
@@ -248,6 +278,34 @@ impl Database for MemoryRepository {
         let note = contents.progress.entry((instance.to_owned(), key.to_owned())).or_default();
         (note.checkpoint.value, note.owner) = (value, note.owner + 1);
         Ok(note.owner)
+    }
+
+    async fn notes(&self, instance: &str) -> Result<Vec<(String, Checkpoint)>, BoxError> {
+        let contents = locked(&self.contents);
+        let rows = contents.progress.iter().filter(|((own, _), _)| own == instance);
+        Ok(rows.map(|((_, key), row)| (key.clone(), row.checkpoint.clone())).collect())
+    }
+
+    async fn forget(&self, instance: &str, key: &str) -> Result<(), BoxError> {
+        locked(&self.contents).progress.remove(&(instance.to_owned(), key.to_owned()));
+        Ok(())
+    }
+
+    async fn checkpoints(
+        &self,
+        instances: &[&str],
+        steps: &[&str],
+    ) -> Result<Vec<(String, String, Checkpoint)>, BoxError> {
+        let contents = locked(&self.contents);
+        let found =
+            contents.progress.iter().filter(|((instance, step), Progress { checkpoint, .. })| {
+                let is_half_way =
+                    checkpoint.milestone == Milestone::Reading && checkpoint.reader.is_some();
+                instances.contains(&&**instance) && (is_half_way || steps.contains(&&**step))
+            });
+        Ok(found
+            .map(|((instance, step), row)| (instance.clone(), step.clone(), row.checkpoint.clone()))
+            .collect())
     }
 
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError> {
@@ -279,6 +337,7 @@ struct MemoryTx {
     /// Rejects to store, and rejects to resolve.
     pending: Mutex<(Vec<Reject>, Vec<Resolution>)>,
     bookmark: Mutex<Option<(String, Checkpoint)>>,
+    notes: Mutex<Vec<(String, serde_json::Value)>>,
 }
 
 #[async_trait]
@@ -313,6 +372,11 @@ impl Transaction for MemoryTx {
         Ok(())
     }
 
+    async fn note(&self, key: &str, value: serde_json::Value) -> Result<(), BoxError> {
+        locked(&self.notes).push((key.to_owned(), value));
+        Ok(())
+    }
+
     async fn move_bookmark(
         &self,
         name: &str,
@@ -337,6 +401,10 @@ impl Transaction for MemoryTx {
                 .or_default()
                 .checkpoint = moved;
         }
+        for (key, value) in locked(&self.notes).drain(..) {
+            let note = contents.progress.entry((self.owner.instance.clone(), key)).or_default();
+            note.checkpoint.value = value;
+        }
         for (replay, number) in resolved {
             let replayed = contents.progress.get_mut(&(replay.instance, replay.stored_as));
             let rejects = replayed.into_iter().flat_map(|progress| &mut progress.rejects);
@@ -350,6 +418,7 @@ impl Transaction for MemoryTx {
     async fn rollback(&self) {
         *locked(&self.pending) = Default::default();
         *locked(&self.bookmark) = None;
+        locked(&self.notes).clear();
     }
 
     fn lost(&self) -> Option<BoxError> {

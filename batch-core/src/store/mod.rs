@@ -4,6 +4,7 @@
 //! The [`Repository`] holds the history, which follows it.
 
 pub(crate) mod checkpoint;
+mod data;
 mod database;
 mod export;
 mod failure;
@@ -11,18 +12,28 @@ mod file;
 mod history;
 mod intervention;
 mod memory;
+#[doc(hidden)]
+pub mod pattern;
+mod record;
 mod repository;
 
 pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reason, Reject};
+pub use data::{DataFile, DataQuery, DatabaseId, FileRole, Stamp};
 pub use database::{Database, Owner, Transaction};
 pub use export::ExportFormat;
 pub use failure::{Failure, Remedy};
-pub use file::{Digest, InputFile};
-pub use history::{Execution, Instance, Parameter, Seconds, Status, StepRecord, Trigger};
+pub use file::Digest;
+pub use history::{Execution, Instance, Lineage, Parameter, Seconds, Status, StepRecord, Trigger};
 pub use intervention::{Action, Override, Replay};
 pub use memory::MemoryRepository;
+pub use record::{DataRecord, FileUse};
 pub use repository::{Lock, Repository, Signal};
 
 // For the attributes and our other crates.
 #[doc(hidden)]
-pub use {checkpoint::grouped, export::guard_formulas, file::open_locked};
+pub use {
+    checkpoint::grouped,
+    export::guard_formulas,
+    file::{open_locked, resolve, shown},
+    record::name_in_code,
+};

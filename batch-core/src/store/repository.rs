@@ -22,6 +22,12 @@ pub trait Repository: Send + Sync + 'static {
         generation: i64,
     ) -> Result<Instance, BoxError>;
 
+    /// The newest instance of each of these identities that has one.
+    async fn instances(&self, job: &str, identities: &[String]) -> Result<Vec<Instance>, BoxError>;
+
+    /// Takes back an identity that [`Repository::start`] has given to an instance.
+    async fn forget_identity(&self, instance: &Instance, identity: &str) -> Result<(), BoxError>;
+
     /// Takes a lock for this process. Returns false if a live process has it.
     async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError>;
 
@@ -58,6 +64,8 @@ pub trait Repository: Send + Sync + 'static {
     async fn unfinished(&self, job: &str) -> Result<Vec<Execution>, BoxError>;
 
     /// Starts an execution of a locked instance.
+    ///
+    /// In the same transaction, the instance becomes the newest of the launch's [further identity](Launch::further_identity).
     async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError>;
 
     /// The newest record of each step up to this execution, in the order that the steps first ran.
@@ -103,6 +111,8 @@ pub enum Lock<'a> {
     Job(&'a str),
     /// The firing of a schedule's next tick.
     Schedule(&'a str),
+    /// The loading of an input, by a hash of how it starts.
+    Input(&'a str),
 }
 
 impl Lock<'_> {
@@ -111,6 +121,7 @@ impl Lock<'_> {
         match self {
             Self::Instance(instance) => instance.uuid.clone(),
             Self::Job(job) => super::Digest::of(job.as_bytes()),
+            Self::Input(name) => super::Digest::of(format!("input {name}").as_bytes()),
             Self::Schedule(name) => super::Digest::of(format!("schedule {name}").as_bytes()),
         }
     }

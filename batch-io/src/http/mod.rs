@@ -1,6 +1,7 @@
 //! Writes to and reads from an HTTP API, with reqwest.
 
 mod error;
+mod next_page;
 mod pages;
 mod requests;
 

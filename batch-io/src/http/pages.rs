@@ -1,4 +1,4 @@
-use super::{Api, HttpError, shown};
+use super::{Api, HttpError, next_page, shown};
 use crate::{format::json::decode, read::Dialect};
 use batch_core::{
     BoxError, Context, DynError, Fault, Position, Reader, Record,
@@ -24,6 +24,8 @@ pub struct Pages<T> {
     first: Url,
     items: String,
     paging: Paging,
+    /// Whether an operator has said that the first page is the only one.
+    is_single: bool,
     dialect: Dialect,
     start: Committed,
     page: Option<Page>,
@@ -90,6 +92,7 @@ impl<T> Pages<T> {
             first,
             items,
             paging,
+            is_single: false,
             dialect,
             start: Committed::default(),
             page: None,
@@ -172,12 +175,40 @@ impl<T> Pages<T> {
                 (!items.is_empty()).then(|| number.saturating_add(1).to_string())
             }
         };
+        if token.is_none() && next.is_none() && !self.is_single {
+            self.refuse_missed_sign(page, response.headers())?;
+        }
         // Some APIs end with an empty page that names itself as the next.
         let next = next.filter(|next| !items.is_empty() || Some(next) != token.as_ref());
         if (next.is_some() && next == token) || (!items.is_empty() && hash_of(&items) == previous) {
             return Err("the API gives the same page again; check the name of the parameter that asks for the next".into());
         }
         Ok(Page { token, next, items, taken: 0, previous })
+    }
+
+    /// A first page that lacks the pointer, and seems to lead on in another way, is no last page.
+    fn refuse_missed_sign(&self, page: &RawValue, headers: &HeaderMap) -> Result<(), BoxError> {
+        let expected = match &self.paging {
+            Paging::Number { .. } => return Ok(()),
+            Paging::Link(pointer) | Paging::Cursor { pointer, .. }
+                if at(page, pointer).is_some() =>
+            {
+                return Ok(());
+            }
+            Paging::Link(pointer) | Paging::Cursor { pointer, .. } => format!("`{pointer}`"),
+            Paging::Header => "`Link` header".to_owned(),
+        };
+        let member = next_page::sign_in(&serde_json::from_str(page.get())?)
+            .map(|pointer| format!("`{pointer}`"));
+        let Some(sign) = member.or_else(|| next_in(headers).map(|_| "a `Link` header".to_owned()))
+        else {
+            return Ok(());
+        };
+        Err(format!(
+            "the first page has no {expected}, but it has {sign}, which looks like the way to a next page; \
+             name that in `.cursor(..)` or `.next_link(..)`, or set the option `single-page` to yes if there is no other page"
+        )
+        .into())
     }
 }
 
@@ -245,6 +276,7 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Pages<T> {
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
         self.dialect = Dialect::of(context.settings().clone())?;
+        self.is_single = context.settings().contains_key("single-page");
         let first = || Committed { hash: hash_of(&[]), ..Committed::default() };
         (self.page, self.start) =
             (None, from.map(Position::parse).transpose()?.unwrap_or_else(first));

@@ -8,7 +8,7 @@ use batch_core::{
     BoxError,
     fault::Refusal,
     locked,
-    store::{Digest, InputFile},
+    store::{DataFile, Digest, FileRole, Stamp},
 };
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -72,6 +72,8 @@ pub struct Input {
     head: Digest,
     last_byte: u8,
     line: u64,
+    /// `None` for a pipe. It has a hash from the start if only a slice of it is read.
+    file: Option<DataFile>,
     is_slice: bool,
 }
 
@@ -82,8 +84,12 @@ impl Input {
         named: Option<&'static Encoding>,
         declaration: Declaration,
     ) -> Result<Self, BoxError> {
-        let (bytes, size) = open_bytes(path).map_err(|error| cannot("open", path, error))?;
-        Ok(Self { size, ..Self::over(bytes, path, named, declaration)? })
+        let (bytes, stamp) = open_bytes(path).map_err(|error| cannot("open", path, error))?;
+        let (size, file) = (
+            stamp.map(|stamp| stamp.length),
+            stamp.and_then(|stamp| DataFile::new(path, FileRole::Read, stamp)),
+        );
+        Ok(Self { size, file, ..Self::over(bytes, path, named, declaration)? })
     }
 
     pub fn over(
@@ -132,6 +138,7 @@ impl Input {
             head: Digest::default(),
             last_byte: b'\n',
             line: 1,
+            file: None,
             is_slice: false,
         })
     }
@@ -257,7 +264,12 @@ impl Input {
     }
 
     /// Goes on at `start`, an offset with its line, and ends at `end`. Offsets and hashes then count from there.
-    pub fn narrow(&mut self, start: Option<(u64, u64)>, end: u64) -> Result<(), BoxError> {
+    pub fn narrow(
+        &mut self,
+        start: Option<(u64, u64)>,
+        end: u64,
+        whole_hash: Option<String>,
+    ) -> Result<(), BoxError> {
         let length = end.saturating_sub(start.map_or(self.offset(), |(offset, _)| offset));
         if let Some((offset, line)) = start {
             if self.file_digest.is_none() {
@@ -277,7 +289,9 @@ impl Input {
         self.text = Box::new(
             std::mem::replace(&mut self.text, Box::new(io::empty())).take(length - buffered),
         );
-        (self.size, self.file_digest, self.is_slice) = (Some(self.offset() + length), None, true);
+        (self.size, self.file_digest) = (Some(self.offset() + length), None);
+        self.is_slice = true;
+        self.file.iter_mut().for_each(|file| file.hash.clone_from(&whole_hash));
         Ok(())
     }
 
@@ -292,22 +306,26 @@ impl Input {
         (decoded > 0).then(|| (share_decoded * consumed as f64 / decoded as f64).min(1.0))
     }
 
-    /// The whole file, once it has been consumed.
-    pub fn whole(&self) -> Option<InputFile> {
+    /// The file, with its hash once it has been consumed.
+    pub fn file(&self) -> Option<DataFile> {
+        let file = self.file.clone()?;
+        if self.is_slice || !self.has_ended || !self.unread().is_empty() {
+            return Some(file);
+        }
         let mut digest = self.digest.clone();
         digest.update(&self.buffer[self.hashed..self.start]);
         let digest = self.file_digest.as_ref().map_or(digest, |own| locked(own).clone());
-        self.size.filter(|_| !self.is_slice).and_then(|_| InputFile::of(&self.path, &digest))
+        Some(DataFile { hash: Some(digest.hash()), ..file })
     }
 }
 
-fn open_bytes(path: &Path) -> io::Result<(Bytes, Option<u64>)> {
+fn open_bytes(path: &Path) -> io::Result<(Bytes, Option<Stamp>)> {
     if path == STANDARD_INPUT {
         return Ok((Box::new(io::stdin()), None));
     }
     let file = File::open(path)?;
     let metadata = file.metadata()?;
-    Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
+    Ok((Box::new(file), metadata.is_file().then(|| Stamp::of(&metadata))))
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> BoxError {

@@ -1,34 +1,22 @@
 //! The files that a pattern matched at the first run.
 
-use crate::{
-    disk::has_extension,
-    error::{cannot, shown},
-};
+use crate::error::{cannot, shown};
 use batch_core::{
     BoxError, Context, Partitioner, Position,
     fault::Refusal,
-    store::{Digest, ExportFormat},
+    store::{
+        DataFile, Digest, ExportFormat, FileRole, Stamp,
+        pattern::{self, MATCHING, pattern_of},
+        resolve,
+    },
 };
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 use serde::{Deserialize, Serialize};
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
-
-const MATCHING: MatchOptions = MatchOptions {
-    case_sensitive: true,
-    require_literal_separator: true,
-    require_literal_leading_dot: true,
-};
-
-/// The pattern, if the path has `*` or `?` and is no file's name. Brackets stand for themselves.
-pub fn pattern_of(path: &Path) -> Option<String> {
-    let text = std::path::absolute(path).ok()?.into_os_string().into_string().ok()?;
-    let is_pattern = path.to_str()?.contains(['*', '?']) && !path.exists();
-    is_pattern.then(|| text.replace('[', "[[]"))
-}
 
 /// The files that a reader of some path reads, or would read if they were there.
 pub struct Covered {
@@ -57,15 +45,7 @@ impl Covered {
 }
 
 fn matching(input: &Path, pattern: &str) -> Result<Vec<PathBuf>, BoxError> {
-    let (mut paths, mut files) = (Vec::new(), HashSet::new());
-    for path in glob::glob_with(pattern, MATCHING).map_err(|error| cannot("list", input, error))? {
-        let path = path.map_err(|error| cannot("list", input, error))?;
-        // Through a link, one file has two names.
-        let is_new = path.canonicalize().map_or(true, |file| files.insert(file));
-        if is_new && !path.is_dir() && !has_extension(&path, "part") {
-            paths.push(path);
-        }
-    }
+    let paths = pattern::matching(pattern).map_err(|error| cannot("list", input, error))?;
     if paths.is_empty() {
         return Err(cannot("read", input, "no file matches"));
     }
@@ -84,9 +64,16 @@ pub fn files(pattern: impl AsRef<Path>) -> Files {
 impl Partitioner for Files {
     type Key = PathBuf;
 
-    async fn keys(self, _: &Context<'_>) -> Result<Vec<PathBuf>, BoxError> {
-        pattern_of(&self.0)
-            .map_or_else(|| Ok(vec![self.0.clone()]), |pattern| matching(&self.0, &pattern))
+    async fn keys(self, context: &Context<'_>) -> Result<Vec<PathBuf>, BoxError> {
+        let Some(pattern) = pattern_of(&self.0) else { return Ok(vec![self.0]) };
+        let paths = matching(&self.0, &pattern)?;
+        // With these, a completed instance tells the files that it has had from those that have come since.
+        let listed =
+            paths.iter().filter_map(|path| DataFile::new(path, FileRole::Read, Stamp::at(path)?));
+        listed
+            .chain(DataFile::new(&self.0, FileRole::Listed, Stamp::default()))
+            .for_each(|file| context.record_file(file));
+        Ok(paths)
     }
 
     fn repeats(own: &[PathBuf], other: &[PathBuf]) -> bool {
@@ -125,6 +112,8 @@ pub struct Listing {
     pub finished: Finished,
     /// The current file's.
     pub name: Arc<str>,
+    /// The finished files that the step has not been told of.
+    pub unreported: Vec<DataFile>,
 }
 
 impl Listing {
@@ -138,28 +127,36 @@ impl Listing {
         Ok(Self::at(paths, Finished { list, ..Finished::default() }))
     }
 
-    /// Verifies the files that have been read whole.
+    /// Verifies the files that have been read whole. One that is gone since is no change.
     pub async fn resume(finished: Finished, context: &Context<'_>) -> Result<Self, BoxError> {
         let paths: Vec<PathBuf> = context.unshelve(&finished.list).await?;
-        let read = paths.get(..finished.files).unwrap_or(&paths);
-        let mut hash = String::new();
-        for path in read {
-            let gone = |error| {
-                Refusal(format!(
-                    "{} was read in an earlier run, and cannot be verified: {error}",
-                    shown(path)
-                ))
+        let recorded = context.files_read().iter().filter(|file| file.hash.is_some());
+        let recorded: HashMap<_, _> = recorded.map(|file| (&file.path, file)).collect();
+        let (mut hash, mut unreported) = (String::new(), Vec::new());
+        for path in paths.get(..finished.files).unwrap_or(&paths) {
+            let refuse = |problem: &str| Err(Refusal(format!("{} {problem}", shown(path))).into());
+            let file = match (recorded.get(&resolve(path)?), DataFile::at(path, FileRole::Read)?) {
+                (Some(then), Some(now)) if !then.is_like(&now) => {
+                    return refuse("is already committed, and has changed");
+                }
+                (Some(then), _) => (*then).clone(),
+                // Version 1 of the checkpoints has only the hash of all the hashes.
+                (None, Some(now)) => {
+                    unreported.push(now.clone());
+                    now
+                }
+                (None, None) => {
+                    return refuse(
+                        "was read in an earlier run, and is gone, so it cannot be verified",
+                    );
+                }
             };
-            hash = chained(&hash, &Digest::of_file(path).map_err(gone)?);
+            hash = chained(&hash, &file);
         }
-        let latest =
-            read.iter().max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());
-        if let Some(path) = latest.filter(|_| hash != finished.hash) {
-            let problem =
-                format!("a file that is already committed has changed, probably {}", shown(path));
-            return Err(Refusal(problem).into());
+        if hash != finished.hash {
+            return Err(Refusal("a file that is already committed has changed".to_owned()).into());
         }
-        Ok(Self::at(paths, finished))
+        Ok(Self { unreported, ..Self::at(paths, finished) })
     }
 
     fn at(paths: Vec<PathBuf>, finished: Finished) -> Self {
@@ -168,7 +165,7 @@ impl Listing {
             offsets.push(offsets[index] + path.metadata().map_or(0, |file| file.len()));
         }
         let name = paths.get(finished.files).map(|path| shown(path)).unwrap_or_default().into();
-        Self { paths, offsets, finished, name }
+        Self { paths, offsets, finished, name, unreported: Vec::new() }
     }
 
     /// `None` after the last.
@@ -176,10 +173,11 @@ impl Listing {
         Some(self.paths.get(self.finished.files)?)
     }
 
-    pub fn finish_current(&mut self, hash: &str, export: Option<ExportFormat>) {
+    pub fn finish_current(&mut self, file: DataFile, export: Option<ExportFormat>) {
         self.finished.are_mixed = self.export_format(export.clone()).is_none();
         self.finished.export = export;
-        self.finished.hash = chained(&self.finished.hash, hash);
+        self.finished.hash = chained(&self.finished.hash, &file);
+        self.unreported.push(file);
         self.finished.files += 1;
         self.name = self.current().map(shown).unwrap_or_default().into();
     }
@@ -198,6 +196,6 @@ impl Listing {
     }
 }
 
-fn chained(earlier: &str, hash: &str) -> String {
-    Digest::of(format!("{earlier}{hash}").as_bytes())
+fn chained(earlier: &str, file: &DataFile) -> String {
+    Digest::of(format!("{earlier}{}", file.hash.as_deref().unwrap_or_default()).as_bytes())
 }

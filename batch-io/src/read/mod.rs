@@ -28,11 +28,11 @@ use crate::{
 use batch_core::{
     BoxError, Context, Parser, Position, Reader, Record, Resumes,
     fault::Refusal,
-    store::{ExportFormat, InputFile},
+    store::{DataFile, ExportFormat, FileRole, Stamp, pattern::pattern_of},
 };
 use dialect::{Options, Remembered};
 use input::STANDARD_INPUT;
-use listing::{Finished, Listing, pattern_of};
+use listing::{Finished, Listing};
 use parser::SeenSoFar;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -70,8 +70,8 @@ pub trait Part: Send + 'static {
         dialect: &Dialect,
     ) -> Result<bool, BoxError>;
     fn export_format(&self) -> Option<ExportFormat>;
-    /// The file, once it has been read to its end.
-    fn whole(&self) -> Option<InputFile>;
+    /// The file that is open, with its hash once it has been read to its end.
+    fn file(&self) -> Option<DataFile>;
 }
 
 /// Reads files in the format `P`. `--set` overrides each option that has a name there.
@@ -140,14 +140,13 @@ impl<P: Part> FileReader<P> {
                 self.has_read_from_file = true;
                 return item.map(Some);
             }
-            let whole = self
-                .part
-                .whole()
+            let whole = self.part.file().filter(|file| file.hash.is_some());
+            let whole = whole
                 .ok_or_else(|| ReadError::Input(cannot("read", path, "it is not a plain file")))?;
             if std::mem::take(&mut self.has_read_from_file) && listing.finished.first.is_none() {
                 listing.finished.first = Some(self.part.position().map_err(ReadError::Input)?);
             }
-            listing.finish_current(&whole.hash, self.part.export_format());
+            listing.finish_current(whole, self.part.export_format());
             self.is_open = false;
         }
         Ok(None)
@@ -211,6 +210,13 @@ impl<P: Part> Reader for FileReader<P> {
                 .into());
             }
         };
+        if let Some(listing) = &mut self.listing {
+            listing.unreported.extend(DataFile::new(
+                &self.path,
+                FileRole::Listed,
+                Stamp::default(),
+            ));
+        }
         let path = match &self.listing {
             Some(listing) => listing.current(),
             None => Some(&**replay.map_or(&self.path, |replaying| &replaying.replay.file)),
@@ -271,7 +277,13 @@ impl<P: Part> Reader for FileReader<P> {
         self.listing.as_ref().map_or(current.clone(), |listing| listing.export_format(current))
     }
 
-    fn input_file(&self) -> Option<InputFile> {
-        self.part.whole().filter(|_| self.listing.is_none())
+    fn files(&mut self) -> Vec<DataFile> {
+        let mut files = self
+            .listing
+            .as_mut()
+            .map(|listing| std::mem::take(&mut listing.unreported))
+            .unwrap_or_default();
+        files.extend(self.part.file().filter(|_| self.is_open));
+        files
     }
 }

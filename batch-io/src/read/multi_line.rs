@@ -5,7 +5,7 @@ use crate::ReadError;
 use batch_core::{
     BoxError, Position, Record,
     fault::ParseError,
-    store::{ExportFormat, InputFile},
+    store::{DataFile, ExportFormat},
 };
 use std::path::Path;
 
@@ -64,8 +64,8 @@ impl<S: Parses<T>, T: Send + 'static> Part for RecordsFrom<S, T> {
         self.lines.export_format().filter(|format| *format == ExportFormat::Marked)
     }
 
-    fn whole(&self) -> Option<InputFile> {
-        self.lines.whole()
+    fn file(&self) -> Option<DataFile> {
+        self.lines.file()
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     error::{cannot, shown},
 };
 use batch_core::{
-    BoxError, Context, Partitioner,
+    BoxError, Context, Partitioner, Position, Reader,
     fault::{Fatal, Refusal},
     store::Digest,
 };
@@ -53,6 +53,9 @@ struct Whole {
     lines: u64,
     /// Its first record, by which another instance knows a copy of it, also a repaired one.
     first: Option<Edge>,
+    /// Of its bytes, for the instance's record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hash: Option<String>,
 }
 
 /// The partitioner that [`FileReader::slices`] returns.
@@ -120,11 +123,14 @@ impl Edge {
     }
 }
 
-impl<S: LineSyntax + Parses<T>, T> Partitioner for Slices<S, T> {
+impl<S: LineSyntax + Parses<T>, T: Send + 'static> Partitioner for Slices<S, T> {
     type Key = Slice;
+    const SHARES_A_FILE: bool = true;
 
     async fn keys(self, context: &Context<'_>) -> Result<Vec<Slice>, BoxError> {
-        if self.reader.is_pipe() || super::pattern_of(&self.reader.path).is_some() {
+        if self.reader.is_pipe()
+            || batch_core::store::pattern::pattern_of(&self.reader.path).is_some()
+        {
             return Err(unsliceable("a pipe or a pattern"));
         }
         let FileReader { path, in_code, part: mut text, .. } = self.reader;
@@ -168,11 +174,28 @@ impl<S: LineSyntax + Parses<T>, T> Partitioner for Slices<S, T> {
             length: input.offset(),
             lines: lines_consumed(&input),
             first,
+            hash: input.file().and_then(|file| file.hash),
         };
         Ok(edges
             .windows(2)
             .map(|ends| Slice { from: ends[0].clone(), to: ends[1].clone(), file: file.clone() })
             .collect())
+    }
+
+    /// A repair in a slice that has completed would never be read.
+    async fn verify(
+        mut self,
+        keys: &[(Slice, Option<Position>)],
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        for (slice, end) in keys {
+            // The unfinished slices say so if the file is gone.
+            if end.is_some() && stamp(&self.reader.path).is_ok_and(|now| now != slice.file.stamp) {
+                self.reader = self.reader.slice(slice);
+                self.reader.open(end.as_ref(), context).await?;
+            }
+        }
+        Ok(())
     }
 
     fn repeats(own: &[Slice], other: &[Slice]) -> bool {
@@ -206,6 +229,7 @@ impl Slice {
         input.narrow(
             now.from.map(|edge| (edge.offset, edge.line)),
             now.to.map_or(now.file.length, |edge| edge.offset),
+            now.file.hash,
         )
     }
 
@@ -222,7 +246,8 @@ impl Slice {
             }
             records.consume_record(line, true);
         }
-        now.file.length = input.offset();
+        (now.file.length, now.file.hash) =
+            (input.offset(), input.file().and_then(|file| file.hash));
         if is_alike && lines_consumed(&input) == self.file.lines {
             return Ok(now);
         }

@@ -16,7 +16,7 @@ use crate::{
 use batch_core::{
     BoxError, Parser, Position, Record,
     fault::{self, NeedsSetting, Refusal},
-    store::{ExportFormat, InputFile},
+    store::{DataFile, ExportFormat},
 };
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -351,7 +351,7 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
         Some(self.syntax.export_format())
     }
 
-    fn whole(&self) -> Option<InputFile> {
-        self.file.as_ref()?.input.whole()
+    fn file(&self) -> Option<DataFile> {
+        self.file.as_ref()?.input.file()
     }
 }

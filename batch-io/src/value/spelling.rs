@@ -151,6 +151,10 @@ fn refuse_short_date(text: &str) -> Result<Option<NaiveDate>, NeedsSetting> {
             Some((in_format(text, format)?.to_string(), format!("date-format={format}")))
         })
         .unzip();
+    // Several formats may give one day here, and other days in the next row.
+    let mut readings: Vec<String> = readings;
+    readings.sort();
+    readings.dedup();
     let message =
         format!("{} may be {}; set the option date-format", quoted(text), readings.join(" or "));
     if settings.is_empty() { Ok(None) } else { Err(NeedsSetting { message, settings }) }

@@ -14,11 +14,11 @@ use crate::{
     WriteError,
     compression::{Compression, with_suffix},
     disk::{create_folder_of, sync_folder_of},
-    error::cannot,
+    error::{cannot, shown},
     read::listing,
 };
 use append::Existing;
-use batch_core::{BoxError, Context, Destination, Position, StepOutcome, Writer};
+use batch_core::{BoxError, Context, Destination, Position, StepOutcome, Writer, store::DataFile};
 use pending::{Layout, Pending, Written};
 use serde::{Deserialize, Serialize};
 use series::{Extent, Names, Series, Stored};
@@ -51,6 +51,8 @@ pub struct FileWriter<F> {
     /// The fingerprint of the file that it appends to.
     copied: Option<String>,
     is_sealed: bool,
+    /// Set if its files were published before a crash, and someone has taken them since.
+    collected: Option<Stored>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -91,6 +93,7 @@ impl<F> FileWriter<F> {
             before_last_flush: Default::default(),
             copied: None,
             is_sealed: false,
+            collected: None,
         }
     }
 
@@ -217,7 +220,19 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
             ));
         }
         self.layout.encoding = encoding::named(self.encoding.as_deref().unwrap_or("utf-8"))?;
-        if !(is_sealed && self.is_omitted()) {
+        // A crash may have come between the rename and the commit that records it.
+        self.collected = files.clone().filter(|files| {
+            is_sealed
+                && !self.is_omitted()
+                && context.was_interrupted()
+                && files.is_collected(&self.names)
+        });
+        if self.collected.is_some() {
+            let path = shown(&self.names.path);
+            tracing::warn!(
+                "{path} was whole when the step was interrupted, and is gone; it counts as published and collected"
+            );
+        } else if !(is_sealed && self.is_omitted()) {
             let names =
                 if F::IS_DRAFT && !is_sealed { self.draft_names() } else { self.names.clone() };
             self.series = Series::open(names, files, is_sealed)?;
@@ -258,7 +273,8 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         if !self.is_sealed {
             self.hand_over()?;
         }
-        let (files, copied) = (Some(self.flushed.1.stored()), self.copied.clone());
+        let (files, copied) =
+            (self.collected.clone().or_else(|| Some(self.flushed.1.stored())), self.copied.clone());
         Position::of(&Committed {
             files,
             written: self.flushed.0,
@@ -283,7 +299,14 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         if F::IS_DRAFT { self.finish_drafts() } else { Ok(()) }
     }
 
+    fn files(&self) -> Result<Vec<DataFile>, BoxError> {
+        if self.is_omitted() { Ok(Vec::new()) } else { self.series.files() }
+    }
+
     fn publish(&mut self) -> Result<(), BoxError> {
+        if self.collected.is_some() {
+            return Ok(());
+        }
         if let Some(copied) =
             self.copied.as_ref().filter(|_| self.names.part(0).exists() && !self.is_omitted())
         {

@@ -8,7 +8,7 @@ use crate::{
 use batch_core::{
     BoxError, Failure,
     fault::Refusal,
-    store::{Digest, Remedy, open_locked},
+    store::{DataFile, Digest, FileRole, Remedy, Stamp, open_locked},
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -63,11 +63,19 @@ pub struct Extent {
     digest: Digest,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stored {
     index: u32,
     length: u64,
     hash: String,
+}
+
+impl Stored {
+    /// Whether a file has got its name and has been taken away since, as far as the disk shows.
+    pub fn is_collected(&self, names: &Names) -> bool {
+        let has_no_part = (0..=self.index).all(|index| !names.part(index).exists());
+        has_no_part && (0..=self.index).any(|index| !names.whole(index).exists())
+    }
 }
 
 impl Extent {
@@ -136,6 +144,23 @@ impl Series {
         } else {
             Err(changed(last).into())
         }
+    }
+
+    /// The sealed files, under the names that they are to have.
+    pub fn files(&self) -> Result<Vec<DataFile>, BoxError> {
+        let mut files = Vec::new();
+        for index in 0..=self.extent.index {
+            let part = self.names.part(index);
+            let hash = match self.extent.index {
+                0 => self.extent.digest.hash(),
+                _ => Digest::of_file(&part).map_err(|error| cannot("read", &part, error))?,
+            };
+            let file = Stamp::at(&part).and_then(|stamp| {
+                DataFile::new(&self.names.whole(index), FileRole::Published, stamp)
+            });
+            files.extend(file.map(|file| DataFile { hash: Some(hash), ..file }));
+        }
+        Ok(files)
     }
 
     pub fn cannot(&self, action: &str, error: io::Error) -> BoxError {

@@ -11,6 +11,7 @@ use syn::Signature;
 /// Declares `marker`, a type that stands for the step, and submits the step. `signature` is `None` for a struct.
 pub fn register(
     name: &str,
+    former_names: &[String],
     marker: &Ident,
     signature: Option<&Signature>,
     arguments: &Arguments,
@@ -46,6 +47,7 @@ pub fn register(
         impl #batch::Defined for #marker {
             const NAME: &'static str = #name;
             const PLACE: &'static str = #place;
+            const FORMER_NAMES: &'static [&'static str] = &[#(#former_names),*];
         }
     };
     (

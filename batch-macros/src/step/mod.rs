@@ -70,16 +70,23 @@ fn builder(
     let batch = batch();
     let [head, size, resources, body, stages, plan, shared] =
         ["head", "size", "resources", "body", "stages", "plan", "shared"].map(local);
-    let (record, fetch_resources) =
-        (arguments.record(name, &options.head, &head), arguments.fetch_resources(&resources));
+    let (record, fetch_resources) = (
+        arguments.record(name, &options.head, &block, &head),
+        arguments.fetch_resources(&resources),
+    );
     let Wiring { values, checks, calls, listeners } = Wiring::new(options, arguments, &stages);
     let (bind_size, set_chunk) = options.chunk.as_ref().map(|chunk| chunk.calls(&size)).unzip();
     let (share, attach) =
         shares_self.then(|| (methods::share(), quote!(let #plan = #shared.attach(#plan);))).unzip();
 
     let (marker, (bind_parallel, set_parallel)) = (local("ThisStep"), options.parallel().calls());
-    let (declare, submit) =
-        definition::register(name, &marker, (!shares_self).then_some(&sig), arguments);
+    let (declare, submit) = definition::register(
+        name,
+        &options.head.former_names(),
+        &marker,
+        (!shares_self).then_some(&sig),
+        arguments,
+    );
     // Inside the function, an argument may hide its name. Beside a method there is no room.
     let (inside, beside) = if shares_self { (Some(submit), None) } else { (None, Some(submit)) };
     let share_stages =

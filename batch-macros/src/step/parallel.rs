@@ -7,7 +7,7 @@ use quote::{quote, quote_spanned};
 use syn::{Expr, Lit, spanned::Spanned};
 
 /// The methods whose closures are no stages of their own.
-const NOT_STAGES: [&str; 12] = [
+const NOT_STAGES: [&str; 13] = [
     "end_chunk_when",
     "filter",
     "group",
@@ -18,6 +18,7 @@ const NOT_STAGES: [&str; 12] = [
     "key",
     "map",
     "only",
+    "scan",
     "segment",
     "tally",
 ];

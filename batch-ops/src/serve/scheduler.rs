@@ -8,8 +8,8 @@ use super::{
     trigger,
 };
 use batch_core::{
-    BoxError, Execution, LaunchError, Settings, fault, locked,
-    store::{Action, Lock, Trigger},
+    BoxError, Execution, JobDefinition, LaunchError, Settings, fault, hide_passwords, locked,
+    store::{Action, Lock, Override, Trigger},
 };
 use chrono::{DateTime, Utc};
 use std::{
@@ -140,6 +140,9 @@ async fn fire(
         }
         Err(LaunchError::Repository(error)) => return Err(error),
         Err(error @ LaunchError::Usage(_)) => shared.cannot_launch(job.name, name, &error),
+        Err(error @ (LaunchError::NewInput { .. } | LaunchError::Refused(_))) if tick.is_none() => {
+            shared.cannot_launch(job.name, name, &error)
+        }
         // It has had its run.
         Err(_) => {}
     }
@@ -186,12 +189,34 @@ async fn resume(shared: &Arc<Shared>, run: &Execution) {
         ..trigger.clone()
     });
     let (job, schedule) = (&run.instance.job, trigger.schedule.as_deref());
+    // Passwords are not stored, so the schedule gives them again.
+    let timetable = shared.timetables.iter().find(|timetable| Some(&*timetable.name) == schedule);
+    let given = timetable.iter().flat_map(|timetable| &timetable.schedule.parameters);
+    let is_stored = |name: &str, text: &str| {
+        run.parameters.iter().any(|own| own.name == name && own.text() == hide_passwords(text))
+    };
+    overrides.extend(
+        given.filter(|(name, text)| hide_passwords(text) != *text && is_stored(name, text)).map(
+            |(name, text)| Override {
+                action: Action::Parameter { name: name.clone(), text: text.clone() },
+                user: String::new(),
+                reason: None,
+            },
+        ),
+    );
     match launcher.start_restart(&run.instance, overrides).await {
         Ok(handle) => shared.attend(handle, job, schedule, place),
         Err(LaunchError::NotRestartable(last)) if trigger.resumes_left == 0 || last.is_awaited => {
             // If this fails, the next look tries again.
             shared.launcher.repository().stop_awaiting(last.id).await.ok();
             shared.cannot_launch(job, schedule, &LaunchError::NotRestartable(last));
+        }
+        // Trying again would not help, so an operator has to restart it.
+        Err(error @ (LaunchError::Usage(_) | LaunchError::Refused(_)))
+            if JobDefinition::find(job).is_ok() =>
+        {
+            shared.launcher.repository().stop_awaiting(run.id).await.ok();
+            shared.cannot_launch(job, schedule, &error);
         }
         // Another replica has it, or has its job.
         Err(error) => tracing::debug!("execution {} is not resumed here: {error}", run.id),

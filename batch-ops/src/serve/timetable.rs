@@ -62,6 +62,12 @@ impl Timetable {
         if cron.is_none() && !schedule.at_start {
             return Err("give it a `cron`, or `at-start = true`".to_owned());
         }
+        if schedule.missed == Missed::Auto {
+            // A job that works on its time would leave out the days whose ticks do not fire.
+            let takes_time =
+                job.parameters.iter().any(|parameter| parameter.name == SCHEDULED_TIME);
+            schedule.missed = if takes_time { Missed::All } else { Missed::Once };
+        }
         let timetable = Self { name: name.to_owned(), job, schedule, cron, zone };
         // Whether each value is valid may depend on the day, as for a file that has yet to come.
         let given = |flag| {
@@ -133,7 +139,7 @@ impl Timetable {
             _ if first > now => Due::At(first),
             Missed::All => Due::Fire(first),
             Missed::Drop if now - last > GRACE => Due::Drop(last),
-            Missed::Once | Missed::Drop => Due::Fire(last),
+            Missed::Auto | Missed::Once | Missed::Drop => Due::Fire(last),
         }
     }
 

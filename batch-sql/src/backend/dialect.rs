@@ -1,8 +1,31 @@
 use crate::template::Template;
-use sea_orm::DbBackend;
+use sea_orm::{DbBackend, DbErr, QueryResult, Value};
 
 /// From the table, its columns, a row of values, how `t` matches `v`, and the columns to change.
 type Update = fn(&str, &str, &str, &str, &[String]) -> Template;
+
+/// How a key column's value gets into a checkpoint and back. Each function takes SQL, and the column's kind.
+pub struct KeySql {
+    /// What to select of a column in order to learn its kind, and how to read that. `None` if all are of the kind `""`.
+    pub probe: Option<Probe>,
+    /// Selects it as a value that survives JSON.
+    pub selected: fn(&str, &str) -> String,
+    /// The expression that compares in the order in which it sorts.
+    pub compared: fn(&str, &str) -> String,
+    /// Turns the placeholder for such a value back into what that expression compares with.
+    pub bound: fn(&str, &str, &Value) -> String,
+}
+
+type Probe = (fn(&str) -> String, fn(&QueryResult, usize) -> Result<String, DbErr>);
+
+impl KeySql {
+    pub(super) const PLAIN: Self = Self {
+        probe: None,
+        selected: |column, _| column.to_owned(),
+        compared: |column, _| column.to_owned(),
+        bound: |placeholder, _, _| placeholder.to_owned(),
+    };
+}
 
 /// The SQL that differs.
 pub struct Dialect {
@@ -23,14 +46,23 @@ pub struct Dialect {
     pub most_binds: usize,
     /// The placeholder for the parameter with this number, from 1.
     pub placeholder: fn(usize) -> String,
-    /// Selects a key column as a value that survives JSON.
-    pub portable_key: fn(&str) -> String,
-    /// Selects the type to which such a value must be cast back.
-    pub type_of: Option<fn(&str) -> String>,
+    pub keys: KeySql,
+    /// Selects what tells this database from others, and stays the same after a failover.
+    pub identity: &'static str,
+    /// Selects each table that the transaction has read, with a number that changes when the table is emptied at once.
+    pub table_versions: Option<&'static str>,
+    /// Whether a snapshot that stays open makes the log grow with all that is written meanwhile.
+    pub has_costly_snapshots: bool,
+    /// Selects the names of users' functions that may read a table.
+    pub user_functions: Option<&'static str>,
     /// Whether an index serves `(a, b) > (1, 2)`.
     pub seeks_row_values: bool,
     /// Whether for `a = ? ORDER BY id` it may walk the index of `id` through all other rows. A range keeps it from that.
     pub prefers_ordered_index: bool,
+    /// Goes before a list of rows after `IN (`.
+    pub rows_in_list: &'static str,
+    /// Follows an expression to ask whether it is NULL.
+    pub is_null: &'static str,
     pub has_returning: bool,
     /// Without that, the last generated key.
     pub last_id: &'static str,
@@ -62,10 +94,15 @@ impl Dialect {
         types_are_per_value: false,
         most_binds: 0,
         placeholder: |_| "?".to_owned(),
-        portable_key: str::to_owned,
-        type_of: None,
+        keys: KeySql::PLAIN,
+        identity: "",
+        table_versions: None,
+        has_costly_snapshots: false,
+        user_functions: None,
         seeks_row_values: true,
         prefers_ordered_index: false,
+        rows_in_list: "VALUES ",
+        is_null: "IS NULL",
         has_returning: true,
         last_id: "",
         spare_connections: None,

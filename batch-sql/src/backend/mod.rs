@@ -10,6 +10,7 @@ pub mod sqlite;
 mod violation;
 
 pub use dialect::Dialect;
+use dialect::KeySql;
 pub use shared::Batches;
 use shared::*;
 pub use sqlite::write::check_fits;
@@ -63,6 +64,8 @@ pub trait Driver: Send {
     }
 
     async fn begin(&mut self, durable: bool) -> Result<(), DbErr>;
+    /// Begins a transaction that only reads, and sees the database as it is now for as long as that takes.
+    async fn begin_snapshot(&mut self) -> Result<(), DbErr>;
     /// With `more`, the next transaction may be opened in the same round trip.
     async fn commit(&mut self, more: bool) -> Result<(), DbErr>;
     /// Runs an update of our own, and commits only if it has changed one row. Returns whether it has.
@@ -204,7 +207,7 @@ pub fn suspect(error: &DbErr, table: &str) -> Option<usize> {
 /// A column's value, if it is text that sorts as it compares.
 pub fn text_in(row: &QueryResult, column: &str) -> Result<String, DbErr> {
     #[cfg(feature = "mysql")]
-    if row.try_as_mysql_row().is_some_and(|row| !mysql::has_text(row, column)) {
+    if row.try_as_mysql_row().is_some_and(|row| !mysql::keys::has_text(row, column)) {
         return Err(fatal("it is not text"));
     }
     row.try_get_by(column)
@@ -214,7 +217,7 @@ pub fn text_in(row: &QueryResult, column: &str) -> Result<String, DbErr> {
 pub fn sorts_oddly(row: &QueryResult, column: &str) -> Option<&'static str> {
     #[cfg(feature = "mysql")]
     if let Some(row) = row.try_as_mysql_row() {
-        return mysql::sorts_oddly(row, column);
+        return mysql::keys::sorts_oddly(row, column);
     }
     sqlite::sorts_oddly(row.try_as_sqlite_row()?, column)
 }

@@ -12,7 +12,7 @@ use crate::{
 use futures_util::{Stream, TryStreamExt};
 use sea_orm::{DbErr, QueryResult, Value, Values};
 use sea_query_sqlx::SqlxValues;
-use std::{io, str::FromStr, time::Duration};
+use std::{collections::BTreeSet, io, str::FromStr, time::Duration};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ROWS_PER_STATEMENT: usize = 512;
@@ -93,6 +93,15 @@ pub async fn write_in_batches(
         found += result?.rows_affected();
     }
     Ok(found)
+}
+
+/// Each row has the names of an index's columns, a line each.
+pub fn unique_keys(indexes: Vec<QueryResult>) -> Result<Vec<BTreeSet<String>>, DbErr> {
+    let columns = |index: &QueryResult| {
+        let names: Option<String> = index.try_get_by_index(0)?;
+        Ok(names.unwrap_or_default().lines().map(str::to_lowercase).collect())
+    };
+    indexes.iter().map(columns).collect()
 }
 
 /// At least as many bytes as they take on the wire.

@@ -1,9 +1,9 @@
 //! A query's rows in the order of a unique key, from any value of that key on.
 
-use crate::{Lookup, backend::Dialect, error::fatal};
+use crate::{backend::Dialect, error::fatal, session::Session};
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use rust_decimal::Decimal;
-use sea_orm::{ConnectionTrait, DbErr, QueryResult, Statement, Value};
+use sea_orm::{DbErr, QueryResult, Statement, Value};
 use serde::{Deserialize, Serialize};
 
 /// What the query is called inside ours.
@@ -19,7 +19,7 @@ pub struct KeyColumn {
 }
 
 /// One column of a key, as a checkpoint holds it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum KeyPart {
     Integer(i64),
@@ -34,6 +34,18 @@ pub enum KeyPart {
 }
 
 pub type Key = Vec<KeyPart>;
+
+impl PartialEq for KeyPart {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            // Version 1 of the checkpoints has MySQL's text with a binary collation as bytes.
+            (Self::Text(text), Self::Bytes(bytes)) | (Self::Bytes(bytes), Self::Text(text)) => {
+                text.as_bytes() == bytes
+            }
+            _ => self.to_value() == other.to_value(),
+        }
+    }
+}
 
 impl KeyPart {
     fn read(row: &QueryResult, name: &str) -> Result<Self, DbErr> {
@@ -88,13 +100,16 @@ pub fn shown(key: &Key) -> String {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Bounds {
     pub columns: Vec<KeyColumn>,
-    /// Their SQL types, where a value must be cast back from text.
-    types: Vec<String>,
+    /// Their kinds, as the dialect tells them apart.
+    pub types: Vec<String>,
     /// The first and last keys at the first start, or none if there were no rows.
     first: Option<Key>,
     pub last: Option<Key>,
     /// The key of the last row read.
     pub after: Option<Key>,
+    /// The key of the row that followed it then.
+    #[serde(default)]
+    pub next: Option<Key>,
 }
 
 impl Bounds {
@@ -122,13 +137,14 @@ struct Binder<'k> {
 
 impl Binder<'_> {
     fn bind(&mut self, key: &Key, index: usize) -> String {
-        let Keyset { dialect, bounds, .. } = self.keyset;
-        self.values.push(key[index].to_value());
-        let placeholder = (dialect.placeholder)(self.values.len());
-        bounds
-            .types
-            .get(index)
-            .map_or(placeholder.clone(), |sql_type| format!("CAST({placeholder} AS {sql_type})"))
+        let (dialect, value) = (self.keyset.dialect, key[index].to_value());
+        let sql = (dialect.keys.bound)(
+            &(dialect.placeholder)(self.values.len() + 1),
+            self.keyset.kind(index),
+            &value,
+        );
+        self.values.push(value);
+        sql
     }
 
     fn equals(&mut self, key: &Key, parts: usize) -> Vec<String> {
@@ -172,8 +188,17 @@ impl Binder<'_> {
 }
 
 impl Keyset {
-    fn column(&self, index: usize) -> String {
+    fn kind(&self, index: usize) -> &str {
+        self.bounds.types.get(index).map_or("", String::as_str)
+    }
+
+    fn plain_column(&self, index: usize) -> String {
         format!("{ALIAS}.{}", self.dialect.quoted(&self.bounds.columns[index].name))
+    }
+
+    /// As it is compared and sorted.
+    fn column(&self, index: usize) -> String {
+        (self.dialect.keys.compared)(&self.plain_column(index), self.kind(index))
     }
 
     fn each(&self, part: impl Fn(usize, String) -> String, joint: &str) -> String {
@@ -188,8 +213,11 @@ impl Keyset {
         let values = self.inner.values.clone().map(|values| values.0).unwrap_or_default();
         let mut binder = Binder { keyset: self, values };
         let keys = self.each(
-            |index, column| {
-                format!("{} AS {KEY_PREFIX}{index}", (self.dialect.portable_key)(&column))
+            |index, _| {
+                format!(
+                    "{} AS {KEY_PREFIX}{index}",
+                    (self.dialect.keys.selected)(&self.plain_column(index), self.kind(index))
+                )
             },
             ", ",
         );
@@ -217,69 +245,63 @@ impl Keyset {
             .collect()
     }
 
-    /// Selects the columns' types, where they matter.
-    fn types(&self) -> String {
-        self.dialect
-            .type_of
-            .map_or("1".to_owned(), |type_of| self.each(|_, column| type_of(&column), ", "))
+    /// Selects every key and nothing else, in order or from the last back.
+    pub fn all_keys(&self, is_reversed: bool) -> Statement {
+        self.select("1", |_| self.order(is_reversed))
     }
 
-    /// Selects every key in order, after the types.
-    pub fn all_keys(&self) -> Statement {
-        self.select(&self.types(), |_| self.order(false))
+    /// Learns the kinds of the key's columns from any row. Returns whether there is one.
+    pub async fn probe(&mut self, session: &Session) -> Result<bool, DbErr> {
+        let Some((probe, kind_in)) = self.dialect.keys.probe else { return Ok(true) };
+        let probes = self.each(|index, _| probe(&self.plain_column(index)), ", ");
+        let sql = format!("SELECT {probes} FROM ({}\n) {ALIAS} LIMIT 1", self.inner.sql);
+        let Some(row) = session.select(Statement { sql, ..self.inner.clone() }).await?.pop() else {
+            return Ok(false);
+        };
+        self.bounds.types = (0..self.bounds.columns.len())
+            .map(|index| kind_in(&row, index))
+            .collect::<Result<_, _>>()?;
+        Ok(true)
     }
 
-    pub async fn find_bounds(&mut self, lookup: &Lookup) -> Result<(), DbErr> {
-        let is_null = self.each(|_, column| format!("{column} IS NULL"), " OR ");
-        if lookup
-            .query_one_raw(self.select("1", |_| format!("WHERE {is_null} LIMIT 1")))
+    /// The first or the last key that the query has now.
+    pub async fn edge(&self, session: &Session, is_last: bool) -> Result<Option<Key>, DbErr> {
+        let rows = session
+            .select(self.select("1", |_| format!("{} LIMIT 1", self.order(is_last))))
+            .await?;
+        rows.first().map(|row| self.key_of(row)).transpose()
+    }
+
+    pub async fn find_bounds(&mut self, session: &Session) -> Result<(), DbErr> {
+        if !self.probe(session).await? {
+            return Ok(());
+        }
+
+        let is_null = self.each(|_, column| format!("{column} {}", self.dialect.is_null), " OR ");
+        if !session
+            .select(self.select("1", |_| format!("WHERE {is_null} LIMIT 1")))
             .await?
-            .is_some()
+            .is_empty()
         {
             return Err(fatal(format!(
                 "a row of `{}` has NULL in its key, so it cannot be paged",
                 self.name
             )));
         }
-        let types = self.types();
-        let edge = async |is_last| {
-            lookup
-                .query_one_raw(self.select(&types, |_| format!("{} LIMIT 1", self.order(is_last))))
-                .await
-        };
-        let (Some(first), Some(last)) = (edge(false).await?, edge(true).await?) else {
-            return Ok(());
-        };
-        if self.dialect.type_of.is_some() {
-            self.bounds.types = (0..self.bounds.columns.len())
-                .map(|index| first.try_get_by_index(index))
-                .collect::<Result<_, _>>()?;
-        }
         (self.bounds.first, self.bounds.last) =
-            (Some(self.key_of(&first)?), Some(self.key_of(&last)?));
+            (self.edge(session, false).await?, self.edge(session, true).await?);
         Ok(())
     }
 
+    /// All the rows in order, by a statement that binds no key.
+    pub fn all(&self, columns: &str) -> Statement {
+        self.select(columns, |_| self.order(false))
+    }
+
     /// The rows that are left, or so many of them.
-    pub async fn rest(
-        &self,
-        columns: &str,
-        limit: Option<usize>,
-        lookup: &Lookup,
-    ) -> Result<Statement, DbErr> {
+    pub fn rest(&self, columns: &str, limit: Option<usize>) -> Statement {
         let Bounds { after, last, .. } = &self.bounds;
-        // The database may take for equal what we see as different, such as `a` and `A`.
-        if let Some(after) = after.as_ref().filter(|_| !self.has_only_integers()) {
-            let equal = self.select("1", |binder| {
-                format!("WHERE {} LIMIT 2", binder.equals(after, after.len()).join(" AND "))
-            });
-            for row in lookup.query_all_raw(equal).await? {
-                if self.key_of(&row)? != *after {
-                    return Err(self.is_not_unique(after));
-                }
-            }
-        }
-        Ok(self.select(columns, |binder| {
+        self.select(columns, |binder| {
             let limits = [(after, true), (last, false)]
                 .into_iter()
                 .filter_map(|(key, is_after)| Some(binder.beyond(key.as_ref()?, is_after)));
@@ -289,19 +311,21 @@ impl Keyset {
                 limits.collect::<Vec<_>>().join(" AND "),
                 self.order(false)
             )
-        }))
+        })
     }
 
-    fn has_only_integers(&self) -> bool {
-        let is_integer = |(index, part): (usize, &KeyPart)| {
-            matches!(part, KeyPart::Integer(_) | KeyPart::Unsigned(_))
-                || self
-                    .bounds
-                    .types
-                    .get(index)
-                    .is_some_and(|name| ["bigint", "integer", "smallint"].contains(&&**name))
-        };
-        self.bounds.after.iter().flat_map(|key| key.iter().enumerate()).all(is_integer)
+    /// Going on after a key would lose a row that the database takes for equal to it, such as `A` to `a`.
+    pub async fn refuse_twin(&self, session: &Session) -> Result<(), DbErr> {
+        let Some(after) = &self.bounds.after else { return Ok(()) };
+        let equal = self.select("1", |binder| {
+            format!("WHERE {} LIMIT 2", binder.equals(after, after.len()).join(" AND "))
+        });
+        for row in session.select(equal).await? {
+            if self.key_of(&row)? != *after {
+                return Err(self.is_not_unique(after));
+            }
+        }
+        Ok(())
     }
 
     pub fn is_not_unique(&self, key: &Key) -> DbErr {

@@ -1,45 +1,55 @@
 //! Reads a table, a sea-orm query or raw SQL.
 
+mod changes;
+mod cursor;
 mod keyset;
 pub(crate) mod models;
-mod pages;
+
 mod ranges;
+mod rows;
 mod sources;
 
 pub use ranges::{KeyRange, Ranges};
 pub use sources::{Selects, query, sql, table};
 
 use crate::{
-    Lookup, SqlDatabase,
+    SqlDatabase,
     backend::Dialect,
     error::{Sql, fatal, fits_no_row},
+    schema,
+    session::Reconnecting,
     shape::Shape,
     text::Named,
 };
 use batch_core::{
     BoxError, Context, DynError, Fault, Position, Reader, Record, Resumes,
     fault::{self, *},
+    hide_passwords,
+    store::{DataQuery, Digest},
 };
 use keyset::{ALIAS, Bounds, KeyColumn, Keyset};
-use pages::Pages;
+use rows::Rows;
 use sea_orm::{
     DbErr, FromQueryResult, QueryResult, Statement, Value,
     sea_query::{IntoCondition, IntoIden, SelectStatement},
 };
 use std::fmt::Debug;
 
+/// How many characters of a query its checkpoint shows.
+const TEXT_KEPT: usize = 300;
+
 /// Its second argument says whether decimals are text.
 type Decode<Row> = Box<dyn Fn(&QueryResult, bool) -> Result<Row, DbErr> + Send>;
 
 /// The reader that [`table`], [`query`] and [`sql`] return.
 ///
-/// With a key, it reads pages in that key's order, up to the last key that it saw at its first start, and
-/// resumes after the last committed one. Without, it streams one statement, and cannot resume.
+/// With a key, it reads the rows as they were when it began, in that key's order. It resumes after the last
+/// committed key, up to the last one that it saw at its first start. Without a key, it cannot resume.
 #[must_use]
 pub struct Query<Row> {
     plan: Plan,
     decode: Decode<Row>,
-    pages: Option<(Pages, &'static Dialect)>,
+    opened: Option<(Rows, DataQuery)>,
     /// The models' columns, until a row has shown that it has them. sea-orm would take a missing one for NULL.
     unseen: Vec<String>,
 }
@@ -52,6 +62,13 @@ enum Source {
 /// An entity, and what stands before its columns' names.
 type Decoded = (fn(&Dialect) -> Shape, &'static str);
 
+struct Connected {
+    connection: Reconnecting,
+    dialect: &'static Dialect,
+    /// Whether the key is a table's primary key, and the table enforces it.
+    is_key_stable: bool,
+}
+
 struct Plan {
     name: String,
     source: Source,
@@ -61,7 +78,7 @@ struct Plan {
     key: Vec<KeyColumn>,
     range: Option<KeyRange>,
     size: u32,
-    is_cursor: bool,
+
     is_replayable: bool,
     database: Option<String>,
     mistake: Option<&'static str>,
@@ -69,8 +86,7 @@ struct Plan {
 
 impl<Row> Query<Row> {
     fn new(name: &str, source: Source, entities: Vec<Decoded>, decode: Decode<Row>) -> Self {
-        let (name, key, is_table, is_cursor, is_replayable) =
-            (name.to_owned(), Vec::new(), false, false, false);
+        let (name, key, is_table, is_replayable) = (name.to_owned(), Vec::new(), false, false);
         let plan = Plan {
             name,
             source,
@@ -79,12 +95,11 @@ impl<Row> Query<Row> {
             key,
             range: None,
             size: 1000,
-            is_cursor,
             is_replayable,
             database: None,
             mistake: None,
         };
-        Self { plan, decode, pages: None, unseen: Vec::new() }
+        Self { plan, decode, opened: None, unseen: Vec::new() }
     }
 
     /// Reads only the rows that match. It is not for raw SQL.
@@ -127,9 +142,8 @@ impl<Row> Query<Row> {
         self
     }
 
-    /// Runs the query once in an execution and streams its rows, for one that would be slow to page.
-    pub fn cursor(mut self) -> Self {
-        self.plan.is_cursor = true;
+    /// Changes nothing, since every query runs once in an execution and streams its rows.
+    pub fn cursor(self) -> Self {
         self
     }
 
@@ -141,7 +155,7 @@ impl<Row> Query<Row> {
         self
     }
 
-    /// Sets how many rows are fetched at once, as a page or from a cursor. The default is 1000.
+    /// Sets how many rows are fetched at once. The default is 1000.
     pub fn page_size(mut self, rows: u32) -> Self {
         self.plan.size = rows.max(1);
         self
@@ -165,7 +179,12 @@ impl<Row> Query<Row> {
     ) -> Query<Other> {
         let plan =
             Plan { key: self.plan.whole_key(), entities: Vec::new(), is_table: false, ..self.plan };
-        Query { plan, decode: Box::new(move |row, _| decode(row)), pages: None, unseen: Vec::new() }
+        Query {
+            plan,
+            decode: Box::new(move |row, _| decode(row)),
+            opened: None,
+            unseen: Vec::new(),
+        }
     }
 }
 
@@ -216,7 +235,7 @@ impl Plan {
         ))
     }
 
-    async fn connect(&self, context: &Context<'_>) -> Result<(Lookup, &'static Dialect), BoxError> {
+    async fn connect(&self, context: &Context<'_>) -> Result<Connected, BoxError> {
         let database = match &self.database {
             Some(name) => (context.named_database::<SqlDatabase>(name)).ok_or_else(|| {
                 fatal(format!("there is no database named {name:?}; add it with `App::database`"))
@@ -224,26 +243,47 @@ impl Plan {
             None => context.database().ok_or_else(|| fatal("a query needs a SQL database"))?,
         };
         self.mistake.map_or(Ok(()), |mistake| Err(fatal(mistake)))?;
-        let (lookup, dialect) =
-            (Lookup::at(database.own.address.clone()), database.own.address.backend.dialect());
+        let (connection, dialect) = (
+            Reconnecting::new(database.own.address.clone(), true),
+            database.own.address.backend.dialect(),
+        );
+        let mut is_key_stable = false;
         if let Some((shape, _)) = self.entities.first().filter(|_| self.is_table) {
             let shape = &shape(dialect);
             let advice = "check the database's URL and the entity's `table_name`";
-            lookup
-                .connection
+            let table = connection
                 .run(|session| async move { shape.locate(&session, advice).await })
                 .await?;
+            let key = shape.primary_key.iter().map(|name| name.to_lowercase()).collect();
+            is_key_stable = self.key.is_empty()
+                && table.behaviour.unique_keys.is_some_and(|unique| unique.contains(&key));
         }
-        Ok((lookup, dialect))
+        Ok(Connected { connection, dialect, is_key_stable })
+    }
+
+    /// The query and its database, for the instance's record.
+    async fn describe(
+        &self,
+        connection: &Reconnecting,
+        statement: &Statement,
+    ) -> Result<DataQuery, DbErr> {
+        let database = connection
+            .run(|session| async move { schema::identify(&session, self.database.clone()).await })
+            .await?;
+        // Laying the query out otherwise does not make it another.
+        let text = statement.sql.split_whitespace().collect::<Vec<_>>().join(" ");
+        let start = hide_passwords(&text).chars().take(TEXT_KEPT).collect();
+        Ok(DataQuery { text: start, hash: Digest::of(text.as_bytes()), database })
     }
 
     async fn open(
         &self,
         from: Option<&Position>,
         context: &Context<'_>,
-    ) -> Result<(Pages, &'static Dialect), BoxError> {
-        let (lookup, dialect) = self.connect(context).await?;
+    ) -> Result<(Rows, DataQuery), BoxError> {
+        let Connected { connection, dialect, is_key_stable } = self.connect(context).await?;
         let mut inner = self.statement(dialect)?;
+        let query = self.describe(&connection, &inner).await?;
         if let Some(range) = &self.range {
             if self.is_replayable && self.whole_key().is_empty() {
                 return Err(fatal("a range does not keep its query's order; give it a `.key(..)` in place of `.replayable()`").into());
@@ -262,9 +302,16 @@ impl Plan {
         let mut bounds = Bounds::default();
         bounds.columns = self.whole_key();
         let keyset = Keyset { dialect, name: self.name.clone(), inner, bounds };
-        let mut pages = Pages::new(lookup, keyset, columns, self.size as usize);
-        pages.start(from, self.is_cursor).await?;
-        Ok((pages, dialect))
+
+        let mut rows = Rows::new(
+            connection.address.clone(),
+            keyset,
+            columns,
+            self.size as usize,
+            is_key_stable,
+        );
+        rows.start(&connection, from, context.accepts_changed_query()).await?;
+        Ok((rows, query))
     }
 }
 
@@ -317,8 +364,8 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
         from: Option<&Position>,
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
-        self.pages = None;
-        let (_, dialect) = self.pages.insert(self.plan.open(from, context).await?);
+        self.opened = None;
+        let dialect = self.opened.insert(self.plan.open(from, context).await?).0.dialect();
         let columns = |(shape, prefix): &Decoded| {
             let prefix = *prefix;
             shape(dialect).columns.into_iter().map(move |column| format!("{prefix}{}", column.name))
@@ -328,8 +375,9 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
     }
 
     async fn read(&mut self, _: &mut Record<'_>) -> Option<Result<Row, QueryError>> {
-        let (pages, dialect) = self.pages.as_mut()?;
-        let decoded = match pages.next().await {
+        let (rows, _) = self.opened.as_mut()?;
+        let dialect = rows.dialect();
+        let decoded = match rows.next().await {
             Ok(row) => {
                 let row = row?;
                 if !self.unseen.is_empty()
@@ -350,13 +398,13 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
             false => QueryError::Record(ParseError::new(
                 fault::describe(&error),
                 None,
-                pages.describe_row(),
+                rows.describe_row(),
             )),
         }))
     }
 
     fn position(&mut self) -> Result<Position, BoxError> {
-        self.pages.as_mut().ok_or("the reader has not been opened")?.0.position()
+        self.opened.as_mut().ok_or("the reader has not been opened")?.0.position()
     }
 
     fn render(row: &Row) -> String {
@@ -364,6 +412,10 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
     }
 
     fn progress(&self) -> Option<f64> {
-        self.pages.as_ref()?.0.progress()
+        self.opened.as_ref()?.0.progress()
+    }
+
+    fn query(&self) -> Option<DataQuery> {
+        Some(self.opened.as_ref()?.1.clone())
     }
 }

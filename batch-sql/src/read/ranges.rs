@@ -1,23 +1,28 @@
 //! Cuts a query into ranges of one column, for partitions.
 
 use super::{
-    Plan, Query,
+    Connected, Plan, Query,
+    changes::{self, Versions},
     keyset::{ALIAS, Bounds, KeyColumn, KeyPart, Keyset},
+    rows::snapshot,
 };
 use crate::backend::Dialect;
-use batch_core::{BoxError, Context, Partitioner};
-use sea_orm::{ConnectionTrait, Statement, sea_query::IntoIden};
+use batch_core::{BoxError, Context, Partitioner, Position, store::DataQuery};
+use sea_orm::{Statement, sea_query::IntoIden};
 use serde::{Deserialize, Serialize};
 
 /// The rows whose column lies above one value and up to another. [`Query::range`] reads them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyRange {
     column: String,
-    /// Where a value must be cast back from text.
+    /// The column's kind, as the dialect tells them apart.
     sql_type: Option<String>,
     above: Option<KeyPart>,
     /// `None` for the rows where it is NULL.
     up_to: Option<KeyPart>,
+    /// On the first range, the query and tables that were cut.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<(DataQuery, Versions)>,
 }
 
 /// The partitioner that [`Query::ranges`] returns.
@@ -56,16 +61,16 @@ impl KeyRange {
             dialect.quoted(&self.column),
             inner.values.clone().map(|values| values.0).unwrap_or_default(),
         );
+        let kind = self.sql_type.as_deref().unwrap_or_default();
         let mut compare = |operator: &str, value: &KeyPart| {
-            values.push(value.to_value());
-            let placeholder = (dialect.placeholder)(values.len());
-            let value = self.sql_type.as_ref().map_or(placeholder.clone(), |sql_type| {
-                format!("CAST({placeholder} AS {sql_type})")
-            });
-            format!("{column} {operator} {value}")
+            let value = value.to_value();
+            let bound =
+                (dialect.keys.bound)(&(dialect.placeholder)(values.len() + 1), kind, &value);
+            values.push(value);
+            format!("{} {operator} {bound}", (dialect.keys.compared)(&column, kind))
         };
         let condition = match (&self.above, &self.up_to) {
-            (_, None) => format!("{column} IS NULL"),
+            (_, None) => format!("{column} {}", dialect.is_null),
             (None, Some(up_to)) => compare("<=", up_to),
             (Some(above), Some(up_to)) => {
                 format!("{} AND {}", compare(">", above), compare("<=", up_to))
@@ -83,43 +88,84 @@ impl Partitioner for Ranges {
     type Key = KeyRange;
 
     async fn keys(self, context: &Context<'_>) -> Result<Vec<KeyRange>, BoxError> {
-        let (lookup, dialect) = self.plan.connect(context).await?;
+        let Connected { connection, dialect, .. } = self.plan.connect(context).await?;
         let (rows, column) = (self.plan.statement(dialect)?, dialect.quoted(&self.column));
-        let grid = context.grid(self.grid).min(1_000_000);
+        let (query, session) =
+            (self.plan.describe(&connection, &rows).await?, snapshot(&connection).await?);
+        let mut bounds = Bounds::default();
+        bounds.columns = vec![KeyColumn { name: self.column.clone(), is_descending: false }];
+        let mut keyset =
+            Keyset { dialect, name: self.plan.name.clone(), inner: rows.clone(), bounds };
+        keyset.probe(&session).await?;
+        let sql_type = keyset.bounds.types.first().cloned();
+
+        let (grid, is_null) =
+            (context.grid(self.grid).min(1_000_000), format!("{column} {}", dialect.is_null));
+        let order = (dialect.keys.compared)(&column, sql_type.as_deref().unwrap_or_default());
         let numbers = format!(
-            "{column}, row_number() OVER (ORDER BY {column}) AS batch_nth, count(*) OVER () AS batch_all"
+            "{column}, row_number() OVER (ORDER BY {order}) AS batch_nth, count(*) OVER () AS batch_all"
         );
-        let numbered = from(&rows, &numbers, &format!("WHERE {column} IS NOT NULL"));
+        let numbered = from(&rows, &numbers, &format!("WHERE NOT ({is_null})"));
         // The rows at which nth * grid / all reaches a whole number.
-        let ends = from(
+        keyset.inner = from(
             &numbered,
             &format!("DISTINCT {column}"),
             &format!("WHERE batch_nth * {grid} % batch_all < {grid}"),
         );
 
-        let mut bounds = Bounds::default();
-        bounds.columns = vec![KeyColumn { name: self.column.clone(), is_descending: false }];
-        let keyset = Keyset { dialect, name: self.plan.name.clone(), inner: ends, bounds };
+        let range = |above, up_to| KeyRange {
+            column: self.column.clone(),
+            sql_type: sql_type.clone(),
+            above,
+            up_to,
+            origin: None,
+        };
         let mut ranges: Vec<KeyRange> = Vec::new();
-        for row in lookup.query_all_raw(keyset.all_keys()).await? {
-            let sql_type = dialect.type_of.map(|_| row.try_get_by_index(0)).transpose()?;
-            let above = ranges.last().and_then(|last| last.up_to.clone());
-            ranges.push(KeyRange {
-                column: self.column.clone(),
-                sql_type,
-                above,
-                up_to: keyset.key_of(&row)?.pop(),
-            });
+        for row in session.select(keyset.all_keys(false)).await? {
+            ranges.push(range(
+                ranges.last().and_then(|last| last.up_to.clone()),
+                keyset.key_of(&row)?.pop(),
+            ));
         }
-        let nulls = lookup
-            .query_one_raw(from(&rows, "1", &format!("WHERE {column} IS NULL LIMIT 1")))
-            .await?;
-        ranges.extend(nulls.map(|_| KeyRange {
-            column: self.column,
-            sql_type: None,
-            above: None,
-            up_to: None,
-        }));
+        let nulls = session.select(from(&rows, "1", &format!("WHERE {is_null} LIMIT 1"))).await?;
+        ranges.extend(nulls.first().map(|_| range(None, None)));
+        if let Some(first) = ranges.first_mut() {
+            first.origin = Some((query, changes::versions_to_keep(&session).await?));
+        }
+        session.close().await;
         Ok(ranges)
+    }
+
+    /// The unfinished ranges would read other rows than the completed ones have.
+    async fn verify(
+        self,
+        keys: &[(KeyRange, Option<Position>)],
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        let Some((before, tables)) = keys.first().and_then(|(first, _)| first.origin.as_ref())
+        else {
+            return Ok(());
+        };
+        let Connected { connection, dialect, .. } = self.plan.connect(context).await?;
+        let rows = self.plan.statement(dialect)?;
+        if let Some(change) = before.change_in(&self.plan.describe(&connection, &rows).await?) {
+            return Err(changes::changed(change));
+        }
+        let session = snapshot(&connection).await?;
+        for (range, _) in keys.iter().filter(|(_, end)| end.is_none()) {
+            if !session
+                .select(from(&range.narrow(&rows, dialect), "1", "LIMIT 1"))
+                .await?
+                .is_empty()
+            {
+                let verified = changes::refuse_reloaded(&session, tables).await;
+                session.close().await;
+                return verified;
+            }
+        }
+        Err(changes::changed(format!(
+            "`{}` no longer has any row in the ranges that are still to be read",
+            self.plan.name
+        )))
     }
 }

@@ -68,6 +68,8 @@ impl SqlRepository {
         let (condition, value) = match lock {
             Lock::Instance(instance) => ("i.JOB_INSTANCE_ID = ?", values![instance.id]),
             Lock::Job(job) => ("i.ENDING = '' AND i.JOB_NAME = ?", values![job]),
+            // Its holder's instance is taken over, and it with that.
+            Lock::Input(_) => return Ok(false),
             Lock::Schedule(_) => return Ok(self.is_idle_for_long(lock)),
         };
         let sql = format!(

@@ -36,8 +36,8 @@ pub struct SqlRepository {
 }
 
 #[derive(Serialize, Deserialize)]
-struct ExecutionContext {
-    parameters: Vec<Parameter>,
+pub(crate) struct ExecutionContext {
+    pub parameters: Vec<Parameter>,
     failure: Option<Failure>,
     overrides: Vec<Override>,
     replay: Option<Replay>,
@@ -104,11 +104,47 @@ impl SqlRepository {
     }
 
     async fn newest_instance(&self, job: &str, identity: &str) -> Result<Option<Instance>, DbErr> {
-        let sql = format!(
-            "SELECT {INSTANCE} FROM BATCH_JOB_INSTANCE i WHERE JOB_NAME = ? AND IDENTITY_KEY = ? \
-             ORDER BY GENERATION DESC LIMIT 1"
-        );
-        self.fetch(&sql, values![job, identity]).await?.first().map(instance).transpose()
+        Ok(self.newest_instances(job, &[identity.to_owned()]).await?.pop())
+    }
+
+    /// An instance is found by the identity that it was created with, and by those that it has been given since.
+    async fn newest_instances(
+        &self,
+        job: &str,
+        identities: &[String],
+    ) -> Result<Vec<Instance>, DbErr> {
+        let newest_in = |table: &str| {
+            format!(
+                "SELECT i.JOB_INSTANCE_ID, i.INSTANCE_UUID, i.JOB_NAME, k.IDENTITY_KEY, k.GENERATION, i.ENDING FROM \
+                   (SELECT IDENTITY_KEY, max(GENERATION) AS GENERATION FROM {table} WHERE JOB_NAME = ? AND IDENTITY_KEY IN ({}) GROUP BY IDENTITY_KEY) n \
+                 JOIN {table} k ON k.JOB_NAME = ? AND k.IDENTITY_KEY = n.IDENTITY_KEY AND k.GENERATION = n.GENERATION \
+                 JOIN BATCH_JOB_INSTANCE i ON i.JOB_INSTANCE_ID = k.JOB_INSTANCE_ID",
+                vec!["?"; identities.len()].join(", ")
+            )
+        };
+        let sql = ["BATCH_JOB_INSTANCE", "BATCH_JOB_IDENTITY"].map(newest_in).join(" UNION ALL ");
+        let bound: Vec<Value> = [job]
+            .into_iter()
+            .chain(identities.iter().map(String::as_str))
+            .chain([job])
+            .map(Value::from)
+            .collect();
+        let rows = self.fetch(&sql, [&bound[..], &bound].concat()).await?;
+        let mut found = rows.iter().map(instance).collect::<Result<Vec<_>, _>>()?;
+        found.sort_by(|one, other| {
+            (&one.identity, other.generation).cmp(&(&other.identity, one.generation))
+        });
+        found.dedup_by(|next, newest| next.identity == newest.identity);
+        Ok(found)
+    }
+
+    /// An instance's steps, from rows of their status and context, the oldest first.
+    pub(crate) fn steps_in(rows: &[QueryResult]) -> Result<Vec<StepRecord>, DbErr> {
+        let records = rows.iter().map(|row| {
+            let (status, context): (String, String) = row.try_get_many_by_index()?;
+            Ok(StepRecord { status: from_word(&status)?, ..from_json(&context)? })
+        });
+        Ok(StepRecord::newest_of_each(records.collect::<Result<Vec<_>, DbErr>>()?))
     }
 }
 
@@ -142,6 +178,23 @@ impl Repository for SqlRepository {
         };
         self.database.own.run(create).await?;
         Ok(self.newest_instance(job, identity).await?.ok_or("the new instance has vanished")?)
+    }
+
+    async fn instances(&self, job: &str, identities: &[String]) -> Result<Vec<Instance>, BoxError> {
+        Ok(self.newest_instances(job, identities).await?)
+    }
+
+    async fn forget_identity(&self, instance: &Instance, identity: &str) -> Result<(), BoxError> {
+        let sql = "DELETE FROM BATCH_JOB_IDENTITY WHERE JOB_NAME = ? AND IDENTITY_KEY = ? AND JOB_INSTANCE_ID = ?";
+        let delete = |session: Arc<Session>| async move {
+            session
+                .transaction(
+                    true,
+                    session.change(sql, values![&instance.job, identity, instance.id]),
+                )
+                .await
+        };
+        Ok(self.database.own.run(delete).await.map(drop)?)
     }
 
     async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
@@ -256,12 +309,7 @@ impl Repository for SqlRepository {
                    JOIN BATCH_STEP_EXECUTION_CONTEXT c ON c.STEP_EXECUTION_ID = s.STEP_EXECUTION_ID \
                    WHERE e.JOB_INSTANCE_ID = ? AND e.JOB_EXECUTION_ID <= ? \
                    ORDER BY e.JOB_EXECUTION_ID, s.STEP_EXECUTION_ID";
-        let rows = self.fetch(sql, values![execution.instance.id, execution.id]).await?;
-        let records = rows.iter().map(|row| {
-            let (status, context): (String, String) = row.try_get_many_by_index()?;
-            Ok(StepRecord { status: from_word(&status)?, ..from_json(&context)? })
-        });
-        Ok(StepRecord::newest_of_each(records.collect::<Result<Vec<_>, DbErr>>()?))
+        Ok(Self::steps_in(&self.fetch(sql, values![execution.instance.id, execution.id]).await?)?)
     }
 
     async fn heartbeat(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError> {

@@ -41,6 +41,10 @@ pub async fn insert_execution(
         )
         .await?;
     let id: i64 = only(&rows)?.try_get_by_index(0)?;
+    if let Some((identity, generation)) = &launch.further_identity {
+        let sql = "INSERT INTO BATCH_JOB_IDENTITY (JOB_NAME, IDENTITY_KEY, GENERATION, JOB_INSTANCE_ID) VALUES (?, ?, ?, ?)";
+        session.change(sql, values![&instance.job, identity, *generation, instance.id]).await?;
+    }
     let Launch { parameters, overrides, replay, trigger, .. } = launch.clone();
     let purpose = (parameters.iter().any(|parameter| parameter.rehearses).then_some("REHEARSAL"))
         .or(replay.as_ref().map(|_| "REPLAY"));

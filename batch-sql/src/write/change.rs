@@ -3,7 +3,7 @@
 use crate::{
     backend::Dialect,
     error::fatal,
-    shape::{Table, TableColumn, Target},
+    shape::{Behaviour, Table, TableColumn, Target},
     template::Template,
 };
 use sea_orm::DbErr;
@@ -20,6 +20,7 @@ pub struct Change {
     pub kind: Kind,
     /// The columns that say which row an item is.
     pub keys: Vec<&'static str>,
+    pub is_primary_key: bool,
     /// If not all, the columns that it changes in a row that is there.
     pub changed: Option<Vec<&'static str>>,
 }
@@ -57,6 +58,16 @@ impl Change {
             return Err(fatal(format!(
                 "an item does not set `{key}`, which says which row of `{}` it is",
                 table.name
+            )));
+        }
+        if let Some(key) = self
+            .keys
+            .iter()
+            .find(|key| !is_given(key))
+            .filter(|_| self.kind == Kind::Upsert && !self.is_primary_key)
+        {
+            return Err(fatal(format!(
+                "an item does not set `{key}`, so `upsert` would add its row again in each run"
             )));
         }
         let quoted = |wanted: &dyn Fn(&TableColumn) -> bool| -> Vec<_> {
@@ -120,15 +131,60 @@ impl Change {
             }
         };
         let is_plain_insert = self.kind == Kind::Insert && tail.is_empty() && !columns.is_empty();
-        let bulk_load =
-            (is_plain_insert && table.takes_bulk_load).then(|| format!("{name} ({list})"));
+        let bulk_load = (is_plain_insert && table.behaviour.takes_bulk_load)
+            .then(|| format!("{name} ({list})"));
         Ok((Target { statement, columns, bulk_load }, bound))
+    }
+
+    /// Whether users' code in the database would notice that a statement has many rows.
+    pub fn needs_single_rows(&self, table: &Behaviour) -> bool {
+        match self.kind {
+            Kind::Insert => table.statement_triggers.insert,
+            Kind::Upsert => table.statement_triggers.insert || table.statement_triggers.update,
+            // The server changes the rows in an order of its own.
+            Kind::Update => table.triggers.update,
+            Kind::Delete => table.triggers.delete,
+        }
+    }
+
+    /// Whether an item may match several rows, since no unique index covers its key.
+    pub fn may_match_several(&self, table: &Behaviour) -> bool {
+        let is_key = |column: &String| self.keys.iter().any(|key| key.eq_ignore_ascii_case(column));
+        matches!(self.kind, Kind::Update | Kind::Delete)
+            && !table
+                .unique_keys
+                .iter()
+                .flatten()
+                .any(|unique| !unique.is_empty() && unique.iter().all(is_key))
+    }
+
+    /// A query that finds a row if one of some items' keys matches several, and the columns that it binds.
+    pub fn ambiguity(&self, table: &Table, dialect: &Dialect) -> (Template, Vec<usize>) {
+        let bound: Vec<_> = (0..table.columns.len())
+            .filter(|&index| self.keys.contains(&table.columns[index].name))
+            .collect();
+        let keys = || bound.iter().map(|&index| &table.columns[index]);
+        let names = keys().map(|column| dialect.quoted(column.name)).collect::<Vec<_>>().join(", ");
+        let row = keys().map(|column| &*column.save_as).collect::<Vec<_>>().join(", ");
+        let head = format!(
+            "SELECT 1 FROM {} WHERE ({names}) IN ({}",
+            table.quoted_name, dialect.rows_in_list
+        );
+        (
+            Template::new(
+                head,
+                format!("({row})"),
+                Some(","),
+                format!(") GROUP BY {names} HAVING count(*) > 1 LIMIT 1"),
+            ),
+            bound,
+        )
     }
 
     /// Without one, each item would be inserted.
     fn require_unique_index(&self, table: &Table) -> Result<(), DbErr> {
         let keys = self.keys.iter().map(|key| key.to_lowercase()).collect();
-        match &table.unique_keys {
+        match &table.behaviour.unique_keys {
             Some(unique) if !unique.contains(&keys) => Err(fatal(format!(
                 "`upsert` needs a unique index on ({}) of `{}`; create one",
                 self.keys.join(", "),

@@ -3,30 +3,35 @@
 mod change;
 mod raw;
 mod returning;
+mod sending;
 
 pub use raw::{Execute, Fields, Getter, execute};
 
 use crate::{
     Tx,
     backend::{self, Rows},
-    error::fatal,
+    error::{does_not_fit, fatal},
     session::{Session, drive},
-    shape::{Shape, Table, Target},
+    shape::{Behaviour, Events, Shape, Table, Target},
     tx::inside,
 };
 use batch_core::{
-    BoxError, Context, Destination, Position, Writer, fault::Refusal, store::grouped,
+    BoxError, Context, Destination, Position, Reach, Writer, fault::Refusal, store::grouped,
 };
 use change::{Change, Kind};
 use sea_orm::{
     ActiveModelTrait, DbErr, EntityTrait, IdenStatic, IntoActiveModel, Iterable, ModelTrait,
     PrimaryKeyToColumn, Value, Values,
 };
+use sending::{NoRow, Sender};
 use std::{
     any::Any,
     collections::{HashMap, HashSet},
     ops::Range,
 };
+use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
+
+const KEYS_PER_QUERY: usize = 512;
 
 /// Inserts items into an entity's table: its `Model`, its `ActiveModel`, or what converts into that.
 ///
@@ -57,6 +62,8 @@ pub struct TableWriter<E: EntityTrait> {
     change: Change,
     creates_table: bool,
     allows_missing: bool,
+    is_in_bulk: bool,
+    sender: Sender,
     table: Option<Table>,
     /// By which columns are set: the statement, and the columns that it binds.
     targets: HashMap<Vec<bool>, (Target, Vec<usize>)>,
@@ -67,12 +74,17 @@ pub struct TableWriter<E: EntityTrait> {
 impl<E: EntityTrait> TableWriter<E> {
     fn new(kind: Kind) -> Self {
         let keys = E::PrimaryKey::iter().map(|key| key.into_column().as_str()).collect();
-        let (columns, change) = (E::Column::iter().collect(), Change { kind, keys, changed: None });
+        let (columns, change) = (
+            E::Column::iter().collect(),
+            Change { kind, keys, is_primary_key: true, changed: None },
+        );
         Self {
             columns,
             change,
             creates_table: false,
             allows_missing: false,
+            is_in_bulk: false,
+            sender: Sender::default(),
             table: None,
             targets: HashMap::new(),
             last_start: 0,
@@ -86,7 +98,9 @@ impl<E: EntityTrait> TableWriter<E> {
 
     /// Finds an item's row by these columns, which must be unique together, and not by the primary key.
     pub fn key(mut self, columns: impl IntoIterator<Item = E::Column>) -> Self {
-        self.change.keys = columns.into_iter().map(|column| column.as_str()).collect();
+        let keys: Vec<_> = columns.into_iter().map(|column| column.as_str()).collect();
+        self.change.is_primary_key &= keys == self.change.keys;
+        self.change.keys = keys;
         self
     }
 
@@ -99,6 +113,11 @@ impl<E: EntityTrait> TableWriter<E> {
     /// Counts an item whose row is not there as written.
     pub fn allow_missing(self) -> Self {
         Self { allows_missing: true, ..self }
+    }
+
+    /// Sends many rows in a statement even if the table has triggers, which then may see them all at once or in another order.
+    pub fn in_bulk(self) -> Self {
+        Self { is_in_bulk: true, ..self }
     }
 
     /// Calls `write` with a value for each of the items' columns, which is `None` if it is not set.
@@ -146,6 +165,8 @@ impl<E: EntityTrait> TableWriter<E> {
     }
 
     async fn write_cells(&mut self, tx: &Tx, cells: Cells<'_>) -> Result<(), DbErr> {
+        self.sender.start_write();
+        self.refuse_null_keys(cells)?;
         let mut start = 0;
         while start < cells.count {
             let (run, is_set) = self.run_from(cells, start);
@@ -154,22 +175,80 @@ impl<E: EntityTrait> TableWriter<E> {
                     self.change.target(self.table()?, &is_set, "", tx.session.dialect())?;
                 self.targets.insert(is_set.clone(), target);
             }
-            let (target, bound) = &self.targets[&is_set];
-            let value = |row: usize, column: usize| cells.value(run.start + row, bound[column]);
             (self.last_start, start) = (run.start, run.end);
-            let changed = inside!(tx, write(target, Rows { count: run.len(), value: &value }))?;
-            let finds_rows = matches!(self.change.kind, Kind::Update | Kind::Delete);
-            if finds_rows && changed > run.len() as u64 {
-                return Err(fatal(format!(
-                    "an item's key matches several rows of `{}`; name columns that are unique",
-                    self.table()?.name
-                )));
+            let is_ambiguous = self.is_ambiguous(tx, cells, run.clone()).await?;
+            let (no_row, (target, bound)) = (self.no_row()?, &self.targets[&is_set]);
+            let value = |row: usize, column: usize| cells.value(run.start + row, bound[column]);
+            let rows = Rows { count: run.len(), value: &value };
+            if !is_ambiguous {
+                self.sender.send(tx, target, rows, run.start, no_row).await?;
+                continue;
             }
-            if finds_rows && changed < run.len() as u64 && !self.allows_missing {
-                return Err(DbErr::RecordNotUpdated);
+            for row in 0..rows.count {
+                if self.sender.send_one(tx, target, rows, (run.start, row), no_row).await? > 1 {
+                    self.sender.failed_at = Some(run.start + row);
+                    let table = &self.table()?.name;
+                    return Err(fatal(format!(
+                        "an item's key matches several rows of `{table}`; name columns that are unique"
+                    )));
+                }
             }
         }
         Ok(())
+    }
+
+    fn no_row(&self) -> Result<NoRow, DbErr> {
+        Ok(match self.change.kind {
+            Kind::Insert | Kind::Upsert if self.table()?.behaviour.may_drop_rows => NoRow::Dropped,
+            Kind::Update | Kind::Delete if !self.allows_missing => NoRow::Stale,
+            _ => NoRow::Written,
+        })
+    }
+
+    /// NULL equals no key, so each run would add the item's row again.
+    fn refuse_null_keys(&mut self, cells: Cells<'_>) -> Result<(), DbErr> {
+        let keys = self.columns.iter().enumerate().filter(|(_, column)| {
+            self.change.kind == Kind::Upsert && self.change.keys.contains(&column.as_str())
+        });
+        for (index, column) in keys {
+            let is_null = |&row: &usize| {
+                (cells.get)(row, index).is_some_and(|value| value == value.as_null())
+            };
+            if let Some(row) = (0..cells.count).find(is_null) {
+                self.sender.failed_at = Some(row);
+                return Err(does_not_fit(format!(
+                    "column `{}` is the key of `upsert`, and is NULL, which equals no row's",
+                    column.as_str()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether one of these items matches several rows. A count of all their rows could hide that behind one that matches none.
+    async fn is_ambiguous(
+        &self,
+        tx: &Tx,
+        cells: Cells<'_>,
+        run: Range<usize>,
+    ) -> Result<bool, DbErr> {
+        let (table, dialect) = (self.table()?, tx.session.dialect());
+        if !self.change.may_match_several(&table.behaviour) {
+            return Ok(false);
+        }
+        if self.sender.goes_singly || run.len() == 1 {
+            return Ok(true);
+        }
+        let (query, bound) = self.change.ambiguity(table, dialect);
+        let value = |row: usize, column: usize| cells.value(row, bound[column]);
+        for batch in query.batches(run, KEYS_PER_QUERY, dialect) {
+            let sql = query.sql(batch.len(), dialect).to_string();
+            let values = query.values(Rows { count: cells.count, value: &value }, batch);
+            if !inside!(tx, query(sql, values))?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn table(&self) -> Result<&Table, DbErr> {
@@ -177,10 +256,17 @@ impl<E: EntityTrait> TableWriter<E> {
     }
 }
 
-/// A collation may take for one key what differs in case or in blanks at its end. Splitting too often does no harm.
+/// A collation may take for one key what differs in case, accents or blanks at its end. Splitting too often does no harm.
 fn comparable(mut key: Vec<Value>) -> Vec<Value> {
     for value in &mut key {
         if let Value::String(Some(text)) = value {
+            if !text.is_ascii() {
+                *text = text
+                    .nfkd()
+                    .filter(|letter| !is_combining_mark(*letter))
+                    .collect::<String>()
+                    .to_uppercase();
+            }
             text.make_ascii_lowercase();
             text.truncate(text.trim_end().len());
         }
@@ -219,7 +305,9 @@ impl<E: EntityTrait, I: IntoActiveModel<E::ActiveModel> + Clone + 'static> Write
         } else {
             0
         };
-        self.table = Some(open(session, &shape, self.creates_table, added).await?);
+        let table = self.table.insert(open(session, &shape, self.creates_table, added).await?);
+        self.sender.goes_singly =
+            !self.is_in_bulk && self.change.needs_single_rows(&table.behaviour);
         self.targets.clear();
         Ok(())
     }
@@ -234,7 +322,26 @@ impl<E: EntityTrait, I: IntoActiveModel<E::ActiveModel> + Clone + 'static> Write
     }
 
     fn suspect(&self, error: &DbErr) -> Option<usize> {
-        Some(self.last_start + backend::suspect(error, &self.table.as_ref()?.name)?)
+        self.sender.failed_at.or_else(|| {
+            Some(self.last_start + backend::suspect(error, &self.table.as_ref()?.name)?)
+        })
+    }
+
+    fn reach(&self) -> Reach {
+        self.table
+            .as_ref()
+            .map_or(Reach::Unknown, |table| reach(&table.name, &table.behaviour, self.is_in_bulk))
+    }
+
+    fn dropped(&self) -> &[usize] {
+        &self.sender.dropped
+    }
+}
+
+fn reach(table: &str, behaviour: &Behaviour, is_in_bulk: bool) -> Reach {
+    match behaviour.triggers == Events::NONE || is_in_bulk {
+        true => Reach::Table(table.to_lowercase()),
+        false => Reach::AnyTable,
     }
 }
 
@@ -256,25 +363,30 @@ async fn open(
         session.transaction(true, creation).await?;
     }
     let table = shape.locate(session, "create it, or call `.create_table()` on the writer").await?;
-    let added = if table.keeps_rows { written } else { 0 };
-    refuse_unsafe_table(session, &shape.quoted_name, table.rolls_back, added).await.map(|()| table)
+    refuse_unsafe_table(session, &shape.quoted_name, &table.behaviour, written)
+        .await
+        .map(|()| table)
 }
 
 async fn refuse_unsafe_table(
     session: &Session,
     quoted_name: &str,
-    rolls_back: bool,
+    behaviour: &Behaviour,
     added: u64,
 ) -> Result<(), BoxError> {
     let name = quoted_name.replace(session.dialect().quote, "");
-    if !rolls_back {
-        let problem =
-            "cannot roll back, so a restart would double rows; change its engine to InnoDB";
-        return Err(fatal(format!("the table `{name}` {problem}")).into());
+    if let Some(advice) = &behaviour.cannot_roll_back {
+        return Err(fatal(format!(
+            "the table `{name}` cannot roll back, so a restart would double rows; {advice}"
+        ))
+        .into());
     }
     // A crash of the server empties an unlogged table, and leaves the checkpoint.
     let any_row = format!("SELECT 1 FROM {quoted_name} LIMIT 1");
-    if added > 0 && drive!(session, query(any_row, Values(Vec::new())))?.is_empty() {
+    if added > 0
+        && behaviour.keeps_rows
+        && drive!(session, query(any_row, Values(Vec::new())))?.is_empty()
+    {
         let added = grouped(added);
         return Err(Refusal(format!(
             "{added} records were committed to `{name}`, and it is now empty"

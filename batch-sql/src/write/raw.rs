@@ -1,17 +1,21 @@
 //! Runs a statement of the user's own for each item.
 
-use super::{not_opened, refuse_unsafe_table};
+use super::{
+    not_opened, reach, refuse_unsafe_table,
+    sending::{NoRow, Sender},
+};
 use crate::{
     Tx,
     backend::{Rows, check_fits},
     error::fatal,
+    session::{Session, drive},
     shape::Target,
     template::{HOLE, Template},
-    text::{Named, start_of_only_row, verb_and_table},
-    tx::{inside, refuse_transaction_control},
+    text::{Named, code_of, start_of_only_row, verb_and_table, words},
+    tx::refuse_transaction_control,
 };
-use batch_core::{BoxError, Context, Destination, Position, Writer};
-use sea_orm::{DbErr, EntityTrait, IdenStatic, Iterable, ModelTrait, Value};
+use batch_core::{BoxError, Context, Destination, Position, Reach, Writer};
+use sea_orm::{DbErr, EntityTrait, IdenStatic, Iterable, ModelTrait, Value, Values};
 
 /// Takes one field of an item.
 pub type Getter<I> = Box<dyn Fn(&I) -> Value + Send>;
@@ -40,7 +44,13 @@ impl<M: ModelTrait + 'static> Fields for M {
 ///
 /// An `UPDATE` or `DELETE` that finds no row is a `StaleWrite`.
 pub fn execute<I>(sql: impl Into<String>) -> Execute<I> {
-    Execute { sql: sql.into(), allows_missing: false, prepared: None, failed_at: None }
+    Execute {
+        sql: sql.into(),
+        allows_missing: false,
+        is_in_bulk: false,
+        prepared: None,
+        sender: Sender::default(),
+    }
 }
 
 /// The writer that [`execute`] returns.
@@ -48,14 +58,16 @@ pub fn execute<I>(sql: impl Into<String>) -> Execute<I> {
 pub struct Execute<I> {
     sql: String,
     allows_missing: bool,
+    is_in_bulk: bool,
     prepared: Option<Prepared<I>>,
-    failed_at: Option<usize>,
+    sender: Sender,
 }
 
 struct Prepared<I> {
     target: Target,
-    takes_many_rows: bool,
-    must_find_rows: bool,
+    is_plain_insert: bool,
+    no_row: NoRow,
+    reach: Reach,
     fields: Vec<(&'static str, Getter<I>)>,
     /// The field for each parameter.
     bound: Vec<usize>,
@@ -68,6 +80,25 @@ impl<I> Execute<I> {
     pub fn allow_missing(self) -> Self {
         Self { allows_missing: true, ..self }
     }
+
+    /// Sends a plain `INSERT … VALUES` for many rows at once even if it calls your functions or the table has triggers.
+    ///
+    /// These then may see all of those rows at once, or none of them.
+    pub fn in_bulk(self) -> Self {
+        Self { is_in_bulk: true, ..self }
+    }
+}
+
+/// Whether the statement calls a function of the user's that may read tables.
+async fn calls_user_function(session: &Session, row: &str) -> Result<bool, DbErr> {
+    let Some(select) = session.dialect().user_functions.filter(|_| row.matches('(').count() > 1)
+    else {
+        return Ok(false);
+    };
+    let named: Vec<_> = words(row).collect();
+    let functions = drive!(session, query(select.to_owned(), Values(Vec::new())))?;
+    let names = functions.iter().filter_map(|function| function.try_get_by_index::<String>(0).ok());
+    Ok({ names }.any(|name| named.contains(&name.to_ascii_uppercase())))
 }
 
 impl<I: Fields + 'static> Writer<I> for Execute<I> {
@@ -99,7 +130,17 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             String::new(),
         );
         let (verb, table) = verb_and_table(&self.sql, dialect);
-        let mut typed = Vec::new();
+        let calls_function = !self.is_in_bulk && calls_user_function(session, row).await?;
+        let reads_others = words(&code_of(&self.sql, dialect)).any(|word| {
+            ["SELECT", "JOIN", "USING"].contains(&&*word) || (word == "FROM" && verb == "UPDATE")
+        });
+        let mut no_row = match &*verb {
+            "UPDATE" | "DELETE" if !self.allows_missing => NoRow::Stale,
+            "INSERT" if row_start.is_none() => NoRow::Dropped,
+            _ => NoRow::Written,
+        };
+        let (mut typed, mut reached) = (Vec::new(), Reach::AnyTable);
+        self.sender.goes_singly = row_start.is_none() || calls_function;
         if let Some(table) = table
             && let Some(catalog) = session.catalog(&table).await?
         {
@@ -112,20 +153,23 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             };
             typed.extend(bound.iter().filter_map(with_type));
             let added = row_start.map_or(0, |_| context.committed().written);
-            refuse_unsafe_table(
-                session,
-                &table,
-                catalog.rolls_back,
-                if catalog.keeps_rows { added } else { 0 },
-            )
-            .await?;
+            let behaviour = &catalog.behaviour;
+            refuse_unsafe_table(session, &table, behaviour, added).await?;
+            self.sender.goes_singly |= behaviour.statement_triggers.insert && !self.is_in_bulk;
+            if verb == "INSERT" && (behaviour.may_drop_rows || !behaviour.counts_rows) {
+                no_row = if behaviour.counts_rows { NoRow::Dropped } else { NoRow::Written };
+            }
+            if !calls_function && !reads_others {
+                let name = table.rsplit('.').next().unwrap_or_default().replace(dialect.quote, "");
+                reached = reach(&name, behaviour, self.is_in_bulk);
+            }
         }
-        let must_find_rows = !self.allows_missing && (verb == "UPDATE" || verb == "DELETE");
         let target = Target { statement, columns: Vec::new(), bulk_load: None };
         self.prepared = Some(Prepared {
             target,
-            takes_many_rows: row_start.is_some(),
-            must_find_rows,
+            is_plain_insert: row_start.is_some(),
+            no_row,
+            reach: reached,
             fields,
             bound,
             typed,
@@ -136,34 +180,34 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
     async fn write(&mut self, items: &[I], context: &Context<'_>) -> Result<(), DbErr> {
         let (tx, prepared) =
             context.transaction::<Tx>().zip(self.prepared.as_ref()).ok_or_else(not_opened)?;
+        self.sender.start_write();
         for (field, sql_type) in &prepared.typed {
             let (name, get) = &prepared.fields[*field];
             for (index, item) in items.iter().enumerate() {
-                self.failed_at = Some(index);
-                check_fits(&get(item), name, sql_type)?;
+                check_fits(&get(item), name, sql_type)
+                    .inspect_err(|_| self.sender.failed_at = Some(index))?;
             }
         }
-        let at_once = if prepared.takes_many_rows { items.len().max(1) } else { 1 };
-        for (index, items) in items.chunks(at_once).enumerate() {
-            self.failed_at = (at_once == 1).then_some(index);
-            let value = |row: usize, parameter: usize| {
-                (prepared.fields[prepared.bound[parameter]].1)(&items[row])
-            };
-            if inside!(tx, write(&prepared.target, Rows { count: items.len(), value: &value }))?
-                == 0
-                && prepared.must_find_rows
-            {
-                return Err(DbErr::RecordNotUpdated);
-            }
-        }
-        Ok(())
+        let value = |row: usize, parameter: usize| {
+            (prepared.fields[prepared.bound[parameter]].1)(&items[row])
+        };
+        let rows = Rows { count: items.len(), value: &value };
+        self.sender.send(tx, &prepared.target, rows, 0, prepared.no_row).await
     }
 
     fn overwrites(&self) -> bool {
-        !self.prepared.as_ref().is_some_and(|prepared| prepared.takes_many_rows)
+        !self.prepared.as_ref().is_some_and(|prepared| prepared.is_plain_insert)
     }
 
     fn suspect(&self, _: &DbErr) -> Option<usize> {
-        self.failed_at
+        self.sender.failed_at
+    }
+
+    fn reach(&self) -> Reach {
+        self.prepared.as_ref().map_or(Reach::Unknown, |prepared| prepared.reach.clone())
+    }
+
+    fn dropped(&self) -> &[usize] {
+        &self.sender.dropped
     }
 }

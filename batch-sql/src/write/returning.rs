@@ -64,7 +64,11 @@ impl<E: EntityTrait> TableWriter<E> {
             let (run, is_set) = self.run_from(cells, start);
             let (target, bound) = self.change.target(self.table()?, &is_set, &tail, dialect)?;
             let value = |row: usize, column: usize| cells.value(row, bound[column]);
-            let most = if dialect.has_returning { ROWS_PER_STATEMENT } else { 1 };
+            let most = if dialect.has_returning && !self.sender.goes_singly {
+                ROWS_PER_STATEMENT
+            } else {
+                1
+            };
             start = run.end;
             for batch in target.statement.batches(run, most, dialect) {
                 let values = target

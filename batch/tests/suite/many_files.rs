@@ -36,7 +36,7 @@ on_every_database! {
         db.file("in [1]/d.csv", "id\n4\n");
         db.file("in [1]/e.csv", "id\n5\n");
         db.file("in [1]/a.csv", "id\n1\nz\n");
-        load(db, "in [1]/*.csv").await.refused(&["has changed, probably", "a.csv"]);
+        load(db, "in [1]/*.csv").await.refused(&["a.csv is already committed, and has changed"]);
         db.file("in [1]/a.csv", "id\n1\nx\n");
         let ran = load(db, "in [1]/*.csv").await.completed();
         assert_eq!(db.ids("items").await, [1, 2, 3, 4]);

@@ -102,12 +102,6 @@ on! { [mariadb]
         }
     }
 
-    async fn an_enum_is_refused_as_a_key(db) {
-        db.execute("CREATE TABLE notes (id bigint, text enum('z', 'a')); INSERT INTO notes VALUES (1, 'z'), (2, 'a')").await;
-        let by_text = read(table::<note::Entity>().key("text")).write(|_: &note::Model| Ok::<_, Planted>(()));
-        db.run(&Script::default(), lenient(by_text)).await.failed(&["is an enum"]);
-    }
-
     async fn a_migration_that_a_crash_has_cut_short_is_finished(db) {
         drop(db.launcher().await);
         db.execute("DROP TABLE BATCH_STEP_EXECUTION_CONTEXT; DELETE FROM BATCH_SCHEMA WHERE PART = 'history'").await;

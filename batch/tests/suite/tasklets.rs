@@ -108,7 +108,7 @@ on_sqlite! {
             command.arg(argument).stderr(std::process::Stdio::null());
             run_program(command)
         };
-        let ran = db.run(&Script::default(), cargo("--hunter2")).await.failed(&["ended with", "1"]);
+        let ran = db.run(&Script::default(), cargo("--hunter2")).await.failed(&["ended with exit status: 1", "unexpected argument '***'"]);
         assert!(!format!("{ran:?}").contains("hunter2"));
         db.run(&Script::default(), cargo("--version")).await.completed();
     }

@@ -224,9 +224,9 @@ with_a_broker! {
     async fn a_broker_that_is_restarted_in_mid_run_loses_and_doubles_nothing(db) {
         #[step(chunk = 10, retry(Transient, limit = 20))]
         fn relay(brokers: &str, from: &str, to: &str, folder: PathBuf) -> impl Pipeline {
-            let (kafka, mut folder) = (Kafka::new(brokers).set("queued.min.messages", "1").set("max.partition.fetch.bytes", "1"), Some(folder));
+            let (kafka, folder) = (Kafka::new(brokers).set("queued.min.messages", "1").set("max.partition.fetch.bytes", "1"), std::sync::Mutex::new(Some(folder)));
             let crash = async move |message: &Message<i64>| {
-                if let Some(folder) = folder.take_if(|_| message.value == Some(15)) {
+                if let Some(folder) = folder.lock().unwrap().take_if(|_| message.value == Some(15)) {
                     OwnServer::control("kafka", "stop", &folder, &[]);
                     std::thread::spawn(move || OwnServer::control("kafka", "start", &folder, &[]));
                 }

@@ -278,9 +278,9 @@ on! { [sqlite, postgres, pgbouncer]
         assert_eq!(db.rejects(&ran).await[0].class, "ForeignKeyViolation");
     }
 
-    async fn a_deferred_constraint_without_a_rule_fails_its_chunk(db) {
+    async fn a_deferred_constraint_without_a_rule_fails_its_chunk_and_names_the_record(db) {
         with_deferred_key(db).await;
-        let ran = db.run(&Script::default(), load_strictly(&[1, 2, 3, 4, 5, 6]).chunk(3)).await.failed(&["record 4-6"]);
+        let ran = db.run(&Script::default(), load_strictly(&[1, 2, 3, 4, 5, 6]).chunk(3)).await.failed(&["record 5"]);
         assert_eq!((db.ids("items").await, ran.counts().written), (vec![1, 2, 3], 3));
     }
 

@@ -51,7 +51,7 @@ on_every_database! {
         std::fs::create_dir(db.path("sub")).unwrap();
         assert!(!db.batch("run import-trades --input sub/../in.csv").exits(4, &["--again"]).stderr.contains("differs"));
         db.trades("in.csv", 3..=4);
-        db.batch(IMPORT).exits(4, &["in.csv differs", "--again"]);
+        db.batch(IMPORT).exits(6, &["in.csv differs", "--again"]);
         assert_eq!(db.batch(&format!("{IMPORT} --again --json")).exits(0, &[]).json()["instance_id"], 2);
         assert_eq!(db.count("trades").await, 4);
     }

@@ -28,3 +28,5 @@ mod schedules;
 mod served;
 mod services;
 mod whole_jobs;
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_batch-examples");

@@ -90,7 +90,7 @@ impl Drop for Running {
 
 impl Db {
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_batch-examples"));
+        let mut command = Command::new(crate::PROGRAM);
         command
             .args(line.split(' '))
             .current_dir(self.path(""))

@@ -26,14 +26,15 @@ on_every_database! {
         db.batch("show 3").exits(0, &["--param input=fixed.csv, by ", ": resent"]);
         db.batch(IMPORT).exits(4, &[]);
         db.batch("run import-trades --input fixed.csv").exits(4, &[]);
-        db.batch("history").exits(0, &["DONE BY EXECUTION 3"]);
+        assert_eq!(db.count("BATCH_JOB_INSTANCE").await, 1);
+        db.batch("run import-trades --input other.csv").exits(0, &[]);
     }
 
-    async fn a_failed_write_that_names_no_record_says_how_to_find_it(db) {
+    async fn a_failed_write_names_its_line_without_a_skip_rule(db) {
         db.execute("CREATE TABLE trades (id bigint PRIMARY KEY CHECK (id <> 2), account text, symbol text, quantity integer, price numeric(18,4), traded_on date, note text, value numeric(24,4))").await;
         db.trades("in.csv", 1..=3);
-        db.batch("run upsert-trades --input in.csv").exits(1, &["in.csv:2-4", "--set merge-trades.chunk=1"]);
-        db.batch("restart 1 --set merge-trades.chunk=1").exits(1, &["in.csv:3: "]);
+        db.batch("run upsert-trades --input in.csv").exits(1, &["failed: in.csv:3: "]);
+        assert_eq!(db.count("trades").await, 0);
     }
 
     async fn one_record_is_skipped_past_any_limit(db) {
@@ -132,8 +133,10 @@ on_every_database! {
         }
         db.batch("prune --older-than 1d").exits(0, &["pruned: 0."]);
         db.batch("prune --older-than 0s").exits(0, &["pruned: 1.", "rejects: 1."]);
-        assert_eq!((db.count("BATCH_JOB_EXECUTION").await, db.count("BATCH_CHECKPOINT").await), (2, 2));
+        assert_eq!((db.count("BATCH_JOB_EXECUTION").await, db.count("BATCH_CHECKPOINT WHERE INSTANCE_UUID <> 'pruned'").await), (2, 2));
         db.batch("run import-trades --input clean.csv").exits(4, &["pruned"]);
+        db.trades("clean.csv", 12..=13);
+        db.batch("run import-trades --input clean.csv").exits(6, &["clean.csv differs"]);
         db.batch("rejects 3").exits(0, &["dirty.csv:3"]);
         db.batch("restart 1").exits(0, &[]);
         db.batch("run import-trades --input clean.csv --again").exits(0, &["WITH SKIPS"]);

@@ -80,6 +80,10 @@ impl Run<'_> {
             return Ok(());
         }
         let (mut cause, higher) = match limit {
+            Limit::Count(0) => (
+                "a record would be skipped, and the limit allows none".to_owned(),
+                Limit::Count(10),
+            ),
             Limit::Count(1) => ("more than 1 record was skipped".to_owned(), Limit::Count(10)),
             Limit::Count(count) => (
                 format!("more than {} records were skipped", grouped(count)),

@@ -1,16 +1,28 @@
 //! Decides from the history, and from an operator's overrides, whether a step has to run.
 
-use super::{Job, State};
+use super::{
+    Job, State,
+    arguments::{are_compatible, other_arguments},
+};
 use crate::{
-    BoxError, Failure, Status,
+    Failure, Status,
     engine::Halt,
     fault::Refusal,
-    job::{StepHead, StepRun, execution::Shared, step_run::StepStart},
+    hide_passwords,
+    job::{StepHead, StepRun, data, step_run::StepStart},
     locked,
-    store::{Action, Checkpoint, StepRecord},
+    passwords::texts_in,
+    store::{
+        Action, DataFile, DataRecord, Digest, FileRole, Lineage, Milestone, Remedy, Seconds,
+        StepRecord, name_in_code, resolve,
+    },
+    without_passwords,
 };
 use serde_json::Value;
-use std::collections::HashSet;
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 pub(in crate::job) enum Entered {
     Done(Box<StepRecord>),
@@ -20,170 +32,301 @@ pub(in crate::job) enum Entered {
 impl Job {
     /// The step's name in the history.
     pub(in crate::job) fn name_of(&self, head: &StepHead) -> String {
-        let key = head.key.as_ref().map(|key| format!(":{key}")).unwrap_or_default();
-        format!("{}{}{key}", self.prefix, head.name)
+        self.full_name(&head.name, head)
+    }
+
+    fn full_name(&self, in_code: &str, head: &StepHead) -> String {
+        let key =
+            head.key.as_ref().map(|key| format!(":{}", hide_passwords(key))).unwrap_or_default();
+        format!("{}{in_code}{key}", self.prefix)
+    }
+
+    /// Its name in the history, and then those that the code or an operator says it has had.
+    pub(in crate::job) fn names_of(&self, head: &StepHead) -> Vec<String> {
+        let mut names = vec![self.name_of(head)];
+        names.extend(head.former_names.iter().map(|former| self.full_name(former, head)));
+        for change in self.shared().execution.overrides.iter().rev() {
+            match &change.action {
+                Action::Rename { from, to } if *to == head.name => {
+                    names.push(self.full_name(from, head))
+                }
+                Action::Rename { from, to } if names.contains(to) => names.push(from.clone()),
+                _ => {}
+            }
+        }
+        names
+    }
+
+    /// The step's last record from earlier executions, under whichever of its names.
+    pub(in crate::job) fn earlier_of(&self, head: &StepHead) -> Option<&StepRecord> {
+        find(&self.state.earlier, &self.names_of(head))
     }
 
     pub(in crate::job) async fn enter(
         &self,
-        mut head: StepHead,
+        head: StepHead,
         is_attempt: bool,
     ) -> Result<Entered, Failure> {
-        let State { shared, earlier, replayed, entered, .. } = &*self.state;
         let name = self.name_of(&head);
-        let refuse = |failure: Failure| shared.fail(&name, failure);
+        let entered = Box::pin(self.decide(head, is_attempt))
+            .await
+            .map_err(|failure| self.shared().fail(&name, failure))?;
+        let Entered::Done(record) = entered else { return Ok(entered) };
+        let is_replayed = self
+            .shared()
+            .execution
+            .replay
+            .as_ref()
+            .is_some_and(|replay| replay.step == record.name);
+        let outcome = match record.failure.clone() {
+            None => Ok(Entered::Done(record)),
+            Some(failure) => {
+                locked(&self.shared().board).attempted_in_vain.insert(name.clone());
+                Err(Failure { step: Some(name), ..failure })
+            }
+        };
+        if is_replayed { self.finish_replay(outcome).await } else { outcome }
+    }
+
+    async fn decide(&self, mut head: StepHead, is_attempt: bool) -> Result<Entered, Failure> {
+        let State { shared, replayed, entered, redone, order, .. } = &*self.state;
+        let (execution, names) = (&shared.execution, self.names_of(&head));
+        let name = names[0].clone();
         if !entered.borrow_mut().insert(name.clone()) {
-            return Err(refuse(Failure::new(
+            return Err(Failure::new(
                 "it has already run in this job; give each run its own `.key(..)`",
-            )));
+            ));
         }
         let arguments = std::mem::replace(&mut head.arguments, Err(String::new()));
-        let mut arguments = Value::Object(arguments.map_err(|why| refuse(Failure::new(why)))?);
+        let mut arguments = without_passwords(&Value::Object(arguments.map_err(Failure::new)?));
         arguments.sort_all_objects();
 
-        if shared.execution.replay.as_ref().is_some_and(|replay| replay.step != name) {
-            let done = replayed.get(&name).filter(|record| has_outcome(record));
+        if execution.replay.as_ref().is_some_and(|replay| !names.contains(&replay.step)) {
+            let done = find(replayed, &names).filter(|record| record.has_outcome());
             let unfinished =
-                || refuse(Failure::new("it has not completed, so finish the job before replaying"));
-            return self.outcome_of(done.ok_or_else(unfinished)?.clone());
+                || Failure::new("it has not completed, so finish the job before replaying");
+            return Ok(Entered::Done(done.ok_or_else(unfinished)?.clone().into()));
         }
-        let mut earlier = earlier.get(&name).cloned();
-        let has_override = |wanted: Action| {
-            shared.execution.overrides.iter().any(|change| change.action == wanted)
+        let mut earlier = self.earlier_of(&head).cloned();
+        entered.borrow_mut().extend(earlier.iter().map(|record| record.name.clone()));
+        let has_override = |action: fn(String) -> Action| {
+            names.iter().any(|name| execution.has(&action(name.clone())))
         };
-        let is_replay = shared.execution.replay.is_some();
-        let is_redone = has_override(Action::Redo(name.clone()));
+        let is_redone = names.iter().any(|name| redone.contains(name));
+        let is_retried = !is_redone && has_override(Action::Retry);
         let starts_over = is_redone
             || (head.starts_if_complete
-                && !is_replay
+                && execution.replay.is_none()
                 && earlier.as_ref().is_some_and(|step| step.status == Status::Completed));
-        if let Some(record) = earlier
-            .as_mut()
-            .filter(|record| !has_outcome(record) && has_override(Action::Pass(name.clone())))
-        {
-            // The history lags behind a process that was killed.
-            let stored = self.stored_checkpoint(&head, record).await;
-            record.checkpoint = stored.map_err(|error| refuse(error.into()))?;
-            let (execution, earlier) = (shared.execution.id, *record.counts());
-            *record = StepRecord {
-                execution,
-                earlier,
-                status: Status::Abandoned,
-                failure: None,
-                ..record.clone()
-            };
-            shared.post(record.clone());
-        }
-        let takes_other_arguments = shared.execution.has_changed_parameter();
-        if let Some(former) =
-            (takes_other_arguments && earlier.is_none() && head.partition_of.is_none())
-                .then(|| self.left_behind(&head))
-                .flatten()
-        {
-            let why = format!(
-                "the changed parameter has given it another key, so it would repeat the work of {former}"
-            );
-            return Err(refuse(Refusal(why).into()));
-        }
-        if let Some(mut done) = earlier.take_if(|record| has_outcome(record) && !starts_over) {
-            if *done.arguments != arguments {
-                if !takes_other_arguments {
-                    return Err(refuse(other_arguments(Some(&done), &arguments).into()));
+        let lineage = self.lineage(&name, &head, earlier.as_ref(), &arguments);
+        match earlier.as_mut().filter(|_| !starts_over) {
+            None if starts_over => {}
+            None => self.refuse_unknown(&name, &head, &arguments).await?,
+            Some(record) => {
+                order.reach(record);
+                if is_retried && record.status != Status::Completed {
+                    (record.status, record.failure_is_outcome) = (Status::Failed, false);
+                } else if !record.has_outcome() && has_override(Action::Pass) {
+                    *record = self.passed(record);
+                    shared.post(record.clone());
                 }
-                done.arguments = arguments.into();
-                shared.post(done.clone());
+                if record.checkpoint.milestone > Milestone::Reading && !head.is_input_checked {
+                    self.refuse_changed_input(record).await?;
+                }
+                if record.has_outcome() {
+                    let done =
+                        self.carried_over(record.clone(), name, &head, lineage, arguments).await?;
+                    shared.note_outcome(&done).await?;
+                    return Ok(Entered::Done(done.into()));
+                }
             }
-            return self.finish_replay(self.outcome_of(done)).await;
         }
         let starts = earlier.as_ref().map_or(0, |step| step.starts);
-        if head.start_limit.is_some_and(|limit| starts >= limit) && !is_redone {
-            return Err(refuse(
-                Refusal(format!("it has started {starts} time(s), which is its `start_limit`"))
-                    .into(),
-            ));
+        if head.start_limit.is_some_and(|limit| starts >= limit) && !is_redone && !is_retried {
+            let cause = format!("it has started {starts} time(s), which is its `start_limit`");
+            return Err(Failure::new(cause).with_remedy(Remedy::StartLimit));
         }
         if shared.stop.is_cancelled() {
             return self.leave(Err(Halt::Stopped)).await;
         }
-        let StepHead { name: name_in_code, database, partition_of, .. } = head;
+        let original = find(replayed, &names);
+        let StepHead { name: name_in_code, database, partition_of, start_limit, .. } = head;
         let entry = StepStart {
             name_in_code,
             database,
             partition_of,
-            name: name.clone(),
+            name,
+            former_names: names[1..].to_vec(),
+            lineage,
             arguments,
             earlier,
             starts_over,
+            is_last_start: start_limit.is_some_and(|limit| starts + 1 >= limit),
             is_attempt,
         };
-        Ok(Entered::MustRun(Box::new(
-            StepRun::start(shared, entry, replayed.get(&name)).map_err(refuse)?,
-        )))
+        Ok(Entered::MustRun(Box::new(StepRun::start(shared, entry, original)?)))
     }
 
-    async fn stored_checkpoint(
+    fn lineage(
         &self,
+        name: &str,
         head: &StepHead,
-        record: &StepRecord,
-    ) -> Result<Checkpoint, BoxError> {
-        let Shared { launcher, execution, .. } = &**self.shared();
-        let has_reported_its_end = record.status == Status::Stopped
-            || record.failure.as_ref().is_some_and(|failure| failure.step.is_some());
-        if has_reported_its_end {
-            return Ok(record.checkpoint.clone());
+        earlier: Option<&StepRecord>,
+        arguments: &Value,
+    ) -> Lineage {
+        let Some(earlier) = earlier else {
+            // A step that was renamed is still stored under its first name.
+            let is_taken = self.state.former_names.contains(name);
+            let stored_name = is_taken.then(|| format!("{name}\u{1f}new {}", self.execution_id()));
+            return Lineage { stored_name, arguments: Vec::new(), code: head.code.clone() };
+        };
+        let mut good = earlier.lineage.arguments.clone();
+        if !are_compatible(&earlier.arguments, arguments) {
+            good.clear();
+        } else if *earlier.arguments != *arguments {
+            good.push(Digest::of(earlier.arguments.to_string().as_bytes()));
         }
-        let own = launcher.database_named(head.database.as_deref())?;
-        for database in [&launcher.repository.database(), own] {
-            database.prepare().await?;
-            if let Some(stored) =
-                database.checkpoint(&execution.instance.uuid, &record.stored_as()).await?
-            {
-                return Ok(stored);
+        let stored_name = Some(earlier.stored_name().to_owned()).filter(|stored| stored != name);
+        Lineage { stored_name, arguments: good, code: head.code.clone() }
+    }
+
+    /// The record of a step that an operator passes, as this execution stores it.
+    pub(super) fn passed(&self, record: &StepRecord) -> StepRecord {
+        StepRecord {
+            status: Status::Abandoned,
+            failure: None,
+            ..self.in_this_execution(record.clone())
+        }
+    }
+
+    fn in_this_execution(&self, record: StepRecord) -> StepRecord {
+        StepRecord {
+            execution: self.execution_id(),
+            earlier: *record.counts(),
+            spent: Seconds::default(),
+            ..record
+        }
+    }
+
+    /// The record of a step with an outcome, under the name and with the arguments that the step has now.
+    async fn carried_over(
+        &self,
+        mut done: StepRecord,
+        name: String,
+        head: &StepHead,
+        lineage: Lineage,
+        arguments: Value,
+    ) -> Result<StepRecord, Failure> {
+        let shared = self.shared();
+        if done.name == name && *done.arguments == arguments {
+            return Ok(done);
+        }
+        if !are_compatible(&done.arguments, &arguments) {
+            if !shared.execution.has_changed_parameter() {
+                return Err(other_arguments(Some(&done), &arguments).into());
+            }
+            let mut own = DataRecord::default();
+            own.add(
+                &done.name,
+                self.files_of(&done).await?.into_iter().filter(|_| !head.is_input_checked),
+            );
+            for (before, now) in data::changed_texts(&done.arguments, &arguments) {
+                if let (Ok(before), Ok(now)) = (resolve(before.as_ref()), resolve(now.as_ref())) {
+                    done.checkpoint.files.extend(data::relocated(&own, &before, &now)?);
+                }
             }
         }
-        Ok(record.checkpoint.clone())
+        if done.name != name {
+            done = StepRecord {
+                name,
+                partition_of: head.partition_of.clone(),
+                ..self.in_this_execution(done)
+            };
+        }
+        let done = StepRecord { arguments: arguments.into(), lineage, ..done };
+        shared.post(done.clone());
+        Ok(done)
+    }
+
+    async fn files_of(&self, step: &StepRecord) -> Result<Vec<DataFile>, Failure> {
+        let shared = self.shared();
+        Ok(data::files_of(&shared.execution.instance.uuid, step, &shared.launcher.databases())
+            .await?)
+    }
+
+    /// Going on would end as if the instance had loaded what is now in the file.
+    async fn refuse_changed_input(&self, step: &StepRecord) -> Result<(), Failure> {
+        let State { shared, touched, verified, .. } = &*self.state;
+        for file in self.files_of(step).await? {
+            let path = &file.path;
+            if file.role != FileRole::Read
+                || file.hash.is_none()
+                || !touched.is_input(path)
+                || shared.data.is_left(path)
+                || shared.execution.replay.is_some()
+                || !verified.borrow_mut().insert(path.clone())
+                || !touched.has_other_content(path)?
+                || self.is_filled_for_each_turn(path)
+                || DataFile::at(path, FileRole::Read)?
+                    .is_none_or(|now| shared.data.is_accepted(&now))
+            {
+                continue;
+            }
+            return Err(data::changed(&crate::store::FileUse { step: step.name.clone(), file }));
+        }
+        Ok(())
+    }
+
+    /// Whether the instance was interrupted in a loop whose turns all name this path, and so may have written it again.
+    fn is_filled_for_each_turn(&self, path: &Path) -> bool {
+        let names_it = |step: &&StepRecord| {
+            texts_in(&step.arguments)
+                .into_iter()
+                .any(|text| resolve(text.as_ref()).is_ok_and(|own| own == path))
+        };
+        let (finished, unfinished): (Vec<_>, Vec<_>) = self
+            .state
+            .earlier
+            .values()
+            .filter(|step| step.partition_of.is_none())
+            .filter(names_it)
+            .partition(|step| step.has_outcome());
+        unfinished.iter().any(|turn| {
+            finished.iter().any(|earlier| name_in_code(&earlier.name) == name_in_code(&turn.name))
+        })
     }
 
     /// Under another name, a partition would start again from its first record.
     pub(in crate::job) fn refuse_renamed(
         &self,
-        group: &str,
-        names: HashSet<String>,
+        group: &[String],
+        names: &HashSet<String>,
     ) -> Result<(), Failure> {
         let is_gone = |step: &&StepRecord| {
-            step.partition_of.as_deref() == Some(group) && !names.contains(&step.name)
+            step.partition_of.as_ref().is_some_and(|own| group.contains(own))
+                && step.checkpoint.has_work()
+                && !names.contains(&step.name)
+                && !self.state.redone.contains(&step.name)
         };
         let Some(former) = self.state.earlier.values().find(is_gone) else { return Ok(()) };
         let why = format!(
             "no partition has the `.key(..)` of {} any more, so its work would be repeated",
             former.name
         );
-        Err(self.shared().fail(group, Refusal(why).into()))
+        Err(self.shared().fail(&group[0], Refusal(why).into()))
     }
 
-    /// An earlier run of this step that the body has not come to.
-    fn left_behind(&self, head: &StepHead) -> Option<&str> {
-        let (entered, in_name) = (self.state.entered.borrow(), format!("/{}:", head.name));
-        let is_left = |step: &&StepRecord| {
-            format!("/{}:", step.name).contains(&in_name) && !entered.contains(&step.name)
-        };
-        self.state.earlier.values().find(is_left).map(|step| &*step.name)
-    }
-
-    fn outcome_of(&self, record: StepRecord) -> Result<Entered, Failure> {
-        let Some(failure) = record.failure.clone() else { return Ok(Entered::Done(record.into())) };
-        locked(&self.shared().board).attempted_in_vain.insert(record.name);
-        Err(failure)
+    /// Whether an operator has the step run again from its first record.
+    pub(in crate::job) fn redoes(&self, step: &StepRecord) -> bool {
+        self.state.redone.contains(&step.name)
     }
 }
 
-/// Completed, passed over, or failed in an attempt.
-fn has_outcome(record: &StepRecord) -> bool {
-    record.status.is_final() || record.failure_is_outcome
-}
-
-pub(in crate::job) fn other_arguments(earlier: Option<&StepRecord>, now: &Value) -> Refusal {
-    let then =
-        earlier.map_or_else(|| "other arguments".to_owned(), |step| step.arguments.to_string());
-    Refusal(format!("it has committed work with {then}, and is now given {now}"))
+/// The record under the first of these names that has committed work, or else under any.
+fn find<'r>(records: &'r HashMap<String, StepRecord>, names: &[String]) -> Option<&'r StepRecord> {
+    let mut found = names.iter().filter_map(|name| records.get(name));
+    found
+        .clone()
+        .find(|record| record.checkpoint.has_work() || record.has_outcome())
+        .or_else(|| found.next())
 }

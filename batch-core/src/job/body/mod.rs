@@ -1,16 +1,19 @@
 //! What a job's body sees.
 
+mod arguments;
 mod enter;
+mod gate;
+mod order;
 
-pub(super) use enter::{Entered, other_arguments};
+pub(super) use {arguments::other_arguments, enter::Entered};
 
 use super::{Tasklet, execution::Shared};
 use crate::{
-    BoxError, Context, Counts, Event, ExitStatus, Failure, Listener, Moment, Resources, Status,
+    BoxError, Context, Counts, Event, ExitStatus, Failure, Listener, Moment, Resources,
     engine::Halt,
     locked,
     pipeline::Listeners,
-    store::{Execution, StepRecord},
+    store::{DataRecord, Execution, StepRecord},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -66,7 +69,18 @@ struct State {
     earlier: HashMap<String, StepRecord>,
     /// In a replay, those of the instance whose rejects it replays.
     replayed: HashMap<String, StepRecord>,
+    /// What the earlier executions have touched, but for the steps that are redone.
+    touched: DataRecord,
+    /// The inputs that have been found unchanged.
+    verified: RefCell<HashSet<std::path::PathBuf>>,
+    redone: HashSet<String>,
+    /// The names under which renamed steps are still stored.
+    former_names: HashSet<String>,
+    /// The steps that the body has come to, under all of their names.
     entered: RefCell<HashSet<String>>,
+    order: order::Order,
+    /// How often the body has come to each `job.stop`, by its exit status.
+    gates: RefCell<HashMap<String, u32>>,
     listeners: RefCell<Vec<Rc<Listeners>>>,
     /// Tells the launcher to drop the body.
     halt: Notify,
@@ -81,15 +95,26 @@ impl Job {
         last: Option<Execution>,
         earlier: Vec<StepRecord>,
         replayed: Vec<StepRecord>,
+        touched: DataRecord,
     ) -> Self {
+        let (order, redone) =
+            (order::Order::after(&earlier), super::overrides::redone(&shared.execution.overrides));
+        let former_names =
+            earlier.iter().filter_map(|step| step.lineage.stored_name.clone()).collect();
         let [earlier, replayed] = [earlier, replayed]
             .map(|steps| steps.into_iter().map(|step| (step.name.clone(), step)).collect());
-        let (entered, listeners, halt, gate, has_opened_gate) = Default::default();
+        let (verified, entered, gates, listeners, halt, gate, has_opened_gate) = Default::default();
         let state = State {
             shared,
             last,
             earlier,
             replayed,
+            touched,
+            verified,
+            redone,
+            former_names,
+            order,
+            gates,
             entered,
             listeners,
             halt,
@@ -104,6 +129,7 @@ impl Job {
     /// Once this has failed, the job ends `FAILED` whatever its body returns. If the job is
     /// stopped, this never returns. Dropping the future stops the step after its current chunk.
     pub async fn run<S: Step>(&self, step: S) -> Result<S::Output, Failure> {
+        let _running = self.state.order.run_one();
         step.run_in(self, false).await
     }
 
@@ -113,6 +139,7 @@ impl Job {
     pub async fn attempt<S: Step>(&self, step: S) -> Result<Result<S::Output, Failure>, Failure> {
         let is_outcome =
             |step: &String| locked(&self.shared().board).attempted_in_vain.contains(step);
+        let _running = self.state.order.run_one();
         match step.run_in(self, true).await {
             Err(failure) if !failure.step.as_ref().is_some_and(is_outcome) => Err(failure),
             outcome => Ok(outcome),
@@ -128,7 +155,8 @@ impl Job {
         let work = async |_: &Resources, _: &Context<'_>| {
             compute().await.map_err(|error| BoxError::from(error.failure))
         };
-        self.run(Tasklet::new(name, work)).await
+        // It does not count as running, since a step that it runs may wait for all that do.
+        Tasklet::new(name, work).run_in(self, false).await
     }
 
     /// The same job, with `name/` before its steps' names: for calling another job more than once.
@@ -144,25 +172,6 @@ impl Job {
     /// The error to return in order to fail with this exit status.
     pub fn fail(&self, exit_status: impl Into<String>, cause: impl Into<String>) -> JobError {
         JobError { failure: Failure::new(cause), exit_status: Some(exit_status.into()) }
-    }
-
-    /// Stops the job with this exit status. The restart that follows goes on past this point.
-    pub async fn stop(&self, exit_status: &str) -> Result<(), Failure> {
-        let State { last, earlier, replayed, gate, entered, .. } = &*self.state;
-        let full = |name: &str| format!("{}{name}", self.prefix);
-        let names = (1..).map(|nth| format!("resume:{exit_status}:{nth}"));
-        let name =
-            { names }.find(|name| !entered.borrow().contains(&full(name))).unwrap_or_default();
-        let has_stopped_here = last
-            .as_ref()
-            .is_some_and(|last| last.status == Status::Stopped && last.exit_status == exit_status);
-        let was_passed = earlier.contains_key(&full(&name)) || replayed.contains_key(&full(&name));
-        // One restart opens one gate, even if a later one has the same exit status.
-        if was_passed || (has_stopped_here && !self.state.has_opened_gate.replace(true)) {
-            return self.once(&name, async || Ok(())).await;
-        }
-        gate.replace(Some(exit_status.to_owned()));
-        self.leave(Err(Halt::Stopped)).await
     }
 
     /// The id of this execution.
@@ -206,17 +215,29 @@ impl Job {
         moment: Moment,
         subject: &dyn Any,
     ) -> Result<Option<ExitStatus>, Failure> {
-        let (launcher, settings, committed) =
-            (&self.shared().launcher, &Default::default(), &Counts::default());
-        let shelf = &crate::pipeline::Shelf::of(launcher, &self.shared().execution, String::new());
-        let context = Context::new(
+        let tell = async |context: Context<'_>| {
+            listeners.tell(moment, Event::new(context).about(subject)).await
+        };
+        self.with_context("", tell).await
+    }
+
+    /// Lends a context outside any step, with the settings of the step that has this name in the code.
+    pub(super) async fn with_context<T>(
+        &self,
+        step: &str,
+        work: impl AsyncFnOnce(Context<'_>) -> T,
+    ) -> T {
+        let (launcher, committed) = (&self.shared().launcher, &Counts::default());
+        let (shelf, settings) =
+            (&crate::pipeline::Shelf::of(self.shared(), String::new()), launcher.settings.of(step));
+        work(Context::new(
             &*launcher.database,
             &launcher.named_databases,
             shelf,
-            settings,
+            &settings.of_stages,
             committed,
-        );
-        listeners.tell(moment, Event::new(context).about(subject)).await
+        ))
+        .await
     }
 
     pub(super) fn shared(&self) -> &Arc<Shared> {

@@ -3,7 +3,7 @@
 use crate::{
     BoxError, Failure, Launcher, StepRecord,
     job::{Chunking, step_run::StepStart},
-    store::Database,
+    store::{DataRecord, Database},
 };
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -58,6 +58,9 @@ pub(super) struct Work {
     pub chunking: Chunking,
     pub settings: Vec<String>,
     pub databases: Vec<String>,
+    /// What earlier steps have done with the files that its arguments name.
+    #[serde(default)]
+    pub touched: DataRecord,
 }
 
 /// The worker's note.

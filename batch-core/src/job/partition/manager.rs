@@ -71,8 +71,11 @@ pub async fn run(
                     launcher.settings.assignments().to_vec(),
                     launcher.shared_database_names(entry.database.as_deref())?,
                 );
+                let touched = locked(&shared.data.so_far)
+                    .named_in(crate::passwords::texts_in(&entry.arguments));
                 managed
                     .assign(Some(Work {
+                        touched,
                         place: place.to_owned(),
                         entry,
                         chunking,

@@ -10,11 +10,17 @@ pub use worker::Worked;
 pub(super) use assignment::Remote;
 pub(super) use worker::Lease;
 
-use super::{ChunkStep, Defined, Job, Resources, Step, StepHead, StepOutcome, Tasklet};
-use crate::{BoxError, Context, Counts, Failure, Plan, StepRecord, store::Remedy};
+use super::{
+    ChunkStep, Defined, Job, Resources, Step, StepHead, StepOutcome, Tasklet,
+    held::{Held, LockOf},
+};
+use crate::{
+    BoxError, Context, Counts, Failure, Plan, Position, Status, StepRecord,
+    store::{Action, Remedy},
+};
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{fmt::Display, ops::Deref};
+use std::{fmt::Display, ops::Deref, time::Duration};
 
 /// Each has threads of its own.
 pub(super) const MOST_AT_ONCE_HERE: usize = 256;
@@ -23,6 +29,10 @@ pub(super) const MOST_AT_ONCE_HERE: usize = 256;
 const MOST_AT_ONCE_ELSEWHERE: usize = 1000;
 
 const MOST_PARTITIONS: usize = 100_000;
+
+/// How long an instance waits for another that is comparing its keys.
+const LOCK_TRIES: u32 = 20;
+const LOCK_EVERY: Duration = Duration::from_millis(100);
 
 /// One to write, and two for a cursor.
 const CONNECTIONS_EACH: usize = 3;
@@ -38,6 +48,23 @@ pub trait Partitioner {
 
     /// It is called until it has succeeded once in an instance.
     async fn keys(self, context: &Context<'_>) -> Result<Vec<Self::Key>, BoxError>;
+
+    /// Whether its partitions read parts of one file, so that [`Partitioner::verify`] judges a change to that file.
+    const SHARES_A_FILE: bool = false;
+
+    /// Called in place of [`Partitioner::keys`] when unfinished partitions are resumed.
+    ///
+    /// It gets each key, with where its reader ended if that partition has completed, and refuses an input that has changed.
+    async fn verify(
+        self,
+        _keys: &[(Self::Key, Option<Position>)],
+        _context: &Context<'_>,
+    ) -> Result<(), BoxError>
+    where
+        Self: Sized,
+    {
+        Ok(())
+    }
 
     /// Whether these keys stand for some of the same input as another instance's.
     fn repeats(_own: &[Self::Key], _other: &[Self::Key]) -> bool {
@@ -118,20 +145,35 @@ where
     async fn run_in(self, job: &Job, is_attempt: bool) -> Result<PartitionedOutcome, Failure> {
         let Self { partitioner, mut make, parallel, key, .. } = self;
         let within = key.map(|key| format!("{key}/")).unwrap_or_default();
-        let head = StepHead { key: Some(format!("{within}partitions")), ..StepHead::new(D::NAME) };
-        let group = job.name_of(&head);
+        let former_names = D::FORMER_NAMES.iter().map(ToString::to_string).collect();
+        let head = StepHead {
+            key: Some(format!("{within}partitions")),
+            former_names,
+            ..StepHead::new(D::NAME)
+        };
+        let groups = job.names_of(&head);
+        let group = &groups[0];
         let at_once = job
             .partitions_at_once(D::NAME, parallel)
             .await
-            .map_err(|failure| job.shared().fail(&group, failure))?;
-        let find =
-            async |_: &Resources, context: &Context<'_>| match partitioner.keys(context).await? {
-                keys if keys.len() > MOST_PARTITIONS => {
-                    Err("there are more than 100,000 partitions; make each larger".into())
-                }
-                keys => job.refuse_to_load_twice::<P>(&group, &keys).await.map(|()| keys),
-            };
-        let keys: Vec<P::Key> = Tasklet::new(head, find).run_in(job, is_attempt).await?;
+            .map_err(|failure| job.shared().fail(group, failure))?;
+        let (mut partitioner, mut turn) = (Some(partitioner), None);
+        let find = async |_: &Resources, context: &Context<'_>| {
+            let keys =
+                partitioner.take().ok_or("its keys have been found before")?.keys(context).await?;
+            if keys.len() > MOST_PARTITIONS {
+                return Err("there are more than 100,000 partitions; make each larger".into());
+            }
+            turn = job.turn_to_compare(group).await?;
+            job.refuse_to_load_twice::<P>(&groups, &keys).await.map(|()| keys)
+        };
+        let keys = Tasklet::new(head, find).run_in(job, is_attempt).await;
+        if let Some(turn) = turn {
+            turn.release().await;
+        }
+        let keys: Vec<P::Key> = keys?;
+        let stored_keys = serde_json::to_value(&keys)
+            .map_err(|error| job.shared().fail(group, Failure::of(&error)))?;
 
         let name = |(index, key): (usize, _)| {
             let mut step = make(key);
@@ -144,13 +186,28 @@ where
         };
         let mut steps: Vec<_> = keys.into_iter().enumerate().map(name).collect();
         job.refuse_renamed(
-            &group,
-            steps.iter().map(|(_, step)| job.name_of(&step.head)).collect(),
+            &groups,
+            &steps.iter().flat_map(|(_, step)| job.names_of(&step.head)).collect(),
         )?;
+        let end_of = |head| {
+            let earlier = job
+                .earlier_of(head)
+                .filter(|step| step.status == Status::Completed && !job.redoes(step));
+            earlier?.checkpoint.reader.clone()
+        };
+        let ends: Vec<_> = steps.iter().map(|(_, step)| end_of(&step.head)).collect();
+        if ends.contains(&None) && job.shared().execution.replay.is_none() {
+            if let Some(partitioner) = partitioner {
+                job.verify_keys(partitioner, (D::NAME, group), stored_keys, ends)
+                    .await
+                    .map_err(|error| job.shared().fail(group, error.into()))?;
+            }
+            steps.iter_mut().for_each(|(_, step)| step.head.is_input_checked = P::SHARES_A_FILE);
+        }
         // A replay ends with its step, and needs no other partition.
         if let Some(replay) = &job.shared().execution.replay
             && let Some(at) =
-                steps.iter().position(|(_, step)| job.name_of(&step.head) == replay.step)
+                steps.iter().position(|(_, step)| job.names_of(&step.head).contains(&replay.step))
         {
             steps = vec![steps.swap_remove(at)];
         }
@@ -209,30 +266,67 @@ impl Job {
         self.shared().launcher.remote.as_ref().filter(|_| self.shared().execution.replay.is_none())
     }
 
+    async fn verify_keys<P: Partitioner>(
+        &self,
+        partitioner: P,
+        (name_in_code, group): (&str, &str),
+        keys: serde_json::Value,
+        ends: Vec<Option<Position>>,
+    ) -> Result<(), BoxError> {
+        let keys: Vec<_> = Vec::<P::Key>::deserialize(keys)?.into_iter().zip(ends).collect();
+        let verified = self
+            .with_context(name_in_code, async |context| partitioner.verify(&keys, &context).await)
+            .await;
+        let is_accepted = |error: &BoxError| {
+            Failure::of(&**error).remedy == Remedy::ChangedQuery
+                && self.shared().execution.has(&Action::AcceptQuery(group.to_owned()))
+        };
+        verified.or_else(|error| if is_accepted(&error) { Ok(()) } else { Err(error) })
+    }
+
+    /// Held until the keys are stored, so that of two instances which start at once, the second sees the first's.
+    async fn turn_to_compare(&self, group: &str) -> Result<Option<Held>, BoxError> {
+        let (launcher, execution) = (&self.shared().launcher, &self.shared().execution);
+        for _ in 0..LOCK_TRIES {
+            let lock = LockOf::Input(format!("{} {group}", execution.instance.job));
+            if let Some(held) = Held::take(&launcher.repository, lock).await? {
+                return Ok(Some(held));
+            }
+            tokio::time::sleep(LOCK_EVERY).await;
+        }
+        // Its holder is frozen.
+        Ok(None)
+    }
+
     /// Each partition would see only whether its own twin has committed anything.
     async fn refuse_to_load_twice<P: Partitioner>(
         &self,
-        group: &str,
+        group: &[String],
         keys: &[P::Key],
     ) -> Result<(), BoxError> {
+        if self.shared().execution.has(&Action::AcceptOverlap(group[0].clone())) {
+            return Ok(());
+        }
         for other in self.shared().other_unfinished().await? {
             let steps = self.shared().launcher.repository.steps(&other).await?;
             let may_have_written = |step: &StepRecord| {
-                step.partition_of.as_deref() == Some(group)
+                step.partition_of.as_ref().is_some_and(|own| group.contains(own))
                     && (step.counts().written > 0 || step.failure.is_none())
             };
             let theirs = steps
                 .iter()
-                .find(|step| step.name == group)
+                .find(|step| group.contains(&step.name))
                 .and_then(|step| Vec::<P::Key>::deserialize(&step.checkpoint.value).ok());
-            if steps.iter().any(may_have_written)
+            if (other.status.is_running() || steps.iter().any(may_have_written))
                 && theirs.is_some_and(|theirs| P::repeats(keys, &theirs))
             {
                 let cause = format!(
                     "execution {} has begun on what looks like the same input, and its records would be loaded twice",
                     other.id
                 );
-                return Err(Failure::new(cause).with_remedy(Remedy::FinishOther(other.id)).into());
+                return Err(Failure::new(cause)
+                    .with_remedy(Remedy::Overlap { execution: other.id, is_unfinished: true })
+                    .into());
             }
         }
         Ok(())

@@ -155,17 +155,26 @@ impl Launcher {
         for assignment in work.settings.iter().chain(self.settings.assignments()) {
             settings.set(assignment)?;
         }
+        let passwords =
+            crate::job::overrides::passwords_for(&execution.parameters).map_err(Refusal)?;
         let shared = Arc::new(Shared {
             lease: Some(lease),
-            ..Shared::new(self.clone().settings(settings), execution)
+            ..Shared::new(self.clone().settings(settings), execution, passwords)
         });
         let finished = CancellationToken::new();
         tokio::spawn(beat(shared.clone(), finished.clone(), EVERY));
         let _end_heartbeat = finished.drop_guard();
 
-        let Work { place, entry, chunking, .. } = work;
-        let (arguments, step) = (entry.arguments.clone(), StepRun::start(&shared, entry, None)?);
-        let build = |resources: &_| (StepDefinition::at(&place)?.build)(&arguments, resources);
+        let Work { place, entry, chunking, touched, .. } = work;
+        *locked(&shared.data.so_far) = touched;
+        let (arguments, step) =
+            (shared.passwords.restore(&entry.arguments), StepRun::start(&shared, entry, None)?);
+        let build = |resources: &_| {
+            if crate::passwords::texts_in(&arguments).into_iter().any(crate::lacks_password) {
+                return Err("a password in its arguments is not stored, so no worker gets it; pass that URL as a `#[resource]`".into());
+            }
+            (StepDefinition::at(&place)?.build)(&arguments, resources)
+        };
         let end = chunk_step::execute(&shared, step, chunking, Box::new(build)).await;
         // If the manager cannot be told, another worker must try.
         shared.report().await?;

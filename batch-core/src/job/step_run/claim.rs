@@ -2,11 +2,11 @@
 
 use super::StepRun;
 use crate::{
-    BoxError, Failure, Position, Replaying,
+    BoxError, Failure, Position, Replaying, StepDefinition,
     engine::{Halt, tickets::Tickets},
     fault::{self, Refusal, Transient},
     job::{body::other_arguments, thread::within},
-    store::{Checkpoint, Milestone, Owner, Remedy, StepRecord, Transaction},
+    store::{Action, Checkpoint, DataFile, Owner, Remedy, StepRecord, Transaction, name_in_code},
 };
 use std::{
     sync::atomic::Ordering::SeqCst,
@@ -26,6 +26,8 @@ impl StepRun {
     ) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
         if writes_to_database {
             self.home = self.scope.database.clone();
+            self.record.writes_to = Some(self.entry.database.clone().unwrap_or_default());
+            self.shared.post(self.record.clone());
         }
         self.shared.report().await?;
         self.home.prepare().await?;
@@ -37,21 +39,26 @@ impl StepRun {
             return Err(Failure::new(cause).with_remedy(Remedy::OtherDatabase).into());
         }
         let (tx, stored) = self.claim_again().await?;
-        let has_worked = stored.counts.records() + stored.counts.commits > 0
-            || stored.milestone > Milestone::Reading
-            || stored.reader.is_some();
+        let has_worked = stored.has_work() || stored.reader.is_some();
         if has_worked
             && stored.arguments != self.arguments_digest
+            && !self.record.lineage.arguments.contains(&stored.arguments)
             && !self.shared.execution.has_changed_parameter()
         {
             tx.close().await;
             let refusal = other_arguments(self.earlier.as_ref(), &self.record.arguments);
             self.record.arguments =
                 self.earlier.as_ref().map(|step| step.arguments.clone()).unwrap_or_default();
+            self.record.lineage.arguments =
+                self.earlier.take().map(|step| step.lineage.arguments).unwrap_or_default();
             return Err(refusal.into());
         }
         // A process that died may have committed more than the history heard of.
-        if let Some(earlier) = self.earlier.take().filter(|earlier| earlier.checkpoint != stored) {
+        if let Some(earlier) = self
+            .earlier
+            .take()
+            .filter(|earlier| earlier.was_interrupted() || earlier.checkpoint != stored)
+        {
             self.shared.post(StepRecord { checkpoint: stored.clone(), ..earlier });
         }
         self.record.earlier = stored.counts;
@@ -98,22 +105,50 @@ impl StepRun {
         }
     }
 
-    /// This step's checkpoint in each other unfinished instance, with that instance's last execution.
-    pub async fn unfinished_elsewhere(&self) -> Result<Vec<(i64, Checkpoint)>, BoxError> {
-        let others = self.shared.other_unfinished().await?;
-        let instances: Vec<_> = others.iter().map(|other| &*other.instance.uuid).collect();
-        let mut stored = self.home.checkpoints(&instances, &self.record.name).await?;
-        Ok(others
-            .iter()
-            .filter_map(|other| Some((other.id, stored.remove(&other.instance.uuid)?)))
-            .collect())
+    /// The files that a checkpoint of this step lists.
+    pub async fn files(&self, checkpoint: &Checkpoint) -> Result<Vec<DataFile>, BoxError> {
+        let owner = self.owner();
+        checkpoint.all_files(&*self.home, &owner.instance, &owner.step).await
     }
 
-    /// The name of this step's bookmark in a source, and where it stands.
-    pub async fn bookmark(&self, source: &str) -> Result<(String, Option<Position>), BoxError> {
-        let name = format!("{}/{}/{source}", self.shared.execution.instance.job, self.record.name);
-        let stored = self.home.checkpoint(Checkpoint::BOOKMARKS, &name).await?;
-        Ok((name, stored.and_then(|stored| stored.reader)))
+    /// The name of this step's bookmark in a source, where that stands, and where one under a former name does.
+    pub async fn bookmark(
+        &self,
+        source: &str,
+    ) -> Result<(String, Option<Position>, Option<Position>), BoxError> {
+        let job = &self.shared.execution.instance.job;
+        let name_for = |step: &str| format!("{job}/{step}/{source}");
+        let name = name_for(&self.record.name);
+        if let Some(stored) = self.home.checkpoint(Checkpoint::BOOKMARKS, &name).await? {
+            return Ok((name, stored.reader, None));
+        }
+        let mut others = self.home.notes(Checkpoint::BOOKMARKS).await?;
+        let former = self.entry.former_names.iter().map(|former| name_for(former));
+        if let Some(at) =
+            { former }.find_map(|former| others.iter().position(|(name, _)| *name == former))
+        {
+            return Ok((name, None, others.swap_remove(at).1.reader));
+        }
+        // A bookmark outlives instances, so a rename between two of them would read the source from its start.
+        let steps = others.iter().filter_map(|(name, _)| {
+            name.strip_prefix(&format!("{job}/"))?.strip_suffix(&format!("/{source}"))
+        });
+        let (known, is_new) = (
+            StepDefinition::names(),
+            self.shared.execution.has(&Action::NewStep(self.record.name.clone())),
+        );
+        let is_gone = |step: &&str| {
+            name_in_code(step) != self.entry.name_in_code && !known.contains(name_in_code(step))
+        };
+        match { steps }.find(is_gone).filter(|_| !is_new) {
+            Some(former) => {
+                let cause = format!(
+                    "it would read {source} from its start, which the former step {former} has been reading"
+                );
+                Err(Failure::new(cause).with_remedy(Remedy::UnknownStep(former.to_owned())).into())
+            }
+            None => Ok((name, None, None)),
+        }
     }
 
     /// In a replay, the rejects that it may resolve.

@@ -1,16 +1,18 @@
 //! A step in progress, and how the history follows it.
 
 mod claim;
+pub(super) mod overlap;
 
 use super::{
-    Chunking, Fuse, Progress, Resources, execution::Shared, measure, settings::StepSettings,
+    Chunking, Fuse, InstanceData, Progress, Resources, execution::Shared, held::Held, measure,
+    settings::StepSettings,
 };
 use crate::{
     BoxError, Context, Counts, Event, Failure, Moment, Replaying, Status,
     engine::{Halt, throttle::Throttle},
     locked,
     pipeline::{Listeners, Shelf},
-    store::{Action, Checkpoint, Database, Digest, Seconds, StepRecord, Transaction},
+    store::{Action, Checkpoint, Database, Digest, Lineage, Seconds, StepRecord, Transaction},
 };
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
@@ -45,6 +47,15 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
+    pub fn data(&self) -> &InstanceData {
+        &self.shelf.data
+    }
+
+    /// The name under which the step's checkpoint is stored.
+    pub fn stored_as(&self) -> &str {
+        &self.shelf.step
+    }
+
     pub fn context<'a>(&'a self, committed: &'a Counts) -> Context<'a> {
         let settings = &self.settings.of_stages;
         let context =
@@ -85,6 +96,12 @@ pub(super) struct StepStart {
     pub database: Option<String>,
     pub partition_of: Option<String>,
     pub name: String,
+    #[serde(default)]
+    pub former_names: Vec<String>,
+    #[serde(default)]
+    pub lineage: Lineage,
+    #[serde(default)]
+    pub is_last_start: bool,
     pub arguments: serde_json::Value,
     pub earlier: Option<StepRecord>,
     pub starts_over: bool,
@@ -103,6 +120,8 @@ pub(crate) struct StepRun {
     home: Arc<dyn Database>,
     /// Drives its connection.
     pub(super) reactor: Handle,
+    /// Keeps other instances from starting on the same input meanwhile.
+    input_lock: Option<Arc<Held>>,
     _running: Option<OwnedRwLockReadGuard<()>>,
 }
 
@@ -121,6 +140,9 @@ impl StepRun {
             earlier,
             starts_over,
             is_attempt,
+            lineage,
+            is_last_start,
+            ..
         } = entry.clone();
         let (launcher, execution) = (&shared.launcher, &shared.execution);
         let database = launcher.database_named(database.as_deref())?;
@@ -147,6 +169,9 @@ impl StepRun {
             ended: None,
             spent: Seconds::default(),
             share_read: None,
+            lineage,
+            is_last_start,
+            writes_to: earlier.as_ref().and_then(|step| step.writes_to.clone()),
         };
         shared.post(record.clone());
         locked(&shared.board).incomplete += 1;
@@ -166,7 +191,11 @@ impl StepRun {
             database: database.clone(),
             shelf: Shelf {
                 partition: partition_of.map(|group| (group, name.clone())),
-                ..Shelf::of(launcher, execution, record.stored_as())
+                was_interrupted: earlier.as_ref().is_some_and(StepRecord::was_interrupted),
+                accepts_changed_query: std::iter::once(&name)
+                    .chain(&record.partition_of)
+                    .any(|name| execution.has(&Action::AcceptQuery(name.clone()))),
+                ..Shelf::of(shared, record.stored_as())
             },
             step: name,
             named_databases: launcher.named_databases.clone(),
@@ -185,6 +214,7 @@ impl StepRun {
             is_attempt: is_attempt && execution.replay.is_none(),
             home: launcher.repository.database(),
             reactor: Handle::current(),
+            input_lock: None,
             _running: shared.running.clone().try_read_owned().ok(),
         })
     }
@@ -199,6 +229,10 @@ impl StepRun {
 
     pub(super) fn resources(&self) -> &Resources {
         &self.shared.launcher.resources
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     pub fn is_rehearsal(&self) -> bool {
@@ -232,6 +266,7 @@ impl StepRun {
     /// Passes a remote worker's record on to the history.
     pub(super) fn follow_worker(&mut self, record: &StepRecord) {
         self.record.own_exit_status.clone_from(&record.own_exit_status);
+        self.record.writes_to.clone_from(&record.writes_to);
         (self.record.started, self.record.spent) = (record.started, record.spent);
         if record.checkpoint.sequence > self.record.checkpoint.sequence {
             self.show(*record.counts(), record.share_read);
@@ -309,8 +344,17 @@ impl StepRun {
             &self.record,
         );
         self.shared.post(self.record.clone());
-        let reported =
-            self.shared.report().await.map_err(|error| self.shared.fail(&name, error.into()));
+        let reported = async {
+            self.shared.report().await?;
+            if let Some(lock) = self.input_lock.take().and_then(Arc::into_inner) {
+                lock.release().await;
+            }
+            match self.record.has_outcome() {
+                true => self.shared.note_outcome(&self.record).await,
+                false => Ok(()),
+            }
+        };
+        let reported = reported.await.map_err(|error| self.shared.fail(&name, error.into()));
         let mut board = locked(&self.shared.board);
         board.progress.remove(&name);
         board.incomplete -= usize::from(is_complete || self.record.failure_is_outcome);

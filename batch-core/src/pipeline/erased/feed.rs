@@ -5,7 +5,7 @@ use crate::{
     BoxError, Position,
     fault::{IntoError, short_type_name},
     pipeline::{Context, Parser, Reader, Record, Resumes},
-    store::{ExportFormat, InputFile},
+    store::{DataFile, DataQuery, ExportFormat},
 };
 use async_trait::async_trait;
 use std::any::Any;
@@ -45,7 +45,8 @@ pub trait Feed: Send {
     fn position(&mut self) -> Result<Position, BoxError>;
     fn progress(&self) -> Option<f64>;
     fn repeats(&self, other: &Position) -> Result<bool, BoxError>;
-    fn input_file(&self) -> Option<InputFile>;
+    fn files(&mut self) -> Vec<DataFile>;
+    fn query(&self) -> Option<DataQuery>;
     fn export_format(&self) -> Option<ExportFormat>;
 }
 
@@ -128,8 +129,12 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
         self.0.repeats(other)
     }
 
-    fn input_file(&self) -> Option<InputFile> {
-        self.0.input_file()
+    fn files(&mut self) -> Vec<DataFile> {
+        self.0.files()
+    }
+
+    fn query(&self) -> Option<DataQuery> {
+        self.0.query()
     }
 
     fn export_format(&self) -> Option<ExportFormat> {

@@ -8,12 +8,12 @@ mod writer;
 
 pub use {feed::*, items::*, processor::*, records::*, writer::*};
 
-use super::{Destination, Processor, Returning, Timing, Writer, sharing::Sharing};
+use super::{Destination, Processor, Returning, State, Timing, Writer, sharing::Sharing};
 use crate::{
     Phase,
     fault::{IntoError, short_type_name},
 };
-use std::{any::TypeId, marker::PhantomData};
+use std::{any::TypeId, marker::PhantomData, sync::Arc};
 
 pub struct Erased<S, Types>(pub S, pub PhantomData<fn() -> Types>);
 
@@ -53,6 +53,8 @@ pub struct Stage {
     pub(crate) routes: Vec<Route>,
     pub(crate) sharing: Option<Sharing>,
     pub(crate) is_async: bool,
+    /// The state of a `.scan(..)`, which goes back with each rollback.
+    pub(crate) state: Option<Arc<dyn State>>,
 }
 
 pub type Route = Box<dyn Fn(&dyn Items, &mut Vec<Entry>) + Send>;
@@ -74,6 +76,7 @@ impl Stage {
             routes: Vec::new(),
             sharing: None,
             is_async: P::IS_ASYNC,
+            state: None,
         }
     }
 
@@ -111,6 +114,7 @@ impl Stage {
             routes: Vec::new(),
             sharing: None,
             is_async: true,
+            state: None,
         }
     }
 
@@ -140,7 +144,9 @@ impl Stage {
 
     pub(crate) fn overwrites(&self) -> bool {
         match &self.work {
-            Work::Items(_) => self.role == Role::Writer(Destination::Database),
+            Work::Items(_) => {
+                self.role == Role::Writer(Destination::Database) || self.state.is_some()
+            }
             Work::Slices(writer) => writer.overwrites(),
         }
     }

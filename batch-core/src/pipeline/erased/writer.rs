@@ -4,7 +4,8 @@ use super::{Check, Erased, Items, Map, typed, typed_mut};
 use crate::{
     BoxError, Position, StepOutcome,
     fault::IntoError,
-    pipeline::{Context, Returning, Writer},
+    pipeline::{Context, Reach, Returning, Writer},
+    store::DataFile,
 };
 use async_trait::async_trait;
 use std::ops::Range;
@@ -25,6 +26,9 @@ pub trait OnSlices: Send {
         context: &Context<'_>,
     ) -> Result<(), (BoxError, Option<usize>)>;
     fn overwrites(&self) -> bool;
+    fn reach(&self) -> Reach;
+    fn dropped(&self) -> &[usize];
+    fn files(&self) -> Result<Vec<DataFile>, BoxError>;
     fn mark(&self) -> u64;
     fn rewind(&mut self, mark: u64) -> Result<(), BoxError>;
     fn flush(&mut self) -> Result<Position, BoxError>;
@@ -61,6 +65,18 @@ impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static, C: Call<I,
 
     fn overwrites(&self) -> bool {
         self.0.overwrites()
+    }
+
+    fn reach(&self) -> Reach {
+        self.0.reach()
+    }
+
+    fn dropped(&self) -> &[usize] {
+        self.0.dropped()
+    }
+
+    fn files(&self) -> Result<Vec<DataFile>, BoxError> {
+        self.0.files()
     }
 
     fn mark(&self) -> u64 {

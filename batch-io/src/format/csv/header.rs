@@ -56,7 +56,8 @@ impl Header {
         if header.columns.is_empty() {
             return Err(format!(
                 "no line near its top names any of the columns {}; \
-                 add a header, or set the option `separator` if it has an unusual one",
+                 if it has no header, call `.by_position()` on the reader, \
+                 and if it has an unusual separator, set the option `separator`",
                 fields.join(", ")
             ));
         }

@@ -16,7 +16,7 @@ use crate::{
 use batch_core::{
     BoxError, Position, Record,
     fault::Refusal,
-    store::{Digest, ExportFormat, InputFile},
+    store::{DataFile, Digest, ExportFormat, FileRole, Stamp},
 };
 use parquet::{
     basic::Compression as Codec,
@@ -49,7 +49,7 @@ struct Committed {
 
 struct Rows {
     file: SerializedFileReader<File>,
-    whole: Option<InputFile>,
+    whole: Option<DataFile>,
     committed: Committed,
     names: Vec<String>,
     wanted: Vec<Wanted>,
@@ -76,7 +76,11 @@ fn digest(path: &Path) -> Result<Digest, BoxError> {
 }
 
 impl Rows {
-    fn open<T: DeserializeOwned>(path: &Path, content: &Digest) -> Result<Self, BoxError> {
+    fn open<T: DeserializeOwned>(
+        path: &Path,
+        content: &Digest,
+        stamp: Option<Stamp>,
+    ) -> Result<Self, BoxError> {
         let file = SerializedFileReader::new(File::open(path)?).map_err(|error| {
             format!("it is cut short, compressed as a whole, or not Parquet ({error})")
         })?;
@@ -113,8 +117,11 @@ impl Rows {
             })
         };
         let wanted = columns.into_iter().map(wanted).collect::<Result<_, _>>()?;
-        let (whole, committed) =
-            (InputFile::of(path, content), Committed { hash: content.hash(), rows: 0 });
+        let opened = stamp.and_then(|stamp| DataFile::new(path, FileRole::Read, stamp));
+        let (whole, committed) = (
+            opened.map(|file| DataFile { hash: Some(content.hash()), ..file }),
+            Committed { hash: content.hash(), rows: 0 },
+        );
         let (next_group, left_in_group, values, json, places) = Default::default();
         Ok(Self {
             file,
@@ -218,6 +225,7 @@ impl<T: DeserializeOwned + Send + 'static> Part for Parquet<T> {
                 "Parquet is read from its end, so it must be a plain file",
             ));
         }
+        let stamp = Stamp::at(path);
         let (content, committed) =
             (digest(path)?, from.map(Position::parse::<Committed>).transpose()?);
         if committed.as_ref().is_some_and(|committed| committed.hash != content.hash()) {
@@ -227,9 +235,9 @@ impl<T: DeserializeOwned + Send + 'static> Part for Parquet<T> {
             ))
             .into());
         }
-        let rows = self
-            .rows
-            .insert(Rows::open::<T>(path, &content).map_err(|error| cannot("read", path, error))?);
+        let rows = self.rows.insert(
+            Rows::open::<T>(path, &content, stamp).map_err(|error| cannot("read", path, error))?,
+        );
         rows.committed.rows = committed.map_or(0, |committed| committed.rows);
         rows.enter_group(rows.committed.rows).map(drop).map_err(|error| cannot("read", path, error))
     }
@@ -265,7 +273,7 @@ impl<T: DeserializeOwned + Send + 'static> Part for Parquet<T> {
         Some(ExportFormat::Marked)
     }
 
-    fn whole(&self) -> Option<InputFile> {
-        self.rows.as_ref()?.whole.clone()
+    fn file(&self) -> Option<DataFile> {
+        self.rows.as_ref().map_or_else(|| self.replay.file(), |rows| rows.whole.clone())
     }
 }

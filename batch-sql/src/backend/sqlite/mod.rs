@@ -2,10 +2,10 @@
 
 pub mod write;
 
-use super::{Backend, Batches, Dialect, Driver, Rows, forward};
+use super::{Backend, Batches, Dialect, Driver, KeySql, Rows, forward};
 use crate::{
     error::{cannot_connect, failed, fatal},
-    shape::{Catalog, CatalogColumn, Shape, Target},
+    shape::{Behaviour, Catalog, CatalogColumn, Events, Shape, Target},
 };
 use async_trait::async_trait;
 use batch_core::{
@@ -41,12 +41,15 @@ pub static DIALECT: Dialect = Dialect {
         ("{id}", "INTEGER PRIMARY KEY AUTOINCREMENT"),
         ("{timestamp}", "TIMESTAMP"),
         ("{bytes}", "BLOB"),
+        ("{random}", "lower(hex(randomblob(16)))"),
     ],
     decimals_are_text: true,
     types_are_per_value: true,
     most_binds: 32_766,
     // The plus drops the declared type, so that the value is read as it is stored.
-    portable_key: |column| format!("+{column}"),
+    keys: KeySql { selected: |column, _| format!("+{column}"), ..KeySql::PLAIN },
+    identity: "SELECT file FROM pragma_database_list WHERE name = 'main'",
+    has_costly_snapshots: true,
     total_changes: Some("SELECT total_changes()"),
     ..Dialect::STANDARD
 };
@@ -230,6 +233,12 @@ impl Driver for SqliteDriver {
         Ok(())
     }
 
+    async fn begin_snapshot(&mut self) -> Result<(), DbErr> {
+        self.script("BEGIN").await?;
+        self.state.is_open.store(true, SeqCst);
+        Ok(())
+    }
+
     async fn commit(&mut self, _more: bool) -> Result<(), DbErr> {
         self.state.is_open.store(false, SeqCst);
         let committed = self.script("COMMIT").await;
@@ -308,17 +317,32 @@ impl Driver for SqliteDriver {
         if columns.is_empty() {
             return Ok(None);
         }
-        // A view or a trigger may send rows elsewhere.
-        let sql = "SELECT 1 FROM sqlite_schema WHERE type IN ('view', 'trigger') AND tbl_name = ? COLLATE NOCASE";
-        let diverts =
-            self.query(sql.to_owned(), Values(vec![name.trim_matches('"').into()])).await?;
+        let name = name.trim_matches('"');
+        let sql = "SELECT type, upper(coalesce(sql, '')) LIKE '%IGNORE%' FROM sqlite_schema WHERE tbl_name = ? COLLATE NOCASE";
+        let parts = self.query(sql.to_owned(), Values(vec![name.into()])).await?;
+        let parts: Vec<(String, bool)> =
+            parts.iter().map(QueryResult::try_get_many_by_index).collect::<Result<_, _>>()?;
+        let has = |kind: &str| parts.iter().any(|(own, _)| own == kind);
+        let sql = "SELECT group_concat(lower(c.name), char(10)) FROM pragma_index_list(?1) i, pragma_index_info(i.name) c \
+                     WHERE i.\"unique\" AND NOT i.partial GROUP BY i.name HAVING count(c.name) = count(*) \
+                   UNION ALL SELECT group_concat(lower(name), char(10)) FROM pragma_table_info(?1) WHERE pk > 0 HAVING count(*) > 0";
+        let unique_keys =
+            super::unique_keys(self.query(sql.to_owned(), Values(vec![name.into()])).await?)?;
+        let any = if has("trigger") { Events::ALL } else { Events::NONE };
         Ok(Some(Catalog {
             columns,
+            behaviour: Behaviour {
+                unique_keys: has("table").then_some(unique_keys),
+                takes_bulk_load: true,
+                // A view or a trigger may send rows elsewhere.
+                keeps_rows: !has("view") && !has("trigger"),
+                counts_rows: !has("view"),
+                may_drop_rows: !has("view") && parts.iter().any(|(_, ignores)| *ignores),
+                triggers: any,
+                statement_triggers: Events::NONE,
+                cannot_roll_back: None,
+            },
             ignores_case: true,
-            unique_keys: None,
-            takes_bulk_load: true,
-            keeps_rows: diverts.is_empty(),
-            rolls_back: true,
         }))
     }
 

@@ -329,6 +329,14 @@ impl Repository for Mortal {
         self.0.instance(job, identity, generation).await
     }
 
+    async fn instances(&self, job: &str, identities: &[String]) -> Result<Vec<Instance>, BoxError> {
+        self.0.instances(job, identities).await
+    }
+
+    async fn forget_identity(&self, instance: &Instance, identity: &str) -> Result<(), BoxError> {
+        self.0.forget_identity(instance, identity).await
+    }
+
     async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
         self.0.lock(lock).await
     }

@@ -1,12 +1,15 @@
 //! MySQL and MariaDB.
 
+mod catalog;
+pub mod keys;
+
 use super::{
     Backend, Batches, Dialect, Driver, Rows, check_server_url, connect_in_time, forward,
     write_in_batches,
 };
 use crate::{
     error::{failed, fatal},
-    shape::{Catalog, CatalogColumn, Shape, Target},
+    shape::{Catalog, Shape, Target},
     template::Template,
     text::{code_of, words},
 };
@@ -18,14 +21,14 @@ use batch_core::{
 };
 use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use sea_orm::{
-    DbBackend, DbErr, ExecResult, QueryResult, Value, Values,
+    DbBackend, DbErr, ExecResult, QueryResult, Values,
     sea_query::{ColumnDef, ColumnType, MysqlQueryBuilder, StringLen},
 };
 use sea_query_sqlx::SqlxValues;
 use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, Connection, MySqlConnection, Row, TypeInfo,
+    AssertSqlSafe, ConnectOptions, Connection, MySqlConnection, Row,
     error::DatabaseError,
-    mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow},
+    mysql::{MySqlConnectOptions, MySqlDatabaseError},
 };
 
 static DIALECT: Dialect = Dialect {
@@ -38,6 +41,7 @@ static DIALECT: Dialect = Dialect {
         ("{id}", "BIGINT AUTO_INCREMENT PRIMARY KEY"),
         ("{timestamp}", "DATETIME(6)"),
         ("{bytes}", "LONGBLOB"),
+        ("{random}", "uuid()"),
         ("{text}", "LONGTEXT"),
         // Together they fit an index of 3,072 bytes.
         ("{code}", "VARCHAR(100)"),
@@ -46,6 +50,11 @@ static DIALECT: Dialect = Dialect {
     ],
 
     most_binds: 65_535,
+    keys: keys::SQL,
+    identity: "SELECT DATABASE()",
+    user_functions: Some(
+        "SELECT CAST(ROUTINE_NAME AS CHAR) FROM information_schema.ROUTINES WHERE ROUTINE_TYPE = 'FUNCTION' AND ROUTINE_SCHEMA <> 'sys'",
+    ),
 
     seeks_row_values: false,
     spare_connections: Some(
@@ -53,6 +62,9 @@ static DIALECT: Dialect = Dialect {
            coalesce(nullif(CAST(@@max_user_connections AS SIGNED), 0) - count(IF(USER = substring_index(USER(), '@', 1), 1, NULL)), 100000)) \
          FROM information_schema.PROCESSLIST",
     ),
+    rows_in_list: "",
+    // `IS NULL` is also true of the date 0000-00-00.
+    is_null: "<=> NULL",
     has_returning: false,
     last_id: "LAST_INSERT_ID()",
     default_row: "() VALUES ()",
@@ -79,9 +91,6 @@ const SETUP: &str = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABL
 
 /// Should the server end the transaction, no later write commits by itself, and the savepoint is gone.
 const BEGIN: &str = "SET autocommit = 0; START TRANSACTION; SAVEPOINT batch_start";
-
-/// `max_sort_length` counts up to four bytes a character.
-const LONGEST_KEY: usize = 1000;
 
 /// Fails with error 1242 if it is evaluated.
 const TRIPWIRE: &str = "(SELECT 1 UNION SELECT 2)";
@@ -318,6 +327,13 @@ impl Driver for MySqlDriver {
         Ok(())
     }
 
+    async fn begin_snapshot(&mut self) -> Result<(), DbErr> {
+        // The statement lasts as long as the step takes to write its rows. Each server reads its own comment.
+        let sql = "SET autocommit = 0 /*M!, max_statement_time = 0 */ /*!50708 , max_execution_time = 0 */; \
+                   SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT";
+        self.send(sql).await.map(drop)
+    }
+
     async fn commit(&mut self, more: bool) -> Result<(), DbErr> {
         let next = if more { BEGIN } else { "SET autocommit = 1" };
         self.end(&format!("RELEASE SAVEPOINT batch_start; COMMIT; {next}")).await.map_err(|error| {
@@ -398,44 +414,7 @@ impl Driver for MySqlDriver {
             parts.next().unwrap_or_default(),
             parts.next().unwrap_or_else(|| self.database.clone()),
         );
-        let columns = "SELECT COLUMN_NAME, DATA_TYPE FROM information_schema.COLUMNS \
-                       WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
-        let about = "SELECT CAST(coalesce(e.TRANSACTIONS, 'YES') = 'YES' AS SIGNED), CAST(t.TABLE_TYPE = 'BASE TABLE' AS SIGNED) \
-                     FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE \
-                     WHERE t.TABLE_SCHEMA = ? AND t.TABLE_NAME = ?";
-        let names = || Values(vec![Value::from(&schema), Value::from(&name)]);
-        let Some(about) = self.query(about.to_owned(), names()).await?.pop() else {
-            return Ok(None);
-        };
-        let (rolls_back, is_table): (i64, i64) = about.try_get_many_by_index()?;
-        let column = |row: QueryResult| {
-            row.try_get_many_by_index().map(|(name, sql_type)| CatalogColumn {
-                name,
-                sql_type,
-                is_generated: false,
-            })
-        };
-        let columns = self
-            .query(columns.to_owned(), names())
-            .await?
-            .into_iter()
-            .map(column)
-            .collect::<Result<_, _>>()?;
-        let indexes = "SELECT CAST(GROUP_CONCAT(COLUMN_NAME SEPARATOR '\n') AS CHAR) FROM information_schema.STATISTICS \
-                       WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND NON_UNIQUE = 0 GROUP BY INDEX_NAME";
-        let mut unique_keys = Vec::new();
-        for index in self.query(indexes.to_owned(), names()).await? {
-            let columns: Option<String> = index.try_get_by_index(0)?;
-            unique_keys.push(columns.unwrap_or_default().lines().map(str::to_lowercase).collect());
-        }
-        Ok(Some(Catalog {
-            unique_keys: (is_table == 1).then_some(unique_keys),
-            columns,
-            ignores_case: true,
-            takes_bulk_load: false,
-            keeps_rows: is_table == 1,
-            rolls_back: rolls_back == 1,
-        }))
+        catalog::look_up(self, &schema, &name).await
     }
 
     /// sea-orm's own types would round decimals to whole numbers, and times to seconds.
@@ -490,23 +469,6 @@ impl Driver for MySqlDriver {
     async fn close(self: Box<Self>) {
         self.connection.close().await.ok();
     }
-}
-
-/// sea-orm takes any bytes for text. An enum is none either, since it sorts by number and compares as text.
-pub fn has_text(row: &MySqlRow, column: &str) -> bool {
-    row.try_column(column).is_ok_and(|column| {
-        let name = column.type_info().name();
-        name.ends_with("CHAR") || name.ends_with("TEXT")
-    })
-}
-
-pub fn sorts_oddly(row: &MySqlRow, column: &str) -> Option<&'static str> {
-    if ["ENUM", "SET"].contains(&row.try_column(column).ok()?.type_info().name()) {
-        return Some("an enum; cast it to text");
-    }
-    let bytes: &[u8] = row.try_get(column).ok()?;
-    (bytes.len() > LONGEST_KEY)
-        .then_some("longer than the 1,000 bytes that the server sorts by; choose another")
 }
 
 /// By the error's number, since four kinds of constraint share one SQLSTATE.

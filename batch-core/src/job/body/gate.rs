@@ -1,0 +1,52 @@
+//! `job.stop`, at which a job waits for a person.
+
+use super::{Job, State};
+use crate::{BoxError, Failure, Status, engine::Halt, store::Digest};
+
+impl Job {
+    /// Stops the job with this exit status. The restart that follows goes on past this point.
+    pub async fn stop(&self, exit_status: &str) -> Result<(), Failure> {
+        let nth = {
+            let mut gates = self.state.gates.borrow_mut();
+            let met = gates.entry(format!("{}{exit_status}", self.prefix)).or_default();
+            *met += 1;
+            *met
+        };
+        let name = format!("{}resume:{exit_status}:{nth}", self.prefix);
+        if self.passes(&name, exit_status).await? {
+            return Ok(());
+        }
+        self.state.gate.replace(Some(exit_status.to_owned()));
+        self.leave(Err(Halt::Stopped)).await
+    }
+
+    /// Whether the instance has passed this stop before, or passes it now.
+    async fn passes(&self, name: &str, exit_status: &str) -> Result<bool, BoxError> {
+        let State { shared, last, earlier, replayed, entered, has_opened_gate, .. } = &*self.state;
+        // Version 1 of the history has a step for each stop that was passed.
+        if earlier.contains_key(name) || replayed.contains_key(name) {
+            entered.borrow_mut().insert(name.to_owned());
+            return Ok(true);
+        }
+        let (notes, key) = (
+            shared.launcher.repository.database(),
+            format!("stop {}", Digest::of(name.as_bytes())),
+        );
+        let instance = shared
+            .execution
+            .replay
+            .as_ref()
+            .map_or(&shared.execution.instance.uuid, |replay| &replay.instance);
+        if notes.checkpoint(instance, &key).await?.is_some() {
+            return Ok(true);
+        }
+        let has_stopped_here = last
+            .as_ref()
+            .is_some_and(|last| last.status == Status::Stopped && last.exit_status == exit_status);
+        // One restart passes one stop, even if a later one has the same exit status.
+        if !has_stopped_here || has_opened_gate.replace(true) {
+            return Ok(false);
+        }
+        notes.note(instance, &key, shared.execution.id.into()).await.map(|_| true)
+    }
+}

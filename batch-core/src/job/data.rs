@@ -1,0 +1,253 @@
+//! Loads an instance's record of its data, and holds the files of a running execution to it.
+
+use super::Launcher;
+use crate::{
+    BoxError, Failure, StepRecord, locked,
+    store::{
+        Action, Checkpoint, DataFile, DataRecord, Database, Execution, FileRole, FileUse, Instance,
+        Milestone, Remedy, shown,
+    },
+};
+use serde_json::Value;
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+/// The database that has a step's checkpoint, and so its rejects and the list of its files.
+pub(super) async fn home_of(
+    instance: &str,
+    step: &StepRecord,
+    databases: &[Arc<dyn Database>],
+) -> Result<Option<(Arc<dyn Database>, Checkpoint)>, BoxError> {
+    for database in databases {
+        if database.has_checkpoints().await?
+            && let Some(stored) = database.checkpoint(instance, &step.stored_as()).await?
+        {
+            return Ok(Some((database.clone(), stored)));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) async fn files_of(
+    instance: &str,
+    step: &StepRecord,
+    databases: &[Arc<dyn Database>],
+) -> Result<Vec<DataFile>, BoxError> {
+    let mut files = step.checkpoint.files.clone();
+    if step.checkpoint.file_pages > 0 {
+        let elsewhere = || {
+            format!(
+                "the list of the files of {} is in the database that it wrote to; name that with --database-url",
+                step.name
+            )
+        };
+        let (home, _) = home_of(instance, step, databases).await?.ok_or_else(elsewhere)?;
+        files = step.checkpoint.all_files(&*home, instance, &step.stored_as()).await?;
+    }
+    // A pattern is listed again for as long as nothing is committed.
+    files.retain(|file| file.role != FileRole::Listed || step.checkpoint.has_work());
+    Ok(files)
+}
+
+pub(super) async fn load(
+    instance: &str,
+    steps: impl IntoIterator<Item = &StepRecord>,
+    databases: &[Arc<dyn Database>],
+) -> Result<DataRecord, BoxError> {
+    let mut record = DataRecord::default();
+    for step in steps {
+        record.add(&step.name, files_of(instance, step, databases).await?);
+    }
+    Ok(record)
+}
+
+impl Launcher {
+    /// Every file that these steps of an instance have read, published or moved.
+    pub async fn data_of(
+        &self,
+        instance: &Instance,
+        steps: &[StepRecord],
+    ) -> Result<DataRecord, BoxError> {
+        load(&instance.uuid, steps, &self.databases()).await
+    }
+
+    /// Every database that may have checkpoints.
+    pub(super) fn databases(&self) -> Vec<Arc<dyn Database>> {
+        let own = [self.repository.database(), self.database.clone()];
+        own.into_iter().chain(self.named_databases.values().cloned()).collect()
+    }
+
+    /// Brings the records of interrupted steps up to date, since the history lags behind a process that was killed.
+    pub(super) async fn with_checkpoints(
+        &self,
+        instance: &Instance,
+        mut steps: Vec<StepRecord>,
+    ) -> Result<Vec<StepRecord>, BoxError> {
+        for step in steps.iter_mut().filter(|step| step.was_interrupted()) {
+            // A further database that the step does not write to may be out of reach.
+            let mut databases = vec![self.repository.database(), self.database.clone()];
+            databases.extend(
+                step.writes_to.iter().filter_map(|name| self.named_databases.get(name)).cloned(),
+            );
+            if let Some((_, stored)) = home_of(&instance.uuid, step, &databases).await? {
+                step.checkpoint = stored;
+            }
+        }
+        Ok(steps)
+    }
+
+    /// A refusal, if a step has written to another database than the one that now has that database's name.
+    pub(super) async fn work_elsewhere(
+        &self,
+        instance: &Instance,
+        steps: &[StepRecord],
+    ) -> Result<Option<Failure>, BoxError> {
+        let mut asked = HashSet::new();
+        for step in steps.iter().filter(|step| step.checkpoint.milestone == Milestone::Completed) {
+            let Some(name) = step.writes_to.as_deref().filter(|name| asked.insert(*name)) else {
+                continue;
+            };
+            let named = Some(name).filter(|name| !name.is_empty());
+            if let Ok(database) = self.database_named(named)
+                && home_of(&instance.uuid, step, std::slice::from_ref(database)).await?.is_none()
+            {
+                let cause = "it has completed, but its checkpoint is not in this database";
+                let failure = Failure::new(cause).with_remedy(Remedy::OtherDatabase);
+                return Ok(Some(Failure { step: Some(step.name.clone()), ..failure }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The contents that an operator has declared to be the instance's own.
+pub(super) fn accepted(execution: &Execution) -> impl Iterator<Item = &DataFile> {
+    execution.overrides.iter().filter_map(|change| match &change.action {
+        Action::AcceptFile(file) => Some(file),
+        _ => None,
+    })
+}
+
+/// The texts that stand in the same place of two values and differ.
+pub(super) fn changed_texts<'v>(before: &'v Value, now: &'v Value) -> Vec<(&'v str, &'v str)> {
+    match (before, now) {
+        (Value::String(before), Value::String(now)) if before != now => vec![(before, now)],
+        (Value::Array(before), Value::Array(now)) => {
+            before.iter().zip(now).flat_map(|(before, now)| changed_texts(before, now)).collect()
+        }
+        (Value::Object(before), Value::Object(now)) => {
+            let pairs = before.iter().filter_map(|(name, before)| Some((before, now.get(name)?)));
+            pairs.flat_map(|(before, now)| changed_texts(before, now)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The files at or under `from`, as they are known under `to`.
+///
+/// An input that has been read to its end must be there with the same content, or it would count as loaded unread.
+pub(super) fn relocated(
+    record: &DataRecord,
+    from: &Path,
+    to: &Path,
+) -> Result<Vec<DataFile>, Failure> {
+    let mut files = Vec::new();
+    for (path, uses) in record.under(from) {
+        let new = to
+            .components()
+            .chain(path.components().skip(from.components().count()))
+            .collect::<PathBuf>();
+        let refuse = |problem: String| Err(Failure::new(problem).with_remedy(Remedy::Refused));
+        let Some(FileUse { step, file }) = uses.last() else { continue };
+        if file.role == FileRole::Listed {
+            return refuse(format!(
+                "{step} has listed {}, so {} would never be read",
+                shown(path),
+                shown(&new)
+            ));
+        }
+        if record.is_input(path) && uses.iter().any(|used| used.file.hash.is_some()) {
+            if !DataFile::at(&new, FileRole::Read)?.is_some_and(|now| record.knows(path, &now)) {
+                return refuse(format!(
+                    "{step} has read all of {}, and {} does not have that content, so it would never be read",
+                    shown(path),
+                    shown(&new)
+                ));
+            }
+        } else if file.role == FileRole::Read {
+            continue;
+        }
+        files.extend(uses.iter().map(|used| DataFile { path: new.clone(), ..used.file.clone() }));
+    }
+    Ok(files)
+}
+
+/// What the steps before the running ones have touched, and what an operator has said of it.
+#[derive(Default)]
+pub(crate) struct InstanceData {
+    /// In the order of the job's body.
+    pub so_far: Mutex<DataRecord>,
+    accepted: Vec<DataFile>,
+    left: Vec<PathBuf>,
+}
+
+impl InstanceData {
+    pub fn of(execution: &Execution) -> Self {
+        let left = execution.overrides.iter().filter_map(|change| match &change.action {
+            Action::LeaveFile(path) => Some(path.clone()),
+            _ => None,
+        });
+        Self {
+            so_far: Mutex::default(),
+            accepted: accepted(execution).cloned().collect(),
+            left: left.collect(),
+        }
+    }
+
+    /// Whether an operator has said that the file at this path is not the instance's.
+    pub fn is_left(&self, path: &Path) -> bool {
+        self.left.iter().any(|left| left == path)
+    }
+
+    pub fn is_accepted(&self, now: &DataFile) -> bool {
+        self.accepted.iter().any(|file| file.path == now.path && file.is_like(now))
+    }
+
+    /// Refuses a file that a reader has opened, unless it is what the steps before have published or read.
+    pub fn check_read(&self, step: &str, opened: &DataFile) -> Result<(), Failure> {
+        let known: Vec<_> =
+            locked(&self.so_far).to_read(&opened.path, step).into_iter().cloned().collect();
+        if known.is_empty() {
+            return Ok(());
+        }
+        let hashed =
+            if opened.hash.is_none() { DataFile::at(&opened.path, opened.role)? } else { None };
+        self.check(hashed.as_ref().unwrap_or(opened), &known)
+    }
+
+    /// Refuses a content that is none of those known at its path.
+    pub fn check(&self, now: &DataFile, known: &[FileUse]) -> Result<(), Failure> {
+        match known.first() {
+            Some(first)
+                if !self.is_accepted(now) && known.iter().all(|used| !used.file.is_like(now)) =>
+            {
+                Err(changed(first))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The refusal for a file that no longer holds what this step left or found in it.
+pub(super) fn changed(FileUse { step, file }: &FileUse) -> Failure {
+    let path = file.path.clone();
+    let (deed, remedy) = match file.role {
+        FileRole::Read | FileRole::Listed => ("read", Remedy::ChangedInput(path)),
+        _ => ("written", Remedy::ChangedOutput { path, by: step.clone() }),
+    };
+    Failure::new(format!("{} is not the file that {step} has {deed}", shown(&file.path)))
+        .with_remedy(remedy)
+}

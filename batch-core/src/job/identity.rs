@@ -1,0 +1,266 @@
+//! Finds the instance that a launch means, and says whether a completed one covers the launch's input.
+
+use super::{Launch, LaunchError, Launcher};
+use crate::{
+    BoxError, Status, StepRecord,
+    store::{DataFile, DataRecord, Database, Digest, FileRole, Instance, Parameter, Replay},
+    without_passwords,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+/// An instance is looked for without each set of its defaulted parameters, up to this many sets.
+const MOST_EARLIER_FORMS: usize = 512;
+
+/// What is kept of a completed instance when its history is pruned.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Remembered {
+    parameters: Vec<Parameter>,
+    inputs: DataRecord,
+}
+
+impl Remembered {
+    /// In place of an instance's UUID, for these notes. Each has its instance's UUID as its key.
+    pub const NOTES: &str = "pruned";
+
+    /// `None` if the instance's identity says all that a later launch needs.
+    pub async fn of(
+        instance: &str,
+        parameters: Vec<Parameter>,
+        steps: &[StepRecord],
+        databases: &[Arc<dyn Database>],
+    ) -> Result<Option<Self>, BoxError> {
+        let inputs = super::data::load(instance, steps, databases).await?.inputs();
+        let is_needed = !inputs.is_empty() || parameters.iter().any(|own| own.value == false);
+        Ok(is_needed.then(|| Self { parameters: super::overrides::as_stored(&parameters), inputs }))
+    }
+}
+
+/// Parameters that were left out do not count, so a job can gain optional ones.
+fn is_identifying(parameter: &&Parameter) -> bool {
+    parameter.identifying
+        && !matches!(parameter.value, Value::Null | Value::Bool(false))
+        && parameter.value.as_array().is_none_or(|list| !list.is_empty())
+}
+
+fn hash_of<'p>(
+    parameters: impl Iterator<Item = &'p Parameter>,
+    stored: fn(&Value) -> Value,
+) -> String {
+    let sorted: BTreeMap<_, _> =
+        parameters.filter(is_identifying).map(|own| (&own.name, stored(&own.value))).collect();
+    let pairs = sorted.iter().map(|(name, value)| format!("{name}={value}\n"));
+    Digest::of(pairs.collect::<String>().as_bytes())
+}
+
+impl Launch {
+    /// Whether its parameters say which instance it is, which those of a replay and a rehearsal do not.
+    fn is_known_by_parameters(&self) -> bool {
+        self.replay.is_none() && self.parameters.iter().all(|parameter| !parameter.rehearses)
+    }
+
+    pub(super) fn identity(&self) -> String {
+        match &self.replay {
+            Some(Replay { instance, stored_as, .. }) => {
+                Digest::of(format!("replay {instance} {stored_as}").as_bytes())
+            }
+            None if self.is_known_by_parameters() => {
+                hash_of(self.parameters.iter(), without_passwords)
+            }
+            None => uuid::Uuid::new_v4().simple().to_string(),
+        }
+    }
+
+    /// The identities that earlier versions of the program may have given it, each with the parameters that it lacks.
+    fn earlier_identities(&self) -> Vec<(String, Vec<&str>)> {
+        let defaulted = self.parameters.iter().filter(is_identifying).map(|own| &*own.name);
+        let defaulted: Vec<_> =
+            defaulted.filter(|name| self.defaulted.iter().any(|own| own == name)).collect();
+        // The smallest sets come first, and among those the ones with the last parameters.
+        let (mut sets, mut next) = (vec![(defaulted.len(), Vec::new())], 0);
+        while let Some((before, set)) =
+            sets.get(next).cloned().filter(|_| sets.len() < MOST_EARLIER_FORMS)
+        {
+            sets.extend(
+                (0..before).rev().map(|index| (index, [&set[..], &[defaulted[index]]].concat())),
+            );
+            next += 1;
+        }
+        // Version 1 of the history has the passwords in its identities.
+        let forms: [fn(&Value) -> Value; 2] = [without_passwords, Value::clone];
+        let mut identities = Vec::new();
+        for (_, lacking) in sets {
+            let rest = self.parameters.iter().filter(|own| !lacking.contains(&&*own.name));
+            identities.extend(forms.map(|stored| (hash_of(rest.clone(), stored), lacking.clone())));
+        }
+        identities.dedup();
+        identities
+    }
+}
+
+impl Launcher {
+    /// The instance that a launch starts or resumes.
+    pub(super) async fn instance(&self, launch: &Launch) -> Result<Instance, BoxError> {
+        let identity = launch.identity();
+        let newest = match self.earlier_instance(launch).await? {
+            Some(earlier) => earlier,
+            None => self.repository.instance(&launch.job, &identity, 0).await?,
+        };
+        if launch.again && self.ending_of(&newest).await?.is_some() {
+            return self.repository.instance(&launch.job, &identity, newest.generation + 1).await;
+        }
+        Ok(newest)
+    }
+
+    async fn ending_of(&self, instance: &Instance) -> Result<Option<Status>, BoxError> {
+        if instance.ending.is_some() {
+            return Ok(instance.ending);
+        }
+        let last = self.repository.last_execution(instance).await?;
+        Ok(last.map(|last| last.status).filter(|status| status.is_final()))
+    }
+
+    /// The newest instance that was stored with these parameters, or without some that now have their defaults.
+    async fn earlier_instance(&self, launch: &Launch) -> Result<Option<Instance>, BoxError> {
+        let forms = launch.earlier_identities();
+        if forms.len() == 1 || !launch.is_known_by_parameters() {
+            return Ok(None);
+        }
+        let identities: Vec<_> = forms.iter().map(|(identity, _)| identity.clone()).collect();
+        let mut found = self.repository.instances(&launch.job, &identities).await?;
+        // `again` gives the next instance today's identity, and the generation after the earlier form's.
+        found.sort_by_key(|instance| {
+            (-instance.generation, identities.iter().position(|own| *own == instance.identity))
+        });
+        for instance in found {
+            let lacking =
+                forms.iter().filter(|(own, _)| *own == instance.identity).flat_map(|form| &form.1);
+            // A switch that was turned off is no part of an identity either, but it is not at its default.
+            let stored = self.parameters_of(&instance).await?;
+            let was_off =
+                |name: &&str| stored.iter().any(|own| own.name == *name && own.value == false);
+            if !{ lacking }.any(was_off) {
+                return Ok(Some(instance));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn parameters_of(&self, instance: &Instance) -> Result<Vec<Parameter>, BoxError> {
+        match self.repository.last_execution(instance).await? {
+            Some(last) => Ok(last.parameters),
+            None => Ok(self.remembered(instance).await?.parameters),
+        }
+    }
+
+    async fn remembered(&self, instance: &Instance) -> Result<Remembered, BoxError> {
+        let note = self.repository.database().checkpoint(Remembered::NOTES, &instance.uuid).await?;
+        Ok(note.map(|note| serde_json::from_value(note.value)).transpose()?.unwrap_or_default())
+    }
+
+    /// Turns "already complete" into a refusal where the instance has not read what the launch would.
+    pub(super) async fn judge_completed(
+        &self,
+        launch: &Launch,
+        complete: LaunchError,
+    ) -> LaunchError {
+        let new_input = async {
+            let Remembered { parameters, inputs } = match &complete {
+                LaunchError::AlreadyComplete(last) => {
+                    let steps = self.repository.steps(last).await?;
+                    if let Some(failure) = self.work_elsewhere(&last.instance, &steps).await? {
+                        return Err(LaunchError::Refused(format!(
+                            "{} is already complete with these parameters, but not in this database: {failure}\n\
+                             To run it here too, as a new instance, add --again to `run`.",
+                            launch.job
+                        )));
+                    }
+                    let mut inputs = self.data_of(&last.instance, &steps).await?;
+                    super::data::accepted(last).for_each(|file| inputs.add("", [file.clone()]));
+                    Remembered { parameters: last.parameters.clone(), inputs }
+                }
+                LaunchError::Pruned(instance) if instance.ending == Some(Status::Completed) => {
+                    self.remembered(instance).await?
+                }
+                _ => return Ok(Vec::new()),
+            };
+            let mut paths = inputs.new_input()?;
+            // Through `restart --param`, the instance may be found by a path that it has never read.
+            for (read, given) in changed_paths(&parameters, &launch.parameters) {
+                if inputs.is_input(read)
+                    && inputs.uses_of(given).is_empty()
+                    && DataFile::at(given, FileRole::Read)?
+                        .is_some_and(|now| !inputs.knows(read, &now))
+                {
+                    paths.push(given.to_owned());
+                }
+            }
+            Ok(paths)
+        };
+        match new_input.await {
+            Ok(paths) if paths.is_empty() => complete,
+            Ok(paths) => LaunchError::NewInput { job: launch.job.clone(), paths },
+            Err(error) => error,
+        }
+    }
+
+    /// Lets the launch's parameters find this instance from now on, where they would find another or none.
+    pub(super) async fn further_identity(
+        &self,
+        instance: &Instance,
+        launch: &Launch,
+    ) -> Result<Option<(String, i64)>, LaunchError> {
+        let identity = launch.identity();
+        if !launch.is_known_by_parameters() || identity == instance.identity {
+            return Ok(None);
+        }
+        let found = self.repository.instances(&launch.job, std::slice::from_ref(&identity)).await?;
+        let Some(other) = found.first() else { return Ok(Some((identity, instance.generation))) };
+        if other.id == instance.id {
+            return Ok(None);
+        }
+        self.supersede(other, launch).await?;
+        Ok(Some((identity, other.generation + 1)))
+    }
+
+    /// Gives up the instance that has these parameters now, unless the two would both load their input.
+    async fn supersede(&self, other: &Instance, launch: &Launch) -> Result<(), LaunchError> {
+        let Some(last) = self.repository.last_execution(other).await? else { return Ok(()) };
+        let steps = self.with_checkpoints(other, self.repository.steps(&last).await?).await?;
+        let has_loaded = steps.iter().any(|step| step.counts().records() > 0);
+        let refuse = |state: &str| {
+            Err(LaunchError::Refused(format!(
+                "execution {} of another instance has these parameters, and {state}, so its records would be loaded twice. \
+                 Undo what one of the two has committed, and abandon that one.",
+                last.id
+            )))
+        };
+        match last.status {
+            Status::Abandoned => Ok(()),
+            Status::Completed if launch.again || !has_loaded => Ok(()),
+            Status::Completed => match self.data_of(other, &steps).await?.new_input()?.is_empty() {
+                true => refuse("has completed"),
+                false => Ok(()),
+            },
+            _ if has_loaded => refuse("has committed records"),
+            _ => {
+                let user = launch.overrides.first().map_or("batch", |change| &change.user);
+                let reason = "another instance was restarted with its parameters".to_owned();
+                self.abandon(other, user, Some(reason)).await.map(drop)
+            }
+        }
+    }
+}
+
+/// Each path among the parameters that has another value now: as it was, and as it is.
+pub(super) fn changed_paths<'p>(
+    before: &'p [Parameter],
+    now: &'p [Parameter],
+) -> Vec<(&'p Path, &'p Path)> {
+    let pairs = now.iter().filter(|own| own.type_name == "PathBuf").filter_map(|own| {
+        Some((&before.iter().find(|old| old.name == own.name)?.value, &own.value))
+    });
+    let texts = pairs.flat_map(|(old, new)| super::data::changed_texts(old, new));
+    texts.map(|(old, new)| (Path::new(old), Path::new(new))).collect()
+}

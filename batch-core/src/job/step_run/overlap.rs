@@ -1,0 +1,187 @@
+//! Keeps a step from loading records that another step has committed without finishing.
+
+use super::StepRun;
+use crate::{
+    BoxError, Failure, Position, Status,
+    job::{
+        Shared,
+        held::{Held, LockOf},
+    },
+    locked,
+    store::{Action, Checkpoint, DataFile, Digest, Execution, Remedy, grouped, name_in_code},
+};
+use serde::{Deserialize, Serialize};
+use std::{fs::File, io::Read, sync::Arc};
+
+/// Files that start with so many equal bytes are not begun at the same time.
+const HEAD: u64 = 64 << 10;
+
+/// The first part of an input, which some step has committed.
+#[derive(Serialize, Deserialize)]
+struct Loaded {
+    execution: i64,
+    step: String,
+    records: u64,
+    reader: Position,
+}
+
+impl Loaded {
+    fn by(execution: i64, step: &str, checkpoint: &Checkpoint) -> Option<Self> {
+        let reader = checkpoint.reader.clone().filter(|_| checkpoint.counts.written > 0)?;
+        let step = step.split('\u{1f}').next().unwrap_or(step).to_owned();
+        Some(Self { execution, step, records: checkpoint.counts.records(), reader })
+    }
+}
+
+/// In place of an instance's UUID, for the notes of what a job's completed instances have left half loaded.
+fn half_loaded_of(job: &str) -> String {
+    format!("half loaded {}", Digest::of(job.as_bytes()))
+}
+
+/// Notes the steps that failed in an attempt or were passed, since no restart finishes them once the instance is complete.
+pub async fn remember_half_loaded(shared: &Shared) -> Result<(), BoxError> {
+    let Shared { execution, launcher, .. } = shared;
+    let steps = std::mem::take(&mut locked(&shared.board).half_loaded);
+    for step in
+        steps.iter().filter(|step| !execution.is_rehearsal() && !step.checkpoint.files.is_empty())
+    {
+        let Some(loaded) = Loaded::by(execution.id, &step.name, &step.checkpoint) else { continue };
+        let key = format!("{} {}", execution.instance.uuid, Digest::of(step.name.as_bytes()));
+        let notes = launcher.repository.database();
+        notes
+            .note(&half_loaded_of(&execution.instance.job), &key, serde_json::to_value(loaded)?)
+            .await?;
+    }
+    Ok(())
+}
+
+impl StepRun {
+    /// This step's checkpoints in other instances, and those of their steps that are half-way. Each comes with its step's name.
+    pub async fn checkpoints_in<'e>(
+        &self,
+        others: &'e [Execution],
+    ) -> Result<Vec<(&'e Execution, String, Checkpoint)>, BoxError> {
+        let instances: Vec<_> = others.iter().map(|other| &*other.instance.uuid).collect();
+        let former = self.entry.former_names.iter().map(String::as_str);
+        let names: Vec<_> = former.chain([&*self.record.name]).collect();
+        let stored = self.home.checkpoints(&instances, &names).await?;
+        let with_execution = |(instance, step, checkpoint)| {
+            Some((others.iter().find(|other| other.instance.uuid == instance)?, step, checkpoint))
+        };
+        Ok(stored.into_iter().filter_map(with_execution).collect())
+    }
+
+    /// The last execution of each of the job's other unfinished instances.
+    pub async fn other_unfinished(&self) -> Result<Vec<Execution>, BoxError> {
+        self.shared.other_unfinished().await
+    }
+
+    /// Refuses to begin on an input that `repeats` what another step has committed, or that another instance is beginning on.
+    pub async fn refuse_overlap(
+        &mut self,
+        input: &str,
+        file: Option<&DataFile>,
+        repeats: impl Fn(&Position) -> Result<bool, BoxError>,
+    ) -> Result<(), BoxError> {
+        let shared = self.shared.clone();
+        if shared.execution.is_rehearsal() {
+            return Ok(());
+        }
+        let mut names = std::iter::once(&self.record.name).chain(&self.record.partition_of);
+        let is_accepted =
+            names.any(|name| shared.execution.has(&Action::AcceptOverlap(name.clone())));
+        let refuse = |cause, execution, is_unfinished| {
+            Err(Failure::new(cause)
+                .with_remedy(Remedy::Overlap { execution, is_unfinished })
+                .into())
+        };
+        // Listed before the lock is taken, so that an instance which completes meanwhile still counts.
+        let mut others = shared.other_unfinished().await?;
+        if let Some(file) = file.filter(|_| !is_accepted && self.record.partition_of.is_none())
+            && !self.lock_input(file).await?
+            && let Some(rival) =
+                shared.other_unfinished().await?.iter().rfind(|other| other.status.is_running())
+        {
+            return refuse(
+                format!("execution {} is loading a file that starts as {input} does", rival.id),
+                rival.id,
+                true,
+            );
+        }
+        others.extend(self.refused_for().await?);
+
+        let (notes, half_loaded) =
+            (shared.launcher.repository.database(), half_loaded_of(&shared.execution.instance.job));
+        // Each with whether its instance is unfinished, and its note's key.
+        let mut parts = Vec::new();
+        for (other, step, checkpoint) in self.checkpoints_in(&others).await? {
+            parts.extend(
+                Loaded::by(other.id, &step, &checkpoint)
+                    .map(|part| (part, !other.status.is_final(), None)),
+            );
+        }
+        for step in locked(&shared.board)
+            .half_loaded
+            .iter()
+            .filter(|step| name_in_code(&step.name) == self.entry.name_in_code)
+        {
+            parts.extend(
+                Loaded::by(shared.execution.id, &step.name, &step.checkpoint)
+                    .map(|part| (part, false, None)),
+            );
+        }
+        for (key, note) in
+            if file.is_some() { notes.notes(&half_loaded).await? } else { Vec::new() }
+        {
+            parts.push((serde_json::from_value(note.value)?, false, Some(key)));
+        }
+        for (Loaded { execution, step, records, reader }, is_unfinished, note) in parts {
+            match (repeats(&reader)?, is_accepted, note) {
+                (false, ..) | (true, true, None) => {}
+                // The operator has dealt with those records, so they are no reason to refuse again.
+                (true, true, Some(key)) => notes.forget(&half_loaded, &key).await?,
+                (true, false, _) => {
+                    let cause = format!(
+                        "{input} starts with the {} records that {step} has committed in execution {execution}, and they would be loaded twice",
+                        grouped(records)
+                    );
+                    return refuse(cause, execution, is_unfinished);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The completed instance for whose sake this step was refused last time. Finishing it has not made the input new.
+    async fn refused_for(&self) -> Result<Option<Execution>, BoxError> {
+        let failure = self.entry.earlier.as_ref().and_then(|earlier| earlier.failure.as_ref());
+        let Some(&Remedy::Overlap { execution, .. }) = failure.map(|failure| &failure.remedy)
+        else {
+            return Ok(None);
+        };
+        let repository = &self.shared.launcher.repository;
+        let Some(other) = repository.execution(execution).await? else { return Ok(None) };
+        Ok(repository
+            .last_execution(&other.instance)
+            .await?
+            .filter(|last| last.status == Status::Completed))
+    }
+
+    /// False if another execution has the lock.
+    async fn lock_input(&mut self, file: &DataFile) -> Result<bool, BoxError> {
+        let (mut head, Shared { launcher, execution, input_locks, .. }) =
+            (Digest::default(), &*self.shared);
+        head.update_from(File::open(&file.path)?.take(HEAD))?;
+        let name = format!("{} {}", execution.instance.job, head.hash());
+        let mut locks = input_locks.lock().await;
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        self.input_lock = match locks.get(&name).and_then(|shared| shared.upgrade()) {
+            Some(shared) => Some(shared),
+            None => {
+                Held::take(&launcher.repository, LockOf::Input(name.clone())).await?.map(Arc::new)
+            }
+        };
+        locks.extend(self.input_lock.as_ref().map(|lock| (name, Arc::downgrade(lock))));
+        Ok(self.input_lock.is_some())
+    }
+}

@@ -1,0 +1,161 @@
+//! All the data that an instance has touched, and whether it is still the same.
+
+use super::{
+    DataFile, DatabaseId, FileRole, Stamp,
+    pattern::{matching, pattern_of},
+    resolve,
+};
+use crate::BoxError;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::BTreeMap,
+    ops::Bound,
+    path::{Path, PathBuf},
+};
+
+/// The files that an instance's steps have touched, in the order of the steps, and the databases that they have read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DataRecord {
+    files: BTreeMap<PathBuf, Vec<FileUse>>,
+    databases: Vec<(String, DatabaseId)>,
+}
+
+/// What one step has done with a file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileUse {
+    /// The step's name in the history.
+    pub step: String,
+    /// The file, as it was then.
+    pub file: DataFile,
+}
+
+/// `load` for `europe/load:2026`.
+pub fn name_in_code(step: &str) -> &str {
+    let without_key = step.split(':').next().unwrap_or(step);
+    without_key.rsplit('/').next().unwrap_or(without_key)
+}
+
+impl DataRecord {
+    /// Adds what a step has touched, after what the steps before it have.
+    pub(crate) fn add(&mut self, step: &str, files: impl IntoIterator<Item = DataFile>) {
+        for file in files {
+            let uses = self.files.entry(file.path.clone()).or_default();
+            uses.push(FileUse { step: step.to_owned(), file });
+        }
+    }
+
+    pub(crate) fn add_database(&mut self, step: &str, database: &DatabaseId) {
+        if self.database_like(database).is_none() {
+            self.databases.push((step.to_owned(), database.clone()));
+        }
+    }
+
+    /// The first step that has read the database of the same name in the program, and which one that was.
+    pub(crate) fn database_like(&self, database: &DatabaseId) -> Option<&(String, DatabaseId)> {
+        self.databases.iter().find(|(_, known)| known.named == database.named)
+    }
+
+    /// Every use of a file, by its path.
+    pub fn uses(&self) -> impl Iterator<Item = &FileUse> {
+        self.files.values().flatten()
+    }
+
+    pub(crate) fn uses_of(&self, path: &Path) -> &[FileUse] {
+        self.files.get(path).map_or(&[], Vec::as_slice)
+    }
+
+    /// The files at this path, or in this folder.
+    pub(crate) fn under<'r>(
+        &'r self,
+        path: &'r Path,
+    ) -> impl Iterator<Item = (&'r PathBuf, &'r Vec<FileUse>)> {
+        let from = self.files.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        from.take_while(move |(own, _)| own.starts_with(path))
+    }
+
+    /// The part about the files that these texts name, by their own paths or by a folder's.
+    pub(crate) fn named_in<'t>(&self, texts: impl IntoIterator<Item = &'t str>) -> Self {
+        let mut files = BTreeMap::new();
+        let texts = texts.into_iter().filter(|_| !self.files.is_empty());
+        for path in texts.filter_map(|text| resolve(text.as_ref()).ok()) {
+            files.extend(self.under(&path).map(|(path, uses)| (path.clone(), uses.clone())));
+        }
+        Self { files, databases: self.databases.clone() }
+    }
+
+    /// Whether the file came from outside: the instance read it before any step had written it.
+    pub(crate) fn is_input(&self, path: &Path) -> bool {
+        self.uses_of(path).first().is_some_and(|first| first.file.role == FileRole::Read)
+    }
+
+    /// The contents that a step may find if it reads the file. None means any.
+    pub(crate) fn to_read(&self, path: &Path, step: &str) -> Vec<&FileUse> {
+        let uses = self.uses_of(path);
+        let since = match uses.iter().rposition(|used| used.file.role != FileRole::Read) {
+            // A move never replaces a file, so no other instance's can have taken this one's place.
+            Some(written)
+                if matches!(uses[written].file.role, FileRole::MovedHere | FileRole::MovedAway) =>
+            {
+                &uses[written + 1..]
+            }
+            Some(written) => return uses[written..].iter().collect(),
+            None => uses,
+        };
+        // A loop may fill one path again for each turn.
+        let is_loop = since.iter().any(|used| name_in_code(&used.step) == name_in_code(step));
+        since.iter().filter(|_| !is_loop).collect()
+    }
+
+    /// The contents that a step may move. None means any.
+    pub(crate) fn to_move(&self, path: &Path) -> Vec<&FileUse> {
+        let uses = self.uses_of(path);
+        let away = uses.iter().rposition(|used| used.file.role == FileRole::MovedAway);
+        let uses = &uses[away.map_or(0, |away| away + 1)..];
+        let published = uses.iter().rposition(|used| used.file.role == FileRole::Published);
+        // A new delivery may have come while a tasklet ran, so an input must be one that was read.
+        let is_ours = |used: &&FileUse| published.is_some() || used.file.role != FileRole::Changed;
+        let known = uses[published.unwrap_or(0)..].iter().filter(is_ours);
+        // A file that was only moved here may have been repaired since, and no step has relied on it.
+        known.filter(|used| used.file.role != FileRole::MovedHere).collect()
+    }
+
+    /// Whether `now` has a content that the instance has had at this path.
+    pub(crate) fn knows(&self, path: &Path, now: &DataFile) -> bool {
+        self.uses_of(path).iter().any(|used| used.file.is_like(now))
+    }
+
+    /// The inputs that hold other content now, and the files that a pattern matches since. One that is gone is no change.
+    pub(crate) fn new_input(&self) -> Result<Vec<PathBuf>, BoxError> {
+        let mut new = Vec::new();
+        for (path, uses) in &self.files {
+            if let Some(pattern) =
+                pattern_of(path).filter(|_| uses[0].file.role == FileRole::Listed)
+            {
+                let listed = matching(&pattern)?.into_iter().filter_map(|path| resolve(&path).ok());
+                new.extend(listed.filter(|path| !self.files.contains_key(path)));
+            } else if self.is_input(path) && self.has_other_content(path)? {
+                new.push(path.clone());
+            }
+        }
+        Ok(new)
+    }
+
+    /// Whether a file is at the path, with a content that the instance has never had there.
+    pub(crate) fn has_other_content(&self, path: &Path) -> Result<bool, BoxError> {
+        let Some(Stamp { length, .. }) = Stamp::at(path) else { return Ok(false) };
+        if self.uses_of(path).iter().all(|used| used.file.stamp.length != length) {
+            return Ok(true);
+        }
+        Ok(DataFile::at(path, FileRole::Read)?.is_some_and(|now| !self.knows(path, &now)))
+    }
+
+    /// The same record without the files that the instance has made itself.
+    pub(crate) fn inputs(mut self) -> Self {
+        self.files.retain(|_, uses| matches!(uses[0].file.role, FileRole::Read | FileRole::Listed));
+        Self { databases: Vec::new(), ..self }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+}

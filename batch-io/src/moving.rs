@@ -1,0 +1,107 @@
+//! A tasklet that moves a file, and only the content that its instance has read or published.
+
+use crate::{
+    Chore,
+    disk::{create_folder_of, part_of, sync_folder_of},
+    error::{cannot, shown},
+};
+use batch_core::{
+    BoxError, Context, Resources, StepHead, Tasklet,
+    store::{DataFile, Digest, FileRole, Stamp},
+};
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
+
+/// Moves a file, also to another disk, and creates the folder that it goes to.
+///
+/// It is safe to repeat, and never replaces a file with other content. If an earlier step has read or
+/// published the file, other content under its name is refused.
+pub fn move_file(from: &Path, to: &Path) -> Tasklet<impl Chore<()> + use<>, ()> {
+    let (from, to) = (from.to_owned(), to.to_owned());
+    let head = StepHead::new("move-file").argument("from", &from).argument("to", &to);
+    Tasklet::new(head, async move |_: &Resources, context: &Context<'_>| {
+        move_own(&from, &to, context)
+    })
+}
+
+fn move_own(from: &Path, to: &Path, context: &Context<'_>) -> Result<(), BoxError> {
+    let failed =
+        |cause: &dyn std::fmt::Display| cannot(&format!("move {} to", shown(from)), to, cause);
+    let known = context.known_contents(from);
+    let is_known = |file: &DataFile| known.iter().any(|own| own.is_like(file));
+    let (source, target) =
+        (DataFile::at(from, FileRole::Read)?, DataFile::at(to, FileRole::MovedHere)?);
+    let moved = match (source, target) {
+        // It was moved before a crash, and whatever has its old name now came later.
+        (source, Some(target))
+            if is_known(&target)
+                && source
+                    .as_ref()
+                    .is_none_or(|source| !is_known(source) && context.was_interrupted()) =>
+        {
+            target
+        }
+        (Some(source), _) if !context.may_move(&source)? => {
+            tracing::warn!("{} is not this instance's, so it stays where it is", shown(from));
+            return Ok(());
+        }
+        (Some(source), _) if Stamp::at(from) != Some(source.stamp) => {
+            return Err(failed(&"it is being written"));
+        }
+        (Some(source), _) => {
+            relocate(from, to).map_err(|error| failed(&error))?;
+            source
+        }
+        (None, _)
+            if known.iter().any(|own| own.role == FileRole::Published)
+                && !context.was_interrupted() =>
+        {
+            return Err(failed(&"it is gone; put it back, or redo the step that wrote it"));
+        }
+        (None, _) if !known.is_empty() => {
+            tracing::warn!("{} is gone, so there is nothing to move", shown(from));
+            return Ok(());
+        }
+        (None, Some(target)) => target,
+        // A folder, or nothing at all.
+        (None, None) => return relocate(from, to).map_err(|error| failed(&error)),
+    };
+    let read = known.is_empty().then_some((from, FileRole::Read));
+    for (path, role) in
+        read.into_iter().chain([(from, FileRole::MovedAway), (to, FileRole::MovedHere)])
+    {
+        let file = DataFile::new(path, role, moved.stamp);
+        file.into_iter()
+            .for_each(|file| context.record_file(DataFile { hash: moved.hash.clone(), ..file }));
+    }
+    Ok(())
+}
+
+fn relocate(from: &Path, to: &Path) -> io::Result<()> {
+    if to.try_exists()? && (!from.try_exists()? || same_file::is_same_file(from, to)?) {
+        return Ok(());
+    }
+    if to.try_exists()? {
+        // A copy to another disk was interrupted just before the original was removed.
+        return if Digest::of_file(from)? == Digest::of_file(to)? {
+            fs::remove_file(from)
+        } else {
+            Err(io::Error::other("another file is there; remove or rename that one"))
+        };
+    }
+    create_folder_of(to)?;
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            let part = part_of(to);
+            fs::copy(from, &part)?;
+            File::open(&part)?.sync_all()?;
+            fs::rename(&part, to)?;
+            sync_folder_of(to)?;
+            fs::remove_file(from)
+        }
+        renamed => renamed.and_then(|()| sync_folder_of(to)),
+    }
+}

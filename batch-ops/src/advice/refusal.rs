@@ -1,0 +1,195 @@
+//! The ways on from a step that was refused. The safest comes first.
+
+use super::{Advisor, way};
+use crate::{connections::Connections, report::name_in_code};
+use batch_core::{
+    Failure, Status,
+    store::{FileRole, Remedy, shown},
+};
+use std::path::Path;
+
+impl Advisor<'_> {
+    pub(super) async fn after_refusal(
+        &self,
+        failure: &Failure,
+        connections: &Connections,
+    ) -> String {
+        let step = failure.step.as_deref().unwrap_or_default();
+        let ways = match &failure.remedy {
+            Remedy::ChangedInput(path) => self.changed_input(step, path),
+            Remedy::ChangedOutput { path, by } => vec![
+                self.redo("To write the file again,", by, "the file was replaced"),
+                way("If you have repaired the file yourself, go on with it as it is:", &[self.restart(&["--accept-file", &shown(path)], "the file is repaired")]),
+            ],
+            Remedy::ChangedQuery => vec![
+                self.redo("To read it from its start,", step, "the source has changed"),
+                way("If the rows that are committed are still right, go on after the last of them:", &[self.restart(&["--accept-query", step], "the committed rows are right")]),
+            ],
+            Remedy::Overlap { execution, is_unfinished } => self.overlap(step, *execution, *is_unfinished, connections).await,
+            Remedy::UnknownStep(former) => self.unknown_step(step, former),
+            Remedy::StepLeftBehind => vec![way(
+                "Finish the instance with a program that has the step. Or leave the step as it is, without the rest of its work:",
+                &[self.restart(&["--pass", self.group_of(step)], "the step is removed")],
+            )],
+            Remedy::OtherDatabase => vec!["Run the same command with the --database-url that it had before.".to_owned()],
+            Remedy::Wait => vec!["Wait for that process, or end it, and run the same command.".to_owned()],
+            Remedy::FinishOther(other) => self.finish_other(*other, &[]),
+            Remedy::StartLimit => vec![way("Remove the cause, and allow it one more start:", &[self.restart(&["--retry", step], "the cause is removed")])],
+            _ if self.can_redo(step) => vec![
+                "Put back what has changed and run the same command.".to_owned(),
+                self.redo("Or, to start the step over,", step, "the step starts over"),
+self.start_over("Or undo all that is committed, give the instance up, and start another:"),
+            ],
+            _ => vec![self.start_over("Put back what has changed and run the same command. Or undo what is committed, give the instance up, and start another:")],
+        };
+        ways.join("\n")
+    }
+
+    fn can_redo(&self, step: &str) -> bool {
+        self.report.step(step).is_some() && self.report.execution.replay.is_none()
+    }
+
+    /// The step that has found a partition's key, or else the step itself.
+    fn group_of<'s>(&'s self, step: &'s str) -> &'s str {
+        self.report.step(step).and_then(|own| own.partition_of.as_deref()).unwrap_or(step)
+    }
+
+    fn redo(&self, purpose: &str, step: &str, reason: &str) -> String {
+        let sentence =
+            format!("{purpose} undo what {} written to tables, and:", self.with_later(step));
+        way(&sentence, &[self.run_again("--redo", step, &[], reason)])
+    }
+
+    fn changed_input(&self, step: &str, path: &Path) -> Vec<String> {
+        let (file, steps) = (shown(path), &self.report.steps);
+        let readers: Vec<_> = steps
+            .iter()
+            .filter(|step| {
+                step.checkpoint
+                    .files
+                    .iter()
+                    .any(|own| own.path == path && own.role == FileRole::Read)
+            })
+            .collect();
+        let is_refused_reader = self
+            .report
+            .step(step)
+            .is_some_and(|own| !own.has_outcome() && name_in_code(step) != "move-file");
+        let is_still_read =
+            is_refused_reader || readers.iter().any(|step| step.status != Status::Completed);
+        let mut ways = Vec::new();
+        if !is_still_read {
+            let commands = [
+                self.restart(&["--leave-file", &file], "a new file has come"),
+                self.new_instance(),
+            ];
+            ways.push(way(
+                "If the file is a new delivery, finish this instance without it, and then load it:",
+                &commands,
+            ));
+        }
+        ways.push(self.redo(
+            "If the file replaces the one that was read,",
+            readers.first().map_or(step, |first| &first.name),
+            "the file is corrected",
+        ));
+        if is_still_read {
+            let accept = self.restart(&["--accept-file", &file], "the file is repaired");
+            ways.push(way("If you have only repaired it, and the completed steps need not see that, go on with it as it is:", &[accept]));
+        }
+        ways
+    }
+
+    fn finish_other(&self, other: i64, parameters: &[String]) -> Vec<String> {
+        let id = other.to_string();
+        let finish = match parameters {
+            [] => self.invocation.suggest(&["restart", &id]),
+            _ => {
+                let flags: Vec<_> = parameters.iter().flat_map(|pair| ["--param", pair]).collect();
+                self.invocation.suggest_override(other, &flags, "the file is repaired")
+            }
+        };
+        vec![
+            way("Finish that instance, or wait for it if it is running:", &[finish]),
+            way(
+                "Or undo what it committed, give it up, and resume this one:",
+                &[self.invocation.suggest(&["abandon", &id]), self.resume(None)],
+            ),
+        ]
+    }
+
+    async fn overlap(
+        &self,
+        step: &str,
+        other: i64,
+        is_unfinished: bool,
+        connections: &Connections,
+    ) -> Vec<String> {
+        let own = &self.report.execution;
+        let mut ways = match connections
+            .repository()
+            .execution(other)
+            .await
+            .ok()
+            .flatten()
+            .filter(|_| is_unfinished)
+        {
+            Some(theirs) => {
+                // If only paths tell the two apart, this is the other's input under a new name.
+                let differing: Vec<_> = own
+                    .parameters
+                    .iter()
+                    .filter(|parameter| {
+                        parameter.identifying && !theirs.parameters.contains(parameter)
+                    })
+                    .collect();
+                let is_copy = !theirs.status.is_running()
+                    && differing.iter().all(|parameter| {
+                        parameter.type_name == "PathBuf" && parameter.value.is_string()
+                    });
+                let pairs = differing
+                    .iter()
+                    .filter(|_| is_copy)
+                    .map(|parameter| format!("{}={}", parameter.name, parameter.text()));
+                self.finish_other(other, &pairs.collect::<Vec<_>>())
+            }
+            None => {
+                vec![way("Take those records out of the input, and resume:", &[self.resume(None)])]
+            }
+        };
+        let accept = self.restart(&["--accept-overlap", step], "the records are to be loaded");
+        ways.push(way(
+            "If you have undone those records, or they are meant to be loaded again:",
+            &[accept],
+        ));
+        ways
+    }
+
+    fn unknown_step(&self, step: &str, former: &str) -> Vec<String> {
+        // The names in the code stand for all of a step's keys and partitions.
+        let (old, new) = (name_in_code(former), name_in_code(step));
+        let pair = if former.replacen(old, new, 1) == step {
+            format!("{old}={new}")
+        } else {
+            format!("{former}={step}")
+        };
+        let mut ways = vec![
+            way(
+                &format!("If {step} is {former} under another name, go on with its work:"),
+                &[self.restart(&["--rename", &pair], "the step is renamed")],
+            ),
+            way(
+                &format!("If {step} is a new step, and may run although {former} has begun:"),
+                &[self.restart(&["--new-step", step], "the step is new")],
+            ),
+        ];
+        if self.report.step(former).is_some() {
+            let pass = self.restart(&["--pass", former], "the step is removed");
+            ways.push(way(
+                &format!("If {former} is removed, and what it has committed is to stay as it is:"),
+                &[pass],
+            ));
+        }
+        ways
+    }
+}

@@ -1,0 +1,195 @@
+//! Sends a query's rows from a connection of their own, and proves that none was left out.
+
+use super::keyset::{Key, Keyset};
+use crate::{
+    backend::Batches,
+    error::fatal,
+    lookup::parts,
+    session::{Session, drive},
+};
+use batch_core::store::grouped;
+use futures_util::future::join;
+use sea_orm::{DbErr, QueryResult, Statement};
+use std::{ops::ControlFlow, sync::Arc};
+use tokio::{sync::mpsc, task::JoinSet};
+
+const KEYS_PER_BATCH: usize = 1000;
+
+/// How the rows are fetched.
+pub enum Fetch {
+    /// By this statement, which has no key.
+    Unkeyed(Statement),
+    /// All of them by one statement, in the snapshot that the session is in.
+    All,
+    /// In the same way, those between the keyset's bounds.
+    Rest,
+    /// Those, in a snapshot for each page. That is as good only if no row's key can change.
+    Pages,
+}
+
+pub struct Cursor {
+    /// An empty batch is the end.
+    batches: mpsc::Receiver<Result<Vec<QueryResult>, DbErr>>,
+    /// Dropping it ends the statement.
+    _task: JoinSet<()>,
+}
+
+impl Cursor {
+    pub fn open(
+        session: Arc<Session>,
+        keyset: Keyset,
+        columns: String,
+        size: usize,
+        fetch: Fetch,
+    ) -> Self {
+        let ((sender, batches), mut task) = (mpsc::channel(1), JoinSet::new());
+        task.spawn(async move {
+            let mut reading = Reading { session, keyset, columns, size, sender };
+            let sent = reading.send(fetch).await;
+            reading.session.close().await;
+            reading.sender.send(sent.map(|()| Vec::new())).await.ok();
+        });
+        Self { batches, _task: task }
+    }
+
+    pub async fn next(&mut self) -> Result<Vec<QueryResult>, DbErr> {
+        self.batches.recv().await.ok_or_else(|| fatal("the query has ended unexpectedly"))?
+    }
+}
+
+/// The rows that one statement has given.
+#[derive(Default)]
+struct Given {
+    count: u64,
+    first: Option<Key>,
+    last: Option<Key>,
+}
+
+impl Given {
+    fn add(&mut self, rows: &[QueryResult], keyset: &Keyset) -> Result<(), DbErr> {
+        let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(()) };
+        self.count += rows.len() as u64;
+        self.first = Some(self.first.take().map_or_else(|| keyset.key_of(first), Ok)?);
+        self.last = Some(keyset.key_of(last)?);
+        Ok(())
+    }
+}
+
+struct Reading {
+    session: Arc<Session>,
+    keyset: Keyset,
+    columns: String,
+    size: usize,
+    sender: Batches,
+}
+
+impl Reading {
+    async fn send(&mut self, fetch: Fetch) -> Result<(), DbErr> {
+        let (statement, binds_keys) = match fetch {
+            Fetch::Unkeyed(statement) => {
+                let (sql, values) = parts(statement);
+                return drive!(self.session, stream(sql, values, self.size, &self.sender));
+            }
+            Fetch::Pages => return self.send_pages().await,
+            Fetch::All => (self.keyset.all(&self.columns), false),
+            Fetch::Rest => (self.keyset.rest(&self.columns, None), true),
+        };
+        let ((inner, mut batches), (sql, values)) = (mpsc::channel(1), parts(statement));
+        let (Self { session, keyset, sender, size, .. }, mut given) = (&*self, Given::default());
+        let streaming = async move { drive!(session, stream(sql, values, *size, &inner)) };
+        let counting = async {
+            while let Some(rows) = batches.recv().await.transpose()? {
+                given.add(&rows, keyset)?;
+                // Whoever drops the receiver ends this task too.
+                sender.send(Ok(rows)).await.ok();
+            }
+            Ok(())
+        };
+        futures_util::future::try_join(streaming, counting).await?;
+        match binds_keys || given.last != self.keyset.bounds.last {
+            true => self.prove(&given).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn send_pages(&mut self) -> Result<(), DbErr> {
+        loop {
+            let rows =
+                self.session.select(self.keyset.rest(&self.columns, Some(self.size))).await?;
+            let (mut given, is_last) = (Given::default(), rows.len() < self.size);
+            given.add(&rows, &self.keyset)?;
+            if is_last {
+                self.prove(&given).await?;
+            }
+            self.session.rollback().await;
+            if !rows.is_empty() {
+                self.sender.send(Ok(rows)).await.ok();
+            }
+            if is_last {
+                return Ok(());
+            }
+            (self.keyset.bounds.after, self.keyset.bounds.next) = (given.last, None);
+            drive!(self.session, begin_snapshot())?;
+        }
+    }
+
+    /// Counts the same rows by a query that binds no key, since a key may not compare as it sorts.
+    async fn prove(&self, given: &Given) -> Result<(), DbErr> {
+        let ((inner, mut batches), (sql, values)) =
+            (mpsc::channel(1), parts(self.keyset.all_keys(true)));
+        let streaming =
+            async move { drive!(self.session, stream(sql, values, KEYS_PER_BATCH, &inner)) };
+        let counting = async move {
+            let mut count = Count { keyset: &self.keyset, given, so_far: None, to_earliest: 0 };
+            while let Some(rows) = batches.recv().await.transpose()? {
+                for row in &rows {
+                    if let ControlFlow::Break(rows) = count.pass(&self.keyset.key_of(row)?) {
+                        return Ok::<_, DbErr>(rows);
+                    }
+                }
+            }
+            Ok(count.at_end())
+        };
+        let (streamed, counted) = join(streaming, counting).await;
+        match streamed.and(counted)? {
+            counted if counted <= given.count => Ok(()),
+            counted => Err(fatal(format!(
+                "`{}` has {} row(s) in its key's range that comparing keys does not find; \
+                 choose another key, or cast it to text",
+                self.keyset.name,
+                grouped(counted - given.count)
+            ))),
+        }
+    }
+}
+
+/// Counts keys from the last back. Those that mark the range's ends may be gone, and the nearest known one then serves.
+struct Count<'c> {
+    keyset: &'c Keyset,
+    given: &'c Given,
+    /// `None` while the keys are beyond the range.
+    so_far: Option<u64>,
+    /// Up to the earliest key that is known to be in the range.
+    to_earliest: u64,
+}
+
+impl Count<'_> {
+    fn pass(&mut self, key: &Key) -> ControlFlow<u64> {
+        let (bounds, is) = (&self.keyset.bounds, |mark: &Option<Key>| mark.as_ref() == Some(key));
+        if is(&bounds.after) {
+            return ControlFlow::Break(self.so_far.unwrap_or(0));
+        }
+        if is(&bounds.last) || is(&self.given.last) || is(&bounds.next) {
+            self.so_far.get_or_insert(0);
+        }
+        self.so_far.iter_mut().for_each(|count| *count += 1);
+        if is(&self.given.first) || is(&bounds.next) || is(&bounds.last) {
+            self.to_earliest = self.so_far.unwrap_or(0);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn at_end(&self) -> u64 {
+        if self.keyset.bounds.after.is_none() { self.so_far.unwrap_or(0) } else { self.to_earliest }
+    }
+}

@@ -1,0 +1,243 @@
+//! A query's rows, from the beginning or from a position, and where the reading stands.
+
+use super::{
+    changes::{self, Versions},
+    cursor::{Cursor, Fetch},
+    keyset::{ALIAS, Bounds, Keyset, shown},
+};
+use crate::{
+    backend::Dialect,
+    error::as_db_error,
+    session::{Address, PATIENCE, Reconnecting, Session, drive},
+};
+use batch_core::{
+    BoxError, Position,
+    fault::{self, ConnectionLost, Refusal},
+};
+use sea_orm::{DbErr, QueryResult};
+use serde::{Deserialize, Serialize};
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+#[derive(Default, Serialize, Deserialize)]
+struct Committed {
+    bounds: Bounds,
+    rows: u64,
+    /// Whether more rows were to come. Version 1 of the checkpoints does not say.
+    #[serde(default)]
+    has_more: Option<bool>,
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    tables: Versions,
+}
+
+pub struct Rows {
+    address: Address,
+    /// It has no columns if the query has no key.
+    keyset: Keyset,
+    /// The select list around the query.
+    columns: String,
+    size: usize,
+    /// Whether the key is a table's primary key, which says for good where a row is in the order.
+    is_key_stable: bool,
+    tables: Versions,
+    /// `None` once the last row has been fetched.
+    cursor: Option<Cursor>,
+    /// One row more than is read, so that the next key is always known.
+    rows: VecDeque<QueryResult>,
+    last_row: Option<QueryResult>,
+    taken: u64,
+    has_more: bool,
+}
+
+/// A connection of its own, in a snapshot. It waits for a server that is restarting.
+pub async fn snapshot(connection: &Reconnecting) -> Result<Arc<Session>, DbErr> {
+    connection
+        .run(|session| async move { drive!(session, begin_snapshot()).map(|()| session.clone()) })
+        .await
+}
+
+impl Rows {
+    pub fn new(
+        address: Address,
+        keyset: Keyset,
+        columns: String,
+        size: usize,
+        is_key_stable: bool,
+    ) -> Self {
+        let (tables, cursor, rows, last_row, taken) = Default::default();
+        Self {
+            address,
+            keyset,
+            columns,
+            size,
+            is_key_stable,
+            tables,
+            cursor,
+            rows,
+            last_row,
+            taken,
+            has_more: true,
+        }
+    }
+
+    pub fn dialect(&self) -> &'static Dialect {
+        self.keyset.dialect
+    }
+
+    fn has_key(&self) -> bool {
+        !self.keyset.bounds.columns.is_empty()
+    }
+
+    fn open_cursor(&mut self, session: Arc<Session>, fetch: Fetch) {
+        let is_paged = self.is_key_stable && self.keyset.dialect.has_costly_snapshots;
+        let fetch = if is_paged { Fetch::Pages } else { fetch };
+        self.cursor = Some(Cursor::open(
+            session,
+            self.keyset.clone(),
+            self.columns.clone(),
+            self.size,
+            fetch,
+        ));
+    }
+
+    /// With `accepts_changes`, it goes on after the last key whatever has become of the rows.
+    pub async fn start(
+        &mut self,
+        connection: &Reconnecting,
+        from: Option<&Position>,
+        accepts_changes: bool,
+    ) -> Result<(), BoxError> {
+        let committed = from.map(Position::parse::<Committed>).transpose()?;
+        if committed
+            .as_ref()
+            .is_some_and(|committed| committed.bounds.columns != self.keyset.bounds.columns)
+        {
+            return Err(Refusal(
+                "the query has another key than when its last chunk was committed".to_owned(),
+            )
+            .into());
+        }
+        if !self.has_key() {
+            return self.start_without_key(connection, committed.unwrap_or_default().rows).await;
+        }
+        let session = snapshot(connection).await?;
+        let Some(Committed { bounds, has_more, tables, .. }) = committed else {
+            self.keyset.find_bounds(&session).await?;
+            self.tables = changes::versions_to_keep(&session).await?;
+            self.has_more = self.keyset.bounds.last.is_some();
+            match self.has_more {
+                true => self.open_cursor(session, Fetch::All),
+                false => session.close().await,
+            }
+            return Ok(());
+        };
+        self.has_more = has_more.unwrap_or(bounds.after != bounds.last);
+        (self.keyset.bounds, self.tables) = (bounds, tables);
+        if accepts_changes {
+            self.keyset.bounds.last = self.keyset.edge(&session, true).await?;
+            (self.tables, self.has_more) = (changes::versions_to_keep(&session).await?, false);
+        }
+        self.resume(session).await
+    }
+
+    async fn resume(&mut self, session: Arc<Session>) -> Result<(), BoxError> {
+        if self.keyset.bounds.last.is_none() {
+            return Ok(());
+        }
+        self.keyset.refuse_twin(&session).await?;
+        changes::refuse_changed(&session, &self.keyset, self.has_more, &self.tables).await?;
+        self.open_cursor(session, Fetch::Rest);
+        Ok(())
+    }
+
+    async fn start_without_key(
+        &mut self,
+        connection: &Reconnecting,
+        committed: u64,
+    ) -> Result<(), BoxError> {
+        let mut statement = self.keyset.inner.clone();
+        // Only if it must be, since a procedure's call cannot stand inside a query.
+        if self.columns.contains(',') {
+            statement.sql = format!("SELECT {} FROM ({}\n) {ALIAS}", self.columns, statement.sql);
+        }
+        self.open_cursor(snapshot(connection).await?, Fetch::Unkeyed(statement));
+        while self.taken < committed {
+            if self.next().await?.is_none() {
+                return Err(Refusal(format!(
+                    "the query ends after {} of {committed} committed rows",
+                    self.taken
+                ))
+                .into());
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn next(&mut self) -> Result<Option<&QueryResult>, DbErr> {
+        if self.rows.len() <= 1 {
+            self.fetch().await?;
+        }
+        let Some(row) = self.rows.pop_front() else { return Ok(None) };
+        self.taken += 1;
+        Ok(Some(self.last_row.insert(row)))
+    }
+
+    /// A lost connection takes the snapshot with it, so the rest is read as after a restart.
+    async fn fetch(&mut self) -> Result<(), DbErr> {
+        let mut lost_at = None;
+        while let Some(cursor) = self.cursor.as_mut().filter(|_| self.rows.len() <= 1) {
+            match cursor.next().await {
+                Ok(batch) if batch.is_empty() => self.cursor = None,
+                Ok(batch) => self.rows.extend(batch),
+                Err(error)
+                    if self.has_key()
+                        && fault::is::<ConnectionLost>(&error)
+                        && lost_at.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+                {
+                    self.advance_bounds()?;
+                    self.rows.clear();
+                    let session = snapshot(&Reconnecting::new(self.address.clone(), true)).await?;
+
+                    self.resume(session).await.map_err(as_db_error)?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Going on after a key that the next row shares would lose that row.
+    fn advance_bounds(&mut self) -> Result<(), DbErr> {
+        let Some(row) = self.last_row.as_ref().filter(|_| self.has_key()) else { return Ok(()) };
+        let key = self.keyset.key_of(row)?;
+        let next = self.rows.front().map(|next| self.keyset.key_of(next)).transpose()?;
+        if next.as_ref() == Some(&key) {
+            return Err(self.keyset.is_not_unique(&key));
+        }
+        self.has_more = next.is_some();
+        (self.keyset.bounds.after, self.keyset.bounds.next) = (Some(key), next);
+        Ok(())
+    }
+
+    pub fn position(&mut self) -> Result<Position, BoxError> {
+        self.advance_bounds()?;
+        let (bounds, tables) = (self.keyset.bounds.clone(), self.tables.clone());
+        Position::of(&Committed { bounds, rows: self.taken, has_more: Some(self.has_more), tables })
+    }
+
+    pub fn progress(&self) -> Option<f64> {
+        self.keyset.bounds.progress()
+    }
+
+    /// The last row, for a reject.
+    pub fn describe_row(&self) -> String {
+        let key = self
+            .last_row
+            .as_ref()
+            .filter(|_| self.has_key())
+            .and_then(|row| self.keyset.key_of(row).ok());
+        match key {
+            Some(key) => format!("the row of `{}` with the key {}", self.keyset.name, shown(&key)),
+            None => format!("row {} of `{}`", self.taken, self.keyset.name),
+        }
+    }
+}
