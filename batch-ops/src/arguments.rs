@@ -89,6 +89,11 @@ impl Invocation {
 
     /// The `run` that starts a new instance with these parameters.
     pub fn suggest_run_again(&self, job: &str, parameters: &[Parameter]) -> String {
+        self.suggest_run(job, parameters, &["--again"])
+    }
+
+    /// A `run` with these parameters, these further words and this run's `--set` options.
+    pub fn suggest_run(&self, job: &str, parameters: &[Parameter], more: &[&str]) -> String {
         let declared = JobDefinition::find(job).map_or(&[][..], |job| job.parameters);
         let flags = crate::report::flags(
             parameters.iter().filter(|own| declared.iter().any(|known| known.name == own.name)),
@@ -99,7 +104,7 @@ impl Invocation {
             &["run", job]
                 .into_iter()
                 .chain(flags.iter().map(String::as_str))
-                .chain(["--again"])
+                .chain(more.iter().copied())
                 .chain(sets)
                 .collect::<Vec<_>>(),
         )

@@ -164,6 +164,8 @@ impl Operator<'_> {
             LaunchError::AlreadyComplete(execution)
             | LaunchError::Abandoned(execution)
             | LaunchError::NotRestartable(execution)
+            | LaunchError::OtherInput { last: execution, .. }
+            | LaunchError::SameParameters { last: execution, .. }
             | LaunchError::RunningElsewhere(Some(execution)) => {
                 self.launcher.report((**execution).clone()).await.ok()
             }

@@ -160,11 +160,19 @@ pub(super) fn relocated(
             .components()
             .chain(path.components().skip(from.components().count()))
             .collect::<PathBuf>();
-        let refuse = |problem: String| Err(Failure::new(problem).with_remedy(Remedy::Refused));
-        let Some(FileUse { step, file }) = uses.last() else { continue };
+        let (Some(FileUse { step, .. }), Some(FileUse { file, .. })) = (uses.first(), uses.last())
+        else {
+            continue;
+        };
+        let refuse = |problem: String| {
+            Err(Failure {
+                step: Some(step.clone()),
+                ..Failure::new(problem).with_remedy(Remedy::Refused)
+            })
+        };
         if file.role == FileRole::Listed {
             return refuse(format!(
-                "{step} has listed {}, so {} would never be read",
+                "it has listed {}, so {} would never be read",
                 shown(path),
                 shown(&new)
             ));
@@ -172,7 +180,7 @@ pub(super) fn relocated(
         if record.is_input(path) && uses.iter().any(|used| used.file.hash.is_some()) {
             if !DataFile::at(&new, FileRole::Read)?.is_some_and(|now| record.knows(path, &now)) {
                 return refuse(format!(
-                    "{step} has read all of {}, and {} does not have that content, so it would never be read",
+                    "it has read all of {}, and {} does not have that content, so it would never be read",
                     shown(path),
                     shown(&new)
                 ));

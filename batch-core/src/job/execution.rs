@@ -200,7 +200,7 @@ pub async fn run(
         // It would stop at once, and have had its only run.
         return Err(LaunchError::Repository("the launcher is shutting down".into()));
     }
-    launch.further_identity = launcher.further_identity(instance, &launch).await?;
+    launch.further_identity = launcher.further_identity(instance, &launch, last.as_ref()).await?;
     let redone = overrides::redone(&launch.overrides);
     let kept: Vec<_> =
         earlier.iter().filter(|step| !redone.contains(&step.name)).cloned().collect();
@@ -219,8 +219,16 @@ pub async fn run(
         Some(refusal) => Box::new(|_, _| Box::pin(async { Err(refusal.into()) })),
         None => body,
     };
-    let report =
+    let interrupted: Vec<_> =
+        earlier.iter().filter(|step| step.was_interrupted()).cloned().collect();
+    let mut report =
         attend(Job::new(shared, last, earlier, replayed, touched), body).instrument(span).await?;
+    // A step that has not run again is still behind its checkpoint in the history.
+    for step in report.steps.iter_mut().filter(|step| step.was_interrupted()) {
+        if let Some(known) = interrupted.iter().find(|known| known.name == step.name) {
+            step.checkpoint.clone_from(&known.checkpoint);
+        }
+    }
     // A path that was refused has not been loaded, so a `run` with it must not find this instance.
     if let Some((identity, _)) = &launch.further_identity
         && report.execution.failure.as_ref().is_some_and(Failure::is_refusal)

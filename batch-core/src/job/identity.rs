@@ -3,7 +3,10 @@
 use super::{Launch, LaunchError, Launcher};
 use crate::{
     BoxError, Status, StepRecord,
-    store::{DataFile, DataRecord, Database, Digest, FileRole, Instance, Parameter, Replay},
+    store::{
+        Action, DataFile, DataRecord, Database, Digest, Execution, FileRole, Instance, Parameter,
+        Replay,
+    },
     without_passwords,
 };
 use serde::{Deserialize, Serialize};
@@ -170,11 +173,10 @@ impl Launcher {
                 LaunchError::AlreadyComplete(last) => {
                     let steps = self.repository.steps(last).await?;
                     if let Some(failure) = self.work_elsewhere(&last.instance, &steps).await? {
-                        return Err(LaunchError::Refused(format!(
-                            "{} is already complete with these parameters, but not in this database: {failure}\n\
-                             To run it here too, as a new instance, add --again to `run`.",
-                            launch.job
-                        )));
+                        return Err(LaunchError::CompleteElsewhere {
+                            job: launch.job.clone(),
+                            cause: failure.into(),
+                        });
                     }
                     let mut inputs = self.data_of(&last.instance, &steps).await?;
                     super::data::accepted(last).for_each(|file| inputs.add("", [file.clone()]));
@@ -210,40 +212,54 @@ impl Launcher {
         &self,
         instance: &Instance,
         launch: &Launch,
+        last: Option<&Execution>,
     ) -> Result<Option<(String, i64)>, LaunchError> {
         let identity = launch.identity();
-        if !launch.is_known_by_parameters() || identity == instance.identity {
+        let Some(last) =
+            last.filter(|_| launch.is_known_by_parameters() && identity != instance.identity)
+        else {
             return Ok(None);
-        }
-        let found = self.repository.instances(&launch.job, std::slice::from_ref(&identity)).await?;
-        let Some(other) = found.first() else { return Ok(Some((identity, instance.generation))) };
+        };
+        let found = match self.earlier_instance(launch).await? {
+            Some(found) => Some(found),
+            None => self
+                .repository
+                .instances(&launch.job, std::slice::from_ref(&identity))
+                .await?
+                .into_iter()
+                .next(),
+        };
+        let Some(other) = found else { return Ok(Some((identity, instance.generation))) };
         if other.id == instance.id {
             return Ok(None);
         }
-        self.supersede(other, launch).await?;
+        self.supersede(&other, launch, last).await?;
         Ok(Some((identity, other.generation + 1)))
     }
 
     /// Gives up the instance that has these parameters now, unless the two would both load their input.
-    async fn supersede(&self, other: &Instance, launch: &Launch) -> Result<(), LaunchError> {
+    async fn supersede(
+        &self,
+        other: &Instance,
+        launch: &Launch,
+        own: &Execution,
+    ) -> Result<(), LaunchError> {
         let Some(last) = self.repository.last_execution(other).await? else { return Ok(()) };
         let steps = self.with_checkpoints(other, self.repository.steps(&last).await?).await?;
         let has_loaded = steps.iter().any(|step| step.counts().records() > 0);
-        let refuse = |state: &str| {
-            Err(LaunchError::Refused(format!(
-                "execution {} of another instance has these parameters, and {state}, so its records would be loaded twice. \
-                 Undo what one of the two has committed, and abandon that one.",
-                last.id
-            )))
-        };
+        let refusal =
+            LaunchError::SameParameters { last: own.clone().into(), other: last.clone().into() };
+        let is_accepted =
+            launch.overrides.iter().any(|change| matches!(change.action, Action::AcceptOverlap(_)));
         match last.status {
             Status::Abandoned => Ok(()),
+            _ if has_loaded && is_accepted => Ok(()),
             Status::Completed if launch.again || !has_loaded => Ok(()),
             Status::Completed => match self.data_of(other, &steps).await?.new_input()?.is_empty() {
-                true => refuse("has completed"),
+                true => Err(refusal),
                 false => Ok(()),
             },
-            _ if has_loaded => refuse("has committed records"),
+            _ if has_loaded => Err(refusal),
             _ => {
                 let user = launch.overrides.first().map_or("batch", |change| &change.user);
                 let reason = "another instance was restarted with its parameters".to_owned();

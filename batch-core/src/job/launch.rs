@@ -74,9 +74,35 @@ pub enum LaunchError {
         /// The files with other content, or that a pattern matches since.
         paths: Vec<PathBuf>,
     },
-    /// An override would lose or double records, or the instance's work is in another database.
-    #[error("{0}")]
-    Refused(String),
+    /// The instance has completed, but in another database.
+    #[error("{job} is already complete with these parameters, but not in this database: {cause}")]
+    CompleteElsewhere {
+        /// The job's name.
+        job: String,
+        /// Which step has no checkpoint here.
+        cause: Box<Failure>,
+    },
+    /// Another path is given for an input that a step has read to its end, and would never be read.
+    #[error("{cause}")]
+    OtherInput {
+        /// The instance's last execution.
+        last: Box<Execution>,
+        /// The parameters with the other path.
+        parameters: Vec<Parameter>,
+        /// Names the step and both files.
+        cause: Box<Failure>,
+    },
+    /// The instance is given the parameters of another, which has committed records.
+    #[error(
+        "execution {} of another instance has these parameters and has committed records, which would be loaded twice",
+        other.id
+    )]
+    SameParameters {
+        /// The instance's last execution.
+        last: Box<Execution>,
+        /// That of the other instance.
+        other: Box<Execution>,
+    },
     /// These steps have run after one that is to run again, and the operator has not said what becomes of them.
     #[error("these steps have run after the one that is to run again, and may depend on it: {}", first_few(.0))]
     LaterSteps(Vec<String>),
@@ -95,6 +121,20 @@ pub enum LaunchError {
     /// The repository failed.
     #[error("{}", fault::describe(&**.0))]
     Repository(BoxError),
+}
+
+impl LaunchError {
+    /// Whether running would have lost or doubled records, so that an operator has to choose a way on.
+    pub fn is_refusal(&self) -> bool {
+        matches!(
+            self,
+            Self::NewInput { .. }
+                | Self::CompleteElsewhere { .. }
+                | Self::OtherInput { .. }
+                | Self::SameParameters { .. }
+                | Self::LaterSteps(_)
+        )
+    }
 }
 
 fn listed(paths: &[PathBuf]) -> String {

@@ -177,6 +177,11 @@ impl Launcher {
             }
             launch.overrides.push(change);
         }
+        launch = Launch {
+            replay: launch.replay,
+            overrides: launch.overrides,
+            ..job.launch(launch.parameters)
+        };
         self.execute(instance, &launch, Box::new(|running, _| call(job, running))).await
     }
 

@@ -162,10 +162,10 @@ impl Launcher {
         });
         let record = data::load(&last.instance.uuid, kept, &self.databases()).await?;
         for (before, now) in changed {
-            data::relocated(&record, before, now).map_err(|failure| {
-                LaunchError::Refused(format!(
-                    "{failure}\nFinish this instance with the path that it has, and load the other file with a `run` of its own."
-                ))
+            data::relocated(&record, before, now).map_err(|cause| LaunchError::OtherInput {
+                last: last.clone().into(),
+                parameters: launch.parameters.clone(),
+                cause: cause.into(),
             })?;
         }
         Ok(())

@@ -155,7 +155,41 @@ on_sqlite! {
         assert_eq!(db.paid().await, ids(1..=6));
     }
 
-    async fn a_work_file_that_another_instance_has_replaced_is_refused_and_written_again(db) {
+        async fn the_commands_printed_for_another_path_load_both_files_or_only_the_other(db) {
+        db.with_tables().await;
+        for (way, execution, due) in [(0..2, 1, ids(1..=6)), (2..3, 4, ids(4..=6))] {
+            db.execute("DELETE FROM payments").await;
+            db.payments(&format!("in-{execution}.csv"), 1..=3);
+            db.payments(&format!("b-{execution}.csv"), 4..=6);
+            db.enter(&format!("FAIL=notify run pay --input in-{execution}.csv")).exits(1, &[]);
+            let refused = db.enter(&format!("restart {execution} --param input=b-{execution}.csv --reason slip")).exits(6, &[]);
+            if way.start > 0 {
+                db.execute("DELETE FROM payments").await;
+            }
+            refused.commands()[way].iter().for_each(|command| drop(db.enter(command).exits(0, &[])));
+            assert_eq!(db.paid().await, due);
+        }
+    }
+
+    async fn an_instance_takes_the_path_of_another_that_has_rows_only_as_the_printed_commands_say(db) {
+        db.with_tables().await;
+        for (way, first, due) in [(1..3, 1, vec![5, 6, 7, 8]), (3..4, 4, vec![1, 2, 5, 6, 7, 8])] {
+            let (a, b) = (format!("a-{first}.csv"), format!("b-{first}.csv"));
+            db.execute("DELETE FROM payments").await;
+            db.payments(&a, [1, 2, -3, -4]);
+            db.payments(&b, [5, 6, -7, -8]);
+            [&a, &b].into_iter().for_each(|name| drop(db.enter(&format!("run pay --input {name}")).exits(1, &[])));
+            db.payments(&a, 5..=8);
+            let refused = db.enter(&format!("restart {} --param input={a} --reason repaired", first + 1)).exits(6, &["would be loaded twice"]);
+            if way.start == 1 {
+                db.execute("DELETE FROM payments WHERE id < 5").await;
+            }
+            refused.commands()[way].iter().for_each(|command| drop(db.enter(command).exits(0, &[])));
+            assert_eq!(db.paid().await, due);
+        }
+    }
+
+async fn a_work_file_that_another_instance_has_replaced_is_refused_and_written_again(db) {
         db.with_tables().await.payments("a.csv", 1..=3);
         db.payments("b.csv", 4..=6);
         db.enter("FAIL=notify run relay --input a.csv").exits(1, &[]);
@@ -238,7 +272,10 @@ on_sqlite! {
         run(&first, "FAIL=notify").exits(1, &[]);
         run(&second, "").exits(6, &["not in this database"]);
         run(&first, "").exits(0, &[]);
-        run(&second, "").exits(6, &["not in this database"]);
+        let refused = run(&second, "").exits(6, &["not in this database"]);
         assert_eq!((first.count("notes").await, second.count("notes").await), (1, 0));
+        db.payments("in.csv", 1..=3);
+        db.enter(&refused.command("--again")).exits(0, &[]);
+        assert_eq!(second.paid().await, ids(1..=3));
     }
 }

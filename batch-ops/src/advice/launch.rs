@@ -5,7 +5,7 @@ use crate::{
     arguments::{Command, Invocation, typed_again},
     connections::Connections,
 };
-use batch_core::{LaunchError, Report};
+use batch_core::{Execution, LaunchError, Report, Status};
 
 /// `report` is that of the execution which the error is about, if it names one.
 pub async fn after_launch_error(
@@ -31,6 +31,56 @@ pub async fn after_launch_error(
             "To load the input as it is now, start a new instance. It reads all of it, also what the completed one has loaded:",
             &[again?],
         ),
+        LaunchError::CompleteElsewhere { .. } => way(
+            "Give it the --database-url that it had. Or run it here too, as a new instance:",
+            &[again?],
+        ),
+        LaunchError::OtherInput { last, parameters, cause } => {
+            let advisor = advisor?;
+            // A `run` has found this instance by the other path, so only `--again` starts another.
+            let other = match invocation.command {
+                Command::Run(_) => again?,
+                _ => invocation.suggest_run(&last.instance.job, parameters, &[]),
+            };
+            let pairs: Vec<_> = parameters
+                .iter()
+                .filter(|own| own.type_name == "PathBuf" && !last.parameters.contains(own))
+                .flat_map(|own| ["--param".to_owned(), format!("{}={}", own.name, own.text())])
+                .collect();
+            let (pairs, step): (Vec<_>, _) =
+                (pairs.iter().map(String::as_str).collect(), cause.step.as_deref()?);
+            [
+                way("Finish this instance with the path that it has, and then load the other file:", &[advisor.resume(None), other]),
+                way(
+                    &format!("If the other file replaces the one that was read, undo what {} written to tables, and:", advisor.with_later(step)),
+                    &[advisor.run_again("--redo", step, &pairs, "the file is corrected")],
+                ),
+            ]
+            .join("\n")
+        }
+        LaunchError::SameParameters { last, other } => {
+            let abandon =
+                |execution: &Execution| invocation.suggest(&["abandon", &execution.id.to_string()]);
+            let steps = &report?.steps;
+            let step = steps.iter().find(|step| !step.has_outcome()).or(steps.first());
+            let mut ways = vec![way(
+                "Undo what this instance has committed, and give it up:",
+                &[abandon(last)],
+            )];
+            if other.status != Status::Completed {
+                ways.push(way(
+                    "Or undo what the other has committed, give that up, and go on:",
+                    &[abandon(other), typed_again(&[])],
+                ));
+            }
+            ways.extend(step.map(|step| {
+                way(
+                    "If the records are meant to be loaded again:",
+                    &[typed_again(&["--accept-overlap", &step.name])],
+                )
+            }));
+            ways.join("\n")
+        }
         LaunchError::Abandoned(_) | LaunchError::Pruned(_) => {
             way("To start a new one, add --again:", &[again?])
         }

@@ -3,8 +3,8 @@
 use super::{Advisor, way};
 use crate::{connections::Connections, report::name_in_code};
 use batch_core::{
-    Failure, Status,
-    store::{FileRole, Remedy, shown},
+    Failure, StepRecord,
+    store::{FileRole, Milestone, Remedy, shown},
 };
 use std::path::Path;
 
@@ -71,12 +71,12 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
                     .any(|own| own.path == path && own.role == FileRole::Read)
             })
             .collect();
-        let is_refused_reader = self
-            .report
-            .step(step)
-            .is_some_and(|own| !own.has_outcome() && name_in_code(step) != "move-file");
-        let is_still_read =
-            is_refused_reader || readers.iter().any(|step| step.status != Status::Completed);
+        let has_more_to_read = |step: &StepRecord| {
+            !step.has_outcome() && step.checkpoint.milestone == Milestone::Reading
+        };
+        let is_refused_reader = self.report.step(step).is_some_and(has_more_to_read)
+            && name_in_code(step) != "move-file";
+        let is_still_read = is_refused_reader || readers.iter().any(|step| has_more_to_read(step));
         let mut ways = Vec::new();
         if !is_still_read {
             let commands = [

@@ -140,7 +140,7 @@ async fn fire(
         }
         Err(LaunchError::Repository(error)) => return Err(error),
         Err(error @ LaunchError::Usage(_)) => shared.cannot_launch(job.name, name, &error),
-        Err(error @ (LaunchError::NewInput { .. } | LaunchError::Refused(_))) if tick.is_none() => {
+        Err(error) if error.is_refusal() && tick.is_none() => {
             shared.cannot_launch(job.name, name, &error)
         }
         // It has had its run.
@@ -212,8 +212,9 @@ async fn resume(shared: &Arc<Shared>, run: &Execution) {
             shared.cannot_launch(job, schedule, &LaunchError::NotRestartable(last));
         }
         // Trying again would not help, so an operator has to restart it.
-        Err(error @ (LaunchError::Usage(_) | LaunchError::Refused(_)))
-            if JobDefinition::find(job).is_ok() =>
+        Err(error)
+            if (error.is_refusal() || matches!(error, LaunchError::Usage(_)))
+                && JobDefinition::find(job).is_ok() =>
         {
             shared.launcher.repository().stop_awaiting(run.id).await.ok();
             shared.cannot_launch(job, schedule, &error);
