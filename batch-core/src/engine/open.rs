@@ -21,10 +21,12 @@ impl Engine<'_> {
             front.bookmark = self.bookmark.insert(Bookmark::of(self.step, source).await?).start();
         }
         front.files_read = self.step.files(&self.progress).await?;
-        front.open(&self.progress, self.step.tickets().await?).await?;
+        let opened = front.open(&self.progress, self.step.tickets().await?).await;
+        // Another query explains whatever its rows were refused for.
+        self.adopt_query(front.query())?;
+        opened?;
         let files = front.files()?;
         self.progress.add_files(files.clone());
-        self.adopt_query(front.query())?;
         let can_be_doubled = self.writes_to_database || self.back.tells_others();
         if self.bookmark.is_some() && self.back.has(Role::Writer(Destination::Broker)) {
             self.refuse_to_overtake().await?;

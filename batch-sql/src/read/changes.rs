@@ -7,13 +7,19 @@ use crate::{
 };
 use batch_core::{BoxError, Failure, store::Remedy};
 use sea_orm::{DbErr, QueryResult, Statement};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// A checkpoint has the versions of this many of a query's largest tables.
 const TABLES_KEPT: usize = 32;
 
 /// For each table, a number that changes when it is emptied at once, on a server that has such numbers.
-pub type Versions = BTreeMap<String, i64>;
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Versions {
+    /// As in [`DatabaseId::of_server`](batch_core::store::DatabaseId). A restored dump has other numbers for the same rows.
+    server: String,
+    tables: BTreeMap<String, i64>,
+}
 
 /// Those of the tables that the session's transaction has read so far, the largest first.
 async fn versions(session: &Session) -> Result<Vec<(String, i64)>, DbErr> {
@@ -22,23 +28,43 @@ async fn versions(session: &Session) -> Result<Vec<(String, i64)>, DbErr> {
     rows.iter().map(QueryResult::try_get_many_by_index).collect()
 }
 
-pub async fn versions_to_keep(session: &Session) -> Result<Versions, DbErr> {
-    Ok(versions(session).await?.into_iter().take(TABLES_KEPT).collect())
+impl Versions {
+    /// None yet, on this server.
+    pub fn on(server: &str) -> Self {
+        Self { server: server.to_owned(), tables: BTreeMap::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty()
+    }
+
+    /// Takes over the numbers of an earlier run, if it ran on the same server.
+    pub fn adopt(&mut self, earlier: Self) {
+        if earlier.server == self.server {
+            *self = earlier;
+        }
+    }
+
+    /// Refuses a table that has another number now. If there are no numbers yet, it keeps the present ones.
+    ///
+    /// It looks at the tables that the session's transaction has read so far.
+    pub async fn compare(&mut self, session: &Session) -> Result<(), BoxError> {
+        let now = versions(session).await?;
+        if self.is_empty() {
+            self.tables.extend(now.into_iter().take(TABLES_KEPT));
+            return Ok(());
+        }
+        match now.iter().find(|(table, now)| self.tables.get(table).is_some_and(|own| own != now)) {
+            Some((table, _)) => Err(changed(format!(
+                "the table `{table}` has been emptied or rewritten since the step began to read it"
+            ))),
+            None => Ok(()),
+        }
+    }
 }
 
 pub fn changed(cause: String) -> BoxError {
     Failure::new(cause).with_remedy(Remedy::ChangedQuery).into()
-}
-
-/// It looks at the tables that the session's transaction has read so far.
-pub async fn refuse_reloaded(session: &Session, before: &Versions) -> Result<(), BoxError> {
-    let mut now = versions(session).await?.into_iter();
-    match now.find(|(table, now)| before.get(table).is_some_and(|before| before != now)) {
-        Some((table, _)) => Err(changed(format!(
-            "the table `{table}` has been emptied or rewritten since the step began to read it"
-        ))),
-        None => Ok(()),
-    }
 }
 
 /// Refuses to go on after the keyset's last key where that would leave a part of the rows, or a mix.
@@ -46,7 +72,6 @@ pub async fn refuse_changed(
     session: &Session,
     keyset: &Keyset,
     had_more: bool,
-    tables: &Versions,
 ) -> Result<(), BoxError> {
     let name = &keyset.name;
     if had_more && session.select(keyset.rest("1", Some(1))).await?.is_empty() {
@@ -68,7 +93,7 @@ pub async fn refuse_changed(
              key it by a column that does not change"
         )));
     }
-    refuse_reloaded(session, tables).await
+    Ok(())
 }
 
 /// Whether a column of the key is named straight after a closing bracket, as a window function's result is.

@@ -25,6 +25,10 @@ pub enum KeyPart {
     Integer(i64),
     Unsigned(u64),
     Real(f64),
+    /// JSON has no number for it.
+    Infinity {
+        is_negative: bool,
+    },
     Text(String),
     Decimal(Decimal),
     Moment(NaiveDateTime),
@@ -57,7 +61,7 @@ impl KeyPart {
         }
         (row.try_get_by(name).map(Self::Integer))
             .or_else(|_| row.try_get_by(name).map(Self::Unsigned))
-            .or_else(|_| row.try_get_by(name).map(Self::Real))
+            .or_else(|_| row.try_get_by(name).map(Self::of_real))
             .or_else(|_| crate::backend::text_in(row, name).map(Self::Text))
             .or_else(|_| row.try_get_by(name).map(Self::Decimal))
             .or_else(|_| row.try_get_by(name).map(Self::Bytes))
@@ -67,11 +71,22 @@ impl KeyPart {
             .map_err(|_| fatal("a column of the key has a type by which rows cannot be paged; choose another, or cast it to text"))
     }
 
+    fn of_real(number: f64) -> Self {
+        if number.is_infinite() {
+            Self::Infinity { is_negative: number < 0.0 }
+        } else {
+            Self::Real(number)
+        }
+    }
+
     pub fn to_value(&self) -> Value {
         match self.clone() {
             Self::Integer(number) => number.into(),
             Self::Unsigned(number) => number.into(),
             Self::Real(number) => number.into(),
+            Self::Infinity { is_negative } => {
+                if is_negative { f64::NEG_INFINITY } else { f64::INFINITY }.into()
+            }
             Self::Text(text) => text.into(),
             Self::Decimal(number) => number.into(),
             Self::Moment(at) => at.into(),

@@ -4,7 +4,6 @@ mod changes;
 mod cursor;
 mod keyset;
 pub(crate) mod models;
-
 mod ranges;
 mod rows;
 mod sources;
@@ -27,6 +26,7 @@ use batch_core::{
     hide_passwords,
     store::{DataQuery, Digest},
 };
+use changes::Versions;
 use keyset::{ALIAS, Bounds, KeyColumn, Keyset};
 use rows::Rows;
 use sea_orm::{
@@ -49,7 +49,9 @@ type Decode<Row> = Box<dyn Fn(&QueryResult, bool) -> Result<Row, DbErr> + Send>;
 pub struct Query<Row> {
     plan: Plan,
     decode: Decode<Row>,
-    opened: Option<(Rows, DataQuery)>,
+    opened: Option<Rows>,
+    /// It is known before the rows, since another query would explain why those are refused.
+    described: Option<DataQuery>,
     /// The models' columns, until a row has shown that it has them. sea-orm would take a missing one for NULL.
     unseen: Vec<String>,
 }
@@ -78,7 +80,7 @@ struct Plan {
     key: Vec<KeyColumn>,
     range: Option<KeyRange>,
     size: u32,
-
+    is_cursor: bool,
     is_replayable: bool,
     database: Option<String>,
     mistake: Option<&'static str>,
@@ -95,11 +97,12 @@ impl<Row> Query<Row> {
             key,
             range: None,
             size: 1000,
+            is_cursor: false,
             is_replayable,
             database: None,
             mistake: None,
         };
-        Self { plan, decode, opened: None, unseen: Vec::new() }
+        Self { plan, decode, opened: None, described: None, unseen: Vec::new() }
     }
 
     /// Reads only the rows that match. It is not for raw SQL.
@@ -142,8 +145,11 @@ impl<Row> Query<Row> {
         self
     }
 
-    /// Changes nothing, since every query runs once in an execution and streams its rows.
-    pub fn cursor(self) -> Self {
+    /// Reads a whole table on SQLite by one statement too, as every other query is read, and not a page at a time.
+    ///
+    /// The database's log then grows with all that is written until the step ends.
+    pub fn cursor(mut self) -> Self {
+        self.plan.is_cursor = true;
         self
     }
 
@@ -183,6 +189,7 @@ impl<Row> Query<Row> {
             plan,
             decode: Box::new(move |row, _| decode(row)),
             opened: None,
+            described: None,
             unseen: Vec::new(),
         }
     }
@@ -280,10 +287,12 @@ impl Plan {
         &self,
         from: Option<&Position>,
         context: &Context<'_>,
-    ) -> Result<(Rows, DataQuery), BoxError> {
+        described: &mut Option<DataQuery>,
+    ) -> Result<Rows, BoxError> {
         let Connected { connection, dialect, is_key_stable } = self.connect(context).await?;
         let mut inner = self.statement(dialect)?;
-        let query = self.describe(&connection, &inner).await?;
+        let query = described.insert(self.describe(&connection, &inner).await?);
+        let tables = Versions::on(&query.database.of_server);
         if let Some(range) = &self.range {
             if self.is_replayable && self.whole_key().is_empty() {
                 return Err(fatal("a range does not keep its query's order; give it a `.key(..)` in place of `.replayable()`").into());
@@ -308,10 +317,11 @@ impl Plan {
             keyset,
             columns,
             self.size as usize,
-            is_key_stable,
+            is_key_stable && !self.is_cursor,
+            tables,
         );
         rows.start(&connection, from, context.accepts_changed_query()).await?;
-        Ok((rows, query))
+        Ok(rows)
     }
 }
 
@@ -365,7 +375,8 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
         self.opened = None;
-        let dialect = self.opened.insert(self.plan.open(from, context).await?).0.dialect();
+        let dialect =
+            self.opened.insert(self.plan.open(from, context, &mut self.described).await?).dialect();
         let columns = |(shape, prefix): &Decoded| {
             let prefix = *prefix;
             shape(dialect).columns.into_iter().map(move |column| format!("{prefix}{}", column.name))
@@ -375,7 +386,7 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
     }
 
     async fn read(&mut self, _: &mut Record<'_>) -> Option<Result<Row, QueryError>> {
-        let (rows, _) = self.opened.as_mut()?;
+        let rows = self.opened.as_mut()?;
         let dialect = rows.dialect();
         let decoded = match rows.next().await {
             Ok(row) => {
@@ -404,7 +415,7 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
     }
 
     fn position(&mut self) -> Result<Position, BoxError> {
-        self.opened.as_mut().ok_or("the reader has not been opened")?.0.position()
+        self.opened.as_mut().ok_or("the reader has not been opened")?.position()
     }
 
     fn render(row: &Row) -> String {
@@ -412,10 +423,10 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
     }
 
     fn progress(&self) -> Option<f64> {
-        self.opened.as_ref()?.0.progress()
+        self.opened.as_ref()?.progress()
     }
 
     fn query(&self) -> Option<DataQuery> {
-        Some(self.opened.as_ref()?.1.clone())
+        self.described.clone()
     }
 }

@@ -130,7 +130,9 @@ impl Partitioner for Ranges {
         let nulls = session.select(from(&rows, "1", &format!("WHERE {is_null} LIMIT 1"))).await?;
         ranges.extend(nulls.first().map(|_| range(None, None)));
         if let Some(first) = ranges.first_mut() {
-            first.origin = Some((query, changes::versions_to_keep(&session).await?));
+            let mut tables = Versions::on(&query.database.of_server);
+            tables.compare(&session).await?;
+            first.origin = Some((query, tables));
         }
         session.close().await;
         Ok(ranges)
@@ -142,23 +144,26 @@ impl Partitioner for Ranges {
         keys: &[(KeyRange, Option<Position>)],
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
-        let Some((before, tables)) = keys.first().and_then(|(first, _)| first.origin.as_ref())
+        let Some((before, earlier)) = keys.first().and_then(|(first, _)| first.origin.as_ref())
         else {
             return Ok(());
         };
         let Connected { connection, dialect, .. } = self.plan.connect(context).await?;
         let rows = self.plan.statement(dialect)?;
-        if let Some(change) = before.change_in(&self.plan.describe(&connection, &rows).await?) {
+        let now = self.plan.describe(&connection, &rows).await?;
+        if let Some(change) = before.change_in(&now) {
             return Err(changes::changed(change));
         }
-        let session = snapshot(&connection).await?;
+        let (session, mut tables) =
+            (snapshot(&connection).await?, Versions::on(&now.database.of_server));
+        tables.adopt(earlier.clone());
         for (range, _) in keys.iter().filter(|(_, end)| end.is_none()) {
             if !session
                 .select(from(&range.narrow(&rows, dialect), "1", "LIMIT 1"))
                 .await?
                 .is_empty()
             {
-                let verified = changes::refuse_reloaded(&session, tables).await;
+                let verified = tables.compare(&session).await;
                 session.close().await;
                 return verified;
             }

@@ -3,7 +3,7 @@
 use super::{
     changes::{self, Versions},
     cursor::{Cursor, Fetch},
-    keyset::{ALIAS, Bounds, Keyset, shown},
+    keyset::{ALIAS, Bounds, Key, KeyPart, Keyset, shown},
 };
 use crate::{
     backend::Dialect,
@@ -12,7 +12,7 @@ use crate::{
 };
 use batch_core::{
     BoxError, Position,
-    fault::{self, ConnectionLost, Refusal},
+    fault::{self, ConnectionLost, Refusal, SerializationFailure},
 };
 use sea_orm::{DbErr, QueryResult};
 use serde::{Deserialize, Serialize};
@@ -36,8 +36,8 @@ pub struct Rows {
     /// The select list around the query.
     columns: String,
     size: usize,
-    /// Whether the key is a table's primary key, which says for good where a row is in the order.
-    is_key_stable: bool,
+    /// Whether each page may have a snapshot of its own, since no row can change its place in the order.
+    may_page: bool,
     tables: Versions,
     /// `None` once the last row has been fetched.
     cursor: Option<Cursor>,
@@ -55,21 +55,27 @@ pub async fn snapshot(connection: &Reconnecting) -> Result<Arc<Session>, DbErr> 
         .await
 }
 
+/// A standby cancels a snapshot that holds up its recovery, which is the only serialization failure of one that just reads.
+fn has_lost_snapshot(error: &DbErr) -> bool {
+    fault::is::<ConnectionLost>(error) || fault::is::<SerializationFailure>(error)
+}
+
 impl Rows {
     pub fn new(
         address: Address,
         keyset: Keyset,
         columns: String,
         size: usize,
-        is_key_stable: bool,
+        may_page: bool,
+        tables: Versions,
     ) -> Self {
-        let (tables, cursor, rows, last_row, taken) = Default::default();
+        let (cursor, rows, last_row, taken) = Default::default();
         Self {
             address,
             keyset,
             columns,
             size,
-            is_key_stable,
+            may_page,
             tables,
             cursor,
             rows,
@@ -88,7 +94,7 @@ impl Rows {
     }
 
     fn open_cursor(&mut self, session: Arc<Session>, fetch: Fetch) {
-        let is_paged = self.is_key_stable && self.keyset.dialect.has_costly_snapshots;
+        let is_paged = self.may_page && self.keyset.dialect.has_costly_snapshots;
         let fetch = if is_paged { Fetch::Pages } else { fetch };
         self.cursor = Some(Cursor::open(
             session,
@@ -122,7 +128,7 @@ impl Rows {
         let session = snapshot(connection).await?;
         let Some(Committed { bounds, has_more, tables, .. }) = committed else {
             self.keyset.find_bounds(&session).await?;
-            self.tables = changes::versions_to_keep(&session).await?;
+            self.tables.compare(&session).await?;
             self.has_more = self.keyset.bounds.last.is_some();
             match self.has_more {
                 true => self.open_cursor(session, Fetch::All),
@@ -131,10 +137,12 @@ impl Rows {
             return Ok(());
         };
         self.has_more = has_more.unwrap_or(bounds.after != bounds.last);
-        (self.keyset.bounds, self.tables) = (bounds, tables);
+        self.keyset.bounds = bounds;
         if accepts_changes {
-            self.keyset.bounds.last = self.keyset.edge(&session, true).await?;
-            (self.tables, self.has_more) = (changes::versions_to_keep(&session).await?, false);
+            (self.keyset.bounds.last, self.has_more) =
+                (self.keyset.edge(&session, true).await?, false);
+        } else {
+            self.tables.adopt(tables);
         }
         self.resume(session).await
     }
@@ -144,7 +152,8 @@ impl Rows {
             return Ok(());
         }
         self.keyset.refuse_twin(&session).await?;
-        changes::refuse_changed(&session, &self.keyset, self.has_more, &self.tables).await?;
+        changes::refuse_changed(&session, &self.keyset, self.has_more).await?;
+        self.tables.compare(&session).await?;
         self.open_cursor(session, Fetch::Rest);
         Ok(())
     }
@@ -181,7 +190,7 @@ impl Rows {
         Ok(Some(self.last_row.insert(row)))
     }
 
-    /// A lost connection takes the snapshot with it, so the rest is read as after a restart.
+    /// Once the snapshot is lost, the rest is read as after a restart.
     async fn fetch(&mut self) -> Result<(), DbErr> {
         let mut lost_at = None;
         while let Some(cursor) = self.cursor.as_mut().filter(|_| self.rows.len() <= 1) {
@@ -190,13 +199,12 @@ impl Rows {
                 Ok(batch) => self.rows.extend(batch),
                 Err(error)
                     if self.has_key()
-                        && fault::is::<ConnectionLost>(&error)
+                        && has_lost_snapshot(&error)
                         && lost_at.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
                 {
                     self.advance_bounds()?;
                     self.rows.clear();
                     let session = snapshot(&Reconnecting::new(self.address.clone(), true)).await?;
-
                     self.resume(session).await.map_err(as_db_error)?;
                 }
                 Err(error) => return Err(error),
@@ -210,7 +218,8 @@ impl Rows {
         let Some(row) = self.last_row.as_ref().filter(|_| self.has_key()) else { return Ok(()) };
         let key = self.keyset.key_of(row)?;
         let next = self.rows.front().map(|next| self.keyset.key_of(next)).transpose()?;
-        if next.as_ref() == Some(&key) {
+        let values = |key: &Key| key.iter().map(KeyPart::to_value).collect::<Vec<_>>();
+        if next.as_ref().is_some_and(|next| values(next) == values(&key)) {
             return Err(self.keyset.is_not_unique(&key));
         }
         self.has_more = next.is_some();

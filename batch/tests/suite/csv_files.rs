@@ -213,6 +213,19 @@ async fn comments_and_lines_to_skip_are_opt_in() {
 }
 
 #[tokio::test]
+async fn a_file_without_a_header_is_told_of_by_position() {
+    let parsed = parse("in.csv", "a,1,2026-03-02,\nb,2,2026-03-02,\n", &[], csv::<Row>).await;
+    parsed.ran.failed(&["`.by_position()`"]);
+}
+
+#[tokio::test]
+async fn a_short_date_is_not_said_to_be_one_day_or_the_same() {
+    let parsed =
+        parse("in.csv", "a,1,26/03/26,\n", &[], |path| csv::<Row>(path).by_position()).await;
+    parsed.ran.failed(&["may be 2026-03-26; set the option date-format"]);
+}
+
+#[tokio::test]
 async fn fields_are_taken_by_position_from_a_file_without_a_header() {
     let parsed = parse("in.csv", ",b,c\na,b,\n\n,,\n", &[], csv::<(String, String, String)>).await;
     assert_eq!(format!("{:?}", parsed.all()), r#"[("", "b", "c"), ("a", "b", "")]"#);

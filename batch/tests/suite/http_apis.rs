@@ -184,7 +184,21 @@ on_sqlite! {
         }
     }
 
-    async fn a_link_with_any_letters_is_followed_and_its_encoded_key_is_not_stored(db) {
+        async fn a_mistyped_pointer_fails_and_names_the_member_that_leads_on(db) {
+        let server = Server::start(|request, _| match request.line.contains("page=") {
+            true => (200, String::new(), r#"{"data":[2],"meta":{"next_cursor":null}}"#.to_owned()),
+            false => (200, String::new(), r#"{"data":[1],"meta":{"next_cursor":"c2"}}"#.to_owned()),
+        });
+        let pages = |pointer| api(&server).pages("ids").items("/data").cursor(pointer, "page");
+        load_pages(db, pages("/meta/nextCursor"), 0).await.failed(&["no `/meta/nextCursor`", "has `/meta/next_cursor`"]);
+        load_pages(db, pages("/meta/next_cursor"), 0).await.completed();
+        assert_eq!(db.ids("items").await, [1, 2]);
+        let single = Launcher::new(batch::store::MemoryRepository::default()).settings(settings(&["step.single-page=yes"]));
+        let step = lenient(read(pages("/meta/nextCursor")).write(|_: &i64| Ok::<_, Planted>(())));
+        assert_eq!(run_with(single, step).await.completed().counts().written, 1);
+    }
+
+async fn a_link_with_any_letters_is_followed_and_its_encoded_key_is_not_stored(db) {
         let server = Server::start(|request, _| match request.line.contains("page=2") {
             true => (200, String::new(), "[3]".to_owned()),
             false => (200, "Link: <?key=ab%2Bcd%2Fef&city=München&page=2>; rel=next\r\n".to_owned(), "[1,2]".to_owned()),

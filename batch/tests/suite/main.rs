@@ -15,7 +15,9 @@ mod flows;
 mod http_apis;
 mod jobs;
 mod json_files;
+mod keys;
 mod listeners;
+mod live_sources;
 mod many_files;
 mod mariadb;
 mod model;
@@ -41,5 +43,6 @@ mod test_kit;
 #[cfg(feature = "kafka")]
 mod topics;
 mod transactions;
+mod write_order;
 mod written_formats;
 mod xml_files;

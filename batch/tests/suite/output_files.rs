@@ -79,7 +79,23 @@ on_every_database! {
         }
     }
 
-    async fn a_rename_that_fails_is_done_by_the_restart(db) {
+        async fn an_output_that_was_collected_after_a_crash_is_not_missed_or_written_again(db) {
+        for moment in 0.. {
+            let (db, fuse) = (&db.another().await, batch::Fuse::at(moment));
+            let launcher = db.launcher().await.provide(Script::default());
+            let body = async |job: &Job| Ok(job.run(export(&db.path("out"))).await.map(drop)?);
+            launcher.clone().fuse(fuse.clone()).launch(Launch::new("test"), body).await.ok();
+            if !fuse.has_blown() {
+                break;
+            }
+            let is_collected = std::fs::rename(db.path("out"), db.path("collected")).is_ok();
+            Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).completed();
+            assert_eq!(db.path("out").exists(), !is_collected, "moment {moment}");
+            assert_eq!(db.read(if is_collected { "collected" } else { "out" }), "1,2,3,4,5,end");
+        }
+    }
+
+async fn a_rename_that_fails_is_done_by_the_restart(db) {
         #[step]
         fn blocked(output: PathBuf, #[resource] script: &Script) -> impl Pipeline {
             let folder = output.clone();

@@ -64,7 +64,40 @@ with_a_broker! {
         assert_eq!(db.ids("items").await, Vec::from_iter(1..=12));
     }
 
-    async fn two_instances_at_once_do_not_both_commit_a_message(db) {
+        async fn a_renamed_step_carries_on_from_its_bookmark_once_the_rename_is_declared(db) {
+        fn ids(topic: &TestTopic) -> impl Pipeline + use<> {
+            let values = read(Kafka::new(&topic.brokers).topic(&topic.name)).filter_map(|message: &Message<i64>| Ok::<_, Planted>(message.value));
+            values.process(to_item).write(insert::<item::Entity>())
+        }
+        #[step]
+        fn undeclared(#[resource] topic: &Arc<TestTopic>) -> impl Pipeline {
+            ids(topic)
+        }
+        #[step(renamed_from = "step")]
+        fn declared(#[resource] topic: &Arc<TestTopic>) -> impl Pipeline {
+            ids(topic)
+        }
+        let topic = Arc::new(TestTopic::new(1, &[]).await);
+        let launcher = db.launcher().await.provide(topic.clone());
+        topic.produce(numbers(1..=3)).await;
+        on_day(&launcher, 1, lenient(ids(&topic))).await.completed();
+        topic.produce(numbers(4..=5)).await;
+        on_day(&launcher, 2, undeclared()).await.refused(&["from its start", "the former step step"]);
+        on_day(&launcher, 3, declared()).await.completed();
+        assert_eq!(db.ids("items").await, [1, 2, 3, 4, 5]);
+    }
+
+    async fn a_bookmark_that_version_1_has_stored_moves_on(db) {
+        let (topic, launcher) = (TestTopic::new(1, &[]).await, db.launcher().await);
+        for day in 1..=2 {
+            topic.produce(numbers([day])).await;
+            on_day(&launcher, day, load(Kafka::new(&topic.brokers).topic(&topic.name), &Script::default())).await.completed();
+            db.execute("UPDATE BATCH_CHECKPOINT SET STATE = json_set(json_remove(STATE, '$.files'), '$.input', NULL)").await;
+        }
+        assert_eq!(db.ids("items").await, [1, 2]);
+    }
+
+async fn two_instances_at_once_do_not_both_commit_a_message(db) {
         let (topic, launcher) = (TestTopic::new(1, &[]).await, db.launcher().await);
         topic.produce(numbers(1..=200)).await;
         let step = || load(Kafka::new(&topic.brokers).topic(&topic.name), &Script::default());

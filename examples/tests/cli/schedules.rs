@@ -59,10 +59,10 @@ on_every_database! {
 }
 
 on! { [sqlite]
-    async fn ticks_that_pass_with_no_replica_fire_all_or_once(db) {
-        for (missed, is_whole) in [("all", true), ("once", false)] {
+    async fn ticks_that_pass_with_no_replica_all_fire_for_a_job_that_takes_their_time_unless_it_is_told_once(db) {
+        for (missed, is_whole) in [("", true), ("missed = \"once\"", false)] {
             let db = &db.another().await;
-            every_second(db, &format!("missed = \"{missed}\""));
+            every_second(db, missed);
             let first = Served::start(db, "").await;
             db.until(1, "ticks").await;
             drop(first);
