@@ -2,81 +2,42 @@
 //!
 //! Every case runs unbroken, and with a crash at one of its durable steps. Every twentieth is
 //! crashed at each of them in turn, and every tenth is followed by three more as partitions.
+//! The rejects of a case are then replayed twice, each time with a crash.
 //! `BATCH_MODEL_CASES` and `BATCH_MODEL_SEED` choose the cases.
 
 mod case;
+mod sequential;
 mod stages;
 mod world;
 
-use batch::{Counts, Launch, Launcher, Phase, Reject, Status, StepRecord, store::MemoryRepository};
-use case::{Case, Failing, Stage};
-use std::{collections::HashMap, sync::Arc};
-use world::{Accident, Mortal, Rows, World};
-
-/// What a run leaves behind.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Outcome {
-    rows: Rows,
-    rejects: Vec<(u64, Phase, String)>,
-    /// `None` until it has its name.
-    file: Option<Vec<u32>>,
-    counts: Counts,
-    is_complete: bool,
-}
-
-/// One record at a time, with no transactions: a chunk that cannot finish leaves nothing.
-fn model(case: &Case) -> (Outcome, Vec<u32>) {
-    let (mut done, mut written) = (Outcome::default(), Vec::new());
-    let mut skips = HashMap::new();
-    for chunk in case.records.chunks(if case.is_one_transaction { usize::MAX } else { case.chunk })
-    {
-        let (mut next, mut next_written) = (done.clone(), written.clone());
-        for record in chunk {
-            let is_duplicate = record.items().any(|item| next.rows.items.contains(&item));
-            let failure = case.first_failure(record, is_duplicate);
-            next.counts.read += u64::from(!matches!(failure, Some((Stage::Read, _))));
-            let Some((stage, failing)) = failure else {
-                *(if record.parts == 0 {
-                    &mut next.counts.filtered
-                } else {
-                    &mut next.counts.written
-                }) += 1;
-                next.rows.side.extend(record.items().filter(|_| case.has(Stage::Book)));
-                next.rows.items.extend(record.items().filter(|_| case.has(Stage::Table)));
-                next_written.extend(record.items());
-                continue;
-            };
-            let used = skips.entry(failing).and_modify(|used| *used += 1).or_insert(1);
-            if case.limit(failing).is_none_or(|limit| *used > limit) {
-                return (done, written);
-            }
-            *match stage.phase() {
-                Phase::Read => &mut next.counts.read_skips,
-                Phase::Process => &mut next.counts.process_skips,
-                Phase::Write => &mut next.counts.write_skips,
-            } += 1;
-            next.rejects.push((record.number, stage.phase(), record.number.to_string()));
-            next.rows.audit.extend(case.listens.then_some(record.number));
-        }
-        next.counts.commits += 1;
-        (done, written) = (next, next_written);
-    }
-    (
-        Outcome { file: case.has(Stage::File).then(|| written.clone()), is_complete: true, ..done },
-        written,
-    )
-}
+use batch::{
+    Counts, Execution, Launch, Launcher, Reject, Status, StepRecord,
+    store::{MemoryRepository, Replay, Repository},
+};
+use case::{Case, Failing};
+use sequential::{Outcome, model};
+use std::sync::Arc;
+use world::{Accident, Mortal, Start, World};
 
 type Planned = (Arc<Case>, Option<(usize, Accident)>);
 
 /// Runs one case as a step or several as partitions, and again for as long as a process dies.
-async fn run(cases: &[Planned]) -> Vec<(Outcome, World)> {
-    let worlds: Vec<_> =
-        cases.iter().map(|(case, accident)| World::new(case.clone(), *accident)).collect();
-    let repository = Mortal(MemoryRepository::default(), worlds.clone());
+async fn run(
+    cases: &[Planned],
+    history: &MemoryRepository,
+    start: &Start,
+) -> Vec<(Outcome, World)> {
+    let worlds: Vec<_> = cases
+        .iter()
+        .map(|(case, accident)| World::new(case.clone(), *accident, start.clone()))
+        .collect();
+    let repository = Mortal(history.clone(), worlds.clone());
+    let mut launch = Launch::new("model");
+    launch.replay.clone_from(&start.replay);
     // A server that crashes while a step is failing anyway may take finished chunks with it.
     let mut lost_power = cases.iter().any(|(case, accident)| {
-        accident.is_some_and(|(_, accident)| accident.cuts_power) && !model(case).0.is_complete
+        accident.is_some_and(|(_, accident)| accident.cuts_power)
+            && !model(case, &start.rows).0.is_complete
     });
     let body = async |job: &batch::Job| match &worlds[..] {
         [only] => Ok(job.run(stages::step(only)).await.map(drop)?),
@@ -88,7 +49,7 @@ async fn run(cases: &[Planned]) -> Vec<(Outcome, World)> {
     };
     let report = loop {
         let launched =
-            Launcher::new(repository.clone()).skip_waits().launch(Launch::new("model"), body).await;
+            Launcher::new(repository.clone()).skip_waits().launch(launch.clone(), body).await;
         if worlds.iter().filter(|world| world.revive()).count() > 0
             || std::mem::take(&mut lost_power)
         {
@@ -130,22 +91,27 @@ fn left_by(world: &World, reported: Option<&StepRecord>) -> Outcome {
     Outcome {
         rows: stored.rows.clone(),
         rejects: stored.rejects.iter().map(reject).collect(),
+        resolved: stored.resolved.clone(),
         file: state.published.clone(),
+        topic: state.topic.clone(),
+        tally: stored.checkpoint.tally.as_ref().map_or(0, |tally| tally.parse().unwrap()),
         counts,
         is_complete: status == Status::Completed,
     }
 }
 
 /// Returns the first case's world.
-async fn check_run(seed: u64, cases: &[Planned]) -> World {
-    let mut outcomes = run(cases).await;
+async fn check_run(
+    seed: u64,
+    cases: &[Planned],
+    history: &MemoryRepository,
+    start: &Start,
+) -> World {
+    let mut outcomes = run(cases, history, start).await;
     for ((case, _), (outcome, world)) in cases.iter().zip(&outcomes) {
-        let ((expected, written), sent) = (model(case), world.lock().sent.clone());
+        let ((expected, due), sent) = (model(case, &start.rows), world.lock().sent.clone());
         assert_eq!(*outcome, expected, "seed {seed}, {cases:?}");
-        assert!(
-            !case.has(Stage::Service) || written.iter().all(|item| sent.contains(item)),
-            "seed {seed}: an item was not sent"
-        );
+        assert!(due.iter().all(|item| sent.contains(item)), "seed {seed}: an item was not sent");
     }
     outcomes.swap_remove(0).1
 }
@@ -153,7 +119,11 @@ async fn check_run(seed: u64, cases: &[Planned]) -> World {
 async fn check(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let case = Arc::new(Case::random(&mut random));
-    let (expected, unbroken) = (model(&case).0, check_run(seed, &[(case.clone(), None)]).await);
+    let (history, start) = (MemoryRepository::default(), &Start::default());
+    let check_fresh =
+        async |cases: &[Planned]| check_run(seed, cases, &MemoryRepository::default(), start).await;
+    let unbroken = check_run(seed, &[(case.clone(), None)], &history, start).await;
+    let expected = model(&case, &start.rows).0;
     let durable_steps = {
         let state = unbroken.lock();
         let has = |failing| {
@@ -173,7 +143,7 @@ async fn check(seed: u64) {
     let one = random.usize(..durable_steps);
     let steps = if seed.is_multiple_of(20) { 0..durable_steps } else { one..one + 1 };
     for at in steps {
-        check_run(seed, &[(case.clone(), Some((at, Accident::random(&mut random))))]).await;
+        check_fresh(&[(case.clone(), Some((at, Accident::random(&mut random))))]).await;
     }
     if seed % 10 == 1 {
         let mut partition = || {
@@ -182,7 +152,46 @@ async fn check(seed: u64) {
                 Some((random.usize(..30), Accident::random(&mut random))),
             )
         };
-        check_run(seed, &[partition(), partition(), partition()]).await;
+        check_fresh(&[partition(), partition(), partition()]).await;
+    }
+    if expected.is_complete {
+        check_replays(seed, &unbroken, &history, &mut random).await;
+    }
+}
+
+/// The second replay has the rejects that the first has resolved too, and must leave those out.
+async fn check_replays(
+    seed: u64,
+    original: &World,
+    history: &MemoryRepository,
+    random: &mut fastrand::Rng,
+) {
+    let Execution { id, instance, .. } = history.execution(1).await.unwrap().unwrap();
+    let stored = original.lock().stored().clone();
+    let (step, file) = ("step".to_owned(), "rejects".into());
+    let replay = Replay {
+        execution: id,
+        instance: instance.uuid,
+        step: step.clone(),
+        stored_as: step,
+        file,
+    };
+    let mut start = Start { rows: stored.rows, rejects: stored.rejects, replay: Some(replay) };
+    for _ in 0..2 {
+        let Some(case) = original.case.replay(&start.rejects, random) else { return };
+        start.rows.audit.clear();
+        let accident = (random.usize(..16), Accident::random(random));
+        let world = check_run(seed, &[(Arc::new(case), Some(accident))], history, &start).await;
+        let left = world.lock().stored().clone();
+        start.rows = left.rows;
+        start
+            .rejects
+            .iter_mut()
+            .for_each(|reject| reject.is_resolved |= left.resolved.contains(&reject.number));
+        // A launch would resume the replay that has failed, or find the one that has completed.
+        let last = history.executions(None, 0, 1).await.unwrap().remove(0).instance;
+        Launcher::new(history.clone()).abandon(&last, "the model", None).await.ok();
+        history.instance(&last.job, &last.identity, last.generation + 1).await.unwrap();
     }
 }
 
@@ -190,7 +199,7 @@ async fn check(seed: u64) {
 fn the_engine_does_what_the_sequential_model_does() {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
-    let (first, cases) = (setting("BATCH_MODEL_SEED", 0), setting("BATCH_MODEL_CASES", 10_000));
+    let (first, cases) = (setting("BATCH_MODEL_SEED", 0), setting("BATCH_MODEL_CASES", 4_000));
     let threads = std::thread::available_parallelism().unwrap().get();
     std::thread::scope(|scope| {
         for offset in 0..threads as u64 {

@@ -2,6 +2,7 @@
 
 use super::{
     case::{Case, Failing, Stage},
+    sequential::add,
     world::{Tx, World},
 };
 use batch::*;
@@ -11,6 +12,7 @@ pub struct Item {
     number: u64,
     part: u32,
     id: u32,
+    scanned: Option<u32>,
 }
 
 impl Item {
@@ -48,11 +50,39 @@ macro_rules! optionally {
 }
 
 fn pipeline(world: &World) -> Plan {
-    let [splitting, asking, booking] = [(); 3].map(|()| world.clone());
-    let split = move |number: &u64| {
-        let ids = splitting.case.records[*number as usize - 1].items();
-        let items = (0..).zip(ids).map(|(part, id)| Item { number: *number, part, id });
-        splitting.pass(Stage::Split, *number, 0).map(|()| items.collect::<Vec<_>>())
+    let (splitting, grouping) = (world.clone(), world.clone());
+    let split = move |numbers: &[u64]| {
+        let mut items = Vec::new();
+        // One call serves a group, and only its member with a failure can fail it.
+        let has_failure =
+            |number: &&u64| splitting.case.records[**number as usize - 1].failing.is_some();
+        splitting.pass(
+            Stage::Split,
+            *numbers.iter().find(has_failure).unwrap_or(&numbers[0]),
+            0,
+        )?;
+        for &number in numbers {
+            let ids = splitting.case.records[number as usize - 1].items();
+            items.extend((0..).zip(ids).map(|(part, id)| Item { number, part, id, scanned: None }));
+        }
+        Ok::<_, Failing>(items)
+    };
+    let source = read(Numbers(world.clone(), 0, None));
+    match world.case.is_grouped {
+        true => {
+            let groups = source
+                .group_from(move |number| grouping.case.records[*number as usize - 1].starts_group);
+            with_processors(groups.flat_map(move |numbers: &Vec<u64>| split(numbers)), world)
+        }
+        false => with_processors(source.flat_map(move |number: &u64| split(&[*number])), world),
+    }
+}
+
+fn with_processors<S: batch::check::Shares>(mut source: Source<Item, S>, world: &World) -> Plan {
+    let [asking, scanning, booking] = [(); 3].map(|()| world.clone());
+    let scan = move |state: &mut u32, item: &Item| {
+        add(state, item.id);
+        Ok::<_, Failing>(Item { scanned: Some(*state), ..item.pass(&scanning, Stage::Scan)? })
     };
     let ask = async move |item: &Item| {
         dawdle(item).await;
@@ -62,9 +92,12 @@ fn pipeline(world: &World) -> Plan {
         tx.change(|tables| tables.rows.side.push(item.id));
         item.pass(&booking, Stage::Book)
     };
-    let source = read(Numbers(world.clone(), 0)).flat_map(split);
+    if world.case.tallies {
+        source = source.tally(0, |total, item| add(total, item.id));
+    }
     optionally!(source, world.case.has(Stage::Ask), source.process(ask) =>
-        optionally!(source, world.case.has(Stage::Book), source.process(book) => with_writers(source, world)))
+        optionally!(source, world.case.has(Stage::Scan), source.scan(0, scan) =>
+            optionally!(source, world.case.has(Stage::Book), source.process(book) => with_writers(source, world))))
 }
 
 fn with_writers<S: batch::check::Shares>(source: Source<Item, S>, world: &World) -> Plan {
@@ -96,11 +129,16 @@ fn with_writers<S: batch::check::Shares>(source: Source<Item, S>, world: &World)
             if case.has(Stage::Service) { sending!($sink) } else { $sink.shared_plan() }
         };
     }
-    match (case.has(Stage::Table), case.has(Stage::File)) {
-        (true, true) => finish!(source.write(table).write(file)),
-        (true, false) => finish!(source.write(table)),
-        (false, true) => finish!(source.write(file)),
-        (false, false) => sending!(source),
+    let topic = Topic(world.clone(), Vec::new());
+    match (case.has(Stage::Table), case.has(Stage::File), case.has(Stage::Topic)) {
+        (true, true, true) => finish!(source.write(table).write(file).write(topic)),
+        (true, true, false) => finish!(source.write(table).write(file)),
+        (true, false, true) => finish!(source.write(table).write(topic)),
+        (true, false, false) => finish!(source.write(table)),
+        (false, true, true) => finish!(source.write(file).write(topic)),
+        (false, true, false) => finish!(source.write(file)),
+        (false, false, true) => finish!(source.write(topic)),
+        (false, false, false) => sending!(source),
     }
 }
 
@@ -120,9 +158,14 @@ fn with_rules(mut plan: Plan, case: &Case) -> Plan {
             plan = plan.skip(SkipRule::new([class]).limit(Limit::Count(limit)));
         }
     }
-    plan = plan
-        .retry(RetryRule::new([class!(Hiccup).1]).limit(2))
-        .retry(RetryRule::new([class!(Stubborn).1]).limit(1));
+    let stubborn = RetryRule::new([class!(Stubborn).1]).limit(1);
+    plan = plan.retry(RetryRule::new([class!(Hiccup).1]).limit(2)).retry(match case.recovers {
+        Some(Phase::Process) => {
+            stubborn.recover(|item: &Item, _: &Failing| Ok::<_, Failing>(Item { ..*item }))
+        }
+        Some(_) => stubborn.recover(|_: &Item, _: &Failing| Ok::<_, Failing>(())),
+        None => stubborn,
+    });
     if case.listens { plan.listener(Audit) } else { plan }
 }
 
@@ -151,7 +194,7 @@ impl Audit {
     }
 }
 
-struct Numbers(World, u64);
+struct Numbers(World, u64, Option<store::Replay>);
 
 impl Reader for Numbers {
     type Item = u64;
@@ -161,19 +204,32 @@ impl Reader for Numbers {
         "records".to_owned()
     }
 
-    async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+    async fn open(
+        &mut self,
+        from: Option<&Position>,
+        context: &Context<'_>,
+    ) -> Result<(), BoxError> {
+        self.2 = context.replay().map(|replaying| replaying.replay.clone());
         self.1 = from.map_or(Ok(0), Position::parse)?;
         Ok(())
     }
 
     async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<u64, Failing>> {
-        self.1 = self.0.case.records.get(self.1 as usize)?.number;
+        let next = self.0.case.records.get(self.1 as usize)?;
+        if let Some((replay, (reject, _))) = self.2.as_ref().zip(next.replays) {
+            record.ticket(store::Replay::ticket(&replay.instance, &replay.stored_as, reject));
+        }
+        self.1 = next.number;
         record.keep(self.1.to_string().as_bytes(), None);
         Some(self.0.pass(Stage::Read, self.1, 0).map(|()| self.1))
     }
 
     fn position(&mut self) -> Result<Position, BoxError> {
         Position::of(&self.1)
+    }
+
+    fn export_format(&self) -> Option<store::ExportFormat> {
+        Some(store::ExportFormat::Marked)
     }
 }
 
@@ -194,6 +250,7 @@ impl Writer<Item> for Table {
             let deferred = item.pass(world, Stage::Deferred).err();
             tx.change(|tables| {
                 tables.rows.items.push(item.id);
+                tables.rows.scanned.extend(item.scanned);
                 tables.deferred = tables.deferred.or(deferred);
             });
             item.pass(world, Stage::Table).map(drop)
@@ -257,5 +314,40 @@ impl Writer<Item> for File {
 
     fn publish(&mut self) -> Result<(), BoxError> {
         self.0.lock().durably(false, |state| state.published = Some(state.part.clone()))
+    }
+}
+
+/// It holds the record's number and the id of each item that it has not committed.
+struct Topic(World, Vec<(u64, u32)>);
+
+impl Writer<Item> for Topic {
+    type Error = Failing;
+    const DESTINATION: Destination = Destination::Broker;
+
+    async fn open(&mut self, _: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        self.rewind(0)
+    }
+
+    async fn write(&mut self, items: &[Item], _: &Context<'_>) -> Result<(), Failing> {
+        items.iter().try_for_each(|item| {
+            self.1.push((item.number, item.id));
+            item.pass(&self.0, Stage::Topic).map(drop)
+        })
+    }
+
+    fn mark(&self) -> u64 {
+        self.1.len() as u64
+    }
+
+    fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
+        Ok(self.1.truncate(mark as usize))
+    }
+
+    async fn commit(&mut self, records: u64, _: Option<&Position>) -> Result<(), BoxError> {
+        self.0.lock().durably(false, |state| {
+            let new = self.1.drain(..).filter(|(number, _)| *number > state.in_topic);
+            state.topic.extend(new.map(|(_, id)| id).collect::<Vec<_>>());
+            state.in_topic = state.in_topic.max(records);
+        })
     }
 }

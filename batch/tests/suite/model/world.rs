@@ -30,13 +30,24 @@ impl Accident {
 pub struct Rows {
     pub items: Vec<u32>,
     pub side: Vec<u32>,
+    /// The state of the scan at each item in the table.
+    pub scanned: Vec<u32>,
     pub audit: Vec<u64>,
+}
+
+/// What a replay finds in the database.
+#[derive(Clone, Default)]
+pub struct Start {
+    pub rows: Rows,
+    pub rejects: Vec<Reject>,
+    pub replay: Option<Replay>,
 }
 
 #[derive(Clone, Default)]
 pub struct Tables {
     pub rows: Rows,
     pub rejects: Vec<Reject>,
+    pub resolved: Vec<u64>,
     pub checkpoint: Checkpoint,
     /// The violation that the next check will report.
     pub deferred: Option<Failing>,
@@ -52,6 +63,9 @@ pub struct State {
     pub part: Vec<u32>,
     pub synced: usize,
     pub published: Option<Vec<u32>>,
+    pub topic: Vec<u32>,
+    /// How many records the topic has had.
+    pub in_topic: u64,
     pub sent: HashSet<u32>,
     hiccuped: HashSet<u64>,
     pub hiccups: u64,
@@ -107,16 +121,25 @@ impl State {
 #[derive(Clone)]
 pub struct World {
     pub case: Arc<Case>,
+    start: Arc<Start>,
     state: Arc<Mutex<State>>,
 }
 
 impl World {
-    pub fn new(case: Arc<Case>, accident: Option<(usize, Accident)>) -> Self {
-        Self { case, state: Arc::new(Mutex::new(State { accident, ..State::default() })) }
+    pub fn new(case: Arc<Case>, accident: Option<(usize, Accident)>, start: Start) -> Self {
+        Self {
+            case,
+            start: start.into(),
+            state: Arc::new(Mutex::new(State { accident, ..State::default() })),
+        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
+    }
+
+    fn is_replayed(&self, instance: &str) -> bool {
+        self.start.replay.as_ref().is_some_and(|replay| replay.instance == instance)
     }
 
     /// Whether the process had died.
@@ -157,9 +180,11 @@ impl Database for World {
     ) -> Result<(Box<dyn Transaction>, Checkpoint), BoxError> {
         let mut state = self.lock();
         state.durably(false, |state| {
-            state
-                .committed
-                .get_or_insert_with(|| Tables { checkpoint: fresh.clone(), ..Tables::default() });
+            state.committed.get_or_insert_with(|| Tables {
+                rows: self.start.rows.clone(),
+                checkpoint: fresh.clone(),
+                ..Tables::default()
+            });
             state.on_disk = state.committed.clone();
         })?;
         Ok((
@@ -168,12 +193,29 @@ impl Database for World {
         ))
     }
 
-    async fn checkpoint(&self, _: &str, _: &str) -> Result<Option<Checkpoint>, BoxError> {
+    async fn checkpoint(&self, instance: &str, _: &str) -> Result<Option<Checkpoint>, BoxError> {
+        if self.is_replayed(instance) {
+            return Ok(Some(Checkpoint {
+                milestone: Milestone::Completed,
+                ..Checkpoint::default()
+            }));
+        }
         Ok(self.lock().committed.as_ref().map(|tables| tables.checkpoint.clone()))
     }
 
-    async fn rejects(&self, _: &str, _: &str, _: u64, _: u32) -> Result<Vec<Reject>, BoxError> {
-        Ok(self.lock().stored().rejects.clone())
+    async fn rejects(
+        &self,
+        instance: &str,
+        _: &str,
+        after: u64,
+        _: u32,
+    ) -> Result<Vec<Reject>, BoxError> {
+        assert!(self.is_replayed(instance));
+        let state = self.lock();
+        let rest = self.start.rejects.iter().filter(|reject| reject.number > after);
+        let is_resolved =
+            |own: &Reject| own.is_resolved || state.stored().resolved.contains(&own.number);
+        Ok(rest.map(|own| Reject { is_resolved: is_resolved(own), ..own.clone() }).collect())
     }
 }
 
@@ -243,14 +285,14 @@ impl Transaction for Tx {
         Ok(self.change(|tables| tables.rejects.extend_from_slice(rejects)))
     }
 
-    async fn resolve(&self, _: &Replay, _: &[u64]) -> Result<(), BoxError> {
-        unreachable!("the model replays nothing")
+    async fn resolve(&self, _: &Replay, numbers: &[u64]) -> Result<(), BoxError> {
+        Ok(self.change(|tables| tables.resolved.extend(numbers)))
     }
 
     async fn commit(&self, checkpoint: &Checkpoint, _: bool) -> Result<(), BoxError> {
         self.check_constraints().await?;
         let mut open = self.open.lock().unwrap();
-        let of_last_chunk = usize::from(self.world.case.is_one_transaction);
+        let of_last_chunk = usize::from(self.world.case.commits_once());
         assert!(open.savepoints.len() <= of_last_chunk, "a savepoint was left behind");
         let mut tables = open.tables.take().unwrap();
         tables.checkpoint = checkpoint.clone();
