@@ -4,7 +4,7 @@ use crate::{
     fault::{self, BoxError, DynError, NeedsSetting, Refusal},
     hide_passwords,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use std::{fmt, path::PathBuf};
 
 /// Why a step or job failed.
@@ -13,9 +13,15 @@ pub struct Failure {
     /// The step, unless the job's own code failed.
     pub step: Option<String>,
     /// The cause in one line, then any details.
+    #[serde(deserialize_with = "without_passwords")]
     pub cause: String,
     /// What an operator can do.
     pub remedy: Remedy,
+}
+
+/// Version 1 of the history has them in its messages.
+fn without_passwords<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    String::deserialize(from).map(|cause| hide_passwords(&cause))
 }
 
 impl Failure {

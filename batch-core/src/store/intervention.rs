@@ -1,6 +1,7 @@
 //! What an operator has done to an instance, as it is recorded.
 
 use super::DataFile;
+use crate::hide_passwords;
 use serde::{Deserialize, Serialize};
 use std::{fmt, path::PathBuf};
 
@@ -90,7 +91,9 @@ impl fmt::Display for Override {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.action {
             Action::Set(assignment) => write!(f, "--set {assignment}"),
-            Action::Parameter { name, text } => write!(f, "--param {name}={text}"),
+            Action::Parameter { name, text } => {
+                write!(f, "--param {name}={}", hide_passwords(text))
+            }
             Action::SkipRecord { step, place } => write!(f, "--skip-record {step}={place}"),
             Action::Pass(step) => write!(f, "--pass {step}"),
             Action::Redo(step) => write!(f, "--redo {step}"),

@@ -14,5 +14,6 @@ mod files;
 mod model;
 mod operator;
 mod queries;
+mod upgrades;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_operated");
