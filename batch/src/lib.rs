@@ -86,6 +86,8 @@ mod manual {
     struct SkipAndRetry;
     #[doc = include_str!("../../docs/flows.md")]
     struct Flows;
+    #[doc = include_str!("../../docs/deployments.md")]
+    struct Deployments;
     #[doc = include_str!("../../docs/embedding-and-testing.md")]
     struct EmbeddingAndTesting;
     #[doc = include_str!("../../docs/reading-files.md")]
