@@ -35,9 +35,12 @@ type After<I, P, Style, E, S> = Calls<
 
 impl<I: Send + 'static, S> Source<I, S> {
     /// Turns each item into another.
-    pub fn process<P, Style: 'static>(self, f: P) -> Source<P::Output, After<I, P, Style, Map, S>>
+    pub fn process<P, Taken: ?Sized, Style: 'static>(
+        self,
+        f: P,
+    ) -> Source<P::Output, After<I, P, Style, Map, S>>
     where
-        P: Processor<I, Style, Output: Send + 'static> + Stateless<I, Style>,
+        P: Processor<I, Style, Output: Send + 'static> + Stateless<Taken, Style>,
     {
         self.then::<P, Style, Map, _, _>(f)
     }
@@ -51,26 +54,35 @@ impl<I: Send + 'static, S> Source<I, S> {
     }
 
     /// Turns each item into another, or drops it by returning `Ok(None)`.
-    pub fn filter_map<P, Style: 'static, O>(self, f: P) -> Source<O, After<I, P, Style, FlatMap, S>>
+    pub fn filter_map<P, Taken: ?Sized, Style: 'static, O>(
+        self,
+        f: P,
+    ) -> Source<O, After<I, P, Style, FlatMap, S>>
     where
-        P: Processor<I, Style, Output = Option<O>> + Stateless<I, Style>,
+        P: Processor<I, Style, Output = Option<O>> + Stateless<Taken, Style>,
         O: Send + 'static,
     {
         self.then::<P, Style, FlatMap, _, _>(f)
     }
 
     /// Validates each item, and passes it on unchanged.
-    pub fn check<P, Style: 'static>(self, f: P) -> Source<I, After<I, P, Style, Check, S>>
+    pub fn check<P, Taken: ?Sized, Style: 'static>(
+        self,
+        f: P,
+    ) -> Source<I, After<I, P, Style, Check, S>>
     where
-        P: Processor<I, Style, Output = ()> + Stateless<I, Style>,
+        P: Processor<I, Style, Output = ()> + Stateless<Taken, Style>,
     {
         self.then::<P, Style, Check, _, _>(f)
     }
 
     /// Turns each item into any number. What one record becomes is written whole or skipped whole.
-    pub fn flat_map<P, Style: 'static, O>(self, f: P) -> Source<O, After<I, P, Style, FlatMap, S>>
+    pub fn flat_map<P, Taken: ?Sized, Style: 'static, O>(
+        self,
+        f: P,
+    ) -> Source<O, After<I, P, Style, FlatMap, S>>
     where
-        P: Processor<I, Style, Output: IntoIterator<Item = O> + 'static> + Stateless<I, Style>,
+        P: Processor<I, Style, Output: IntoIterator<Item = O> + 'static> + Stateless<Taken, Style>,
         O: Send + 'static,
     {
         self.then::<P, Style, FlatMap, _, _>(f)
@@ -80,7 +92,7 @@ impl<I: Send + 'static, S> Source<I, S> {
     ///
     /// `f` returns a result for each item, in order. Its own error is no item's, and is never skipped.
     #[allow(clippy::type_complexity)]
-    pub fn process_chunk<P, Style: 'static, O, E, Kind: 'static>(
+    pub fn process_chunk<P, Taken: ?Sized, Style: 'static, O, E, Kind: 'static>(
         mut self,
         f: P,
     ) -> Source<
@@ -91,7 +103,7 @@ impl<I: Send + 'static, S> Source<I, S> {
         >,
     >
     where
-        P: Processor<[I], Style, Output = Vec<Result<O, E>>> + Stateless<[I], Style>,
+        P: Processor<[I], Style, Output = Vec<Result<O, E>>> + Stateless<Taken, Style>,
         O: Send + 'static,
         E: IntoError<Kind> + Send,
     {

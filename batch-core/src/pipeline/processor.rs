@@ -40,6 +40,8 @@ pub trait Processor<I: ?Sized, Style>: Send + 'static {
 }
 
 /// A [`Processor`] that changes nothing that it has captured, which a restart would lose.
+///
+/// `I` is inferred from the function alone, so that one which takes the wrong item is not said to have state.
 #[diagnostic::on_unimplemented(
     message = "a processor cannot change what it has captured, since a restart would lose that state",
     note = "keep the state in `.scan(initial, |state, item| ..)`, which stores it with each chunk, or a total in `.tally(..)`"

@@ -2,10 +2,10 @@ use batch::prelude::*;
 
 #[step(workers = 4)]
 fn counting() -> impl Pipeline {
-    let mut seen = 0;
+    let seen = std::cell::Cell::new(0);
     let count = move |_: &u32| {
-        seen += 1;
-        Ok::<_, BoxError>(seen)
+        seen.set(seen.get() + 1);
+        Ok::<_, BoxError>(seen.get())
     };
     read(iter([1])).process(count).write(|_: &u32| Ok::<_, BoxError>(()))
 }
