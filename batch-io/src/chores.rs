@@ -23,7 +23,9 @@ impl<F: AsyncFnOnce(&Resources, &Context<'_>) -> Result<T, BoxError>, T> Chore<T
 pub fn run_program(mut command: Command) -> Tasklet<impl Chore<()>, ()> {
     let program = command.get_program().to_string_lossy().into_owned();
     Tasklet::new(
-        StepHead::new("run-program").argument("program", &program).may_change_any_file(),
+        StepHead::new("run-program")
+            .argument("program", &program)
+            .runs_command(format!("{command:?}")),
         async move |_: &Resources, _: &Context<'_>| {
             let ended = tokio::task::spawn_blocking(move || run_to_end(&mut command)).await?;
             match ended.map_err(|error| cannot("run", program.as_ref(), error))? {

@@ -1,6 +1,9 @@
 //! Jobs with loops, branches and stops.
 
-use crate::{accidents::pass, steps::*};
+use crate::{
+    accidents::{is_deployed, pass},
+    steps::*,
+};
 use batch::prelude::*;
 
 /// Loads each file of a folder, and goes on after one that fails.
@@ -78,4 +81,30 @@ async fn branches(job: &Job, input: PathBuf) -> JobResult {
     };
     let (first, second) = batch::tokio::join!(first, second);
     Ok(first.and(second).map(drop)?)
+}
+
+#[step]
+fn quarantine(input: &Path) -> impl Pipeline {
+    read(lines(input)).write(async |_: &String, tx: &Tx| {
+        tx.execute_unprepared("INSERT INTO notes VALUES (0)").await.map(drop)
+    })
+}
+
+/// After a failed load, it reads the file again into the same table, or into another.
+#[job(listener(remember_instance))]
+async fn fall_back(job: &Job, input: PathBuf) -> JobResult {
+    match job.attempt(load(&input)).await? {
+        Ok(_) => {}
+        Err(_) if is_deployed("quarantine") => _ = job.run(quarantine(&input)).await?,
+        Err(_) => _ = job.run(load_renamed(&input)).await?,
+    }
+    Ok(())
+}
+
+/// Two steps read one pattern.
+#[job(listener(remember_instance))]
+async fn read_twice(job: &Job, pattern: PathBuf) -> JobResult {
+    job.run(load(&pattern)).await?;
+    job.run(finish()).await?;
+    Ok(job.run(quarantine(&pattern)).await.map(drop)?)
 }

@@ -382,7 +382,9 @@ fn actions(restart: &ArgMatches) -> Result<Vec<Action>, CommandError> {
     let accepted = given("accept-file").map(|path| {
         let missing =
             || CommandError::usage(format!("--accept-file {path}: there is no such file"));
-        Ok(Action::AcceptFile(DataFile::at(path.as_ref(), FileRole::Read)?.ok_or_else(missing)?))
+        let file =
+            DataFile::at(path.as_ref(), FileRole::Read)?.or(DataFile::of_pattern(path.as_ref())?);
+        Ok(Action::AcceptFile(file.ok_or_else(missing)?))
     });
     let left = given("leave-file").map(|path| Ok(Action::LeaveFile(resolve(path.as_ref())?)));
     let of_steps = [

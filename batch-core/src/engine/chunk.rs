@@ -5,7 +5,7 @@ use crate::{
     BoxError, Counts, Phase, Position,
     pipeline::erased::{Entry, Items, Outlet, ParsesChunk, Records, Wiring},
     rules::{Allowance, Recovery, Tries, Verdict},
-    store::{DataFile, ExportFormat, FileRole, Milestone, Seconds},
+    store::{DataFile, Digest, ExportFormat, FileRole, Milestone, Seconds},
 };
 use std::{
     collections::{BTreeMap, HashMap},
@@ -209,6 +209,12 @@ impl Chunk {
             .iter()
             .filter(|file| file.role == FileRole::Read)
             .try_for_each(DataFile::ensure_unwritten)
+    }
+
+    /// Knows a record of a file again, whatever its line break. `None` for any other record.
+    pub fn hash_of(&self, record: usize) -> Option<String> {
+        let raw = self.records.raw(record).trim_ascii_end();
+        (!self.files.is_empty() && !raw.is_empty()).then(|| Digest::of(raw))
     }
 
     /// The record's number in the input, from 1.

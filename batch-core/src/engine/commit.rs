@@ -23,6 +23,9 @@ const DURABLE_EVERY: Duration = Duration::from_secs(1);
 /// How many rejects may wait in memory for a commit.
 const MOST_HELD_REJECTS: usize = 1000;
 
+/// By how many records a repaired copy of a file is recognised.
+const FIRST_RECORDS: usize = 4;
+
 pub enum Delivered {
     Committed,
     /// Earlier chunks are gone, in a server crash or a rollback under `chunk = all`.
@@ -230,6 +233,11 @@ impl Engine<'_> {
         next.arguments = self.step.arguments_digest().to_owned();
         next.is_redacted = self.faults.is_redacted;
         let written = chunk.written(&self.back.written());
+        if next.counts.written == 0 && !next.only_replaces {
+            let known_by = |&record: &usize| Some((chunk.number(record), chunk.hash_of(record)?));
+            let sample = written.iter().step_by(written.len().div_ceil(FIRST_RECORDS).max(1));
+            next.first_records = sample.filter_map(known_by).collect();
+        }
         chunk.count(&written, &mut next.counts);
         if self.tx.is_one_transaction {
             next.counts.commits = next.counts.commits.min(self.saved.counts.commits + 1);

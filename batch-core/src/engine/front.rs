@@ -126,6 +126,11 @@ impl Front {
     /// The files that the reader has come to since the last call, each held to what the earlier steps left there.
     pub fn files(&mut self) -> Result<Vec<DataFile>, Failure> {
         let (files, scope) = (self.feed.files(), &self.faults.scope);
+        for listed in
+            files.iter().filter(|file| file.role == FileRole::Listed && self.position.is_none())
+        {
+            scope.data().check_listed(&scope.step, &listed.path)?;
+        }
         for file in files.iter().filter(|file| file.role == FileRole::Read) {
             if self.checked.as_ref() != Some(&file.path) {
                 scope.data().check_read(&scope.step, file)?;

@@ -186,8 +186,9 @@ impl Engine<'_> {
     async fn run(&mut self, mut front: Front) -> Result<(), Halt> {
         while self.progress.milestone == Milestone::Reading {
             self.restore_scans()?;
-            self.open_reader(&mut front).await?;
+            let files = self.open_reader(&mut front).await?;
             self.open_writers(|_| true).await?;
+            self.refuse_overlap(&front, &files).await?;
             // What a broker has been given is known by number, so a restart must read the same records.
             if self.back.has(Role::Writer(Destination::Broker)) && self.progress.reader.is_none() {
                 self.progress.reader = Some(front.pin_start()?);
@@ -272,6 +273,10 @@ impl Engine<'_> {
 
     /// Holds what was skipped ahead against the limits, then runs the processors that wait.
     async fn process(&mut self, chunk: &mut Chunk) -> Result<(), Halt> {
+        if chunk.records_before == 0 {
+            let hashes = (0..chunk.records.len()).filter_map(|record| chunk.hash_of(record));
+            self.step.refuse_repaired_copy(&self.faults.origin.name, hashes).await?;
+        }
         if chunk.records.len() > 0 {
             self.tell_of_chunk(Moment::BeforeChunk, None).await?;
         }

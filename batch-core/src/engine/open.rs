@@ -5,11 +5,12 @@ use crate::{
     Context, Destination, Failure, Resumes,
     fault::Refusal,
     pipeline::erased::Role,
-    store::{Checkpoint, DataQuery, FileRole, Milestone, Remedy},
+    store::{Checkpoint, DataFile, DataQuery, FileRole, Milestone, Remedy},
 };
 
 impl Engine<'_> {
-    pub(super) async fn open_reader(&mut self, front: &mut Front) -> Result<(), Halt> {
+    /// Returns the files that the reader has opened.
+    pub(super) async fn open_reader(&mut self, front: &mut Front) -> Result<Vec<DataFile>, Halt> {
         let counts = self.progress.counts;
         if let (records @ 1.., Resumes::Never { advice }) =
             (counts.records(), self.faults.origin.resumes)
@@ -27,17 +28,36 @@ impl Engine<'_> {
         opened?;
         let files = front.files()?;
         self.progress.add_files(files.clone());
-        let can_be_doubled = self.writes_to_database || self.back.tells_others();
         if self.bookmark.is_some() && self.back.has(Role::Writer(Destination::Broker)) {
             self.refuse_to_overtake().await?;
         }
-        if counts.records() == 0 && can_be_doubled && self.faults.scope.replaying.is_none() {
-            let file = files.iter().rfind(|file| file.role == FileRole::Read);
-            self.step
-                .refuse_overlap(&self.faults.origin.name, file, |other| front.repeats(other))
-                .await?;
+        Ok(files)
+    }
+
+    /// Once the writers are open, refuses to begin on records that another step has committed.
+    pub(super) async fn refuse_overlap(
+        &mut self,
+        front: &Front,
+        files: &[DataFile],
+    ) -> Result<(), Halt> {
+        self.progress.targets = self.back.writers().filter_map(|writer| writer.target()).collect();
+        self.progress.targets.sort();
+        self.progress.targets.dedup();
+        self.progress.only_replaces = self.progress.targets.is_empty()
+            && !self.writes_to_database
+            && !self.back.tells_others();
+        if self.progress.counts.records() > 0
+            || self.progress.only_replaces
+            || self.faults.scope.replaying.is_some()
+        {
+            return Ok(());
         }
-        Ok(())
+        let (name, file) =
+            (&self.faults.origin.name, files.iter().rfind(|file| file.role == FileRole::Read));
+        Ok(self
+            .step
+            .refuse_overlap(name, file, &self.progress.targets, |other| front.repeats(other))
+            .await?)
     }
 
     /// Rows of one query after those of another would be a mix of the two.

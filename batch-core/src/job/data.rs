@@ -236,6 +236,23 @@ impl InstanceData {
         self.check(hashed.as_ref().unwrap_or(opened), &known)
     }
 
+    /// Refuses a pattern that has just been listed, unless it matches the files that the steps before have published or read.
+    pub fn check_listed(&self, step: &str, pattern: &Path) -> Result<(), Failure> {
+        let so_far = locked(&self.so_far);
+        let Some((path, by)) = so_far.change_in_listing(pattern, step)? else { return Ok(()) };
+        if DataFile::of_pattern(pattern)?.is_some_and(|now| self.is_accepted(&now)) {
+            return Ok(());
+        }
+        let change = if path.exists() { "has come" } else { "has gone" };
+        let cause = format!(
+            "{} matches other files than {by} left there: {} {change}",
+            shown(pattern),
+            shown(&path)
+        );
+        Err(Failure::new(cause)
+            .with_remedy(Remedy::ChangedListing { pattern: pattern.to_owned(), by: by.to_owned() }))
+    }
+
     /// Refuses a content that is none of those known at its path.
     pub fn check(&self, now: &DataFile, known: &[FileUse]) -> Result<(), Failure> {
         match known.first() {

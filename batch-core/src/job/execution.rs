@@ -211,7 +211,7 @@ pub async fn run(
         Default::default()
     };
 
-    let execution = repository.start(instance, &launch).await?;
+    let (execution, is_restart) = (repository.start(instance, &launch).await?, last.is_some());
     launcher.on_start.iter().for_each(|announce| announce(execution.id));
     let span = tracing::info_span!("job", job = instance.job, execution = execution.id);
     let shared = Arc::new(Shared::new(launcher.clone(), execution, passwords));
@@ -231,6 +231,7 @@ pub async fn run(
     }
     // A path that was refused has not been loaded, so a `run` with it must not find this instance.
     if let Some((identity, _)) = &launch.further_identity
+        && is_restart
         && report.execution.failure.as_ref().is_some_and(Failure::is_refusal)
         && report
             .steps

@@ -14,7 +14,7 @@ pub struct StepHead {
     pub(super) former_names: Vec<String>,
     pub(super) code: Option<String>,
     pub(super) is_tasklet: bool,
-    pub(super) may_change_any_file: bool,
+    pub(super) command_line: Option<String>,
     /// Set on a partition whose partitioner has judged the input, of which it has read only a part.
     pub(super) is_input_checked: bool,
 }
@@ -34,7 +34,7 @@ impl StepHead {
             former_names: Vec::new(),
             code: None,
             is_tasklet: false,
-            may_change_any_file: false,
+            command_line: None,
             is_input_checked: false,
         }
     }
@@ -63,10 +63,10 @@ impl StepHead {
         Self { code: Some(hash.to_owned()), ..self }
     }
 
-    /// Says that a tasklet may rewrite files of the instance that its arguments do not name.
+    /// Says that a tasklet runs this command, which is not stored. It may rewrite the instance's outputs, and the inputs that it mentions.
     #[doc(hidden)]
-    pub fn may_change_any_file(self) -> Self {
-        Self { may_change_any_file: true, ..self }
+    pub fn runs_command(self, command_line: String) -> Self {
+        Self { command_line: Some(command_line), ..self }
     }
 
     /// Refuses to start the step more often than this in one instance.

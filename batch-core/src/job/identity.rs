@@ -27,7 +27,7 @@ impl Remembered {
     /// In place of an instance's UUID, for these notes. Each has its instance's UUID as its key.
     pub const NOTES: &str = "pruned";
 
-    /// `None` if the instance's identity says all that a later launch needs.
+    /// `None` if the instance has neither parameters nor inputs.
     pub async fn of(
         instance: &str,
         parameters: Vec<Parameter>,
@@ -35,7 +35,7 @@ impl Remembered {
         databases: &[Arc<dyn Database>],
     ) -> Result<Option<Self>, BoxError> {
         let inputs = super::data::load(instance, steps, databases).await?.inputs();
-        let is_needed = !inputs.is_empty() || parameters.iter().any(|own| own.value == false);
+        let is_needed = !inputs.is_empty() || !parameters.is_empty();
         Ok(is_needed.then(|| Self { parameters: super::overrides::as_stored(&parameters), inputs }))
     }
 }
@@ -139,11 +139,19 @@ impl Launcher {
         for instance in found {
             let lacking =
                 forms.iter().filter(|(own, _)| *own == instance.identity).flat_map(|form| &form.1);
-            // A switch that was turned off is no part of an identity either, but it is not at its default.
+            // It may have had such a parameter after all: a switch that was off, or one with another default.
             let stored = self.parameters_of(&instance).await?;
-            let was_off =
-                |name: &&str| stored.iter().any(|own| own.name == *name && own.value == false);
-            if !{ lacking }.any(was_off) {
+            let had_other_value = |name: &&str| {
+                let value_in = |all: &[Parameter]| {
+                    all.iter()
+                        .find(|own| own.name == *name)
+                        .map(|own| without_passwords(&own.value))
+                };
+                value_in(&stored).is_some_and(|then| {
+                    !then.is_null() && Some(then) != value_in(&launch.parameters)
+                })
+            };
+            if !{ lacking }.any(had_other_value) {
                 return Ok(Some(instance));
             }
         }
@@ -215,10 +223,11 @@ impl Launcher {
         last: Option<&Execution>,
     ) -> Result<Option<(String, i64)>, LaunchError> {
         let identity = launch.identity();
-        let Some(last) =
-            last.filter(|_| launch.is_known_by_parameters() && identity != instance.identity)
-        else {
-            return Ok(None);
+        let last = match last {
+            _ if !launch.is_known_by_parameters() => return Ok(None),
+            None => return Ok(self.identity_without_defaults(instance, launch).await?),
+            Some(_) if identity == instance.identity => return Ok(None),
+            Some(last) => last,
         };
         let found = match self.earlier_instance(launch).await? {
             Some(found) => Some(found),
@@ -237,6 +246,23 @@ impl Launcher {
         Ok(Some((identity, other.generation + 1)))
     }
 
+    /// Lets a version of the program that lacks some of the defaulted parameters find a new instance.
+    async fn identity_without_defaults(
+        &self,
+        instance: &Instance,
+        launch: &Launch,
+    ) -> Result<Option<(String, i64)>, BoxError> {
+        let given = launch.parameters.iter().filter(|own| !launch.defaulted.contains(&own.name));
+        let identity = hash_of(given, without_passwords);
+        if identity == instance.identity {
+            return Ok(None);
+        }
+        let newest =
+            self.repository.instances(&launch.job, std::slice::from_ref(&identity)).await?;
+        let next = newest.first().map_or(0, |newest| newest.generation + 1);
+        Ok(Some((identity, next.max(instance.generation))))
+    }
+
     /// Gives up the instance that has these parameters now, unless the two would both load their input.
     async fn supersede(
         &self,
@@ -246,7 +272,8 @@ impl Launcher {
     ) -> Result<(), LaunchError> {
         let Some(last) = self.repository.last_execution(other).await? else { return Ok(()) };
         let steps = self.with_checkpoints(other, self.repository.steps(&last).await?).await?;
-        let has_loaded = steps.iter().any(|step| step.counts().records() > 0);
+        let has_loaded =
+            steps.iter().any(|step| step.counts().records() > 0 && !step.checkpoint.only_replaces);
         let refusal =
             LaunchError::SameParameters { last: own.clone().into(), other: last.clone().into() };
         let is_accepted =

@@ -30,7 +30,7 @@ pub struct Launch {
     /// The parameters that have their default values. [`JobDefinition::bind`](crate::JobDefinition::bind) sets it.
     #[doc(hidden)]
     pub defaulted: Vec<String>,
-    /// The identity of its parameters and the next generation there, if the instance was started with others.
+    /// Another identity by which the instance is to be found, and its generation there.
     #[doc(hidden)]
     pub further_identity: Option<(String, i64)>,
 }
@@ -65,7 +65,7 @@ pub enum LaunchError {
     AlreadyComplete(Box<Execution>),
     /// The instance has completed, but not with the input that is there now.
     #[error(
-        "{job} is already complete with these parameters, but what is now in {} differs from what it has read",
+        "{job} is already complete with these parameters, but has not read what is now in {}",
         listed(paths)
     )]
     NewInput {

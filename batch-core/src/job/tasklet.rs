@@ -5,12 +5,12 @@ use crate::{
     BoxError, Context, Failure, Listener, WriteCount,
     engine::{Halt, catching},
     pipeline::Listeners,
-    store::{Checkpoint, Milestone, Transaction},
+    store::{Checkpoint, FileRole, Milestone, Transaction},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{fmt::Display, marker::PhantomData, ops::ControlFlow};
+use std::{cell::RefCell, fmt::Display, marker::PhantomData, ops::ControlFlow};
 
 /// A step that is one call. `#[tasklet]` returns one.
 ///
@@ -172,14 +172,14 @@ async fn run(
     turn: &mut dyn Turn,
 ) -> Result<(String, Value), Failure> {
     let Options { head, in_transaction, listeners, repeat } = options;
-    let may_change_any_file = head.may_change_any_file;
+    let command_line = head.command_line.clone();
     let record = match job.enter(head, is_attempt).await? {
         Entered::Done(record) => *record,
         Entered::MustRun(step) => {
             let work = async |step: &mut StepRun| {
                 let (tx, checkpoint) = step.claim(in_transaction).await?;
                 let result = catching(async {
-                    let watch = Watch::before(step, may_change_any_file)?;
+                    let watch = Watch::before(step, command_line.as_deref()).await?;
                     take_turns(step, &*tx, checkpoint, in_transaction, repeat, &watch, turn).await
                 })
                 .await;
@@ -215,7 +215,7 @@ async fn take_turns(
             if is_open {
                 tx.begin(true).await?;
             }
-            let (written, files) = (WriteCount::default(), Default::default());
+            let (written, files) = (WriteCount::default(), RefCell::default());
             let context = step.scope().context(&checkpoint.counts);
             let context = Context {
                 tx: is_open.then_some(tx),
@@ -224,6 +224,9 @@ async fn take_turns(
                 ..context
             };
             let turned = turn.take(step.resources(), &context).await;
+            for listed in files.borrow().iter().filter(|file| file.role == FileRole::Listed) {
+                step.scope().data().check_listed(&step.scope().step, &listed.path)?;
+            }
             if turned.is_ok() {
                 checkpoint.counts.commits += 1;
                 checkpoint.counts.written += written.0.get();

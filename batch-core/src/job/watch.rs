@@ -6,11 +6,15 @@ use crate::{
     passwords::texts_in,
     store::{DataFile, FileRole, Stamp},
 };
-use chrono::{DateTime, Utc};
-use std::{collections::BTreeSet, path::PathBuf};
+use chrono::{DateTime, TimeDelta, Utc};
+use std::{collections::BTreeSet, ops::RangeInclusive, path::PathBuf};
 
 /// How many of the newest executions are asked whether a changed file is theirs.
 const NEIGHBOURS: u32 = 50;
+
+/// A file's time may lag behind the clock by this much, and a process may outlive its last heartbeat by that much.
+const FILE_TIME_LAG: TimeDelta = TimeDelta::milliseconds(10);
+const HEARTBEAT_LAG: TimeDelta = TimeDelta::milliseconds(500);
 
 pub struct Watch {
     files: Vec<(PathBuf, Option<Stamp>)>,
@@ -18,30 +22,47 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Watches the files that the tasklet's arguments name, or all of them.
-    pub fn before(step: &StepRun, watches_all: bool) -> Result<Self, BoxError> {
+    /// Watches the files that the tasklet's arguments name, or that the command which it runs may change.
+    pub async fn before(step: &StepRun, command_line: Option<&str>) -> Result<Self, BoxError> {
         let data = &step.shared().data;
         let record = match locked(&data.so_far) {
-            so_far if watches_all => so_far.clone(),
+            so_far if command_line.is_some() => so_far.clone(),
             so_far => so_far.named_in(texts_in(&step.entry.arguments)),
         };
-        let mut files = Vec::new();
-        for path in record.uses().map(|used| &used.file.path).collect::<BTreeSet<_>>() {
+        // Any other input that changes meanwhile is a new delivery.
+        let may_change = |path: &&PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            !record.is_input(path) || command_line.is_none_or(|line| line.contains(&*name))
+        };
+        let (mut files, mut since) = (Vec::new(), Utc::now());
+        for path in
+            record.uses().map(|used| &used.file.path).filter(may_change).collect::<BTreeSet<_>>()
+        {
             let stamp = Stamp::at(path);
             // What a tasklet makes of another instance's output does not become this one's.
             let is_ours = record.is_input(path)
                 || record.uses_of(path).iter().any(|used| Some(used.file.stamp) == stamp)
                 || DataFile::at(path, FileRole::Read)?
                     .is_none_or(|now| record.knows(path, &now) || data.is_accepted(&now));
-            files.extend(is_ours.then(|| (path.clone(), stamp)));
+            if is_ours {
+                files.push((path.clone(), stamp));
+            } else if let Some(last_run) = last_run(step).await?
+                && last_run.contains(&DateTime::<Utc>::from(path.metadata()?.modified()?))
+            {
+                // The tasklet has rewritten it, and was then interrupted.
+                since = *last_run.start();
+                files.push((path.clone(), None));
+            }
         }
-        Ok(Self { files, since: Utc::now() })
+        Ok(Self { files, since })
     }
 
     pub async fn changed_files(&self, shared: &Shared) -> Result<Vec<DataFile>, BoxError> {
         let mut changed = Vec::new();
-        for (path, _) in self.files.iter().filter(|(path, before)| Stamp::at(path) != *before) {
-            changed.extend(DataFile::at(path, FileRole::Changed)?);
+        for (path, before) in self.files.iter().filter(|(path, before)| Stamp::at(path) != *before)
+        {
+            let removed = || DataFile::new(path, FileRole::MovedAway, (*before)?);
+            changed.extend(DataFile::at(path, FileRole::Changed)?.or_else(removed));
         }
         if changed.is_empty() {
             return Ok(changed);
@@ -53,11 +74,21 @@ impl Watch {
             {
                 let report = launcher.report(other).await?;
                 let theirs = report.steps.iter().flat_map(|step| &step.checkpoint.files);
-                for published in theirs.filter(|file| file.role == FileRole::Published) {
+                for published in theirs
+                    .filter(|file| matches!(file.role, FileRole::Published | FileRole::Changed))
+                {
                     changed.retain(|own| own.path != published.path || !own.is_like(published));
                 }
             }
         }
         Ok(changed)
     }
+}
+
+/// When the step last ran, if it has.
+async fn last_run(step: &StepRun) -> Result<Option<RangeInclusive<DateTime<Utc>>>, BoxError> {
+    let Some(earlier) = &step.entry.earlier else { return Ok(None) };
+    let execution = step.shared().launcher.repository.execution(earlier.execution).await?;
+    let ended = earlier.ended.or(execution.and_then(|killed| Some(killed.ended? + HEARTBEAT_LAG)));
+    Ok(ended.map(|ended| earlier.started - FILE_TIME_LAG..=ended))
 }

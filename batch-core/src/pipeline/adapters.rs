@@ -4,7 +4,7 @@ use super::{
     Context, Destination, IntoWriter, Reach, Writer,
     erased::{Route, Stage, typed},
 };
-use crate::{BoxError, Position, StepOutcome, store::DataFile};
+use crate::{BoxError, Position, StepOutcome, fault::Refusal, store::DataFile};
 use std::{convert::Infallible, marker::PhantomData};
 
 /// The methods of every writer. `Style` is always inferred.
@@ -64,6 +64,16 @@ impl<I> Writer<I> for Nowhere {
     type Error = Infallible;
     const DESTINATION: Destination = Destination::File;
 
+    async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        match from.filter(|from| **from != Position::default()) {
+            Some(_) => {
+                Err(Refusal("a writer that has begun its output is now switched off".to_owned())
+                    .into())
+            }
+            None => Ok(()),
+        }
+    }
+
     async fn write(&mut self, _: &[I], _: &Context<'_>) -> Result<(), Infallible> {
         Ok(())
     }
@@ -104,6 +114,10 @@ impl<I: 'static, O, W: Writer<O>, F: Fn(&I) -> O + Send + 'static> Writer<I> for
 
     fn reach(&self) -> Reach {
         self.writer.reach()
+    }
+
+    fn target(&self) -> Option<String> {
+        self.writer.target()
     }
 
     fn dropped(&self) -> &[usize] {

@@ -78,6 +78,11 @@ pub trait Writer<I>: Send + 'static {
         Reach::Unknown
     }
 
+    /// Once it is open, the name of the table or file that it adds to. A step that is run again has to undo its work there.
+    fn target(&self) -> Option<String> {
+        None
+    }
+
     /// The indexes, in order, of the items that the last write has left out without an error. They count as filtered.
     fn dropped(&self) -> &[usize] {
         &[]

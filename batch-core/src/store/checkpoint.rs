@@ -34,6 +34,15 @@ pub struct Checkpoint {
     /// The query that the step reads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<DataQuery>,
+    /// The tables and files that the step adds to, as far as its writers name them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<String>,
+    /// Whether the step only replaces files, so that running it again doubles nothing.
+    #[serde(default)]
+    pub only_replaces: bool,
+    /// The number and the hash of a few records of the first chunk that it has written from a file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_records: Vec<(u64, String)>,
     /// What a tasklet returned.
     pub value: serde_json::Value,
     /// The total that `.tally(..)` keeps.

@@ -1,6 +1,10 @@
 //! The files and queries that a step has touched, as its checkpoint stores them.
 
-use super::{Digest, resolve, shown};
+use super::{
+    Digest,
+    pattern::{matching, pattern_of},
+    resolve, shown,
+};
 use crate::fault::{BoxError, Fatal};
 use serde::{Deserialize, Deserializer, Serialize};
 use std::{
@@ -87,6 +91,18 @@ impl DataFile {
         };
         let unreadable = |error| Fatal(format!("cannot read {}: {error}", shown(path)));
         Ok(Some(Self { hash: Some(Digest::of_file(path).map_err(unreadable)?), ..file }))
+    }
+
+    /// A pattern, with a hash of the names that it matches now. `None` for any other path.
+    pub fn of_pattern(path: &Path) -> Result<Option<Self>, BoxError> {
+        let listed = Self::new(path, FileRole::Listed, Stamp::default());
+        let Some((file, pattern)) =
+            listed.and_then(|file| pattern_of(&file.path).map(|pattern| (file, pattern)))
+        else {
+            return Ok(None);
+        };
+        let names = serde_json::to_vec(&matching(&pattern)?)?;
+        Ok(Some(Self { hash: Some(Digest::of(&names)), ..file }))
     }
 
     /// Whether both have one content: by their hashes, or by their times if one was not read to its end.

@@ -126,6 +126,13 @@ pub enum Remedy {
         /// The step that has published it.
         by: String,
     },
+    /// A pattern matches other files than an earlier step has published or read.
+    ChangedListing {
+        /// The pattern.
+        pattern: PathBuf,
+        /// That step.
+        by: String,
+    },
     /// The query, its database or its rows are not those that the step began on: accept that, or redo the step.
     ChangedQuery,
     /// Another step has committed the first records of this input.
@@ -134,6 +141,8 @@ pub enum Remedy {
         execution: i64,
         /// Whether that instance can still be finished.
         is_unfinished: bool,
+        /// Whether the input has the very bytes that the step has committed, so that it could go on with this input.
+        is_identical: bool,
     },
     /// The step is new, and this earlier one has not come: say whether it was renamed or removed, or comes later.
     UnknownStep(String),

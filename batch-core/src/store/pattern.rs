@@ -35,3 +35,9 @@ pub fn matching(pattern: &str) -> Result<Vec<PathBuf>, BoxError> {
     }
     Ok(paths)
 }
+
+/// Tells whether the pattern would match a path, if a file were there.
+pub(crate) fn matcher(pattern: &str) -> Result<impl Fn(&Path) -> bool + use<>, BoxError> {
+    let pattern = glob::Pattern::new(pattern)?;
+    Ok(move |path: &Path| pattern.matches_path_with(path, MATCHING))
+}

@@ -2,7 +2,7 @@
 
 use super::{
     DataFile, DatabaseId, FileRole, Stamp,
-    pattern::{matching, pattern_of},
+    pattern::{matcher, matching, pattern_of},
     resolve,
 };
 use crate::BoxError;
@@ -117,6 +117,45 @@ impl DataRecord {
         let known = uses[published.unwrap_or(0)..].iter().filter(is_ours);
         // A file that was only moved here may have been repaired since, and no step has relied on it.
         known.filter(|used| used.file.role != FileRole::MovedHere).collect()
+    }
+
+    /// A file by which a pattern's list differs from what the earlier steps have published or listed, and the step that has.
+    pub(crate) fn change_in_listing(
+        &self,
+        path: &Path,
+        step: &str,
+    ) -> Result<Option<(PathBuf, &str)>, BoxError> {
+        let Some(pattern) = pattern_of(path) else { return Ok(None) };
+        let (matches, listers) = (matcher(&pattern)?, self.uses_of(path));
+        // A loop may collect the files of each turn.
+        let is_loop = listers.iter().any(|used| name_in_code(&used.step) == name_in_code(step));
+        let (mut lister, mut gone) = (listers.last().filter(|_| !is_loop), None);
+        for (path, uses) in self.files.iter().filter(|(own, _)| matches(own) && *own != path) {
+            let Some(last) = uses.last() else { continue };
+            let published = uses.iter().rfind(|used| used.file.role == FileRole::Published);
+            match last.file.role {
+                // The instance has made room for other files.
+                FileRole::MovedAway => lister = None,
+                _ if path.exists() => {}
+                FileRole::Read if is_loop => {}
+                _ => {
+                    gone = gone.or(published.or(listers.last()).map(|by| (path.clone(), &*by.step)))
+                }
+            }
+        }
+        let Some(lister) = lister.filter(|_| gone.is_none()) else { return Ok(gone) };
+        let mut listed = matching(&pattern)?.into_iter().filter_map(|path| resolve(&path).ok());
+        Ok(listed.find(|path| !self.files.contains_key(path)).map(|path| (path, &*lister.step)))
+    }
+
+    /// Whether another step has read a file that this one has published.
+    pub(crate) fn has_read_output_of(&self, step: &str) -> bool {
+        self.files.values().any(|uses| {
+            let mut since = uses
+                .iter()
+                .skip_while(|used| used.step != step || used.file.role != FileRole::Published);
+            since.any(|used| used.file.role == FileRole::Read)
+        })
     }
 
     /// Whether `now` has a content that the instance has had at this path.

@@ -18,7 +18,9 @@ use crate::{
     read::listing,
 };
 use append::Existing;
-use batch_core::{BoxError, Context, Destination, Position, StepOutcome, Writer, store::DataFile};
+use batch_core::{
+    BoxError, Context, Destination, Position, StepOutcome, Writer, fault::Refusal, store::DataFile,
+};
 use pending::{Layout, Pending, Written};
 use serde::{Deserialize, Serialize};
 use series::{Extent, Names, Series, Stored};
@@ -204,6 +206,13 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         from: Option<&Position>,
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
+        if from == Some(&Position::default()) {
+            let path = shown(&self.path);
+            return Err(Refusal(format!(
+                "{path} would lack the records that were committed before the step wrote it"
+            ))
+            .into());
+        }
         let Committed { files, written, copied, is_sealed } =
             from.map(Position::parse).transpose()?.unwrap_or_default();
         (self.series, self.copied, self.is_sealed) = (Series::default(), copied, is_sealed);
@@ -254,6 +263,10 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
 
     async fn write(&mut self, items: &[I], _: &Context<'_>) -> Result<(), WriteError> {
         self.pending.write(&mut self.format, &self.layout, items)
+    }
+
+    fn target(&self) -> Option<String> {
+        self.appends.then(|| shown(&self.path))
     }
 
     fn mark(&self) -> u64 {

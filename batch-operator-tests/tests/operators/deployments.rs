@@ -138,6 +138,17 @@ on_sqlite! {
         assert_eq!(db.paid().await, ids(1..=4));
     }
 
+    async fn an_instance_keeps_its_identity_when_parameters_with_defaults_are_removed_again(db) {
+        db.with_tables().await.payments("done.csv", 1..=4);
+        db.payments("half.csv", 5..=8);
+        db.enter("run pay-in-currency --input done.csv").exits(0, &[]);
+        db.enter("FAIL=id-7 run pay-in-currency --input half.csv").exits(1, &[]);
+        db.upgrade("pay-in-currency", "pay").await;
+        db.enter("run pay --input done.csv").exits(4, &[]);
+        db.enter("run pay --input half.csv").exits(0, &[]);
+        assert_eq!(db.paid().await, ids(1..=8));
+    }
+
     async fn a_switch_that_was_turned_off_is_not_taken_for_its_default(db) {
         db.with_tables().await.payments("in.csv", [1]);
         db.enter("run pay-in-currency --input in.csv --announce=false").exits(0, &[]);

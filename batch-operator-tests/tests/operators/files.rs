@@ -15,7 +15,7 @@ on_every_database! {
 
         let commands = refused.commands();
         db.enter(&commands[0]).exits(0, &["stays where it is"]);
-        db.enter(PAY).exits(6, &["in.csv differs"]);
+        db.enter(PAY).exits(6, &["not read what is now in in.csv"]);
         db.enter(&commands[1]).exits(0, &[]);
         assert_eq!((db.paid().await, db.count("notes").await), (ids(1..=6), 2));
         assert_eq!(db.read("archive/2.csv"), "id,amount\n4,4\n5,5\n6,6\n");
@@ -34,7 +34,7 @@ on_every_database! {
         assert_eq!(db.paid().await, ids(1..=5));
 
         db.payments("fixed.csv", 6..=7);
-        db.enter(&run("fixed.csv").exits(6, &["fixed.csv differs"]).command("--again")).exits(0, &[]);
+        db.enter(&run("fixed.csv").exits(6, &["not read what is now in fixed.csv"]).command("--again")).exits(0, &[]);
         assert_eq!(db.paid().await, ids(1..=7));
     }
 
@@ -100,7 +100,7 @@ on_sqlite! {
         db.payments("in.csv", 1..=3);
         db.enter(PAY).exits(4, &[]);
         db.payments("in.csv", [1, 2, 4]);
-        db.enter(&db.enter(PAY).exits(6, &["in.csv differs"]).command("--again")).exits(0, &[]);
+        db.enter(&db.enter(PAY).exits(6, &["not read what is now in in.csv"]).command("--again")).exits(0, &[]);
         assert_eq!(db.paid().await, [1, 1, 2, 2, 3, 4]);
     }
 
@@ -249,7 +249,7 @@ async fn a_work_file_that_another_instance_has_replaced_is_refused_and_written_a
         db.enter(run).exits(0, &[]);
         assert_eq!((db.paid().await, db.path("in.csv").exists()), (ids(11..=30), false));
         db.payments("in.csv", 1..=20);
-        db.enter(run).exits(6, &["in.csv differs"]);
+        db.enter(run).exits(6, &["not read what is now in in.csv"]);
     }
 
     async fn a_redo_is_refused_until_the_operator_says_what_becomes_of_later_steps(db) {

@@ -13,7 +13,9 @@ mod deployments;
 mod files;
 mod model;
 mod operator;
+mod overlaps;
 mod queries;
 mod upgrades;
+mod work_files;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_operated");

@@ -50,9 +50,15 @@ pub async fn after_launch_error(
             let (pairs, step): (Vec<_>, _) =
                 (pairs.iter().map(String::as_str).collect(), cause.step.as_deref()?);
             [
-                way("Finish this instance with the path that it has, and then load the other file:", &[advisor.resume(None), other]),
                 way(
-                    &format!("If the other file replaces the one that was read, undo what {} written to tables, and:", advisor.with_later(step)),
+                    "Finish this instance with the path that it has, and then load the other file:",
+                    &[advisor.resume(None), other],
+                ),
+                way(
+                    &format!(
+                        "If the other file replaces the one that was read, {}",
+                        advisor.undo_first(step)
+                    ),
                     &[advisor.run_again("--redo", step, &pairs, "the file is corrected")],
                 ),
             ]

@@ -15,6 +15,7 @@ use batch_core::{
     Failure, JobDefinition, Report, Status, lacks_password, later_steps, password_variable,
     store::{Remedy, grouped},
 };
+use std::collections::BTreeSet;
 
 /// A sentence, and the commands that do what it says, in order.
 fn way(sentence: &str, commands: &[String]) -> String {
@@ -97,11 +98,23 @@ impl Advisor<'_> {
         self.restart(&[&[flag, step], later, more].concat(), reason)
     }
 
-    /// Names the steps whose work a redo of this one repeats.
-    fn with_later(&self, step: &str) -> String {
-        match later_steps(&self.report.steps, step).len() {
-            0 => format!("{step} has"),
-            _ => format!("{step} and the steps after it have"),
+    /// Says what to undo before this step is redone, with the steps after it. It ends where the command follows.
+    fn undo_first(&self, step: &str) -> String {
+        let (later, own) = (later_steps(&self.report.steps, step), self.report.step(step));
+        let who = if later.is_empty() {
+            format!("{step} has")
+        } else {
+            format!("{step} and the steps after it have")
+        };
+        if later.is_empty() && own.is_some_and(|own| own.checkpoint.only_replaces) {
+            return format!("run {step} again:");
+        }
+        let targets: BTreeSet<_> =
+            own.into_iter().chain(later).flat_map(|step| &step.checkpoint.targets).collect();
+        let named: Vec<_> = targets.into_iter().map(|target| format!("`{target}`")).collect();
+        match &named[..] {
+            [] => format!("undo what {who} written, and:"),
+            _ => format!("undo what {who} written, such as to {}, and:", named.join(" and ")),
         }
     }
 

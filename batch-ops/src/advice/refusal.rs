@@ -21,17 +21,24 @@ impl Advisor<'_> {
                 self.redo("To write the file again,", by, "the file was replaced"),
                 way("If you have repaired the file yourself, go on with it as it is:", &[self.restart(&["--accept-file", &shown(path)], "the file is repaired")]),
             ],
+            Remedy::ChangedListing { pattern, by } => vec![
+                self.redo("For both steps to have the same files,", by, "the files have changed"),
+                way("If the files are as they should be, go on with them:", &[self.restart(&["--accept-file", &shown(pattern)], "the files are right")]),
+            ],
             Remedy::ChangedQuery => vec![
                 self.redo("To read it from its start,", step, "the source has changed"),
                 way("If the rows that are committed are still right, go on after the last of them:", &[self.restart(&["--accept-query", step], "the committed rows are right")]),
             ],
-            Remedy::Overlap { execution, is_unfinished } => self.overlap(step, *execution, *is_unfinished, connections).await,
+            Remedy::Overlap { execution, is_unfinished, is_identical } => self.overlap(step, *execution, (*is_unfinished, *is_identical), connections).await,
             Remedy::UnknownStep(former) => self.unknown_step(step, former),
             Remedy::StepLeftBehind => vec![way(
                 "Finish the instance with a program that has the step. Or leave the step as it is, without the rest of its work:",
                 &[self.restart(&["--pass", self.group_of(step)], "the step is removed")],
             )],
-            Remedy::OtherDatabase => vec!["Run the same command with the --database-url that it had before.".to_owned()],
+            Remedy::OtherDatabase => vec![
+                "Run the same command with the --database-url, or the named database, that it had before.".to_owned(),
+                self.start_over("If that work is gone, as after restoring a backup, give the instance up and start another:"),
+            ],
             Remedy::Wait => vec!["Wait for that process, or end it, and run the same command.".to_owned()],
             Remedy::FinishOther(other) => self.finish_other(*other, &[]),
             Remedy::StartLimit => vec![way("Remove the cause, and allow it one more start:", &[self.restart(&["--retry", step], "the cause is removed")])],
@@ -55,8 +62,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
     }
 
     fn redo(&self, purpose: &str, step: &str, reason: &str) -> String {
-        let sentence =
-            format!("{purpose} undo what {} written to tables, and:", self.with_later(step));
+        let sentence = format!("{purpose} {}", self.undo_first(step));
         way(&sentence, &[self.run_again("--redo", step, &[], reason)])
     }
 
@@ -96,6 +102,20 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
         if is_still_read {
             let accept = self.restart(&["--accept-file", &file], "the file is repaired");
             ways.push(way("If you have only repaired it, and the completed steps need not see that, go on with it as it is:", &[accept]));
+        } else if let Some(tasklet) = steps.iter().find(|step| {
+            step.checkpoint
+                .files
+                .iter()
+                .any(|own| own.path == path && own.role == FileRole::Changed)
+        }) {
+            let accept = self.restart(&["--accept-file", &file], "a step has rewritten the file");
+            ways.push(way(
+                &format!(
+                    "If it is {} that has rewritten the file, go on with it as it is:",
+                    tasklet.name
+                ),
+                &[accept],
+            ));
         }
         ways
     }
@@ -122,7 +142,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
         &self,
         step: &str,
         other: i64,
-        is_unfinished: bool,
+        (is_unfinished, is_identical): (bool, bool),
         connections: &Connections,
     ) -> Vec<String> {
         let own = &self.report.execution;
@@ -143,7 +163,8 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
                         parameter.identifying && !theirs.parameters.contains(parameter)
                     })
                     .collect();
-                let is_copy = !theirs.status.is_running()
+                let is_copy = is_identical
+                    && !theirs.status.is_running()
                     && differing.iter().all(|parameter| {
                         parameter.type_name == "PathBuf" && parameter.value.is_string()
                     });
@@ -153,6 +174,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
                     .map(|parameter| format!("{}={}", parameter.name, parameter.text()));
                 self.finish_other(other, &pairs.collect::<Vec<_>>())
             }
+            None if other == own.id => Vec::new(),
             None => {
                 vec![way("Take those records out of the input, and resume:", &[self.resume(None)])]
             }

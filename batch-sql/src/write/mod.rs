@@ -333,6 +333,10 @@ impl<E: EntityTrait, I: IntoActiveModel<E::ActiveModel> + Clone + 'static> Write
             .map_or(Reach::Unknown, |table| reach(&table.name, &table.behaviour, self.is_in_bulk))
     }
 
+    fn target(&self) -> Option<String> {
+        self.table.as_ref().map(|table| table.name.to_lowercase())
+    }
+
     fn dropped(&self) -> &[usize] {
         &self.sender.dropped
     }

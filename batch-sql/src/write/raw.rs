@@ -68,6 +68,7 @@ struct Prepared<I> {
     is_plain_insert: bool,
     no_row: NoRow,
     reach: Reach,
+    table: Option<String>,
     fields: Vec<(&'static str, Getter<I>)>,
     /// The field for each parameter.
     bound: Vec<usize>,
@@ -139,6 +140,9 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             "INSERT" if row_start.is_none() => NoRow::Dropped,
             _ => NoRow::Written,
         };
+        let name = table.as_ref().map(|table| {
+            table.rsplit('.').next().unwrap_or_default().replace(dialect.quote, "").to_lowercase()
+        });
         let (mut typed, mut reached) = (Vec::new(), Reach::AnyTable);
         self.sender.goes_singly = row_start.is_none() || calls_function;
         if let Some(table) = table
@@ -159,9 +163,8 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             if verb == "INSERT" && (behaviour.may_drop_rows || !behaviour.counts_rows) {
                 no_row = if behaviour.counts_rows { NoRow::Dropped } else { NoRow::Written };
             }
-            if !calls_function && !reads_others {
-                let name = table.rsplit('.').next().unwrap_or_default().replace(dialect.quote, "");
-                reached = reach(&name, behaviour, self.is_in_bulk);
+            if let Some(name) = name.as_ref().filter(|_| !calls_function && !reads_others) {
+                reached = reach(name, behaviour, self.is_in_bulk);
             }
         }
         let target = Target { statement, columns: Vec::new(), bulk_load: None };
@@ -170,6 +173,7 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             is_plain_insert: row_start.is_some(),
             no_row,
             reach: reached,
+            table: name,
             fields,
             bound,
             typed,
@@ -205,6 +209,10 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
 
     fn reach(&self) -> Reach {
         self.prepared.as_ref().map_or(Reach::Unknown, |prepared| prepared.reach.clone())
+    }
+
+    fn target(&self) -> Option<String> {
+        self.prepared.as_ref()?.table.clone()
     }
 
     fn dropped(&self) -> &[usize] {

@@ -199,3 +199,17 @@ on_sqlite! {
         assert!(modes.len() >= 5 && modes.iter().all(|(_, mode)| *mode == 0), "{modes:?}");
     }
 }
+
+on_sqlite! {
+    async fn a_writer_that_is_switched_on_or_off_half_way_is_refused(db) {
+        for (was_on, cause) in [(true, "is now switched off"), (false, "out.txt would lack the records")] {
+            let db = &db.another().await;
+            let run = async |is_on, script: Script| {
+                let pipeline = read(iter(1..=4).replayable()).process(script.processor());
+                db.run(&script, lenient(pipeline.write(to_lines(db.path("out.txt")).when(is_on)))).await
+            };
+            run(was_on, Script::default().broken("process", 3)).await.failed(&["broken item 3"]);
+            run(!was_on, Script::default()).await.refused(&[cause]);
+        }
+    }
+}

@@ -103,7 +103,7 @@ on_every_database! {
         let first = launch(db, "a", &db.file("a.csv", SEVENTH_IS_BAD)).await.failed(&[]);
         let copy = db.file("b.csv", SEVENTH_IS_BAD.replace('x', "7"));
         let refused = launch(db, "b", &copy).await.refused(&["b.csv starts with the 5 records"]);
-        assert_eq!(refused.remedy(), Remedy::Overlap { execution: first.0.execution.id, is_unfinished: true });
+        assert_eq!(refused.remedy(), Remedy::Overlap { execution: first.0.execution.id, is_unfinished: true, is_identical: true });
         launch(db, "c", &db.file("c.csv", "id\n11\n")).await.completed();
         db.launcher().await.abandon(&first.0.execution.instance, "ann", None).await.unwrap();
         db.execute("DELETE FROM items WHERE id < 11").await;

@@ -49,9 +49,9 @@ on_every_database! {
         db.trades("in.csv", 1..=2);
         db.batch(IMPORT).exits(0, &[]);
         std::fs::create_dir(db.path("sub")).unwrap();
-        assert!(!db.batch("run import-trades --input sub/../in.csv").exits(4, &["--again"]).stderr.contains("differs"));
+        assert!(!db.batch("run import-trades --input sub/../in.csv").exits(4, &["--again"]).stderr.contains("has not read"));
         db.trades("in.csv", 3..=4);
-        db.batch(IMPORT).exits(6, &["in.csv differs", "--again"]);
+        db.batch(IMPORT).exits(6, &["not read what is now in in.csv", "--again"]);
         assert_eq!(db.batch(&format!("{IMPORT} --again --json")).exits(0, &[]).json()["instance_id"], 2);
         assert_eq!(db.count("trades").await, 4);
     }

@@ -136,7 +136,7 @@ on_every_database! {
         assert_eq!((db.count("BATCH_JOB_EXECUTION").await, db.count("BATCH_CHECKPOINT WHERE INSTANCE_UUID <> 'pruned'").await), (2, 2));
         db.batch("run import-trades --input clean.csv").exits(4, &["pruned"]);
         db.trades("clean.csv", 12..=13);
-        db.batch("run import-trades --input clean.csv").exits(6, &["clean.csv differs"]);
+        db.batch("run import-trades --input clean.csv").exits(6, &["not read what is now in clean.csv"]);
         db.batch("rejects 3").exits(0, &["dirty.csv:3"]);
         db.batch("restart 1").exits(0, &[]);
         db.batch("run import-trades --input clean.csv --again").exits(0, &["WITH SKIPS"]);

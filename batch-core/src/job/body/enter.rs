@@ -115,9 +115,15 @@ impl Job {
         let is_redone = names.iter().any(|name| redone.contains(name));
         let is_retried = !is_redone && has_override(Action::Retry);
         let starts_over = is_redone
-            || (head.starts_if_complete
-                && execution.replay.is_none()
-                && earlier.as_ref().is_some_and(|step| step.status == Status::Completed));
+            || match earlier
+                .as_ref()
+                .filter(|_| head.starts_if_complete && execution.replay.is_none())
+            {
+                Some(record) if record.status == Status::Completed => {
+                    self.may_start_again(record).await?
+                }
+                _ => false,
+            };
         let lineage = self.lineage(&name, &head, earlier.as_ref(), &arguments);
         match earlier.as_mut().filter(|_| !starts_over) {
             None if starts_over => {}
@@ -252,6 +258,15 @@ impl Job {
         let shared = self.shared();
         Ok(data::files_of(&shared.execution.instance.uuid, step, &shared.launcher.databases())
             .await?)
+    }
+
+    /// A step with `allow_start_if_complete` must not read a new delivery that the steps which have read its output would miss.
+    async fn may_start_again(&self, step: &StepRecord) -> Result<bool, Failure> {
+        if !self.state.touched.has_read_output_of(&step.name) {
+            return Ok(true);
+        }
+        self.refuse_changed_input(step).await?;
+        Ok(!self.files_of(step).await?.iter().any(|file| self.shared().data.is_left(&file.path)))
     }
 
     /// Going on would end as if the instance had loaded what is now in the file.

@@ -172,7 +172,7 @@ fn unknown(name: &str, former: &StepRecord) -> Failure {
         false => "this instance has never run it",
     };
     let cause = format!(
-        "{what}, and the job has not come to {}, which {}",
+        "{what}, and the job has not yet reached {}, which {}",
         former.name,
         progress_of(former)
     );

@@ -325,7 +325,11 @@ impl Job {
                     other.id
                 );
                 return Err(Failure::new(cause)
-                    .with_remedy(Remedy::Overlap { execution: other.id, is_unfinished: true })
+                    .with_remedy(Remedy::Overlap {
+                        execution: other.id,
+                        is_unfinished: true,
+                        is_identical: true,
+                    })
                     .into());
             }
         }

@@ -122,6 +122,8 @@ pub(crate) struct StepRun {
     pub(super) reactor: Handle,
     /// Keeps other instances from starting on the same input meanwhile.
     input_lock: Option<Arc<Held>>,
+    /// What other steps have committed without finishing, until its first chunk has been compared with that.
+    loaded_parts: Vec<overlap::Loaded>,
     _running: Option<OwnedRwLockReadGuard<()>>,
 }
 
@@ -215,6 +217,7 @@ impl StepRun {
             home: launcher.repository.database(),
             reactor: Handle::current(),
             input_lock: None,
+            loaded_parts: Vec::new(),
             _running: shared.running.clone().try_read_owned().ok(),
         })
     }

@@ -18,18 +18,34 @@ const HEAD: u64 = 64 << 10;
 
 /// The first part of an input, which some step has committed.
 #[derive(Serialize, Deserialize)]
-struct Loaded {
+pub struct Loaded {
     execution: i64,
     step: String,
     records: u64,
     reader: Position,
+    first_records: Vec<(u64, String)>,
+    #[serde(skip)]
+    is_unfinished: bool,
+    /// The key of its note, if it is stored as one.
+    #[serde(skip)]
+    note: Option<String>,
 }
 
 impl Loaded {
     fn by(execution: i64, step: &str, checkpoint: &Checkpoint) -> Option<Self> {
-        let reader = checkpoint.reader.clone().filter(|_| checkpoint.counts.written > 0)?;
-        let step = step.split('\u{1f}').next().unwrap_or(step).to_owned();
-        Some(Self { execution, step, records: checkpoint.counts.records(), reader })
+        let reader = checkpoint
+            .reader
+            .clone()
+            .filter(|_| checkpoint.counts.written > 0 && !checkpoint.only_replaces)?;
+        Some(Self {
+            execution,
+            step: step.split('\u{1f}').next().unwrap_or(step).to_owned(),
+            records: checkpoint.counts.records(),
+            reader,
+            first_records: checkpoint.first_records.clone(),
+            is_unfinished: false,
+            note: None,
+        })
     }
 }
 
@@ -81,75 +97,114 @@ impl StepRun {
         &mut self,
         input: &str,
         file: Option<&DataFile>,
+        targets: &[String],
         repeats: impl Fn(&Position) -> Result<bool, BoxError>,
     ) -> Result<(), BoxError> {
         let shared = self.shared.clone();
         if shared.execution.is_rehearsal() {
             return Ok(());
         }
-        let mut names = std::iter::once(&self.record.name).chain(&self.record.partition_of);
-        let is_accepted =
-            names.any(|name| shared.execution.has(&Action::AcceptOverlap(name.clone())));
-        let refuse = |cause, execution, is_unfinished| {
-            Err(Failure::new(cause)
-                .with_remedy(Remedy::Overlap { execution, is_unfinished })
-                .into())
-        };
         // Listed before the lock is taken, so that an instance which completes meanwhile still counts.
         let mut others = shared.other_unfinished().await?;
-        if let Some(file) = file.filter(|_| !is_accepted && self.record.partition_of.is_none())
+        if let Some(file) =
+            file.filter(|_| !self.accepts_overlap() && self.record.partition_of.is_none())
             && !self.lock_input(file).await?
             && let Some(rival) =
                 shared.other_unfinished().await?.iter().rfind(|other| other.status.is_running())
         {
-            return refuse(
-                format!("execution {} is loading a file that starts as {input} does", rival.id),
-                rival.id,
-                true,
-            );
+            let cause =
+                format!("execution {} is loading a file that starts as {input} does", rival.id);
+            let remedy =
+                Remedy::Overlap { execution: rival.id, is_unfinished: true, is_identical: true };
+            return Err(Failure::new(cause).with_remedy(remedy).into());
         }
         others.extend(self.refused_for().await?);
 
-        let (notes, half_loaded) =
-            (shared.launcher.repository.database(), half_loaded_of(&shared.execution.instance.job));
-        // Each with whether its instance is unfinished, and its note's key.
         let mut parts = Vec::new();
         for (other, step, checkpoint) in self.checkpoints_in(&others).await? {
+            let is_unfinished = !other.status.is_final();
             parts.extend(
                 Loaded::by(other.id, &step, &checkpoint)
-                    .map(|part| (part, !other.status.is_final(), None)),
+                    .map(|part| Loaded { is_unfinished, ..part }),
             );
         }
-        for step in locked(&shared.board)
-            .half_loaded
-            .iter()
-            .filter(|step| name_in_code(&step.name) == self.entry.name_in_code)
-        {
-            parts.extend(
-                Loaded::by(shared.execution.id, &step.name, &step.checkpoint)
-                    .map(|part| (part, false, None)),
-            );
+        // A fallback that writes to another place may well read the same file.
+        for step in locked(&shared.board).half_loaded.iter().filter(|step| {
+            name_in_code(&step.name) == self.entry.name_in_code
+                || step.checkpoint.targets.iter().any(|target| targets.contains(target))
+        }) {
+            parts.extend(Loaded::by(shared.execution.id, &step.name, &step.checkpoint));
         }
-        for (key, note) in
-            if file.is_some() { notes.notes(&half_loaded).await? } else { Vec::new() }
-        {
-            parts.push((serde_json::from_value(note.value)?, false, Some(key)));
+        if file.is_some() {
+            let (notes, job) =
+                (shared.launcher.repository.database(), &shared.execution.instance.job);
+            for (key, note) in notes.notes(&half_loaded_of(job)).await? {
+                parts.push(Loaded { note: Some(key), ..serde_json::from_value(note.value)? });
+            }
         }
-        for (Loaded { execution, step, records, reader }, is_unfinished, note) in parts {
-            match (repeats(&reader)?, is_accepted, note) {
-                (false, ..) | (true, true, None) => {}
-                // The operator has dealt with those records, so they are no reason to refuse again.
-                (true, true, Some(key)) => notes.forget(&half_loaded, &key).await?,
-                (true, false, _) => {
-                    let cause = format!(
-                        "{input} starts with the {} records that {step} has committed in execution {execution}, and they would be loaded twice",
-                        grouped(records)
-                    );
-                    return refuse(cause, execution, is_unfinished);
-                }
+        for part in &parts {
+            if repeats(&part.reader)? {
+                self.refuse_part(input, part, true).await?;
+            }
+        }
+        self.loaded_parts = parts;
+        Ok(())
+    }
+
+    /// Refuses a first chunk that has the first records of such a part. A repair may have changed any other bytes of the file.
+    pub async fn refuse_repaired_copy(
+        &mut self,
+        input: &str,
+        hashes: impl Iterator<Item = String>,
+    ) -> Result<(), BoxError> {
+        let parts = std::mem::take(&mut self.loaded_parts);
+        let own: Vec<_> = hashes.take_while(|_| !parts.is_empty()).collect();
+        for part in &parts {
+            let mut first = part
+                .first_records
+                .iter()
+                .filter(|(number, _)| *number <= own.len() as u64)
+                .peekable();
+            if first.peek().is_some() && first.all(|(_, hash)| own.contains(hash)) {
+                self.refuse_part(input, part, false).await?;
             }
         }
         Ok(())
+    }
+
+    async fn refuse_part(
+        &self,
+        input: &str,
+        part: &Loaded,
+        is_identical: bool,
+    ) -> Result<(), BoxError> {
+        let Loaded { execution, step, is_unfinished, .. } = part;
+        if !self.accepts_overlap() {
+            let start = if is_identical {
+                "starts with"
+            } else {
+                "seems to be a repaired copy that starts with"
+            };
+            let cause = format!(
+                "{input} {start} the {} records that {step} has committed in execution {execution}, and they would be loaded twice",
+                grouped(part.records)
+            );
+            let remedy = Remedy::Overlap {
+                execution: *execution,
+                is_unfinished: *is_unfinished,
+                is_identical,
+            };
+            return Err(Failure::new(cause).with_remedy(remedy).into());
+        }
+        // The operator has dealt with those records, so they are no reason to refuse again.
+        let Some(key) = &part.note else { return Ok(()) };
+        let notes = self.shared.launcher.repository.database();
+        notes.forget(&half_loaded_of(&self.shared.execution.instance.job), key).await
+    }
+
+    fn accepts_overlap(&self) -> bool {
+        let mut names = std::iter::once(&self.record.name).chain(&self.record.partition_of);
+        names.any(|name| self.shared.execution.has(&Action::AcceptOverlap(name.clone())))
     }
 
     /// The completed instance for whose sake this step was refused last time. Finishing it has not made the input new.

@@ -27,6 +27,7 @@ pub trait OnSlices: Send {
     ) -> Result<(), (BoxError, Option<usize>)>;
     fn overwrites(&self) -> bool;
     fn reach(&self) -> Reach;
+    fn target(&self) -> Option<String>;
     fn dropped(&self) -> &[usize];
     fn files(&self) -> Result<Vec<DataFile>, BoxError>;
     fn mark(&self) -> u64;
@@ -69,6 +70,10 @@ impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static, C: Call<I,
 
     fn reach(&self) -> Reach {
         self.0.reach()
+    }
+
+    fn target(&self) -> Option<String> {
+        self.0.target()
     }
 
     fn dropped(&self) -> &[usize] {
