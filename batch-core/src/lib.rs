@@ -47,8 +47,11 @@ pub use rules::{
     Never, Next, Recover, Retry, RetryCache, RetryPolicy, RetryRule, SkipPolicy, SkipRule,
     StatefulRetry,
 };
-pub use store::{Counts, Execution, Failure, Phase, Position, Reject, Status, StepRecord};
-pub use tokio;
+pub use store::{
+    Counts, Execution, Failure, Launch, Phase, Position, Progress, Reject, Report, Status,
+    StepOutcome, StepRecord,
+};
+pub use {async_trait::async_trait, tokio};
 
 #[doc(hidden)]
 pub use {

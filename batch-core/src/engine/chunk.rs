@@ -1,16 +1,18 @@
 //! One chunk: its records, every stage's output, and what has gone wrong with it.
 
-use super::Halt;
+use super::error::{Halt, RetryKey, StageError};
 use crate::{
-    BoxError, Counts, Phase, Position,
-    pipeline::erased::{Entry, Items, Outlet, ParsesChunk, Records, Wiring},
-    rules::{Allowance, Recovery, Tries, Verdict},
-    store::{DataFile, Digest, ExportFormat, FileRole, Milestone, Seconds},
+    BoxError, Counts, Phase,
+    pipeline::erased::{DynParser, Entry, InputState, Items, OutputBuffer, Records, Stage, Wiring},
+    rules::{Allowance, Recovery, Tries},
+    store::{Checkpoint, Milestone, Seconds},
 };
 use std::{
+    cell::{Cell, RefCell},
     collections::{BTreeMap, HashMap},
     ops::Range,
     sync::Arc,
+    time::Instant,
 };
 
 /// Beyond this, a second list costs more in memory and cache than dropping items one by one saves.
@@ -26,8 +28,12 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn outlet(&mut self) -> Outlet<'_> {
-        Outlet { items: &mut *self.items, stale: &mut *self.stale, entries: &mut self.entries }
+    pub fn buffer(&mut self) -> OutputBuffer<'_> {
+        OutputBuffer {
+            items: &mut *self.items,
+            stale: &mut *self.stale,
+            entries: &mut self.entries,
+        }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -38,13 +44,7 @@ impl Output {
         self.spans.get(record).map_or(&[], |span| &self.entries[span.clone()])
     }
 
-    /// Forgets the entries of these records, and returns the mark for [`Output::index_since`].
-    pub fn start(&mut self, window: &[usize], records: usize) -> usize {
-        self.spans.resize(records, 0..0);
-        window.iter().for_each(|&record| self.spans[record] = 0..0);
-        self.entries.len()
-    }
-
+    /// Notes which records the entries since this mark belong to.
     pub fn index_since(&mut self, mark: usize) {
         self.stale.truncate(0);
         let mut start = mark;
@@ -61,25 +61,13 @@ impl Output {
     }
 }
 
-/// An operation that has its own count of attempts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Spot {
-    /// The transaction itself.
-    Chunk,
-    /// A writer, on several records at once.
-    Several { stage: usize },
-    /// A writer or the reader, on one record.
-    Record { stage: usize, record: usize },
-    /// A per-item stage, on the `nth` item of a record.
-    Item { stage: usize, record: usize, nth: usize },
-}
-
 /// A record that is left out.
 pub struct Skip {
     /// The record, or the first of its group.
     pub record: usize,
-    /// How many records that stands for, and the one at which the error arose.
-    pub weight: usize,
+    /// How many records that stands for.
+    pub records: usize,
+    /// The record at which the error arose.
     pub origin: usize,
     pub phase: Phase,
     pub error: BoxError,
@@ -88,18 +76,19 @@ pub struct Skip {
     /// The output that owns the items that failed, and their places in it.
     pub store: usize,
     pub items: Vec<usize>,
-    /// False if it depends on what else the transaction holds, and so falls with a rollback.
-    pub lasting: bool,
-    /// Whether it has been held against the limits.
-    pub admitted: bool,
+    /// False if the error may depend on what else the transaction holds.
+    pub survives_rollback: bool,
+    /// Whether it has been counted against its rule's limit.
+    pub is_counted: bool,
 }
 
 impl Skip {
-    pub fn by_operator(record: usize, error: BoxError) -> Self {
+    /// A skip that no rule has to allow.
+    pub fn forced(record: usize, error: BoxError) -> Self {
         let (phase, class, allowance) = (Phase::Read, "SkippedByOperator", Allowance::Operator);
         Self {
             record,
-            weight: 1,
+            records: 1,
             origin: record,
             phase,
             error,
@@ -107,72 +96,110 @@ impl Skip {
             allowance,
             store: 0,
             items: Vec::new(),
-            lasting: true,
-            admitted: false,
+            survives_rollback: true,
+            is_counted: false,
         }
     }
 }
 
 /// What happens in place of a stage whose retries are spent.
-pub enum StandIn {
+pub enum PendingRecovery {
     Call(Arc<Recovery>, Arc<BoxError>),
     /// A recovery without output has run, and need not run again.
     Done,
 }
 
-/// The chunk's admitted skips.
+/// The chunk's skips that have been counted against their limits.
 #[derive(Default)]
-pub struct Ledger {
-    pub counts: Counts,
+pub struct SkipCounts {
+    pub by_phase: Counts,
     pub by_class: BTreeMap<String, u64>,
 }
 
-impl Ledger {
+impl SkipCounts {
     pub fn add(&mut self, skip: &Skip) {
-        *self.counts.skips_in(skip.phase) += skip.weight as u64;
+        *self.by_phase.skips_in(skip.phase) += skip.records as u64;
         if let Allowance::Rule { class, .. } = skip.allowance {
-            *self.by_class.entry(class.key()).or_default() += skip.weight as u64;
+            *self.by_class.entry(class.key()).or_default() += skip.records as u64;
         }
     }
 }
 
+/// The chunk's failed attempts. Concurrent calls count theirs through a shared reference.
 #[derive(Default)]
-pub struct Chunk {
+pub struct Attempts {
+    failed: RefCell<HashMap<RetryKey, Tries>>,
+    retries: Cell<u64>,
+    rollbacks: Cell<u64>,
+}
+
+impl Attempts {
+    pub fn of(&self, key: RetryKey) -> Tries {
+        self.failed.borrow().get(&key).cloned().unwrap_or_default()
+    }
+
+    pub fn set(&self, key: RetryKey, tries: Tries) {
+        if tries.failures > 0 {
+            self.failed.borrow_mut().insert(key, tries);
+        }
+    }
+
+    pub fn count_retry(&self, rolls_back: bool) {
+        self.retries.update(|retries| retries + 1);
+        self.rollbacks.update(|rollbacks| rollbacks + u64::from(rolls_back));
+    }
+
+    pub fn move_counts_to(&mut self, counts: &mut Counts) {
+        counts.retries += self.retries.take();
+        counts.rollbacks += self.rollbacks.take();
+    }
+
+    /// Takes over the failures from the last time that these records were read.
+    pub fn add_earlier(&mut self, earlier: Option<Self>) {
+        self.failed
+            .get_mut()
+            .extend(earlier.into_iter().flat_map(|earlier| earlier.failed.into_inner()));
+    }
+}
+
+/// Also returns how many seconds it has taken.
+pub async fn timed<T>(work: impl Future<Output = T>) -> (T, f64) {
+    let start = Instant::now();
+    (work.await, start.elapsed().as_secs_f64())
+}
+
+#[derive(Default)]
+pub(crate) struct Chunk {
     /// How many records the input has before this chunk.
     pub records_before: u64,
     pub records: Records,
-    /// The reader's output, then each stage's.
-    pub outputs: Vec<Output>,
-    /// The reader's position after the last record.
-    pub end: Option<Position>,
-    /// Set on the last chunk, and on one that only commits a milestone.
-    pub reaches: Option<Milestone>,
-    pub share_read: Option<f64>,
-    /// The files that its records come from, or that it publishes.
-    pub files: Vec<DataFile>,
-    pub export: Option<ExportFormat>,
-    /// Whether its size ended it, and if so whether no record follows all the same.
-    pub is_full: bool,
-    pub ends_input: bool,
-    pub next_is_ready: bool,
-    /// Set if the reader has left the parsing to the chunk's lane.
-    pub parser: Option<Box<dyn ParsesChunk>>,
     /// For each record, the first of its group. Empty without groups.
     leaders: Vec<usize>,
-    /// In a replay: each record's group, and the number of the reject that it is.
-    pub replays: Vec<(usize, u64)>,
-    /// Why reading ahead went no further.
-    pub halt: Option<Halt>,
+    /// The reader's output, then each stage's.
+    pub(super) outputs: Vec<Output>,
+    /// Where the reader stands after the last record.
+    pub input: InputState,
+    /// Set on the last chunk, and on an empty one that only commits a milestone.
+    pub reaches: Option<Milestone>,
+
+    /// Whether it has as many records as a chunk may.
+    pub(super) is_full: bool,
+    /// Whether it is full, and no record follows.
+    pub(super) ends_input: bool,
+    pub(super) next_is_ready: bool,
+    /// Set if the reader has left the parsing to a worker.
+    pub(super) parser: Option<Box<dyn DynParser>>,
+    /// Why reading and processing ahead went no further.
+    pub(super) halt: Option<Halt>,
 
     is_skipped: Vec<bool>,
-    pub skips: Vec<Skip>,
-    pub ledger: Ledger,
-    pub tries: HashMap<Spot, Tries>,
-    pub stand_ins: HashMap<Spot, StandIn>,
-    pub retries: u64,
-    pub spent: Seconds,
-    /// Set once a deferred constraint has failed: it is then checked after every write.
-    pub checks_each_write: bool,
+    pub(super) skips: Vec<Skip>,
+    pub(super) skip_counts: SkipCounts,
+    pub(super) attempts: Attempts,
+    pub(super) recoveries: HashMap<RetryKey, PendingRecovery>,
+    /// Set once a deferred constraint has failed: constraints are then checked after every write.
+    pub(super) checks_each_write: bool,
+    pub(super) spent: Seconds,
 }
 
 impl Chunk {
@@ -187,7 +214,7 @@ impl Chunk {
     }
 
     /// Keeps only the buffers. Errors are dropped here, since some cannot change threads.
-    pub fn into_spare(self) -> Self {
+    pub fn into_empty(self) -> Self {
         Self { records: self.records, outputs: self.outputs, ..Self::default() }
     }
 
@@ -203,18 +230,13 @@ impl Chunk {
         self.forget_skips(|_| true);
     }
 
-    /// Fails if a file that it was read from has been written to since.
-    pub fn ensure_files_unwritten(&self) -> Result<(), BoxError> {
-        self.files
-            .iter()
-            .filter(|file| file.role == FileRole::Read)
-            .try_for_each(DataFile::ensure_unwritten)
+    pub fn len(&self) -> usize {
+        self.records.len()
     }
 
-    /// Knows a record of a file again, whatever its line break. `None` for any other record.
-    pub fn hash_of(&self, record: usize) -> Option<String> {
-        let raw = self.records.raw(record).trim_ascii_end();
-        (!self.files.is_empty() && !raw.is_empty()).then(|| Digest::of(raw))
+    /// The numbers of all its records.
+    pub fn numbers(&self) -> Range<u64> {
+        self.number(0)..self.number(self.len())
     }
 
     /// The record's number in the input, from 1.
@@ -238,7 +260,7 @@ impl Chunk {
     }
 
     /// How many records this one stands for.
-    pub fn weight(&self, leader: usize) -> usize {
+    pub fn group_size(&self, leader: usize) -> usize {
         self.leaders
             .get(leader..)
             .unwrap_or_default()
@@ -260,7 +282,7 @@ impl Chunk {
         for skip in std::mem::take(&mut self.skips) {
             let record = self.leader_of(skip.record);
             if !self.is_skipped(record) {
-                self.add_skip(Skip { record, weight: self.weight(record), ..skip });
+                self.add_skip(Skip { record, records: self.group_size(record), ..skip });
             }
         }
     }
@@ -272,8 +294,18 @@ impl Chunk {
             && self.records.line(record) == self.records.line(record - 1)
     }
 
-    /// A stage's input for these records.
-    pub fn input(&self, wiring: Wiring, window: &[usize]) -> Vec<Entry> {
+    /// The items of these records that a stage takes.
+    pub fn input_of(&self, stage: &Stage, records: &[usize]) -> Vec<Entry> {
+        let mut entries = self.entries(stage.wiring, records);
+        stage
+            .routes
+            .iter()
+            .for_each(|route| route(&*self.outputs[stage.wiring.store].items, &mut entries));
+        entries
+    }
+
+    /// The items of these records that reach a place in the pipeline.
+    pub fn entries(&self, wiring: Wiring, window: &[usize]) -> Vec<Entry> {
         let mut entries = Vec::with_capacity(window.len());
         for &record in window.iter().filter(|&&record| !self.is_skipped(record)) {
             match self.outputs[wiring.input].of(record) {
@@ -284,20 +316,36 @@ impl Chunk {
         entries
     }
 
-    pub fn spot(&self, wiring: Wiring, entry: Entry) -> Spot {
-        let nth = entry.item - self.outputs[wiring.input].of(entry.record)[0].item;
-        Spot::Item { stage: wiring.output, record: entry.record, nth }
+    /// Forgets what an output has of these records, and returns the mark for [`Output::index_since`].
+    pub fn start_output(&mut self, output: usize, records: &[usize]) -> usize {
+        let Output { spans, entries, .. } = &mut self.outputs[output];
+        spans.resize(self.records.len(), 0..0);
+        records.iter().for_each(|&record| spans[record] = 0..0);
+        entries.len()
+    }
+
+    pub fn retry_key(&self, stage: &Stage, entry: Entry) -> RetryKey {
+        let nth = entry.item - self.outputs[stage.wiring.input].of(entry.record)[0].item;
+        RetryKey::Item { stage: stage.wiring.output, record: entry.record, nth }
+    }
+
+    pub fn has_recovery(&self, stage: &Stage, entry: Entry) -> bool {
+        !self.recoveries.is_empty() && self.recoveries.contains_key(&self.retry_key(stage, entry))
+    }
+
+    /// Has `recovery` called in the stage's place, from now on, for the items that have failed.
+    pub fn plan_recovery(&mut self, stage: &Stage, failed: StageError, recovery: Arc<Recovery>) {
+        let (Some(record), error) = (failed.culprit(), Arc::new(failed.error)) else { return };
+        for item in failed.items {
+            let key = self.retry_key(stage, Entry { item, record });
+            self.recoveries.insert(key, PendingRecovery::Call(recovery.clone(), error.clone()));
+        }
     }
 
     /// The items that a stage reads, and the place for what it returns.
-    pub fn ends(&mut self, wiring: Wiring) -> (&mut dyn Items, Outlet<'_>) {
+    pub fn input_and_output(&mut self, wiring: Wiring) -> (&mut dyn Items, OutputBuffer<'_>) {
         let (earlier, own) = self.outputs.split_at_mut(wiring.output);
-        (&mut *earlier[wiring.store].items, own[0].outlet())
-    }
-
-    pub fn note_attempt(&mut self, spot: Spot, tries: Tries, verdict: Option<&Verdict>) {
-        self.tries.insert(spot, tries);
-        self.retries += u64::from(matches!(verdict, Some(Verdict::RetryIn(_))));
+        (&mut *earlier[wiring.store].items, own[0].buffer())
     }
 
     pub fn add_skip(&mut self, skip: Skip) {
@@ -311,8 +359,11 @@ impl Chunk {
         let forgotten: Vec<_> =
             self.skips.extract_if(.., |skip| forget(skip)).map(|skip| skip.record).collect();
         forgotten.iter().for_each(|&record| self.is_skipped[record] = false);
-        self.ledger = Ledger::default();
-        self.skips.iter().filter(|skip| skip.admitted).for_each(|skip| self.ledger.add(skip));
+        self.skip_counts = SkipCounts::default();
+        self.skips
+            .iter()
+            .filter(|skip| skip.is_counted)
+            .for_each(|skip| self.skip_counts.add(skip));
         forgotten
     }
 
@@ -328,25 +379,23 @@ impl Chunk {
         output.clear(shown.len());
     }
 
-    /// The records that any of these writers has taken.
-    pub fn written(&self, writers: &[usize]) -> Vec<usize> {
-        let mut records = self.unskipped();
-        records.retain(|&record| {
-            writers.iter().any(|&output| !self.outputs[output].of(record).is_empty())
-        });
-        records
-    }
-
-    /// Adds the chunk's records to `counts`.
-    pub fn count(&self, written: &[usize], counts: &mut Counts) {
-        let (records, skips) = (self.records.len(), self.ledger.counts);
-        let reached_writers = written.iter().map(|&record| self.weight(record) as u64).sum::<u64>();
-        counts.read += records as u64 - skips.read_skips;
-        counts.written += reached_writers;
-        counts.filtered += records as u64 - skips.skipped() - reached_writers;
+    /// Adds the chunk's records and skips to a checkpoint's counts.
+    pub fn count_in(&self, checkpoint: &mut Checkpoint, written: &[usize]) {
+        let (records, skips, counts) =
+            (self.len() as u64, self.skip_counts.by_phase, &mut checkpoint.counts);
+        let written: u64 = written.iter().map(|&record| self.group_size(record) as u64).sum();
+        counts.read += records - skips.read_skips;
+        counts.written += written;
+        counts.filtered += records - skips.skipped() - written;
         counts.read_skips += skips.read_skips;
         counts.process_skips += skips.process_skips;
         counts.write_skips += skips.write_skips;
         counts.commits += u64::from(records > 0);
+        for skip in &self.skips {
+            checkpoint.count_reason(skip.phase, skip.class, skip.records as u64);
+        }
+        for (class, skips) in &self.skip_counts.by_class {
+            *checkpoint.skips.entry(class.clone()).or_default() += skips;
+        }
     }
 }

@@ -1,15 +1,99 @@
-//! Gives writers that may affect each other their items in input order, so that the chunk size makes no difference.
+//! Runs stages one after another. Writers that may affect each other take turns, so that the chunk size makes no difference.
 
 use super::{
-    Halt,
     chunk::Chunk,
-    faults::{Run, Trouble},
-    stage::input_of,
+    error::{Halt, StageError},
+    items::ItemCalls,
+    slices::write_slice,
+    stage_env::StageEnv,
 };
 use crate::{
-    Destination, Reach,
-    pipeline::erased::{Role, Stage, Work},
+    Reach,
+    pipeline::erased::{Entry, Stage, Work},
 };
+
+/// Runs the stages over these records, up to the first error.
+pub async fn run_stages(
+    env: StageEnv<'_>,
+    stages: &mut [Stage],
+    chunk: &mut Chunk,
+    records: &[usize],
+) -> Result<Option<StageError>, Halt> {
+    let has_rival = |&own: &usize| {
+        (0..stages.len()).any(|other| other != own && interfere(&stages[own], &stages[other]))
+    };
+    // A writer whose output later stages take must be done with a record before they begin on it.
+    let (by_turns, returning): (Vec<_>, Vec<_>) =
+        (0..stages.len()).filter(has_rival).partition(|&index| stages[index].passes_input_on);
+    let at_once = if returning.is_empty() { records.len().max(1) } else { 1 };
+    for records in records.chunks(at_once).chain(records.is_empty().then_some(records)) {
+        for index in 0..stages.len() {
+            let failed = match by_turns.iter().position(|&rival| rival == index) {
+                None => run_stage(env, &mut stages[index], chunk, records).await?,
+                Some(0) => take_turns(env, stages, &by_turns, chunk, records).await?,
+                Some(_) => None,
+            };
+            if failed.is_some() {
+                return Ok(failed);
+            }
+        }
+    }
+    Ok(None)
+}
+
+async fn run_stage(
+    env: StageEnv<'_>,
+    stage: &mut Stage,
+    chunk: &mut Chunk,
+    records: &[usize],
+) -> Result<Option<StageError>, Halt> {
+    let (entries, mark) =
+        (chunk.input_of(stage, records), chunk.start_output(stage.wiring.output, records));
+    let failed = call(env, stage, chunk, entries).await?;
+    chunk.outputs[stage.wiring.output].index_since(mark);
+    Ok(failed)
+}
+
+async fn call(
+    env: StageEnv<'_>,
+    stage: &mut Stage,
+    chunk: &mut Chunk,
+    entries: Vec<Entry>,
+) -> Result<Option<StageError>, Halt> {
+    match stage.work {
+        Work::Items(_) => ItemCalls::new(env, stage, entries).run_until_error(chunk).await,
+        Work::Slices(_) => write_slice(env, stage, chunk, entries).await,
+    }
+}
+
+/// Each writer gets as many items at once as follow each other without an item for another writer between them.
+async fn take_turns(
+    env: StageEnv<'_>,
+    stages: &mut [Stage],
+    writers: &[usize],
+    chunk: &mut Chunk,
+    records: &[usize],
+) -> Result<Option<StageError>, Halt> {
+    let (mut calls, mut marks) = (Vec::new(), Vec::new());
+    for &writer in writers {
+        calls.extend(
+            chunk.input_of(&stages[writer], records).into_iter().map(|entry| (writer, entry)),
+        );
+        let output = stages[writer].wiring.output;
+        marks.push((output, chunk.start_output(output, records)));
+    }
+    calls.sort_by_key(|(writer, entry)| (entry.record, entry.item, *writer));
+    let mut failed = None;
+    for turn in calls.chunk_by(|one, next| one.0 == next.0) {
+        let entries = turn.iter().map(|(_, entry)| *entry).collect();
+        failed = call(env, &mut stages[turn[0].0], chunk, entries).await?;
+        if failed.is_some() {
+            break;
+        }
+    }
+    marks.into_iter().for_each(|(output, mark)| chunk.outputs[output].index_since(mark));
+    Ok(failed)
+}
 
 fn reach(stage: &Stage) -> Reach {
     match &stage.work {
@@ -21,7 +105,7 @@ fn reach(stage: &Stage) -> Reach {
 /// Whether it matters which of two writers gets an item first, if they are different items.
 fn interfere(one: &Stage, other: &Stage) -> bool {
     let both = |is: fn(&Stage) -> bool| is(one) && is(other);
-    both(|stage| stage.role == Role::Writer(Destination::Database))
+    both(|stage| stage.capabilities().is_some_and(|writer| writer.uses_transaction))
         && match (reach(one), reach(other)) {
             (Reach::Table(one), Reach::Table(other)) => one == other,
             // Users' functions keep their slices, unless each writer takes its own kind of change.
@@ -31,70 +115,4 @@ fn interfere(one: &Stage, other: &Stage) -> bool {
             }
             _ => true,
         }
-}
-
-/// The indexes of the stages that interfere with another.
-fn interfering(stages: &[Stage]) -> Vec<usize> {
-    let has_rival = |&own: &usize| {
-        (0..stages.len()).any(|other| other != own && interfere(&stages[own], &stages[other]))
-    };
-    (0..stages.len()).filter(has_rival).collect()
-}
-
-impl Run<'_> {
-    /// Runs the stages over these records, up to the first trouble.
-    pub(super) async fn in_order(
-        &self,
-        stages: &mut [Stage],
-        chunk: &mut Chunk,
-        window: &[usize],
-    ) -> Result<Option<Trouble>, Halt> {
-        let rivals = interfering(stages);
-        // A writer whose output later stages take must be done with a record before they begin on it.
-        let (last, earlier): (Vec<usize>, Vec<_>) =
-            rivals.iter().partition(|&&index| stages[index].passes_input_on);
-        let at_once = if earlier.is_empty() { window.len().max(1) } else { 1 };
-        for window in window.chunks(at_once).chain(window.is_empty().then_some(window)) {
-            for index in 0..stages.len() {
-                let trouble = match last.iter().position(|&rival| rival == index) {
-                    None => self.until_trouble(&mut stages[index], chunk, window).await?,
-                    Some(0) => self.by_turns(stages, &last, chunk, window).await?,
-                    Some(_) => None,
-                };
-                if trouble.is_some() {
-                    return Ok(trouble);
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// Each writer gets as many items at once as follow each other without one for another writer between them.
-    async fn by_turns(
-        &self,
-        stages: &mut [Stage],
-        writers: &[usize],
-        chunk: &mut Chunk,
-        window: &[usize],
-    ) -> Result<Option<Trouble>, Halt> {
-        let (mut calls, mut marks) = (Vec::new(), Vec::new());
-        for &writer in writers {
-            calls.extend(
-                input_of(&stages[writer], chunk, window).into_iter().map(|entry| (writer, entry)),
-            );
-            let output = stages[writer].wiring.output;
-            marks.push((output, chunk.outputs[output].start(window, chunk.records.len())));
-        }
-        calls.sort_by_key(|(writer, entry)| (entry.record, entry.item, *writer));
-        let mut trouble = None;
-        for turn in calls.chunk_by(|one, next| one.0 == next.0) {
-            let entries = turn.iter().map(|(_, entry)| *entry).collect();
-            trouble = self.give(&mut stages[turn[0].0], chunk, entries).await?;
-            if trouble.is_some() {
-                break;
-            }
-        }
-        marks.into_iter().for_each(|(output, mark)| chunk.outputs[output].index_since(mark));
-        Ok(trouble)
-    }
 }

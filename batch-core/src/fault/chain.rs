@@ -70,7 +70,7 @@ pub fn is<E: Error + 'static>(error: &DynError) -> bool {
 }
 
 /// Whether the error is or wraps a database's.
-pub fn is_sql(error: &DynError) -> bool {
+pub fn is_database_error(error: &DynError) -> bool {
     links(error).any(|link| inventory::iter::<Lens>().any(|lens| (lens.is_sql)(link)))
 }
 

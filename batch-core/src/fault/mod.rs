@@ -5,7 +5,7 @@ mod chain;
 mod convert;
 
 pub use builtin::*;
-pub use chain::{Fault, Lens, describe, find, is, is_sql, links};
+pub use chain::{Fault, Lens, describe, find, is, is_database_error, links};
 pub use convert::{AsDynError, AsError, Fallible, IntoError};
 
 pub(crate) use chain::{blames_no_item, builtin_name};
@@ -106,4 +106,12 @@ pub(crate) fn short_type_name<T: ?Sized>() -> &'static str {
     let name = std::any::type_name::<T>();
     let path = name.split('<').next().unwrap_or(name);
     path.rsplit("::").next().unwrap_or(path)
+}
+
+/// The name of the error type of transactions and of the stages that use them.
+pub(crate) const DATABASE_ERROR: &str = "DbErr";
+
+/// Whether a class is so wide that a reject is better described by the built-in class beneath it.
+pub(crate) fn is_general(class: &str) -> bool {
+    matches!(class, "BadItem" | "ConstraintViolation" | DATABASE_ERROR)
 }

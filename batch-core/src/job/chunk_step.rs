@@ -1,13 +1,12 @@
 use super::{
-    Job, Resources, Step, StepHead, StepRun, body::Entered, execution::Shared, spawn_thread,
+    Job, Resources, Step, StepHead, StepRun, body::Entered, execution::Shared, step_run::run_chunks,
 };
 use crate::{
-    BoxError, Counts, Failure, Limit, Plan, Position,
-    engine::{self, Halt, catching},
-    store::{Checkpoint, StepRecord},
+    BoxError, Failure, Plan, StepOutcome,
+    engine::{Chunking, Halt, spawn_thread},
+    store::{StepRecord, catching},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{fmt::Display, marker::PhantomData, ops::Deref, sync::Arc, time::Duration};
+use std::{fmt::Display, marker::PhantomData, sync::Arc, time::Duration};
 
 /// A step that reads, processes and writes, one chunk a transaction. `#[step]` returns one.
 #[must_use = "a step does nothing until it is passed to `job.run(..)`"]
@@ -21,17 +20,6 @@ pub struct ChunkStep<B, D = ()> {
 /// More threads or calls than this are a slip of the finger.
 const MOST_WORKERS: usize = 256;
 const MOST_CONCURRENCY: usize = 10_000;
-
-/// How a step is cut into chunks, and how much of it runs at once.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Chunking {
-    pub size: usize,
-    pub timeout: Option<Duration>,
-    pub is_one_transaction: bool,
-    pub workers: usize,
-    pub concurrency: usize,
-    pub between_calls: Option<Duration>,
-}
 
 impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>> ChunkStep<B> {
     /// `build` is called only if the step must run.
@@ -119,48 +107,6 @@ impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> ChunkStep<B, D> {
     }
 }
 
-/// What a chunk step has done over the whole instance. It derefs to its [`Counts`].
-#[derive(Clone, Debug)]
-pub struct StepOutcome {
-    /// Its counters.
-    pub counts: Counts,
-    /// Its exit status, which an after-step hook may have set. Empty while a footer is written.
-    pub exit_status: String,
-    tally: Option<Position>,
-}
-
-impl StepOutcome {
-    pub(crate) fn of(checkpoint: &Checkpoint, exit_status: String) -> Self {
-        Self { counts: checkpoint.counts, exit_status, tally: checkpoint.tally.clone() }
-    }
-
-    /// The total that its `.tally(..)` has kept.
-    pub fn tally<T: DeserializeOwned>(&self) -> Result<T, BoxError> {
-        let stored = self
-            .tally
-            .as_ref()
-            .ok_or("the step has kept no total; add `.tally(..)` to its pipeline")?;
-        let other_type =
-            |_| format!("the step's total is not a `{}`", crate::fault::short_type_name::<T>());
-        Ok(stored.parse().map_err(other_type)?)
-    }
-}
-
-/// The outcome of a part of a step, which has no total of its own.
-impl From<Counts> for StepOutcome {
-    fn from(counts: Counts) -> Self {
-        Self { counts, exit_status: String::new(), tally: None }
-    }
-}
-
-impl Deref for StepOutcome {
-    type Target = Counts;
-
-    fn deref(&self) -> &Counts {
-        &self.counts
-    }
-}
-
 impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> Step for ChunkStep<B, D> {
     type Output = StepOutcome;
 
@@ -193,13 +139,10 @@ pub(super) async fn execute(
     mut chunking: Chunking,
     build: Build<'_>,
 ) -> Result<StepRecord, Halt> {
-    let scope = step.scope();
-    // A record that fails again stays a reject, so a replay has no limit to keep.
-    let skip_limit =
-        scope.settings.skip_limit.or(scope.replaying.as_ref().map(|_| Limit::Unlimited));
-    chunking.size = scope.settings.chunk.map_or(chunking.size, usize::from);
-    chunking.workers = scope.settings.workers.map_or(chunking.workers, usize::from);
-    chunking.concurrency = scope.settings.concurrency.map_or(chunking.concurrency, usize::from);
+    let (scope, settings) = (step.scope(), step.settings());
+    chunking.size = settings.chunk.map_or(chunking.size, usize::from);
+    chunking.workers = settings.workers.map_or(chunking.workers, usize::from);
+    chunking.concurrency = settings.concurrency.map_or(chunking.concurrency, usize::from);
     let (name, _stop_if_dropped) = (scope.step.clone(), scope.stop.clone().drop_guard());
     let mut plan = catching(async { build(step.resources()) }).await.and_then(|plan| Ok(plan?));
     let listeners =
@@ -207,8 +150,7 @@ pub(super) async fn execute(
     let ended = spawn_thread(&name, async move |reactor| {
         step.reactor = reactor;
         let work = async |step: &mut StepRun| {
-            let mut plan = plan?;
-            skip_limit.into_iter().for_each(|limit| plan.skip.set_every_limit(limit));
+            let plan = plan?;
             match chunking {
                 Chunking { size: 0, .. } => {
                     Err(Failure::new("its chunk size is 0; it must be at least 1").into())
@@ -222,7 +164,7 @@ pub(super) async fn execute(
                     )
                     .into())
                 }
-                _ => engine::run(plan, listeners.clone(), chunking, step).await,
+                _ => run_chunks(step, plan, listeners.clone(), chunking).await,
             }
         };
         step.run(&listeners, work).await

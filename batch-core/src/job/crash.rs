@@ -24,7 +24,7 @@ impl Fuse {
     }
 
     /// Unwinds past all that a live process would do about a failure.
-    pub(super) fn pass(&self) {
+    pub(in crate::job) fn pass(&self) {
         if self.passed.fetch_add(1, SeqCst) >= self.blows_at {
             std::panic::resume_unwind(Box::new("a crash was simulated"));
         }

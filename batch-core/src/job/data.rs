@@ -1,18 +1,18 @@
-//! Loads an instance's record of its data, and holds the files of a running execution to it.
+//! Loads an instance's record of its data.
 
 use super::Launcher;
 use crate::{
-    BoxError, Failure, StepRecord, locked,
+    BoxError, Failure, StepRecord,
     store::{
-        Action, Checkpoint, DataFile, DataRecord, Database, Execution, FileRole, FileUse, Instance,
-        Milestone, Remedy, shown,
+        Checkpoint, DataFile, DataRecord, Database, FileRole, FileUse, Instance, Milestone, Remedy,
+        shown,
     },
 };
 use serde_json::Value;
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 /// The database that has a step's checkpoint, and so its rejects and the list of its files.
@@ -123,14 +123,6 @@ impl Launcher {
     }
 }
 
-/// The contents that an operator has declared to be the instance's own.
-pub(super) fn accepted(execution: &Execution) -> impl Iterator<Item = &DataFile> {
-    execution.overrides.iter().filter_map(|change| match &change.action {
-        Action::AcceptFile(file) => Some(file),
-        _ => None,
-    })
-}
-
 /// The texts that stand in the same place of two values and differ.
 pub(super) fn changed_texts<'v>(before: &'v Value, now: &'v Value) -> Vec<(&'v str, &'v str)> {
     match (before, now) {
@@ -191,88 +183,4 @@ pub(super) fn relocated(
         files.extend(uses.iter().map(|used| DataFile { path: new.clone(), ..used.file.clone() }));
     }
     Ok(files)
-}
-
-/// What the steps before the running ones have touched, and what an operator has said of it.
-#[derive(Default)]
-pub(crate) struct InstanceData {
-    /// In the order of the job's body.
-    pub so_far: Mutex<DataRecord>,
-    accepted: Vec<DataFile>,
-    left: Vec<PathBuf>,
-}
-
-impl InstanceData {
-    pub fn of(execution: &Execution) -> Self {
-        let left = execution.overrides.iter().filter_map(|change| match &change.action {
-            Action::LeaveFile(path) => Some(path.clone()),
-            _ => None,
-        });
-        Self {
-            so_far: Mutex::default(),
-            accepted: accepted(execution).cloned().collect(),
-            left: left.collect(),
-        }
-    }
-
-    /// Whether an operator has said that the file at this path is not the instance's.
-    pub fn is_left(&self, path: &Path) -> bool {
-        self.left.iter().any(|left| left == path)
-    }
-
-    pub fn is_accepted(&self, now: &DataFile) -> bool {
-        self.accepted.iter().any(|file| file.path == now.path && file.is_like(now))
-    }
-
-    /// Refuses a file that a reader has opened, unless it is what the steps before have published or read.
-    pub fn check_read(&self, step: &str, opened: &DataFile) -> Result<(), Failure> {
-        let known: Vec<_> =
-            locked(&self.so_far).to_read(&opened.path, step).into_iter().cloned().collect();
-        if known.is_empty() {
-            return Ok(());
-        }
-        let hashed =
-            if opened.hash.is_none() { DataFile::at(&opened.path, opened.role)? } else { None };
-        self.check(hashed.as_ref().unwrap_or(opened), &known)
-    }
-
-    /// Refuses a pattern that has just been listed, unless it matches the files that the steps before have published or read.
-    pub fn check_listed(&self, step: &str, pattern: &Path) -> Result<(), Failure> {
-        let so_far = locked(&self.so_far);
-        let Some((path, by)) = so_far.change_in_listing(pattern, step)? else { return Ok(()) };
-        if DataFile::of_pattern(pattern)?.is_some_and(|now| self.is_accepted(&now)) {
-            return Ok(());
-        }
-        let change = if path.exists() { "has come" } else { "has gone" };
-        let cause = format!(
-            "{} matches other files than {by} left there: {} {change}",
-            shown(pattern),
-            shown(&path)
-        );
-        Err(Failure::new(cause)
-            .with_remedy(Remedy::ChangedListing { pattern: pattern.to_owned(), by: by.to_owned() }))
-    }
-
-    /// Refuses a content that is none of those known at its path.
-    pub fn check(&self, now: &DataFile, known: &[FileUse]) -> Result<(), Failure> {
-        match known.first() {
-            Some(first)
-                if !self.is_accepted(now) && known.iter().all(|used| !used.file.is_like(now)) =>
-            {
-                Err(changed(first))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-/// The refusal for a file that no longer holds what this step left or found in it.
-pub(super) fn changed(FileUse { step, file }: &FileUse) -> Failure {
-    let path = file.path.clone();
-    let (deed, remedy) = match file.role {
-        FileRole::Read | FileRole::Listed => ("read", Remedy::ChangedInput(path)),
-        _ => ("written", Remedy::ChangedOutput { path, by: step.clone() }),
-    };
-    Failure::new(format!("{} is not the file that {step} has {deed}", shown(&file.path)))
-        .with_remedy(remedy)
 }

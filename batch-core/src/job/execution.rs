@@ -2,14 +2,13 @@
 
 use super::{
     Fuse, InstanceData, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress, Report,
-    data, held::Held, measure, overrides, partition::Lease, step_run::overlap,
+    data, lock_guard::LockGuard, measure, overrides, partition::Lease, step_run::overlap,
 };
 use crate::{
-    BoxError, Failure, Moment, Status,
-    engine::catching,
-    fault, locked,
+    BoxError, Failure, Moment, Status, fault, locked,
     passwords::Passwords,
-    store::{Execution, Instance, Parameter, Signal, StepRecord},
+    pipeline::StepScope,
+    store::{Execution, Instance, Parameter, Signal, StepRecord, catching},
 };
 use futures_util::future::LocalBoxFuture;
 use hashlink::LinkedHashMap;
@@ -46,7 +45,7 @@ pub struct Shared {
     pub(super) passwords: Passwords,
     pub data: Arc<InstanceData>,
     /// The locks on the inputs that its steps are loading, which its other steps may share.
-    pub(super) input_locks: tokio::sync::Mutex<HashMap<String, Weak<Held>>>,
+    pub(super) input_locks: tokio::sync::Mutex<HashMap<String, Weak<LockGuard>>>,
 }
 
 #[derive(Default)]
@@ -110,6 +109,28 @@ impl Shared {
             other.instance.id != own.instance.id && !other.is_rehearsal() && !own.is_rehearsal()
         });
         Ok(others)
+    }
+
+    /// The scope outside any step, with the settings of the step that has this name in the code.
+    pub(super) fn scope(&self, name_in_code: &str) -> StepScope {
+        let Self { launcher, execution, .. } = self;
+        StepScope {
+            step: String::new(),
+            stored_as: String::new(),
+            instance: execution.instance.uuid.clone(),
+            execution: execution.id,
+            partition_of: None,
+            database: launcher.database.clone(),
+            named_databases: launcher.named_databases.clone(),
+            repository: launcher.repository.database(),
+            settings: launcher.settings.of(name_in_code).of_stages,
+            replay: None,
+            data: self.data.clone(),
+            was_interrupted: false,
+            accepts_changed_query: false,
+            stop: self.stop.child_token(),
+            skips_waits: launcher.skips_waits,
+        }
     }
 
     /// Adds what a step with an outcome has touched to what the steps after it are held to.
@@ -265,7 +286,7 @@ async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
     // The restart tells from the exit status where `job.stop` has stopped it.
     let is_at_gate = status == Status::Stopped && own.is_some();
     report.execution.exit_status = own.unwrap_or(report.execution.exit_status);
-    match job.tell(Moment::AfterJob, &report).await {
+    match job.notify(Moment::AfterJob, &report).await {
         Ok(Some(own)) if !is_at_gate => report.execution.exit_status = own.0,
         Ok(_) => {}
         Err(failure) => {

@@ -187,7 +187,8 @@ impl Launcher {
                         });
                     }
                     let mut inputs = self.data_of(&last.instance, &steps).await?;
-                    super::data::accepted(last).for_each(|file| inputs.add("", [file.clone()]));
+                    crate::store::accepted_files(last)
+                        .for_each(|file| inputs.add("", [file.clone()]));
                     Remembered { parameters: last.parameters.clone(), inputs }
                 }
                 LaunchError::Pruned(instance) if instance.ending == Some(Status::Completed) => {

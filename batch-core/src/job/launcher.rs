@@ -2,12 +2,12 @@ use super::{
     Arguments, Fuse, Job, JobDefinition, JobResult, Launch, LaunchError, Progress, Report,
     Resources, Settings,
     execution::{self, Body, ended},
-    held::{Held, LockOf},
+    lock_guard::{LockGuard, LockOf},
     partition::Remote,
 };
 use crate::{
     BoxError, Failure, Status,
-    engine::throttle::Throttles,
+    engine::Throttles,
     store::{Action, Database, Execution, Instance, Override, Replay, Repository, Trigger},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
@@ -285,7 +285,7 @@ impl Launcher {
         instance: &Instance,
         work: impl AsyncFnOnce(Option<Execution>) -> Result<T, LaunchError>,
     ) -> Result<T, LaunchError> {
-        let held = Held::take(&self.repository, LockOf::Instance(instance.clone())).await?;
+        let held = LockGuard::take(&self.repository, LockOf::Instance(instance.clone())).await?;
         let result = async {
             match self.repository.last_execution(instance).await? {
                 None if instance.ending.is_some() => {
@@ -340,7 +340,7 @@ impl Launcher {
             if !exclusive {
                 return execution::run(self, instance, launch, last, body).await;
             }
-            let held = Held::take(&self.repository, LockOf::Job(instance.job.clone()));
+            let held = LockGuard::take(&self.repository, LockOf::Job(instance.job.clone()));
             let Some(held) = held.await? else {
                 let running = self
                     .repository

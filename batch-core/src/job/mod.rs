@@ -8,11 +8,11 @@ mod definition;
 mod execution;
 mod handle;
 mod head;
-mod held;
 mod identity;
 mod inspect;
-mod launch;
+mod launch_error;
 mod launcher;
+mod lock_guard;
 mod measure;
 mod overrides;
 mod parameter;
@@ -23,16 +23,16 @@ mod settings;
 mod step_definition;
 mod step_run;
 mod tasklet;
-mod thread;
+
 mod watch;
 
 pub use body::{Job, JobError, JobResult, Step};
-pub use chunk_step::{ChunkStep, StepOutcome};
+pub use chunk_step::ChunkStep;
 pub use definition::JobDefinition;
 pub use handle::JobHandle;
 pub use head::StepHead;
 pub use inspect::RejectPages;
-pub use launch::{Launch, LaunchError, Progress, Report};
+pub use launch_error::LaunchError;
 pub use launcher::{Launcher, Stopper};
 pub use parameter::ParameterType;
 pub use partition::{
@@ -51,7 +51,8 @@ pub use {
     step_definition::Defined, step_definition::StepDefinition,
 };
 
-pub(crate) use chunk_step::Chunking;
-pub(crate) use step_run::{Scope, StepRun};
-pub(crate) use thread::spawn_thread;
-pub(crate) use {data::InstanceData, execution::Shared};
+use crate::{
+    engine::{Chunking, spawn_thread},
+    store::{InstanceData, Launch, Progress, Report, StepOutcome},
+};
+use {execution::Shared, step_run::StepRun};

@@ -3,9 +3,9 @@ use super::{
 };
 use crate::{
     BoxError, Context, Failure, Listener, WriteCount,
-    engine::{Halt, catching},
+    engine::{CommitMode, Committer, Halt},
     pipeline::Listeners,
-    store::{Checkpoint, FileRole, Milestone, Transaction},
+    store::{FileRole, Milestone, catching},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
@@ -177,13 +177,14 @@ async fn run(
         Entered::Done(record) => *record,
         Entered::MustRun(step) => {
             let work = async |step: &mut StepRun| {
-                let (tx, checkpoint) = step.claim(in_transaction).await?;
+                let mut committer =
+                    Committer::claim(step, CommitMode::EachChunk, in_transaction).await?;
                 let result = catching(async {
                     let watch = Watch::before(step, command_line.as_deref()).await?;
-                    take_turns(step, &*tx, checkpoint, in_transaction, repeat, &watch, turn).await
+                    take_turns(step, &mut committer, repeat, &watch, turn).await
                 })
                 .await;
-                tx.close().await;
+                committer.close(step).await;
                 result?
             };
             // Boxed, since this future is a part of the body's for each step that it runs.
@@ -193,66 +194,54 @@ async fn run(
     Ok((record.name, job.shared().passwords.restore(&record.checkpoint.value)))
 }
 
+/// Calls the tasklet until it has finished, with a commit after each turn.
 async fn take_turns(
     step: &mut StepRun,
-    tx: &dyn Transaction,
-    mut checkpoint: Checkpoint,
-    in_transaction: bool,
+    committer: &mut Committer,
     repeat: Option<Repeat>,
     watch: &Watch,
     turn: &mut dyn Turn,
 ) -> Result<(), Halt> {
-    let counts = checkpoint.counts;
+    let counts = committer.progress.counts;
     let mut turns =
         repeat.unwrap_or_default().after(counts.commits + counts.rollbacks, counts.rollbacks);
-    while checkpoint.milestone != Milestone::Completed {
-        if step.scope().stop.is_cancelled() && repeat.is_some() {
+    while committer.progress.milestone != Milestone::Completed {
+        let (scope, mut next) = (step.scope(), committer.progress.clone());
+        if scope.stop.is_cancelled() && repeat.is_some() {
             return Err(Halt::Stopped);
         }
-        let mut is_open = false;
         if turns.has_another() {
-            is_open = in_transaction;
-            if is_open {
-                tx.begin(true).await?;
-            }
+            committer.begin_chunk(true).await?;
             let (written, files) = (WriteCount::default(), RefCell::default());
-            let context = step.scope().context(&checkpoint.counts);
             let context = Context {
-                tx: is_open.then_some(tx),
+                tx: committer.transaction(),
                 event: Some(&written),
                 touched: Some(&files),
-                ..context
+                ..scope.context(&next.counts)
             };
             let turned = turn.take(step.resources(), &context).await;
             for listed in files.borrow().iter().filter(|file| file.role == FileRole::Listed) {
-                step.scope().data().check_listed(&step.scope().step, &listed.path)?;
+                scope.data.check_listed(&scope.step, &listed.path)?;
             }
             if turned.is_ok() {
-                checkpoint.counts.commits += 1;
-                checkpoint.counts.written += written.0.get();
-                checkpoint.add_files(files.take());
+                next.counts.commits += 1;
+                next.counts.written += written.0.get();
+                next.add_files(files.take());
             } else {
-                tx.rollback().await;
-                (is_open, checkpoint.counts.rollbacks) = (false, checkpoint.counts.rollbacks + 1);
+                committer.rollback().await;
+                next.counts.rollbacks += 1;
             }
             if let Some(Repeated::Finished(value)) = turns.note(turned).transpose()? {
-                (checkpoint.value, checkpoint.milestone) =
+                (next.value, next.milestone) =
                     (step.shared().passwords.hide(&value), Milestone::Completed);
             }
         } else {
-            checkpoint.milestone = Milestone::Completed;
+            next.milestone = Milestone::Completed;
         }
-        if checkpoint.milestone == Milestone::Completed {
-            checkpoint.add_files(watch.changed_files(step.shared()).await?);
+        if next.milestone == Milestone::Completed {
+            next.add_files(watch.changed_files(step.shared()).await?);
         }
-        if !is_open {
-            tx.begin(true).await?;
-        }
-        checkpoint.page_files(step.scope().stored_as(), tx).await?;
-        checkpoint.sequence += 1;
-        checkpoint.arguments = step.arguments_digest().to_owned();
-        step.scope().commit(tx, &checkpoint, false).await?;
-        step.follow(&checkpoint);
+        committer.commit(step, next).await?;
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! Changes what a writer is given: `map`, `when` and `only`.
 
 use super::{
-    Context, Destination, IntoWriter, Reach, Writer,
-    erased::{Route, Stage, typed},
+    Capabilities, Context, Destination, IntoWriter, Reach, Reversible, Writer,
+    erased::{Role, Route, Stage, typed},
 };
-use crate::{BoxError, Position, StepOutcome, fault::Refusal, store::DataFile};
+use crate::{BoxError, Position, fault::Refusal};
 use std::{convert::Infallible, marker::PhantomData};
 
 /// The methods of every writer. `Style` is always inferred.
@@ -50,19 +50,22 @@ impl<W: IntoWriter<I, Style>, I: 'static, Style> IntoWriter<I, (Style,)> for Ada
     fn into_stage(self) -> Stage {
         let mut stage = self.writer.into_stage();
         if !self.is_on {
-            stage =
-                Stage { routes: stage.routes, ..Stage::of_slices::<I, _, _, Infallible>(Nowhere) };
+            stage = Stage {
+                routes: stage.routes,
+                role: Role::Writer(Capabilities::INERT),
+                ..Stage::of_slices::<I, _, _, Infallible>(SwitchedOff)
+            };
         }
         stage.routes.extend(self.route);
         stage
     }
 }
 
-struct Nowhere;
+struct SwitchedOff;
 
-impl<I> Writer<I> for Nowhere {
+impl<I> Writer<I> for SwitchedOff {
     type Error = Infallible;
-    const DESTINATION: Destination = Destination::File;
+    const DESTINATION: Destination = Destination::External;
 
     async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
         match from.filter(|from| **from != Position::default()) {
@@ -87,7 +90,9 @@ pub struct Mapped<W, F, I> {
     item: PhantomData<fn(&I)>,
 }
 
-impl<I: 'static, O, W: Writer<O>, F: Fn(&I) -> O + Send + 'static> Writer<I> for Mapped<W, F, I> {
+impl<I: 'static, O: 'static, W: Writer<O>, F: Fn(&I) -> O + Send + 'static> Writer<I>
+    for Mapped<W, F, I>
+{
     type Error = W::Error;
     const DESTINATION: Destination = W::DESTINATION;
 
@@ -124,35 +129,7 @@ impl<I: 'static, O, W: Writer<O>, F: Fn(&I) -> O + Send + 'static> Writer<I> for
         self.writer.dropped()
     }
 
-    fn files(&self) -> Result<Vec<DataFile>, BoxError> {
-        self.writer.files()
-    }
-
-    fn mark(&self) -> u64 {
-        self.writer.mark()
-    }
-
-    fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
-        self.writer.rewind(mark)
-    }
-
-    fn flush(&mut self) -> Result<Position, BoxError> {
-        self.writer.flush()
-    }
-
-    fn sync(&mut self) -> Result<(), BoxError> {
-        self.writer.sync()
-    }
-
-    async fn commit(&mut self, records: u64, input: Option<&Position>) -> Result<(), BoxError> {
-        self.writer.commit(records, input).await
-    }
-
-    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
-        self.writer.seal(outcome)
-    }
-
-    fn publish(&mut self) -> Result<(), BoxError> {
-        self.writer.publish()
+    fn participant(&mut self) -> Box<dyn Reversible + '_> {
+        self.writer.participant()
     }
 }

@@ -3,8 +3,8 @@
 use super::{
     Context, Processor, SharedProcessor,
     erased::{
-        Emit, Entry, Items, Map, OnItems, Outlet, Role, Stage, Wiring, Work, gather, typed,
-        typed_mut,
+        DynProcessor, Emit, Entry, Items, Map, OutputBuffer, Role, Stage, Wiring, Work, gather,
+        typed, typed_mut,
     },
     sharing::{Replica, Share, Sharing},
 };
@@ -72,12 +72,12 @@ where
             Box::new(WholeChunk::<_, O, E, (I, (Style,), Kind)>::new(Replica(function.clone())))
                 as _
         };
-        Sharing { replica: Arc::new(replica), at_once: None, sends_errors: P::SENDS_ERRORS }
+        Sharing { replica: Arc::new(replica), concurrent: None, sends_errors: P::SENDS_ERRORS }
     }
 }
 
 #[async_trait(?Send)]
-impl<I: 'static, P, Style: 'static, O, E, Kind: 'static> OnItems
+impl<I: 'static, P, Style: 'static, O, E, Kind: 'static> DynProcessor
     for WholeChunk<P, O, E, (I, Style, Kind)>
 where
     P: Processor<[I], Style, Output = Vec<Result<O, E>>>,
@@ -89,7 +89,7 @@ where
         input: &mut dyn Items,
         todo: &[Entry],
         done: &mut usize,
-        outlet: Outlet<'_>,
+        buffer: OutputBuffer<'_>,
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
         while let Some(&entry) = todo.get(*done) {
@@ -97,8 +97,8 @@ where
                 Map::emit(
                     result.map_err(E::into_error)?,
                     entry,
-                    typed_mut(outlet.items),
-                    outlet.entries,
+                    typed_mut(buffer.items),
+                    buffer.entries,
                 );
                 *done += 1;
                 continue;
@@ -132,9 +132,9 @@ where
         true
     }
 
-    fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>) {
+    fn accept(&self, output: Box<dyn Any>, from: Entry, buffer: OutputBuffer<'_>) {
         let output = output.downcast::<O>().expect("the recovery's shape was checked");
-        Map::emit(*output, from, typed_mut(outlet.items), outlet.entries);
+        Map::emit(*output, from, typed_mut(buffer.items), buffer.entries);
     }
 }
 

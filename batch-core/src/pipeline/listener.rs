@@ -2,14 +2,14 @@ use super::{Context, erased::Items};
 use crate::{
     BoxError, DynError, Failure, Phase, Plan,
     check::Known,
-    engine::catching,
     fault::{self, ErrorClass, IntoError},
+    store::catching,
 };
 use async_trait::async_trait;
 use futures_util::future::LocalBoxFuture;
 use std::any::Any;
 
-/// Hears of what happens in a job or step. `#[listener]`, `#[skip_listener]` and `#[retry_listener]` implement it.
+/// DynListener of what happens in a job or step. `#[listener]`, `#[skip_listener]` and `#[retry_listener]` implement it.
 #[diagnostic::on_unimplemented(
     message = "this is not a listener",
     note = "put `#[listener(..)]`, `#[skip_listener(..)]` or `#[retry_listener]` on the function, or on the struct's `impl` block"
@@ -69,10 +69,10 @@ impl<T: Into<String>> From<T> for ExitStatus {
     }
 }
 
-type Heard = Result<Option<ExitStatus>, BoxError>;
+type Notified = Result<Option<ExitStatus>, BoxError>;
 
 /// Calls a listener of type `L`.
-pub type Handler<L> = for<'a> fn(&'a mut L, Event<'a>) -> LocalBoxFuture<'a, Heard>;
+pub type Handler<L> = for<'a> fn(&'a mut L, Event<'a>) -> LocalBoxFuture<'a, Notified>;
 
 /// The moments that a listener of type `L` listens for.
 pub struct Hooks<L> {
@@ -148,38 +148,38 @@ impl<'a> Event<'a> {
 )]
 pub trait Outcome<Kind> {
     /// Erases the error's type.
-    fn into_result(self) -> Heard;
+    fn into_result(self) -> Notified;
 }
 
 #[diagnostic::do_not_recommend]
 impl Outcome<()> for () {
-    fn into_result(self) -> Heard {
+    fn into_result(self) -> Notified {
         Ok(None)
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl Outcome<()> for Option<ExitStatus> {
-    fn into_result(self) -> Heard {
+    fn into_result(self) -> Notified {
         Ok(self)
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Outcome<()>, E: IntoError<Kind>, Kind> Outcome<(Kind,)> for Result<T, E> {
-    fn into_result(self) -> Heard {
+    fn into_result(self) -> Notified {
         self.map_err(E::into_error)?.into_result()
     }
 }
 
 #[async_trait(?Send)]
-trait Hears: Send {
-    async fn hear(&mut self, moment: Moment, event: Event<'_>) -> Heard;
+trait DynListener: Send {
+    async fn call(&mut self, moment: Moment, event: Event<'_>) -> Notified;
 }
 
 #[async_trait(?Send)]
-impl<L: Listener> Hears for (L, Hooks<L>) {
-    async fn hear(&mut self, moment: Moment, event: Event<'_>) -> Heard {
+impl<L: Listener> DynListener for (L, Hooks<L>) {
+    async fn call(&mut self, moment: Moment, event: Event<'_>) -> Notified {
         let ((listener, hooks), mut status) = (self, None);
         for (_, handler) in hooks.handlers.iter().filter(|(wanted, _)| *wanted == moment) {
             status = handler(listener, event).await?.or(status);
@@ -191,7 +191,7 @@ impl<L: Listener> Hears for (L, Hooks<L>) {
 /// A job's or step's listeners. Both of a step's threads report to them.
 #[derive(Default)]
 pub(crate) struct Listeners {
-    all: tokio::sync::Mutex<Vec<Box<dyn Hears>>>,
+    all: tokio::sync::Mutex<Vec<Box<dyn DynListener>>>,
     moments: Vec<Moment>,
     pub uses_transaction: bool,
 }
@@ -214,7 +214,7 @@ impl Listeners {
     }
 
     /// Of several exit statuses, the last to be returned counts.
-    pub async fn try_tell(&self, moment: Moment, event: Event<'_>) -> Result<Heard, Failure> {
+    pub async fn try_notify(&self, moment: Moment, event: Event<'_>) -> Result<Notified, Failure> {
         if !self.listen_for(moment) {
             return Ok(Ok(None));
         }
@@ -228,19 +228,19 @@ impl Listeners {
                 in_order.reverse();
             }
             for listener in in_order {
-                status = listener.hear(moment, event).await?.or(status);
+                status = listener.call(moment, event).await?.or(status);
             }
             Ok(status)
         })
         .await
     }
 
-    pub async fn tell(
+    pub async fn notify(
         &self,
         moment: Moment,
         event: Event<'_>,
     ) -> Result<Option<ExitStatus>, Failure> {
-        let heard = self.try_tell(moment, event).await.and_then(|heard| Ok(heard?));
-        heard.map_err(|failure| failure.at("a listener failed"))
+        let notified = self.try_notify(moment, event).await.and_then(|notified| Ok(notified?));
+        notified.map_err(|failure| failure.at("a listener failed"))
     }
 }

@@ -1,6 +1,6 @@
 use super::{
     Grouper, Listener, Listeners, State, Tally,
-    erased::{Feed, Items, Role, Stage, Wiring},
+    erased::{DynReader, Items, Role, Stage, Wiring},
 };
 use crate::{
     Class, RetryPolicy, RetryRule, SkipPolicy, SkipRule,
@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// A pipeline with its rules and listeners. `#[step(..)]` makes one.
 #[must_use]
 pub struct Plan {
-    pub(crate) feed: Box<dyn Feed>,
+    pub(crate) reader: Box<dyn DynReader>,
     pub(crate) stages: Vec<Stage>,
     /// Where the next stage finds its input.
     pub(crate) tail: Wiring,
@@ -36,9 +36,9 @@ pub struct Plan {
 pub(crate) type IsFull = Box<dyn FnMut(&dyn Items) -> bool + Send>;
 
 impl Plan {
-    pub(super) fn new(feed: Box<dyn Feed>) -> Self {
+    pub(super) fn new(reader: Box<dyn DynReader>) -> Self {
         Self {
-            feed,
+            reader,
             stages: Vec::new(),
             tail: Wiring::default(),
             skip: SkipRules::default(),
@@ -67,6 +67,29 @@ impl Plan {
             self.tail.store = output;
         }
         self.stages.push(stage);
+    }
+
+    /// Why the step cannot run with these settings, if it cannot.
+    pub(crate) fn mistake(&self, workers: usize, concurrency: usize) -> Option<&'static str> {
+        let mistakes = [
+            (
+                workers.max(concurrency) > 1 && !self.is_shareable,
+                "`workers` and `concurrency` need stages that are known to be `Fn + Sync`; if its `move` closures are, add `workers = 1` to its `#[step]`",
+            ),
+            (
+                concurrency > 1 && !self.has_async_function,
+                "`concurrency` is for async functions that take no `&Tx`, and it has none",
+            ),
+            (
+                self.tallies.len() > 1,
+                "a step has one `.tally(..)`; keep several totals in a struct",
+            ),
+            (
+                self.grouper.is_some() && self.state.is_some(),
+                "grouping reads one record ahead, which a resumable struct would lose; let its `read` return groups",
+            ),
+        ];
+        self.mistake.or(mistakes.into_iter().find_map(|(applies, why)| applies.then_some(why)))
     }
 
     pub(crate) fn with_each_stage(self, change: fn(Stage) -> Stage) -> Self {

@@ -2,7 +2,7 @@
 
 use super::{
     Context, Processor, Timing,
-    erased::{Emit, Erased, OnItems, Stage, Work},
+    erased::{DynProcessor, Emit, Erased, Stage, Work},
 };
 use crate::{BoxError, check::Flag};
 use futures_util::future::{FutureExt, LocalBoxFuture};
@@ -36,29 +36,29 @@ impl<I: ?Sized, Style, P: SharedProcessor<I, Style>> Processor<I, (Style,)> for 
     }
 }
 
-/// Returns what [`OnItems::accept`] takes.
+/// Returns what [`DynProcessor::accept`] takes.
 type Calling<'a> = LocalBoxFuture<'a, Result<Box<dyn Any>, BoxError>>;
 
-pub trait CallsAtOnce: Send + Sync {
+pub trait ConcurrentCall: Send + Sync {
     fn call<'a>(&'a self, item: &'a dyn Any, context: &'a Context<'a>) -> Calling<'a>;
 }
 
 #[derive(Clone)]
 pub struct Sharing {
-    pub replica: Arc<dyn Fn() -> Box<dyn OnItems> + Send + Sync>,
+    pub replica: Arc<dyn Fn() -> Box<dyn DynProcessor> + Send + Sync>,
     /// `None` unless it takes single items, and its calls can overlap.
-    pub at_once: Option<Arc<dyn CallsAtOnce>>,
+    pub concurrent: Option<Arc<dyn ConcurrentCall>>,
     pub sends_errors: bool,
 }
 
 /// A stage's work, whose function can be shared.
-pub trait Share: OnItems {
+pub trait Share: DynProcessor {
     type Overlaps: Flag;
 
     fn share(self) -> Sharing;
 }
 
-impl<I: 'static, P, Style: 'static> CallsAtOnce for Erased<Arc<P>, (I, Style)>
+impl<I: 'static, P, Style: 'static> ConcurrentCall for Erased<Arc<P>, (I, Style)>
 where
     P: SharedProcessor<I, Style, Output: 'static>,
 {
@@ -80,16 +80,16 @@ where
 
     fn share(self) -> Sharing {
         let function = Arc::new(self.0);
-        let at_once = if P::Overlaps::IS_SET {
+        let concurrent = if P::Overlaps::IS_SET {
             Some(Arc::new(Erased::<_, (I, Style)>(function.clone(), PhantomData))
-                as Arc<dyn CallsAtOnce>)
+                as Arc<dyn ConcurrentCall>)
         } else {
             None
         };
         let replica = move || {
             Box::new(Erased::<_, (I, (Style,), E)>(Replica(function.clone()), PhantomData)) as _
         };
-        Sharing { replica: Arc::new(replica), at_once, sends_errors: P::SENDS_ERRORS }
+        Sharing { replica: Arc::new(replica), concurrent, sends_errors: P::SENDS_ERRORS }
     }
 }
 

@@ -1,12 +1,14 @@
 use super::{
-    Context, Processor, Timing,
+    Commit, Context, FinishedChunk, Participant, Processor, Reversible, Timing,
     erased::{Check, Erased, Stage},
 };
 use crate::{BoxError, Position, StepOutcome, check, fault::IntoError, store::DataFile};
+use async_trait::async_trait;
 use std::marker::PhantomData;
 
 /// How a writer takes part in a chunk's transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Destination {
     /// It writes through the transaction, and is rolled back with it. Exactly once.
     Database,
@@ -16,6 +18,50 @@ pub enum Destination {
     Broker,
     /// It cannot roll back, so it gets the survivors last. At least once.
     External,
+}
+
+impl Destination {
+    pub(crate) const fn capabilities(self) -> Capabilities {
+        Capabilities {
+            rolls_back: !matches!(self, Self::External),
+            uses_transaction: matches!(self, Self::Database),
+            commits_itself: matches!(self, Self::Broker),
+            publishes: matches!(self, Self::File),
+        }
+    }
+}
+
+/// All that the engine knows of a writer's kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    pub rolls_back: bool,
+    pub uses_transaction: bool,
+    /// Whether it delivers each chunk in a commit of its own, just before the checkpoint's.
+    pub commits_itself: bool,
+    /// Whether its output becomes visible only when the step completes.
+    pub publishes: bool,
+}
+
+impl Capabilities {
+    /// Those of a writer that does nothing.
+    pub const INERT: Self =
+        Self { rolls_back: true, uses_transaction: false, commits_itself: false, publishes: false };
+
+    pub fn is_seen_before_commit(self) -> bool {
+        !self.rolls_back || self.commits_itself
+    }
+}
+
+/// Stops the build if a writer for one of these destinations relies on the default of this method.
+macro_rules! required_for {
+    ($method:literal, $($destination:ident)|+) => {
+        const {
+            assert!(
+                !matches!(Self::DESTINATION, $(Destination::$destination)|+),
+                concat!("a writer with this `DESTINATION` must implement `", $method, "`, or it would lose or double items"),
+            );
+        }
+    };
 }
 
 /// What a [`Destination::Database`] writer reads and changes.
@@ -31,7 +77,8 @@ pub enum Reach {
 
 /// A destination that takes many items at once. Plain functions need not implement it.
 ///
-/// The methods from `mark` on are mainly for a [`Destination::File`] or a [`Destination::Broker`].
+/// The methods from `mark` on are for a [`Destination::File`] or a [`Destination::Broker`]. A writer that has to wait in them
+/// implements [`Writer::participant`] in their place.
 ///
 /// ```
 /// use batch_core::{BoxError, Context, Destination, Writer};
@@ -47,6 +94,25 @@ pub enum Reach {
 ///     }
 /// }
 /// ```
+///
+/// A writer that claims to roll back, and does not implement that, does not build:
+///
+/// ```compile_fail,E0080
+/// use batch_core::{BoxError, Context, Destination, Writer, iter, read};
+///
+/// struct Print;
+///
+/// impl Writer<u32> for Print {
+///     type Error = BoxError;
+///     const DESTINATION: Destination = Destination::File;
+///
+///     async fn write(&mut self, items: &[u32], _: &Context<'_>) -> Result<(), BoxError> {
+///         Ok(println!("{items:?}"))
+///     }
+/// }
+///
+/// let pipeline = read(iter([1])).write(Print);
+/// ```
 pub trait Writer<I>: Send + 'static {
     /// Why a write failed.
     type Error;
@@ -55,6 +121,7 @@ pub trait Writer<I>: Send + 'static {
 
     /// Prepares to write after `from`, outside any transaction. It is called again to go back.
     async fn open(&mut self, _from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        required_for!("open", File | Broker);
         Ok(())
     }
 
@@ -88,18 +155,73 @@ pub trait Writer<I>: Send + 'static {
         &[]
     }
 
+    /// How it joins each commit. By default that is through the methods below.
+    ///
+    /// ```
+    /// use batch_core::{BoxError, Context, Destination, FinishedChunk, Participant, Position, Reversible, Writer, async_trait};
+    ///
+    /// /// Stands for a store that has to be waited for.
+    /// struct Remote(Vec<u32>);
+    ///
+    /// impl Writer<u32> for Remote {
+    ///     type Error = BoxError;
+    ///     const DESTINATION: Destination = Destination::File;
+    ///
+    ///     async fn open(&mut self, from: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+    ///         Ok(self.0.truncate(from.map_or(Ok(0), Position::parse)?))
+    ///     }
+    ///
+    ///     async fn write(&mut self, items: &[u32], _: &Context<'_>) -> Result<(), BoxError> {
+    ///         Ok(self.0.extend(items))
+    ///     }
+    ///
+    ///     fn participant(&mut self) -> Box<dyn Reversible + '_> {
+    ///         Box::new(self)
+    ///     }
+    /// }
+    ///
+    /// #[async_trait(?Send)]
+    /// impl Participant for &mut Remote {
+    ///     async fn flush(&mut self, _: &FinishedChunk<'_>) -> Result<Position, BoxError> {
+    ///         Position::of(&self.0.len())
+    ///     }
+    /// }
+    ///
+    /// #[async_trait(?Send)]
+    /// impl Reversible for &mut Remote {
+    ///     fn mark(&self) -> u64 {
+    ///         self.0.len() as u64
+    ///     }
+    ///
+    ///     async fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
+    ///         Ok(self.0.truncate(mark as usize))
+    ///     }
+    /// }
+    ///
+    /// let pipeline = batch_core::read(batch_core::iter([1])).write(Remote(Vec::new()));
+    /// ```
+    fn participant(&mut self) -> Box<dyn Reversible + '_>
+    where
+        I: 'static,
+    {
+        Box::new(ByMethods(self, PhantomData))
+    }
+
     /// How much has been written.
     fn mark(&self) -> u64 {
+        required_for!("mark", File | Broker);
         0
     }
 
     /// Takes back what was written since a mark in the current chunk.
     fn rewind(&mut self, _mark: u64) -> Result<(), BoxError> {
+        required_for!("rewind", File | Broker);
         Ok(())
     }
 
     /// Hands the chunk over, and returns the position after it.
     fn flush(&mut self) -> Result<Position, BoxError> {
+        required_for!("flush", File);
         Ok(Position::default())
     }
 
@@ -112,6 +234,7 @@ pub trait Writer<I>: Send + 'static {
     ///
     /// If that is then lost, it is given the same records again, and must leave them out.
     async fn commit(&mut self, _records: u64, _input: Option<&Position>) -> Result<(), BoxError> {
+        required_for!("commit", Broker);
         Ok(())
     }
 
@@ -128,6 +251,47 @@ pub trait Writer<I>: Send + 'static {
     /// Gives the sealed output its name. After a crash it is called again.
     fn publish(&mut self) -> Result<(), BoxError> {
         Ok(())
+    }
+}
+
+/// A writer as a participant, through the writer's own methods.
+struct ByMethods<'w, W: ?Sized, I>(&'w mut W, PhantomData<fn(&I)>);
+
+#[async_trait(?Send)]
+impl<W: Writer<I> + ?Sized, I> Participant for ByMethods<'_, W, I> {
+    async fn flush(&mut self, _: &FinishedChunk<'_>) -> Result<Position, BoxError> {
+        self.0.flush()
+    }
+
+    async fn sync(&mut self) -> Result<(), BoxError> {
+        self.0.sync()
+    }
+
+    async fn commit(&mut self, commit: &Commit<'_>) -> Result<(), BoxError> {
+        match commit.records().last() {
+            Some(records) => self.0.commit(records, commit.input()).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn seal(&mut self, outcome: &StepOutcome) -> Result<Vec<DataFile>, BoxError> {
+        self.0.seal(outcome)?;
+        self.0.files()
+    }
+
+    async fn publish(&mut self) -> Result<(), BoxError> {
+        self.0.publish()
+    }
+}
+
+#[async_trait(?Send)]
+impl<W: Writer<I> + ?Sized, I> Reversible for ByMethods<'_, W, I> {
+    fn mark(&self) -> u64 {
+        self.0.mark()
+    }
+
+    async fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
+        self.0.rewind(mark)
     }
 }
 

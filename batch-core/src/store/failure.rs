@@ -4,8 +4,13 @@ use crate::{
     fault::{self, BoxError, DynError, NeedsSetting, Refusal},
     hide_passwords,
 };
+use futures_util::FutureExt;
 use serde::{Deserialize, Deserializer, Serialize};
-use std::{fmt, path::PathBuf};
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::PathBuf,
+};
 
 /// Why a step or job failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -150,4 +155,15 @@ pub enum Remedy {
     StepLeftBehind,
     /// The step has used up its `start_limit`.
     StartLimit,
+}
+
+/// Runs users' code, and turns its panic into a failure.
+pub(crate) async fn catching<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|payload| Failure::of_panic(&*payload))
+}
+
+/// Does the same for a skip or retry policy.
+pub(crate) fn calling_policy<T>(policy: impl FnOnce() -> T) -> Result<T, Failure> {
+    catch_unwind(AssertUnwindSafe(policy))
+        .map_err(|payload| Failure::of_panic(&*payload).at("a policy failed"))
 }

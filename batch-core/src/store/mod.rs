@@ -10,8 +10,11 @@ mod export;
 mod failure;
 mod file;
 mod history;
+mod instance_data;
 mod intervention;
+mod launch;
 mod memory;
+mod outcome;
 #[doc(hidden)]
 pub mod pattern;
 mod record;
@@ -25,9 +28,16 @@ pub use failure::{Failure, Remedy};
 pub use file::Digest;
 pub use history::{Execution, Instance, Lineage, Parameter, Seconds, Status, StepRecord, Trigger};
 pub use intervention::{Action, Override, Replay};
+pub use launch::Launch;
 pub use memory::MemoryRepository;
+pub use outcome::{Progress, Report, StepOutcome};
 pub use record::{DataRecord, FileUse};
 pub use repository::{Lock, Repository, Signal};
+
+pub(crate) use {
+    failure::{calling_policy, catching},
+    instance_data::{InstanceData, accepted_files, changed_file},
+};
 
 // For the attributes and our other crates.
 #[doc(hidden)]

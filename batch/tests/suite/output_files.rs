@@ -31,6 +31,18 @@ impl batch::Writer<i64> for Saboteur {
         self.0.call("last", ids[0])
     }
 
+    async fn open(&mut self, _: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    fn mark(&self) -> u64 {
+        0
+    }
+
+    fn rewind(&mut self, _: u64) -> Result<(), BoxError> {
+        Ok(())
+    }
+
     fn flush(&mut self) -> Result<Position, BoxError> {
         self.0.call("flush", self.0.calls("last").last().copied().unwrap_or(0))?;
         Ok(Position::default())

@@ -111,6 +111,22 @@ impl batch::Writer<i64> for Appending {
         let mut file = std::fs::File::options().create(true).append(true).open(&self.0)?;
         ids.iter().try_for_each(|id| writeln!(file, "{id}"))
     }
+
+    async fn open(&mut self, _: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    fn mark(&self) -> u64 {
+        0
+    }
+
+    fn rewind(&mut self, _: u64) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<Position, BoxError> {
+        Ok(Position::default())
+    }
 }
 
 #[tokio::test]

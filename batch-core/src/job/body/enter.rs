@@ -287,7 +287,10 @@ impl Job {
             {
                 continue;
             }
-            return Err(data::changed(&crate::store::FileUse { step: step.name.clone(), file }));
+            return Err(crate::store::changed_file(&crate::store::FileUse {
+                step: step.name.clone(),
+                file,
+            }));
         }
         Ok(())
     }

@@ -197,7 +197,7 @@ impl Job {
     }
 
     /// Tells every listener, the last first.
-    pub(super) async fn tell(
+    pub(super) async fn notify(
         &self,
         moment: Moment,
         subject: &dyn Any,
@@ -216,7 +216,7 @@ impl Job {
         subject: &dyn Any,
     ) -> Result<Option<ExitStatus>, Failure> {
         let tell = async |context: Context<'_>| {
-            listeners.tell(moment, Event::new(context).about(subject)).await
+            listeners.notify(moment, Event::new(context).about(subject)).await
         };
         self.with_context("", tell).await
     }
@@ -227,17 +227,7 @@ impl Job {
         step: &str,
         work: impl AsyncFnOnce(Context<'_>) -> T,
     ) -> T {
-        let (launcher, committed) = (&self.shared().launcher, &Counts::default());
-        let (shelf, settings) =
-            (&crate::pipeline::Shelf::of(self.shared(), String::new()), launcher.settings.of(step));
-        work(Context::new(
-            &*launcher.database,
-            &launcher.named_databases,
-            shelf,
-            &settings.of_stages,
-            committed,
-        ))
-        .await
+        work(self.shared().scope(step).context(&Counts::default())).await
     }
 
     pub(super) fn shared(&self) -> &Arc<Shared> {

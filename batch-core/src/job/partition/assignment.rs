@@ -65,7 +65,7 @@ pub(super) struct Work {
 
 /// The worker's note.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Heard {
+pub struct WorkerReport {
     pub beats: u64,
     pub record: Option<StepRecord>,
 }

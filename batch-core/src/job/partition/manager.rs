@@ -1,6 +1,6 @@
 //! Hands a partition to a worker, and keeps its history.
 
-use super::assignment::{Assignment, EVERY, Heard, PartitionId, Remote, Work};
+use super::assignment::{Assignment, EVERY, PartitionId, Remote, Work, WorkerReport};
 use crate::{
     BoxError, Failure, Job, Status, StepHead, StepOutcome,
     engine::Halt,
@@ -115,7 +115,7 @@ impl Managed {
 
     async fn withdraw(&self) -> Result<(), BoxError> {
         self.assign(None).await?;
-        self.note(&self.id.of_worker(), serde_json::to_value(Heard::default())?).await?;
+        self.note(&self.id.of_worker(), serde_json::to_value(WorkerReport::default())?).await?;
         tokio::time::sleep(2 * EVERY).await;
         Ok(())
     }
@@ -137,7 +137,7 @@ impl Managed {
                 Some(waiting) => tokio::time::timeout(EVERY, waiting).await.ok(),
                 None => tokio::time::sleep(EVERY).map(|()| None).await,
             };
-            let Heard { beats: now, record } =
+            let WorkerReport { beats: now, record } =
                 id.read(&*repository.database(), &id.of_worker()).await?.unwrap_or_default();
             // The worker may have started under a manager that has since died.
             let record = record.filter(|record| step.is_same_round(record));

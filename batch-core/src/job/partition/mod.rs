@@ -12,7 +12,7 @@ pub(super) use worker::Lease;
 
 use super::{
     ChunkStep, Defined, Job, Resources, Step, StepHead, StepOutcome, Tasklet,
-    held::{Held, LockOf},
+    lock_guard::{LockGuard, LockOf},
 };
 use crate::{
     BoxError, Context, Counts, Failure, Plan, Position, Status, StepRecord,
@@ -285,11 +285,11 @@ impl Job {
     }
 
     /// Held until the keys are stored, so that of two instances which start at once, the second sees the first's.
-    async fn turn_to_compare(&self, group: &str) -> Result<Option<Held>, BoxError> {
+    async fn turn_to_compare(&self, group: &str) -> Result<Option<LockGuard>, BoxError> {
         let (launcher, execution) = (&self.shared().launcher, &self.shared().execution);
         for _ in 0..LOCK_TRIES {
             let lock = LockOf::Input(format!("{} {group}", execution.instance.job));
-            if let Some(held) = Held::take(&launcher.repository, lock).await? {
+            if let Some(held) = LockGuard::take(&launcher.repository, lock).await? {
                 return Ok(Some(held));
             }
             tokio::time::sleep(LOCK_EVERY).await;

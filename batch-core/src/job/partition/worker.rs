@@ -1,6 +1,6 @@
 //! Runs a partition that a manager has assigned. It never runs the job's body.
 
-use super::assignment::{Assignment, EVERY, Heard, PartitionId, Work};
+use super::assignment::{Assignment, EVERY, PartitionId, Work, WorkerReport};
 use crate::{
     BoxError, Execution, Failure, Launcher, Settings, Status, StepDefinition, StepRecord,
     engine::Halt,
@@ -38,7 +38,7 @@ pub enum Worked {
 pub struct Lease {
     id: PartitionId,
     version: i64,
-    heard: Mutex<Heard>,
+    heard: Mutex<WorkerReport>,
     is_lost: AtomicBool,
 }
 
@@ -117,7 +117,7 @@ impl Launcher {
             return Err(Refusal(format!("the job runs version {theirs} of the program, and this is {version}; use one build for both")).into());
         }
         let Some(work) = assignment.work else { return Ok(Worked::Completed) };
-        let heard: Heard = id.read(&*notes, &id.of_worker()).await?.unwrap_or_default();
+        let heard: WorkerReport = id.read(&*notes, &id.of_worker()).await?.unwrap_or_default();
         match heard.record.filter(|record| record.execution == execution.id) {
             Some(StepRecord { status: Status::Completed, .. }) => return Ok(Worked::Completed),
             Some(StepRecord { failure: Some(failure), .. }) => return Ok(Worked::Failed(failure)),
@@ -134,7 +134,7 @@ impl Launcher {
         if self.stop.is_cancelled() {
             return Ok(Worked::Interrupted);
         }
-        let heard = Heard { beats: heard.beats + 1, record: None };
+        let heard = WorkerReport { beats: heard.beats + 1, record: None };
         let version =
             notes.note(&id.instance, &id.of_worker(), serde_json::to_value(&heard)?).await?;
         self.run_assigned(

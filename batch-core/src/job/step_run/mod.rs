@@ -1,93 +1,27 @@
 //! A step in progress, and how the history follows it.
 
+mod bookmark;
 mod claim;
+mod host;
+mod input;
 pub(super) mod overlap;
+mod replay;
 
-use super::{
-    Chunking, Fuse, InstanceData, Progress, Resources, execution::Shared, held::Held, measure,
-    settings::StepSettings,
-};
+use super::{Resources, execution::Shared, measure, settings::StepSettings};
 use crate::{
-    BoxError, Context, Counts, Event, Failure, Moment, Replaying, Status,
-    engine::{Halt, throttle::Throttle},
+    Counts, Event, Failure, Moment, Progress, Replaying, Status,
+    engine::{Chunking, Halt, Throttle},
     locked,
-    pipeline::{Listeners, Shelf},
-    store::{Action, Checkpoint, Database, Digest, Lineage, Seconds, StepRecord, Transaction},
+    pipeline::{Listeners, StepScope},
+    store::{Action, Checkpoint, Database, Digest, Lineage, Seconds, StepRecord, catching},
 };
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
 use tokio::{runtime::Handle, sync::OwnedRwLockReadGuard};
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-/// What a step's stages and waits need, on any of its threads.
-#[derive(Clone)]
-pub(crate) struct Scope {
-    pub step: String,
-    pub stop: CancellationToken,
-    pub settings: StepSettings,
-    pub replaying: Option<Replaying>,
-    /// Lines, or numbers of records.
-    pub skipped_by_operator: HashSet<u64>,
-    database: Arc<dyn Database>,
-    shelf: Shelf,
-    named_databases: Arc<BTreeMap<String, Arc<dyn Database>>>,
-    skips_waits: bool,
-    fuse: Option<Fuse>,
-    /// Set while it is unknown whether the last commit has landed.
-    is_in_doubt: Arc<AtomicBool>,
-}
-
-impl Scope {
-    pub fn data(&self) -> &InstanceData {
-        &self.shelf.data
-    }
-
-    /// The name under which the step's checkpoint is stored.
-    pub fn stored_as(&self) -> &str {
-        &self.shelf.step
-    }
-
-    pub fn context<'a>(&'a self, committed: &'a Counts) -> Context<'a> {
-        let settings = &self.settings.of_stages;
-        let context =
-            Context::new(&*self.database, &self.named_databases, &self.shelf, settings, committed);
-        Context { replay: self.replaying.as_ref(), ..context }
-    }
-
-    /// Backs off, unless the step is stopped first.
-    pub async fn wait(&self, delay: Duration) -> Result<(), Halt> {
-        if self.skips_waits || delay.is_zero() {
-            return if self.stop.is_cancelled() { Err(Halt::Stopped) } else { Ok(()) };
-        }
-        self.stop.run_until_cancelled(tokio::time::sleep(delay)).await.ok_or(Halt::Stopped)
-    }
-
-    pub fn commits_every_chunk(&self) -> bool {
-        self.fuse.is_some() || self.replaying.is_some()
-    }
-
-    pub async fn commit(
-        &self,
-        tx: &dyn Transaction,
-        checkpoint: &Checkpoint,
-        more: bool,
-    ) -> Result<(), BoxError> {
-        self.fuse.iter().for_each(Fuse::pass);
-        let note_doubt = |_: &BoxError| self.is_in_doubt.store(tx.lost().is_some(), SeqCst);
-        tx.commit(checkpoint, more).await.inspect_err(note_doubt)?;
-        self.fuse.iter().for_each(Fuse::pass);
-        Ok(())
-    }
-}
+pub(super) use host::run_chunks;
 
 /// A step that has to run.
 #[derive(Clone, Serialize, Deserialize)]
@@ -108,22 +42,22 @@ pub(super) struct StepStart {
     pub is_attempt: bool,
 }
 
-pub(crate) struct StepRun {
+pub(super) struct StepRun {
     shared: Arc<Shared>,
-    scope: Scope,
+    scope: StepScope,
     pub(super) entry: StepStart,
     record: StepRecord,
     earlier: Option<StepRecord>,
     arguments_digest: String,
     is_attempt: bool,
+    /// Set if the step has ended without knowing whether its last commit has landed.
+    is_in_doubt: bool,
     /// Where its checkpoint is.
     home: Arc<dyn Database>,
     /// Drives its connection.
     pub(super) reactor: Handle,
-    /// Keeps other instances from starting on the same input meanwhile.
-    input_lock: Option<Arc<Held>>,
-    /// What other steps have committed without finishing, until its first chunk has been compared with that.
-    loaded_parts: Vec<overlap::Loaded>,
+    /// What it has found out about its input.
+    input: input::InputChecks,
     _running: Option<OwnedRwLockReadGuard<()>>,
 }
 
@@ -177,33 +111,22 @@ impl StepRun {
         };
         shared.post(record.clone());
         locked(&shared.board).incomplete += 1;
-        let skipped = execution.overrides.iter().filter_map(|change| match &change.action {
-            Action::SkipRecord { step, place } if *step == name => Some(*place),
-            _ => None,
+        let replay = execution.replay.clone().map(|replay| Replaying {
+            replay,
+            original: replayed.and_then(|step| step.checkpoint.reader.clone()),
+            label: format!("replay-{}", execution.instance.id),
         });
-        let scope = Scope {
-            stop: shared.stop.child_token(),
-            settings: launcher.settings.of(&name_in_code),
-            replaying: execution.replay.clone().map(|replay| Replaying {
-                replay,
-                original: replayed.and_then(|step| step.checkpoint.reader.clone()),
-                label: format!("replay-{}", execution.instance.id),
-            }),
-            skipped_by_operator: skipped.collect(),
-            database: database.clone(),
-            shelf: Shelf {
-                partition: partition_of.map(|group| (group, name.clone())),
-                was_interrupted: earlier.as_ref().is_some_and(StepRecord::was_interrupted),
-                accepts_changed_query: std::iter::once(&name)
-                    .chain(&record.partition_of)
-                    .any(|name| execution.has(&Action::AcceptQuery(name.clone()))),
-                ..Shelf::of(shared, record.stored_as())
-            },
+        let mut names = std::iter::once(&name).chain(&partition_of);
+        let scope = StepScope {
+            accepts_changed_query: names
+                .any(|name| execution.has(&Action::AcceptQuery(name.clone()))),
+            was_interrupted: earlier.as_ref().is_some_and(StepRecord::was_interrupted),
             step: name,
-            named_databases: launcher.named_databases.clone(),
-            skips_waits: launcher.skips_waits,
-            fuse: launcher.fuse.clone(),
-            is_in_doubt: Arc::default(),
+            stored_as: record.stored_as(),
+            partition_of,
+            database: database.clone(),
+            replay,
+            ..shared.scope(&name_in_code)
         };
         Ok(Self {
             shared: shared.clone(),
@@ -216,18 +139,18 @@ impl StepRun {
             is_attempt: is_attempt && execution.replay.is_none(),
             home: launcher.repository.database(),
             reactor: Handle::current(),
-            input_lock: None,
-            loaded_parts: Vec::new(),
+            is_in_doubt: false,
+            input: Default::default(),
             _running: shared.running.clone().try_read_owned().ok(),
         })
     }
 
-    pub fn scope(&self) -> &Scope {
+    pub fn scope(&self) -> &StepScope {
         &self.scope
     }
 
-    pub fn arguments_digest(&self) -> &str {
-        &self.arguments_digest
+    pub fn settings(&self) -> StepSettings {
+        self.shared.launcher.settings.of(&self.entry.name_in_code)
     }
 
     pub(super) fn resources(&self) -> &Resources {
@@ -238,12 +161,8 @@ impl StepRun {
         &self.shared
     }
 
-    pub fn is_rehearsal(&self) -> bool {
-        self.shared.execution.is_rehearsal()
-    }
-
     /// Passes a committed checkpoint on to the history.
-    pub fn follow(&mut self, stored: &Checkpoint) {
+    fn post_checkpoint(&mut self, stored: &Checkpoint) {
         measure::committed(
             &self.shared.execution.instance.job,
             &self.entry.name_in_code,
@@ -253,7 +172,7 @@ impl StepRun {
         self.shared.post(self.record.clone());
     }
 
-    pub fn throttle(&self, chunking: Chunking) -> Arc<Throttle> {
+    fn throttle(&self, chunking: Chunking) -> Arc<Throttle> {
         let Shared { launcher, execution, .. } = &*self.shared;
         let new = Arc::new(Throttle::new(chunking.concurrency, chunking.between_calls));
         match &self.record.partition_of {
@@ -272,21 +191,17 @@ impl StepRun {
         self.record.writes_to.clone_from(&record.writes_to);
         (self.record.started, self.record.spent) = (record.started, record.spent);
         if record.checkpoint.sequence > self.record.checkpoint.sequence {
-            self.show(*record.counts(), record.share_read);
-            self.follow(&record.checkpoint);
+            self.post_progress(*record.counts(), record.share_read);
+            self.post_checkpoint(&record.checkpoint);
         }
     }
 
-    pub fn progress(&self, counts: Counts, share_read: Option<f64>) -> Progress {
+    fn progress(&self, counts: Counts, share_read: Option<f64>) -> Progress {
         Progress { step: self.record.name.clone(), counts, share_read }
     }
 
-    pub fn spend(&mut self, time: Seconds) {
-        self.record.spent += time;
-    }
-
     /// Passes the latest counts on to whoever watches.
-    pub fn show(&mut self, counts: Counts, share_read: Option<f64>) {
+    fn post_progress(&mut self, counts: Counts, share_read: Option<f64>) {
         self.record.share_read = share_read;
         locked(&self.shared.board)
             .progress
@@ -301,8 +216,8 @@ impl StepRun {
     ) -> Result<StepRecord, Halt> {
         let (progress, scope) = (self.progress(*self.record.counts(), None), self.scope.clone());
         let event = Event::new(scope.context(&progress.counts));
-        let result = crate::engine::catching(async {
-            listeners.tell(Moment::BeforeStep, event.about(&progress)).await?;
+        let result = catching(async {
+            listeners.notify(Moment::BeforeStep, event.about(&progress)).await?;
             work(&mut self).await
         });
         let span = tracing::info_span!("step", step = scope.step);
@@ -310,7 +225,7 @@ impl StepRun {
             result.instrument(span.clone()).await.unwrap_or_else(|panic| Err(panic.into()));
         self.note(&result);
         if !self.shared.has_crashed() {
-            match listeners.tell(Moment::AfterStep, event.about(&self.record)).await {
+            match listeners.notify(Moment::AfterStep, event.about(&self.record)).await {
                 Ok(None) => {}
                 Ok(Some(own)) => self.record.own_exit_status = Some(own.0),
                 Err(_) if matches!(result, Err(Halt::Failed(_))) => {}
@@ -335,7 +250,7 @@ impl StepRun {
     async fn end(mut self, is_complete: bool) -> Result<StepRecord, Halt> {
         let (name, failure) = (self.record.name.clone(), self.record.failure.clone());
         self.record.failure_is_outcome = self.is_attempt
-            && !self.scope.is_in_doubt.load(SeqCst)
+            && !self.is_in_doubt
             && failure.as_ref().is_some_and(|failure| !failure.is_refusal());
         if let Some(failure) = failure.clone().filter(|_| !self.record.failure_is_outcome) {
             self.shared.fail(&name, failure);
@@ -349,7 +264,7 @@ impl StepRun {
         self.shared.post(self.record.clone());
         let reported = async {
             self.shared.report().await?;
-            if let Some(lock) = self.input_lock.take().and_then(Arc::into_inner) {
+            if let Some(lock) = self.input.lock.take().and_then(Arc::into_inner) {
                 lock.release().await;
             }
             match self.record.has_outcome() {

@@ -5,7 +5,7 @@ use crate::{
     BoxError, Failure, Position, Status,
     job::{
         Shared,
-        held::{Held, LockOf},
+        lock_guard::{LockGuard, LockOf},
     },
     locked,
     store::{Action, Checkpoint, DataFile, Digest, Execution, Remedy, grouped, name_in_code},
@@ -87,11 +87,6 @@ impl StepRun {
         Ok(stored.into_iter().filter_map(with_execution).collect())
     }
 
-    /// The last execution of each of the job's other unfinished instances.
-    pub async fn other_unfinished(&self) -> Result<Vec<Execution>, BoxError> {
-        self.shared.other_unfinished().await
-    }
-
     /// Refuses to begin on an input that `repeats` what another step has committed, or that another instance is beginning on.
     pub async fn refuse_overlap(
         &mut self,
@@ -147,7 +142,7 @@ impl StepRun {
                 self.refuse_part(input, part, true).await?;
             }
         }
-        self.loaded_parts = parts;
+        self.input.loaded_parts = parts;
         Ok(())
     }
 
@@ -157,8 +152,11 @@ impl StepRun {
         input: &str,
         hashes: impl Iterator<Item = String>,
     ) -> Result<(), BoxError> {
-        let parts = std::mem::take(&mut self.loaded_parts);
-        let own: Vec<_> = hashes.take_while(|_| !parts.is_empty()).collect();
+        let parts = std::mem::take(&mut self.input.loaded_parts);
+        if parts.is_empty() {
+            return Ok(());
+        }
+        let own: Vec<_> = hashes.collect();
         for part in &parts {
             let mut first = part
                 .first_records
@@ -230,13 +228,13 @@ impl StepRun {
         let name = format!("{} {}", execution.instance.job, head.hash());
         let mut locks = input_locks.lock().await;
         locks.retain(|_, lock| lock.strong_count() > 0);
-        self.input_lock = match locks.get(&name).and_then(|shared| shared.upgrade()) {
+        self.input.lock = match locks.get(&name).and_then(|shared| shared.upgrade()) {
             Some(shared) => Some(shared),
-            None => {
-                Held::take(&launcher.repository, LockOf::Input(name.clone())).await?.map(Arc::new)
-            }
+            None => LockGuard::take(&launcher.repository, LockOf::Input(name.clone()))
+                .await?
+                .map(Arc::new),
         };
-        locks.extend(self.input_lock.as_ref().map(|lock| (name, Arc::downgrade(lock))));
-        Ok(self.input_lock.is_some())
+        locks.extend(self.input.lock.as_ref().map(|lock| (name, Arc::downgrade(lock))));
+        Ok(self.input.lock.is_some())
     }
 }

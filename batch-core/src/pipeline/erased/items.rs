@@ -68,7 +68,7 @@ pub fn gather(items: &mut dyn Items, entries: &[Entry], together: bool) -> Range
 }
 
 /// Where a stage puts what it returns.
-pub struct Outlet<'a> {
+pub struct OutputBuffer<'a> {
     pub items: &'a mut dyn Items,
     /// Its items of an earlier chunk. Dropping one before making each new one lets the allocator reuse its memory at once.
     pub stale: &'a mut dyn Items,

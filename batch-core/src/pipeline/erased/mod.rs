@@ -1,31 +1,37 @@
 //! Stages with their types erased. The loops over items here are all the engine's generic code.
 
-mod feed;
 mod items;
 mod processor;
+mod reader;
 mod records;
 mod writer;
 
-pub use {feed::*, items::*, processor::*, records::*, writer::*};
+pub use {items::*, processor::*, reader::*, records::*, writer::*};
 
-use super::{Destination, Processor, Returning, State, Timing, Writer, sharing::Sharing};
+use super::{
+    Capabilities, Destination, Processor, Returning, State, Timing, Writer, sharing::Sharing,
+};
 use crate::{
     Phase,
     fault::{IntoError, short_type_name},
 };
-use std::{any::TypeId, marker::PhantomData, sync::Arc};
+use std::{
+    any::{Any, TypeId},
+    marker::PhantomData,
+    sync::Arc,
+};
 
 pub struct Erased<S, Types>(pub S, pub PhantomData<fn() -> Types>);
 
 pub enum Work {
-    Items(Box<dyn OnItems>),
-    Slices(Box<dyn OnSlices>),
+    Items(Box<dyn DynProcessor>),
+    Slices(Box<dyn DynWriter>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Processor(Timing),
-    Writer(Destination),
+    Writer(Capabilities),
 }
 
 /// Where a stage finds its input and leaves its output, as indexes of a chunk's outputs.
@@ -105,7 +111,7 @@ impl Stage {
     {
         Self {
             work: Work::Slices(Box::new(Erased::<W, (I, Kind, C)>(writer, PhantomData))),
-            role: Role::Writer(W::DESTINATION),
+            role: Role::Writer(W::DESTINATION.capabilities()),
             wiring: Wiring::default(),
             shape: (TypeId::of::<I>(), TypeId::of::<()>()),
             error_type: short_type_name::<DeclaredError>(),
@@ -119,7 +125,7 @@ impl Stage {
     }
 
     pub(crate) fn writing_to(self, destination: Destination) -> Self {
-        Self { role: Role::Writer(destination), ..self }
+        Self { role: Role::Writer(destination.capabilities()), ..self }
     }
 
     pub(crate) fn phase(&self) -> Phase {
@@ -129,34 +135,57 @@ impl Stage {
         }
     }
 
+    /// `None` for a processor.
+    pub(crate) fn capabilities(&self) -> Option<Capabilities> {
+        match self.role {
+            Role::Writer(capabilities) => Some(capabilities),
+            Role::Processor(_) => None,
+        }
+    }
+
     pub(crate) fn uses_transaction(&self) -> bool {
-        matches!(
-            self.role,
-            Role::Processor(Timing::InTransaction) | Role::Writer(Destination::Database)
-        )
+        self.role == Role::Processor(Timing::InTransaction)
+            || self.capabilities().is_some_and(|writer| writer.uses_transaction)
+    }
+
+    pub(crate) fn rolls_back(&self) -> bool {
+        self.capabilities().is_none_or(|writer| writer.rolls_back)
+    }
+
+    /// Whether a failed call may have changed the transaction or the stage's state.
+    pub(crate) fn needs_rollback_to_retry(&self) -> bool {
+        self.uses_transaction() || self.state.is_some()
     }
 
     /// Whether `rate` and `concurrency` apply to it.
     pub(crate) fn is_throttled(&self) -> bool {
-        self.role == Role::Writer(Destination::External)
-            || (self.is_async && self.role == Role::Processor(Timing::AfterCommit))
+        !self.rolls_back() || (self.is_async && self.role == Role::Processor(Timing::AfterCommit))
     }
 
+    /// Whether an item may change what an earlier item has written.
     pub(crate) fn overwrites(&self) -> bool {
         match &self.work {
             Work::Items(_) => {
-                self.role == Role::Writer(Destination::Database) || self.state.is_some()
+                self.state.is_some() || (self.phase() == Phase::Write && self.uses_transaction())
             }
             Work::Slices(writer) => writer.overwrites(),
         }
     }
 
-    /// Whether it must know an item that it is given again.
+    /// Whether it must recognise an item that it is given again.
     pub(crate) fn needs_key(&self) -> bool {
-        matches!(self.role, Role::Writer(Destination::External | Destination::Broker))
+        self.capabilities().is_some_and(Capabilities::is_seen_before_commit)
     }
 
-    pub(crate) fn writer(&mut self) -> Option<&mut dyn OnSlices> {
+    /// Emits what was returned for an item in the stage's place, or before the item's turn.
+    pub(crate) fn accept(&self, returned: Box<dyn Any>, from: Entry, buffer: OutputBuffer<'_>) {
+        match &self.work {
+            Work::Items(processor) => processor.accept(returned, from, buffer),
+            Work::Slices(_) => buffer.entries.push(from),
+        }
+    }
+
+    pub(crate) fn writer(&mut self) -> Option<&mut dyn DynWriter> {
         match &mut self.work {
             Work::Items(_) => None,
             Work::Slices(writer) => Some(&mut **writer),

@@ -1,6 +1,6 @@
 //! A processor behind `dyn`, and what each kind does with its output.
 
-use super::{Entry, Erased, Items, Outlet, typed, typed_mut};
+use super::{Entry, Erased, Items, OutputBuffer, typed, typed_mut};
 use crate::{
     BoxError,
     pipeline::{Context, Processor},
@@ -9,14 +9,14 @@ use async_trait::async_trait;
 use std::any::Any;
 
 #[async_trait(?Send)]
-pub trait OnItems: Any + Send {
+pub trait DynProcessor: Any + Send {
     /// Works through `todo` from `done` on, and leaves `done` at the entry that failed.
     async fn run(
         &mut self,
         input: &mut dyn Items,
         todo: &[Entry],
         done: &mut usize,
-        outlet: Outlet<'_>,
+        buffer: OutputBuffer<'_>,
         context: &Context<'_>,
     ) -> Result<(), BoxError>;
 
@@ -29,11 +29,11 @@ pub trait OnItems: Any + Send {
     }
 
     /// Emits what `recover` returned in the processor's place.
-    fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>);
+    fn accept(&self, output: Box<dyn Any>, from: Entry, buffer: OutputBuffer<'_>);
 }
 
 #[async_trait(?Send)]
-impl<I: 'static, P, Style: 'static, E> OnItems for Erased<P, (I, Style, E)>
+impl<I: 'static, P, Style: 'static, E> DynProcessor for Erased<P, (I, Style, E)>
 where
     P: Processor<I, Style, Output: 'static>,
     E: Emit<P::Output>,
@@ -43,24 +43,24 @@ where
         input: &mut dyn Items,
         todo: &[Entry],
         done: &mut usize,
-        outlet: Outlet<'_>,
+        buffer: OutputBuffer<'_>,
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
-        let (input, items) = (typed::<I>(input), typed_mut(outlet.items));
-        let stale = typed_mut::<E::Item>(outlet.stale);
+        let (input, items) = (typed::<I>(input), typed_mut(buffer.items));
+        let stale = typed_mut::<E::Item>(buffer.stale);
         for &entry in &todo[*done..] {
             stale.pop();
             context.key.iter().for_each(|key| key.point_at(todo, *done..*done + 1));
             let output = self.0.call(&input[entry.item], context).await?;
-            E::emit(output, entry, items, outlet.entries);
+            E::emit(output, entry, items, buffer.entries);
             *done += 1;
         }
         Ok(())
     }
 
-    fn accept(&self, output: Box<dyn Any>, from: Entry, outlet: Outlet<'_>) {
+    fn accept(&self, output: Box<dyn Any>, from: Entry, buffer: OutputBuffer<'_>) {
         let output = output.downcast::<P::Output>().expect("the recovery's shape was checked");
-        E::emit(*output, from, typed_mut(outlet.items), outlet.entries);
+        E::emit(*output, from, typed_mut(buffer.items), buffer.entries);
     }
 }
 

@@ -2,16 +2,15 @@
 
 use super::{Check, Erased, Items, Map, typed, typed_mut};
 use crate::{
-    BoxError, Position, StepOutcome,
+    BoxError, Position,
     fault::IntoError,
-    pipeline::{Context, Reach, Returning, Writer},
-    store::DataFile,
+    pipeline::{Context, Reach, Returning, Reversible, Writer},
 };
 use async_trait::async_trait;
 use std::ops::Range;
 
 #[async_trait(?Send)]
-pub trait OnSlices: Send {
+pub trait DynWriter: Send {
     async fn open(
         &mut self,
         from: Option<&Position>,
@@ -29,18 +28,11 @@ pub trait OnSlices: Send {
     fn reach(&self) -> Reach;
     fn target(&self) -> Option<String>;
     fn dropped(&self) -> &[usize];
-    fn files(&self) -> Result<Vec<DataFile>, BoxError>;
-    fn mark(&self) -> u64;
-    fn rewind(&mut self, mark: u64) -> Result<(), BoxError>;
-    fn flush(&mut self) -> Result<Position, BoxError>;
-    fn sync(&mut self) -> Result<(), BoxError>;
-    async fn commit(&mut self, records: u64, input: Option<&Position>) -> Result<(), BoxError>;
-    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError>;
-    fn publish(&mut self) -> Result<(), BoxError>;
+    fn participant(&mut self) -> Box<dyn Reversible + '_>;
 }
 
 #[async_trait(?Send)]
-impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static, C: Call<I, W>> OnSlices
+impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static, C: Call<I, W>> DynWriter
     for Erased<W, (I, Kind, C)>
 {
     async fn open(
@@ -80,36 +72,8 @@ impl<I: 'static, W: Writer<I, Error: IntoError<Kind>>, Kind: 'static, C: Call<I,
         self.0.dropped()
     }
 
-    fn files(&self) -> Result<Vec<DataFile>, BoxError> {
-        self.0.files()
-    }
-
-    fn mark(&self) -> u64 {
-        self.0.mark()
-    }
-
-    fn rewind(&mut self, mark: u64) -> Result<(), BoxError> {
-        self.0.rewind(mark)
-    }
-
-    fn flush(&mut self) -> Result<Position, BoxError> {
-        self.0.flush()
-    }
-
-    fn sync(&mut self) -> Result<(), BoxError> {
-        self.0.sync()
-    }
-
-    async fn commit(&mut self, records: u64, input: Option<&Position>) -> Result<(), BoxError> {
-        self.0.commit(records, input).await
-    }
-
-    fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
-        self.0.seal(outcome)
-    }
-
-    fn publish(&mut self) -> Result<(), BoxError> {
-        self.0.publish()
+    fn participant(&mut self) -> Box<dyn Reversible + '_> {
+        self.0.participant()
     }
 }
 

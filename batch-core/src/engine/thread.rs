@@ -35,7 +35,7 @@ pub(crate) fn spawn_thread<T: Send + 'static>(
 }
 
 /// Whatever `future` creates belongs to `runtime`.
-pub(super) async fn within<T>(runtime: &Handle, future: impl Future<Output = T>) -> T {
+pub(crate) async fn within<T>(runtime: &Handle, future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
     poll_fn(|context| {
         let _entered = runtime.enter();

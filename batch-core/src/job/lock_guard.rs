@@ -5,7 +5,7 @@ use crate::{
 use std::sync::Arc;
 
 /// A lock that is also given back if its holder is dropped half-way.
-pub struct Held {
+pub struct LockGuard {
     /// `None` once it is given back.
     repository: Option<Arc<dyn Repository>>,
     of: LockOf,
@@ -29,7 +29,7 @@ impl LockOf {
     }
 }
 
-impl Held {
+impl LockGuard {
     /// `None` if a live process has the lock.
     pub async fn take(
         repository: &Arc<dyn Repository>,
@@ -46,7 +46,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for LockGuard {
     fn drop(&mut self) {
         if let Some(repository) = self.repository.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

@@ -1,6 +1,6 @@
 //! A reader and its parser behind `dyn`.
 
-use super::{Entry, Erased, Items, Outlet, Records, TYPES_MEET, typed_mut};
+use super::{Entry, Erased, Items, OutputBuffer, Records, TYPES_MEET, typed_mut};
 use crate::{
     BoxError, Position,
     fault::{IntoError, short_type_name},
@@ -12,7 +12,7 @@ use std::any::Any;
 
 /// What the engine needs to know of a reader while it runs on another thread.
 #[derive(Clone)]
-pub struct Origin {
+pub struct ReaderInfo {
     pub name: String,
     pub path: Option<std::path::PathBuf>,
     pub resumes: Resumes,
@@ -24,9 +24,20 @@ pub struct Origin {
     pub new_items: fn() -> Box<dyn Items>,
 }
 
+/// Where a reader stands after a chunk.
+#[derive(Default)]
+pub struct InputState {
+    /// `None` if the chunk could not be read to its end.
+    pub position: Option<Position>,
+    pub share_read: Option<f64>,
+    /// The files that the chunk's records come from.
+    pub files: Vec<DataFile>,
+    pub export: Option<ExportFormat>,
+}
+
 #[async_trait(?Send)]
-pub trait Feed: Send {
-    fn origin(&self) -> Origin;
+pub trait DynReader: Send {
+    fn info(&self) -> ReaderInfo;
     async fn open(
         &mut self,
         from: Option<&Position>,
@@ -37,23 +48,22 @@ pub trait Feed: Send {
         &mut self,
         size: usize,
         records: &mut Records,
-        outlet: Outlet<'_>,
+        buffer: OutputBuffer<'_>,
     ) -> Result<bool, BoxError>;
-    fn parser(&mut self) -> Option<Box<dyn ParsesChunk>>;
+    fn parser(&mut self) -> Option<Box<dyn DynParser>>;
     /// Like `fill`, and leaves the parsing to the parser.
     fn cut(&mut self, size: usize, records: &mut Records) -> Result<bool, BoxError>;
     fn position(&mut self) -> Result<Position, BoxError>;
-    fn progress(&self) -> Option<f64>;
+    /// All but its position.
+    fn state(&mut self) -> InputState;
     fn repeats(&self, other: &Position) -> Result<bool, BoxError>;
-    fn files(&mut self) -> Vec<DataFile>;
     fn query(&self) -> Option<DataQuery>;
-    fn export_format(&self) -> Option<ExportFormat>;
 }
 
 #[async_trait(?Send)]
-impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R, Kind> {
-    fn origin(&self) -> Origin {
-        Origin {
+impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> DynReader for Erased<R, Kind> {
+    fn info(&self) -> ReaderInfo {
+        ReaderInfo {
             name: self.0.name(),
             path: self.0.path().map(Into::into),
             resumes: self.0.resumes(),
@@ -78,10 +88,10 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
         &mut self,
         size: usize,
         records: &mut Records,
-        outlet: Outlet<'_>,
+        buffer: OutputBuffer<'_>,
     ) -> Result<bool, BoxError> {
-        let items = typed_mut::<R::Item>(outlet.items);
-        let stale = typed_mut::<R::Item>(outlet.stale);
+        let items = typed_mut::<R::Item>(buffer.items);
+        let stale = typed_mut::<R::Item>(buffer.stale);
         for index in records.len()..size {
             stale.pop();
             let mut record = Record::kept_in(&mut records.raw);
@@ -95,7 +105,7 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
                 records.note_source(index, source);
             }
             items.push(result.map_err(IntoError::into_error)?);
-            outlet.entries.push(Entry { item: items.len() - 1, record: index });
+            buffer.entries.push(Entry { item: items.len() - 1, record: index });
             if records.are_too_large() {
                 break;
             }
@@ -103,7 +113,7 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
         Ok(false)
     }
 
-    fn parser(&mut self) -> Option<Box<dyn ParsesChunk>> {
+    fn parser(&mut self) -> Option<Box<dyn DynParser>> {
         Some(Box::new(self.0.parser()?))
     }
 
@@ -121,51 +131,48 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> Feed for Erased<R,
         self.0.position()
     }
 
-    fn progress(&self) -> Option<f64> {
-        self.0.progress()
+    fn state(&mut self) -> InputState {
+        InputState {
+            position: None,
+            share_read: self.0.progress(),
+            files: self.0.files(),
+            export: self.0.export_format(),
+        }
     }
 
     fn repeats(&self, other: &Position) -> Result<bool, BoxError> {
         self.0.repeats(other)
     }
 
-    fn files(&mut self) -> Vec<DataFile> {
-        self.0.files()
-    }
-
     fn query(&self) -> Option<DataQuery> {
         self.0.query()
     }
-
-    fn export_format(&self) -> Option<ExportFormat> {
-        self.0.export_format()
-    }
 }
 
-pub trait ParsesChunk: Send {
+pub trait DynParser: Send {
     /// Parses from `next` on, and leaves that at the record that failed.
     fn run(
         &mut self,
         records: &Records,
         next: &mut usize,
-        outlet: Outlet<'_>,
+        buffer: OutputBuffer<'_>,
     ) -> Result<(), BoxError>;
     fn amend(&self, end: &mut Position) -> Result<(), BoxError>;
 }
 
-impl<Item: 'static> ParsesChunk for Box<dyn Parser<Item>> {
+impl<Item: 'static> DynParser for Box<dyn Parser<Item>> {
     fn run(
         &mut self,
         records: &Records,
         next: &mut usize,
-        outlet: Outlet<'_>,
+        buffer: OutputBuffer<'_>,
     ) -> Result<(), BoxError> {
-        let items = typed_mut::<Item>(outlet.items);
-        let stale = typed_mut::<Item>(outlet.stale);
+        let items = typed_mut::<Item>(buffer.items);
+        let stale = typed_mut::<Item>(buffer.stale);
         for record in *next..records.len() {
             stale.pop();
             items.push(self.parse(records.raw(record), records.line(record))?);
-            outlet.entries.push(Entry { item: items.len() - 1, record });
+            buffer.entries.push(Entry { item: items.len() - 1, record });
             *next += 1;
         }
         Ok(())

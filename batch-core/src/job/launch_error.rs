@@ -1,58 +1,10 @@
-//! What goes into a launch, and what comes out.
+//! Why a launch runs nothing.
 
 use crate::{
-    BoxError, Counts, Failure, Status, fault,
-    store::{Execution, Instance, Override, Parameter, Replay, StepRecord, Trigger, shown},
+    BoxError, Failure, Status, fault,
+    store::{Execution, Instance, Parameter, shown},
 };
 use std::path::PathBuf;
-
-/// A request to start an instance, or to resume it.
-#[derive(Clone, Debug)]
-pub struct Launch {
-    /// The job's name.
-    pub job: String,
-    /// Its arguments.
-    pub parameters: Vec<Parameter>,
-    /// Whether to start a new instance if the last one is completed or abandoned.
-    pub again: bool,
-    /// Whether an unfinished instance may run again.
-    pub restartable: bool,
-    /// Whether no other instance of the job may run meanwhile.
-    pub exclusive: bool,
-    /// What an operator changes for this execution.
-    pub overrides: Vec<Override>,
-    /// Set to replay rejects. [`Launcher::replay`](crate::Launcher::replay) does that.
-    #[doc(hidden)]
-    pub replay: Option<Replay>,
-    /// [`Launcher::triggered_by`](crate::Launcher::triggered_by) sets it.
-    #[doc(hidden)]
-    pub trigger: Option<Trigger>,
-    /// The parameters that have their default values. [`JobDefinition::bind`](crate::JobDefinition::bind) sets it.
-    #[doc(hidden)]
-    pub defaulted: Vec<String>,
-    /// Another identity by which the instance is to be found, and its generation there.
-    #[doc(hidden)]
-    pub further_identity: Option<(String, i64)>,
-}
-
-impl Launch {
-    /// A launch of a restartable job without parameters.
-    pub fn new(job: impl Into<String>) -> Self {
-        let (parameters, again, exclusive, overrides, replay, trigger) = Default::default();
-        Self {
-            job: job.into(),
-            parameters,
-            again,
-            restartable: true,
-            exclusive,
-            overrides,
-            replay,
-            trigger,
-            defaulted: Vec::new(),
-            further_identity: None,
-        }
-    }
-}
 
 /// Why nothing was run.
 #[derive(Debug, thiserror::Error)]
@@ -152,40 +104,4 @@ impl From<BoxError> for LaunchError {
     fn from(error: BoxError) -> Self {
         Self::Repository(error)
     }
-}
-
-/// An execution with its steps. Their counts cover the whole instance up to it.
-#[derive(Clone, Debug)]
-pub struct Report {
-    /// The execution.
-    pub execution: Execution,
-    /// Its steps, and those that earlier executions ran.
-    pub steps: Vec<StepRecord>,
-}
-
-impl Report {
-    /// The step of this name.
-    pub fn step(&self, name: &str) -> Option<&StepRecord> {
-        self.steps.iter().find(|step| step.name == name)
-    }
-
-    /// Each step's failure, also where the job went on, and then the job's own.
-    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
-        let of_steps = self.steps.iter().filter_map(|step| step.failure.as_ref());
-        let is_own = |failure: &&Failure| {
-            self.steps.iter().all(|step| step.failure.as_ref() != Some(failure))
-        };
-        of_steps.chain(self.execution.failure.as_ref().filter(is_own))
-    }
-}
-
-/// How far a running step has come.
-#[derive(Clone, Debug)]
-pub struct Progress {
-    /// The step's name.
-    pub step: String,
-    /// Its counts, over the whole instance.
-    pub counts: Counts,
-    /// The share of its input that is done, from 0 to 1, if the reader knows.
-    pub share_read: Option<f64>,
 }

@@ -1,0 +1,203 @@
+//! A step of a job, as the engine's host.
+
+use super::{
+    StepRun,
+    bookmark::{self, Bookmark},
+    input, replay,
+};
+use crate::{
+    BoxError, Counts, Limit, Plan, Resumes,
+    engine::{self, Attachments, Chunk, Chunking, CommitHost, Halt, StepHost, StepSetup},
+    job::Fuse,
+    pipeline::{
+        Capabilities, Listeners,
+        erased::{DynReader, ReaderInfo, Stage},
+    },
+    store::{Action, Checkpoint, DataFile, FileRole, Seconds, Transaction},
+};
+use async_trait::async_trait;
+use std::sync::Arc;
+
+/// Runs a chunk step's plan on the engine, with what the job and its operator have set.
+pub(in crate::job) async fn run_chunks(
+    step: &mut StepRun,
+    mut plan: Plan,
+    listeners: Arc<Listeners>,
+    mut chunking: Chunking,
+) -> Result<(), Halt> {
+    let has_writer =
+        |can: fn(Capabilities) -> bool| plan.stages.iter().filter_map(Stage::capabilities).any(can);
+    let (mut reader, mut skip_limit) = (plan.reader.info(), step.settings().skip_limit);
+    if let Some(replaying) = &step.scope.replay {
+        reader.name = replaying.replay.file.display().to_string();
+        (reader.resumes, reader.shares_lines) = (Resumes::Anywhere, false);
+        // A record that fails again stays a reject, so a replay has no limit to keep.
+        skip_limit = skip_limit.or(Some(Limit::Unlimited));
+        // It must not resolve a reject that is only in an unpublished file, or only a part of a group.
+        chunking.is_one_transaction |=
+            has_writer(|writer| writer.publishes) || plan.grouper.is_some();
+    }
+    let forced_skips =
+        step.shared.execution.overrides.iter().filter_map(|change| match &change.action {
+            Action::SkipRecord { step: name, place } if *name == step.record.name => Some(*place),
+            _ => None,
+        });
+    let setup = StepSetup {
+        scope: step.scope.clone(),
+        reader: reader.clone(),
+        chunking,
+        listeners,
+        throttle: step.throttle(chunking),
+        forced_skips: forced_skips.collect(),
+        commits_every_chunk: step.shared.launcher.fuse.is_some() || step.scope.replay.is_some(),
+    };
+    let facts = PlanFacts {
+        reader,
+        is_grouped: plan.grouper.is_some(),
+        is_redacted: plan.is_redacted,
+        commits_itself: has_writer(|writer| writer.commits_itself),
+    };
+    skip_limit.into_iter().for_each(|limit| plan.skip.set_every_limit(limit));
+    engine::run(plan, setup, &mut ChunkStepHost { step, facts, opened_file: None }).await
+}
+
+/// What the host still has to know of a plan once the engine has it.
+struct PlanFacts {
+    reader: ReaderInfo,
+    is_grouped: bool,
+    is_redacted: bool,
+    commits_itself: bool,
+}
+
+struct ChunkStepHost<'s> {
+    step: &'s mut StepRun,
+    facts: PlanFacts,
+    opened_file: Option<DataFile>,
+}
+
+#[async_trait(?Send)]
+impl CommitHost for StepRun {
+    async fn claim(
+        &mut self,
+        is_used_by_stages: bool,
+    ) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
+        self.first_claim(is_used_by_stages).await
+    }
+
+    async fn claim_again(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
+        self.take_fence().await
+    }
+
+    async fn complete_checkpoint(
+        &self,
+        tx: &dyn Transaction,
+        next: &mut Checkpoint,
+    ) -> Result<(), BoxError> {
+        next.arguments.clone_from(&self.arguments_digest);
+        next.page_files(&self.scope.stored_as, tx).await
+    }
+
+    fn pass_crash_point(&self) {
+        self.shared.launcher.fuse.iter().for_each(Fuse::pass);
+    }
+
+    fn follow(&mut self, stored: &Checkpoint) {
+        self.post_checkpoint(stored);
+    }
+
+    fn mark_in_doubt(&mut self) {
+        self.is_in_doubt = true;
+    }
+}
+
+#[async_trait(?Send)]
+impl StepHost for ChunkStepHost<'_> {
+    fn commits(&mut self) -> &mut dyn CommitHost {
+        self.step
+    }
+
+    async fn attach(&mut self, progress: &Checkpoint) -> Result<Attachments, BoxError> {
+        let (step, mut attached) = (&*self.step, Attachments::default());
+        attached.start.files_read =
+            progress.all_files(&*step.home, &step.scope.instance, &step.scope.stored_as).await?;
+        if let Some(source) = &self.facts.reader.bookmark {
+            let (bookmark, start) = Bookmark::find(step, source, progress).await?;
+            attached.start.bookmark = start;
+            // A rehearsal reads from the bookmark, and leaves it where it is.
+            if !step.shared.execution.is_rehearsal() {
+                attached.participants.push(Box::new(bookmark));
+            }
+        }
+        if let Some(replaying) = &step.scope.replay {
+            let (filter, resolver) =
+                replay::attach(step, &replaying.replay, self.facts.is_grouped).await?;
+            attached.filter = Some(Box::new(filter));
+            attached.participants.push(Box::new(resolver));
+        }
+        Ok(attached)
+    }
+
+    async fn check_reader(
+        &mut self,
+        reader: &mut dyn DynReader,
+        opened: Result<(), BoxError>,
+        progress: &mut Checkpoint,
+    ) -> Result<(), BoxError> {
+        let (step, facts) = (&mut *self.step, &self.facts);
+        // Another query would explain whatever its rows were refused for, so the query is checked first.
+        if let Some(mut query) = reader.query() {
+            if facts.is_redacted {
+                query.text.clear();
+            }
+            input::adopt_query(&step.scope, query, progress)?;
+        }
+        opened?;
+        let files = reader.state().files;
+        step.input.check_opened(&step.scope, &files, progress.reader.is_none())?;
+        self.opened_file = files.iter().rfind(|file| file.role == FileRole::Read).cloned();
+        progress.add_files(files);
+        if facts.reader.bookmark.is_some() && facts.commits_itself {
+            bookmark::refuse_to_overtake(step, &facts.reader.name).await?;
+        }
+        Ok(())
+    }
+
+    async fn check_targets(
+        &mut self,
+        reader: &dyn DynReader,
+        progress: &Checkpoint,
+    ) -> Result<(), BoxError> {
+        if progress.counts.records() > 0
+            || progress.only_replaces
+            || self.step.scope.replay.is_some()
+        {
+            return Ok(());
+        }
+        let (name, file) = (&self.facts.reader.name, self.opened_file.as_ref());
+        self.step.refuse_overlap(name, file, &progress.targets, |other| reader.repeats(other)).await
+    }
+
+    async fn check_chunk(&mut self, chunk: &Chunk) -> Result<(), BoxError> {
+        self.step.input.check_read(&self.step.scope, &chunk.input.files)?;
+        input::ensure_unwritten(chunk)?;
+        let hashes = (0..chunk.len()).filter_map(|record| input::hash_of(chunk, record));
+        self.step.refuse_repaired_copy(&self.facts.reader.name, hashes).await
+    }
+
+    fn record_chunk(
+        &self,
+        chunk: &Chunk,
+        written: &[usize],
+        next: &mut Checkpoint,
+    ) -> Result<(), BoxError> {
+        input::ensure_unwritten(chunk).map(|()| input::record(chunk, written, next))
+    }
+
+    fn show(&mut self, counts: Counts, share_read: Option<f64>) {
+        self.step.post_progress(counts, share_read);
+    }
+
+    fn add_time(&mut self, time: Seconds) {
+        self.step.record.spent += time;
+    }
+}

@@ -1,0 +1,63 @@
+//! What a step's stages, listeners and waits need, on any of its threads.
+
+use crate::{
+    BoxError, Position,
+    store::{Checkpoint, Database, InstanceData, Owner, Replay},
+};
+use serde_json::Value;
+use std::{collections::BTreeMap, sync::Arc};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone)]
+pub(crate) struct StepScope {
+    /// The step's name in the history. It is empty for a job's own listeners.
+    pub step: String,
+    /// The name under which the step's checkpoint is stored.
+    pub stored_as: String,
+    /// The instance's UUID.
+    pub instance: String,
+    pub execution: i64,
+    /// For a partition, the name of the step that has found its key.
+    pub partition_of: Option<String>,
+    pub database: Arc<dyn Database>,
+    pub named_databases: Arc<BTreeMap<String, Arc<dyn Database>>>,
+    /// The repository's database, which keeps the instance's values.
+    pub repository: Arc<dyn Database>,
+    /// The options that an operator has set for the step's stages.
+    pub settings: BTreeMap<String, String>,
+    pub replay: Option<Replaying>,
+    pub data: Arc<InstanceData>,
+    pub was_interrupted: bool,
+    pub accepts_changed_query: bool,
+    pub stop: CancellationToken,
+    /// Set in tests, which do not wait before a retry.
+    pub skips_waits: bool,
+}
+
+impl StepScope {
+    /// Stores a value of the instance unless the key has one, and returns the value that the key then has.
+    pub(super) async fn put_if_absent(&self, key: &str, value: Value) -> Result<Value, BoxError> {
+        if let Some(stored) = self.repository.checkpoint(&self.instance, key).await? {
+            return Ok(stored.value);
+        }
+        let owner = Owner {
+            instance: self.instance.clone(),
+            step: key.to_owned(),
+            execution: self.execution,
+        };
+        let (tx, stored) = self.repository.claim(&owner, &Checkpoint::of_note(value)).await?;
+        tx.close().await;
+        Ok(stored.value)
+    }
+}
+
+/// What a reader and a writer need to know of a replay.
+#[derive(Clone, Debug)]
+pub struct Replaying {
+    /// What is replayed. The reader reads its `file`, and gives each record's ticket.
+    pub replay: Replay,
+    /// Where the reader of the original input ended.
+    pub original: Option<Position>,
+    /// Goes into an output file's name, since the original is finished.
+    pub label: String,
+}
