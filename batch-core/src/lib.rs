@@ -3,6 +3,8 @@
 //! It knows no SQL and no file format. Programs depend on `batch-dsl`, which re-exports it.
 //!
 //! ```
+//! # // Half the default, so that the library's own futures leave room for those of its users.
+//! # #![recursion_limit = "64"]
 //! use batch_core::{store::MemoryRepository, *};
 //! use std::num::ParseIntError;
 //!
@@ -29,19 +31,43 @@
     reason = "a step runs on its own thread, so futures need not be `Send`"
 )]
 
+// Each module imports only those above it, which `layers.rs` tests.
+
+mod facts;
+mod mutex;
+mod passwords;
+
+pub mod fault;
+
+pub mod store;
+
+mod rules;
+
+mod pipeline;
+
 #[doc(hidden)]
 pub mod check;
 mod engine;
-pub mod fault;
+
 mod job;
-mod passwords;
-mod pipeline;
-mod rules;
-pub mod store;
+
+#[cfg(test)]
+mod layers;
 
 pub use fault::{BoxError, Class, DynError, Fault};
-pub use job::*;
-pub use pipeline::*;
+pub use job::{
+    ChunkStep, Dispatcher, Job, JobDefinition, JobError, JobHandle, JobResult, LaunchError,
+    Launcher, ParameterType, PartitionId, Partitioned, PartitionedOutcome, Partitioner,
+    RejectPages, Repeat, Repeated, RepeatingTasklet, Resources, Settings, Step, StepHead, Stopper,
+    Tasklet, Worked,
+};
+pub use pipeline::{
+    Adapted, Commit, Context, Destination, Event, ExitStatus, FinishedChunk, Handle, Hooks,
+    IdempotencyKey, IntoWriter, ItemId, Listener, Mapped, Moment, Parser, Participant, Pipeline,
+    Plan, Processor, Reach, Reader, Record, Replaying, Resume, Resumes, Returning, Reversible,
+    SharedProcessor, Sink, Source, Stateless, StreamReader, Timing, WriteCount, Writer, WriterExt,
+    iter, read, try_iter, try_stream,
+};
 pub use rules::{
     Always, Attempt, Attempted, Attempts, Backoff, Deliveries, Exhausted, Limit, MemoryRetryCache,
     Never, Next, Recover, Retry, RetryCache, RetryPolicy, RetryRule, SkipPolicy, SkipRule,
@@ -53,18 +79,29 @@ pub use store::{
 };
 pub use {async_trait::async_trait, tokio};
 
+/// What the attributes and our other crates need. It may change in any version.
 #[doc(hidden)]
-pub use {
-    check::{Flag, No, Yes},
-    inventory,
-    passwords::{hide_passwords, lacks_password, password_variable, without_passwords},
-    rules::{pause, pause_blocking},
-};
+pub mod __private {
+    pub use crate::{
+        facts::{Flag, No, Yes},
+        job::{
+            Arguments, Arity, Codec, CrashInjector, Defined, JobBody, ParameterDefinition,
+            Remembered, StepDefinition, later_steps,
+        },
+        mutex::locked,
+        passwords::{hide_passwords, lacks_password, password_variable, without_passwords},
+        pipeline::{Handler, Outcome, StepStruct},
+        rules::{pause, pause_blocking},
+        store::{
+            checkpoint::grouped,
+            export::guard_formulas,
+            file::{open_locked, resolve, shown},
+            record::name_in_code,
+        },
+    };
+    pub use inventory;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Takes a poisoned mutex too, since the panic that poisoned it has failed its step already.
-#[doc(hidden)]
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    pub mod pattern {
+        pub use crate::store::pattern::{MATCHING, matching, pattern_of};
+    }
 }

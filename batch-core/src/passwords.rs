@@ -8,7 +8,7 @@ const HIDDEN: &str = "***";
 /// The text with `***` for the password of each URL in it, before the host or in the query.
 ///
 /// ```
-/// let hidden = batch_core::hide_passwords("no answer from https://ann:s3cret@example.com/v1");
+/// let hidden = batch_core::__private::hide_passwords("no answer from https://ann:s3cret@example.com/v1");
 /// assert_eq!(hidden, "no answer from https://ann:***@example.com/v1");
 /// ```
 pub fn hide_passwords(text: &str) -> String {

@@ -1,7 +1,7 @@
 //! Ready-made tasklets for files and programs. To use one twice in a job, give each a `.key(..)`.
 
 use crate::error::cannot;
-use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount, locked};
+use batch_core::{__private::locked, BoxError, Context, Resources, StepHead, Tasklet, WriteCount};
 use std::{
     collections::VecDeque,
     fs,

@@ -4,10 +4,11 @@ use batch_core::{
 };
 use std::{fmt::Display, path::Path};
 
-pub(crate) use batch_core::store::shown;
+pub(crate) use batch_core::__private::shown;
 
 /// Why a file's next record could not be read.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ReadError {
     /// The record is bad.
     #[error(transparent)]

@@ -26,7 +26,15 @@ mod write;
 
 pub use chores::{Chore, delete_old_files, run_program};
 pub use error::{ReadError, WriteError};
-pub use format::*;
+#[cfg(feature = "csv")]
+pub use format::{Csv, CsvFormat, Quoting, csv, to_csv};
+pub use format::{Fixed, FixedWidth, Lines, fixed_width, lines, to_fixed_width, to_lines};
+#[cfg(feature = "json")]
+pub use format::{JsonArray, JsonArrayFormat, JsonLines, json, json_lines, to_json, to_json_lines};
+#[cfg(feature = "parquet")]
+pub use format::{Parquet, ParquetFormat, parquet, to_parquet};
+#[cfg(feature = "xml")]
+pub use format::{Xml, XmlFormat, to_xml, xml};
 pub use moving::move_file;
 pub use read::{
     DateOrder, DecimalMark, FileReader, Files, RecordsFrom, Slice, Slices, Text, Trailer, files,
@@ -34,3 +42,9 @@ pub use read::{
 pub use write::{FileWriter, Format, LineFormat, Place};
 
 pub use {chrono, rust_decimal};
+
+/// What `#[derive(FixedWidth)]` needs. It may change in any version.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::format::fixed::layout as fixed;
+}

@@ -68,12 +68,12 @@ pub fn expand(input: DeriveInput) -> darling::Result<TokenStream> {
                 const TAG: &'static str = #tag;
 
                 #[inline]
-                fn read(mut #line: #batch::__fixed::LineIn<'_>) -> ::core::result::Result<Self, #batch::__fixed::Flaw> {
+                fn read(mut #line: #batch::fixed::LineIn<'_>) -> ::core::result::Result<Self, #batch::fixed::Flaw> {
                     #read
                 }
 
                 #[inline]
-                fn write(&self, mut #line: #batch::__fixed::LineOut<'_>) -> ::core::result::Result<(), #batch::WriteError> {
+                fn write(&self, mut #line: #batch::fixed::LineOut<'_>) -> ::core::result::Result<(), #batch::WriteError> {
                     #write
                 }
             }
@@ -106,7 +106,7 @@ fn of_enum(data: &DataEnum) -> darling::Result<(String, Methods)> {
     let (names, types): (Vec<_>, Vec<_>) = variants.into_iter().unzip();
     let check = quote_spanned! {data.enum_token.span()=>
         const _: () = assert!(
-            #batch::__fixed::tags_differ(TAGS),
+            #batch::fixed::tags_differ(TAGS),
             "each variant's struct needs a `#[fixed(tag = \"..\")]` that does not start with another's"
         );
     };
@@ -150,8 +150,8 @@ fn of_struct(input: &DeriveInput, fields: &Fields) -> darling::Result<(String, M
     });
     let methods = Methods {
         consts: quote! {
-            const LAYOUT: #batch::__fixed::Layout = #batch::__fixed::Layout { tag: #tag, length: #length, counts_bytes: #counts_bytes };
-            const SLOTS: [#batch::__fixed::Slot; #count] = [#(#described),*];
+            const LAYOUT: #batch::fixed::Layout = #batch::fixed::Layout { tag: #tag, length: #length, counts_bytes: #counts_bytes };
+            const SLOTS: [#batch::fixed::Slot; #count] = [#(#described),*];
         },
         read: quote! {
             #line.fit(&LAYOUT, &SLOTS)?;
@@ -258,5 +258,5 @@ fn describe(Slot { field, options, start, end }: &Slot<'_>) -> TokenStream {
         optional(is_right.map(|side| quote!(#side))),
         optional(options.format.as_ref().map(|format| quote!(#format))),
     );
-    quote!(#batch::__fixed::Slot { name: #name, start: #start, end: #end, pad: #pad, is_right: #is_right, decimals: #decimals, date_format: #format })
+    quote!(#batch::fixed::Slot { name: #name, start: #start, end: #end, pad: #pad, is_right: #is_right, decimals: #decimals, date_format: #format })
 }

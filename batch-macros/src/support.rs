@@ -21,7 +21,7 @@ pub fn expand_attribute(
     expanded.into()
 }
 
-/// The path of the `batch` crate, under whatever name the program has given it.
+/// The path of the module that has all which generated code needs, in the `batch` crate under whatever name the program has given it.
 pub struct Batch(Span);
 
 pub fn batch() -> Batch {
@@ -47,7 +47,7 @@ impl ToTokens for Batch {
         let name = NAMES.with_borrow_mut(|names| {
             Ident::new(names.entry(package).or_insert_with(look_up), self.0)
         });
-        tokens.extend(quote::quote_spanned!(self.0=> ::#name));
+        tokens.extend(quote::quote_spanned!(self.0=> ::#name::__private));
     }
 }
 

@@ -11,10 +11,11 @@ use crate::{
     terminal::Logging,
 };
 use batch_core::{
-    JobDefinition, Launch, ParameterDefinition, Settings, hide_passwords,
-    store::{Action, DataFile, FileRole, Override, Parameter, resolve},
+    __private::{ParameterDefinition, hide_passwords, resolve},
+    JobDefinition, Launch, Settings,
+    store::{Action, DataFile, FileRole, Override, Parameter},
 };
-use batch_sql::{PoolOptions, Tables, redact_url};
+use batch_sql::{__private::redact_url, PoolOptions, Tables};
 use clap::{ArgMatches, parser::ValueSource};
 use std::{collections::BTreeMap, num::NonZeroUsize, str::FromStr, time::Duration};
 use tracing::level_filters::LevelFilter;

@@ -1,8 +1,8 @@
 //! `batch.toml`, and the options of steps from there, the environment and `--set`.
 
 use crate::{Schedule, arguments::nearest, exit::CommandError, grammar::GLOBALS};
-use batch_core::{Settings, StepDefinition};
-use batch_sql::redact_url;
+use batch_core::{__private::StepDefinition, Settings};
+use batch_sql::__private::redact_url;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use toml::Value;

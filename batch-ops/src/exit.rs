@@ -77,7 +77,7 @@ impl From<LaunchError> for CommandError {
             LaunchError::AlreadyComplete(_) | LaunchError::Pruned(_) => Exit::AlreadyComplete,
             LaunchError::RunningElsewhere(_) => Exit::RunningElsewhere,
             LaunchError::Abandoned(_) | LaunchError::NotRestartable(_) => Exit::Refused,
-            LaunchError::Repository(_) => Exit::Failed,
+            _ => Exit::Failed,
         };
         Self { exit, message: error.to_string() }
     }

@@ -1,6 +1,9 @@
 //! The commands and flags, and their help.
 
-use batch_core::{Arity, JobDefinition, ParameterDefinition};
+use batch_core::{
+    __private::{Arity, ParameterDefinition},
+    JobDefinition,
+};
 use clap::{Arg, ArgAction, value_parser};
 use std::{num::NonZeroUsize, path::PathBuf};
 

@@ -8,8 +8,9 @@ use crate::{
     json, report, terminal,
 };
 use batch_core::{
-    Arity, JobDefinition, ParameterDefinition, Report,
-    store::{DataRecord, FileRole, FileUse, grouped, shown},
+    __private::{Arity, ParameterDefinition, grouped, shown},
+    JobDefinition, Report,
+    store::{DataRecord, FileRole, FileUse},
 };
 use serde_json::{Value, json};
 
@@ -68,7 +69,7 @@ pub async fn history(
         let suggestion = nearest(job, known.iter().map(|known| known.name));
         return Err(CommandError::usage(format!(
             "there is no job `{}`{suggestion}",
-            batch_sql::redact_url(job)
+            batch_sql::__private::redact_url(job)
         )));
     }
     if invocation.json {

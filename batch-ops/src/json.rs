@@ -89,7 +89,9 @@ pub fn execution_json(execution: &Execution) -> ExecutionJson<'_> {
         parameters: execution
             .parameters
             .iter()
-            .map(|parameter| (&*parameter.name, batch_core::without_passwords(&parameter.value)))
+            .map(|parameter| {
+                (&*parameter.name, batch_core::__private::without_passwords(&parameter.value))
+            })
             .collect(),
         started: execution.started,
         ended: execution.ended,

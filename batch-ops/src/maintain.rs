@@ -6,7 +6,7 @@ use crate::{
     exit::{CommandError, Exit},
     terminal,
 };
-use batch_core::store::{Database, grouped};
+use batch_core::{__private::grouped, store::Database};
 use batch_sql::SqlRepository;
 use chrono::{DateTime, TimeDelta, Utc};
 use std::time::Duration;

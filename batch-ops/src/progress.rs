@@ -1,6 +1,9 @@
 //! A bar for each running step. indicatif draws only on a terminal.
 
-use batch_core::{Progress, locked, store::grouped};
+use batch_core::{
+    __private::{grouped, locked},
+    Progress,
+};
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
 use std::{
     collections::HashMap,

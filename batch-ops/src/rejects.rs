@@ -6,10 +6,7 @@ use crate::{
     operate::Operator,
     terminal,
 };
-use batch_core::{
-    Phase, Reject, Report, StepRecord,
-    store::{Replay, grouped},
-};
+use batch_core::{__private::grouped, Phase, Reject, Report, StepRecord, store::Replay};
 use serde::{Deserialize, Serialize};
 use std::{
     borrow::Cow,
@@ -169,7 +166,7 @@ impl Operator<'_> {
         Ok(Exit::Completed)
     }
 
-    /// In the input's own format, each behind a ticket that says which reject it is.
+    /// In the input's own format, each behind a reject id that says which reject it is.
     async fn write_records(
         &self,
         report: &Report,
@@ -189,8 +186,8 @@ impl Operator<'_> {
         let (instance, stored_as) = (&report.execution.instance.uuid, step.stored_as());
         let visit = |reject: Reject| {
             if is_wanted(&reject) {
-                let ticket = Replay::ticket(instance, &stored_as, reject.number);
-                out.write_all(&format.entry(&ticket, &reject.record))?;
+                let reject_id = Replay::reject_id(instance, &stored_as, reject.number);
+                out.write_all(&format.entry(&reject_id, &reject.record))?;
                 written += 1;
             }
             Ok(true)

@@ -9,9 +9,9 @@ use crate::{
     terminal,
 };
 use batch_core::{
-    Counts, ParameterDefinition, Report, Status, StepRecord,
-    store::{Execution, Parameter, Replay, Seconds, grouped},
-    without_passwords,
+    __private::{ParameterDefinition, grouped, without_passwords},
+    Counts, Report, Status, StepRecord,
+    store::{Execution, Parameter, Replay, Seconds},
 };
 use chrono::{TimeDelta, Utc};
 use serde_json::Value;
@@ -20,7 +20,7 @@ use std::{
     io::{BufWriter, Write},
 };
 
-pub use batch_core::store::name_in_code;
+pub use batch_core::__private::name_in_code;
 
 const REJECTS_SHOWN: usize = 10;
 const PARTITIONS_SHOWN: usize = 20;
@@ -84,7 +84,7 @@ pub async fn print(
     if invocation.json {
         return Ok(terminal::print_json(&report_json(report))?);
     }
-    let Report { execution, steps } = report;
+    let Report { execution, steps, .. } = report;
     let (job, id) = (&execution.instance.job, execution.id);
     terminal::print(&format!(
         "{job}, execution {id}: {} after {}\n",
@@ -163,7 +163,7 @@ async fn print_all_rejects(connections: &Connections, report: &Report) -> Result
 }
 
 /// Where the steps of this execution have spent their time, unless that is next to none.
-fn print_times(Report { execution, steps }: &Report) -> std::io::Result<()> {
+fn print_times(Report { execution, steps, .. }: &Report) -> std::io::Result<()> {
     let mut by_step: Vec<(&str, Seconds)> = Vec::new();
     for step in steps.iter().filter(|step| step.execution == execution.id) {
         let name = step.partition_of.as_deref().unwrap_or(&step.name);

@@ -43,7 +43,9 @@ fn without_passwords<S: Serializer>(
     parameters: &[(String, String)],
     to: S,
 ) -> Result<S::Ok, S::Error> {
-    to.collect_seq(parameters.iter().map(|(flag, text)| (flag, batch_core::hide_passwords(text))))
+    to.collect_seq(
+        parameters.iter().map(|(flag, text)| (flag, batch_core::__private::hide_passwords(text))),
+    )
 }
 
 impl Schedule {

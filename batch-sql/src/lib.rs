@@ -37,5 +37,8 @@ pub use write::{Execute, Fields, TableWriter, delete, execute, insert, update, u
 pub use sea_orm;
 
 // For the attributes and our other crates.
+/// What `#[derive(Fields)]` and our other crates need. It may change in any version.
 #[doc(hidden)]
-pub use {address::redact_url, write::Getter};
+pub mod __private {
+    pub use crate::{address::redact_url, write::Getter};
+}

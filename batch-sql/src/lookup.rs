@@ -32,7 +32,7 @@ impl Lookup {
 }
 
 impl Handle for Lookup {
-    type IsOutside = batch_core::Yes;
+    type IsOutside = batch_core::__private::Yes;
 
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
         Some(context.database::<SqlDatabase>()?.lookup())

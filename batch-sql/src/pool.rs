@@ -4,7 +4,7 @@ use crate::{
     error::pool_is_busy,
     session::{Address, Reconnecting, Session},
 };
-use batch_core::locked;
+use batch_core::__private::locked;
 use sea_orm::DbErr;
 use std::{
     sync::{Arc, Mutex, MutexGuard},

@@ -7,7 +7,8 @@ use crate::{
     tx::store_note,
 };
 use batch_core::{
-    BoxError, Remembered,
+    __private::Remembered,
+    BoxError,
     store::{Checkpoint, Database},
 };
 use chrono::{DateTime, Utc};
@@ -22,6 +23,7 @@ const INSTANCES_AT_ONCE: i64 = 500;
 
 /// What [`SqlRepository::prune`] has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Pruned {
     /// Instances whose executions, checkpoints and rejects are gone.
     pub instances: u64,

@@ -7,9 +7,9 @@ use crate::{
 };
 use async_trait::async_trait;
 use batch_core::{
+    __private::locked,
     BoxError, Context, Handle, Position, Reject,
     fault::{self, Fatal},
-    locked,
     store::{Checkpoint, Owner, Replay, Transaction},
 };
 use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement};
@@ -181,7 +181,7 @@ pub(crate) fn refuse_transaction_control(sql: &str, dialect: &Dialect) -> Result
 }
 
 impl Handle for Tx {
-    type IsOutside = batch_core::No;
+    type IsOutside = batch_core::__private::No;
 
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
         context.transaction()
@@ -327,8 +327,8 @@ impl Transaction for Tx {
         let row =
             values![to_json(checkpoint)?, instance, step, *execution, self.fence.load(Relaxed)];
         let has_changed = match checkpoint.is_private() {
-            true => inside!(self, commit_after(sql, sea_orm::Values(row), more)),
-            false => inside!(self, commit_with(sql, sea_orm::Values(row), more)),
+            true => inside!(self, commit_bound(sql, sea_orm::Values(row), more)),
+            false => inside!(self, commit_inlined(sql, sea_orm::Values(row), more)),
         };
         if !has_changed? {
             return Err(taken_over().into());

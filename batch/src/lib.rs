@@ -2,16 +2,85 @@
 
 extern crate self as batch;
 
-pub use batch_core::*;
-pub use batch_io::*;
+pub use batch_core::{
+    Adapted, Always, Attempt, Attempted, Attempts, Backoff, BoxError, ChunkStep, Class, Commit,
+    Context, Counts, Destination, DynError, Execution, Exhausted, ExitStatus, Failure, Fault,
+    FinishedChunk, IdempotencyKey, IntoWriter, ItemId, Job, JobDefinition, JobError, JobHandle,
+    JobResult, Launch, LaunchError, Launcher, Limit, Listener, Mapped, MemoryRetryCache, Never,
+    ParameterType, Participant, Partitioned, PartitionedOutcome, Partitioner, Phase, Pipeline,
+    Plan, Position, Progress, Reach, Reader, Record, Recover, Reject, RejectPages, Repeat,
+    Repeated, RepeatingTasklet, Report, Resources, Resume, Resumes, Retry, RetryCache, RetryPolicy,
+    RetryRule, Reversible, Sink, SkipPolicy, SkipRule, Source, StatefulRetry, Status, Step,
+    StepOutcome, StepRecord, Stopper, StreamReader, Tasklet, WriteCount, Writer, WriterExt,
+    async_trait, iter, read, tokio, try_iter, try_stream,
+};
+pub use batch_io::{
+    Chore, DateOrder, DecimalMark, FileReader, FileWriter, Files, Fixed, FixedWidth, Format,
+    LineFormat, Lines, Place, ReadError, RecordsFrom, Slice, Slices, Text, Trailer, WriteError,
+    chrono, delete_old_files, files, fixed_width, lines, move_file, run_program, rust_decimal,
+    to_fixed_width, to_lines,
+};
 pub use batch_macros::{
     Fault, FixedWidth, job, listener, retry, retry_listener, skip_listener, step, tasklet,
 };
 
+#[cfg(feature = "http")]
+pub use batch_io::http;
+#[cfg(feature = "kafka")]
+pub use batch_io::kafka;
+#[cfg(feature = "csv")]
+pub use batch_io::{Csv, CsvFormat, Quoting, csv, to_csv};
+#[cfg(feature = "json")]
+pub use batch_io::{
+    JsonArray, JsonArrayFormat, JsonLines, json, json_lines, to_json, to_json_lines,
+};
+#[cfg(feature = "parquet")]
+pub use batch_io::{Parquet, ParquetFormat, parquet, to_parquet};
+#[cfg(feature = "xml")]
+pub use batch_io::{Xml, XmlFormat, to_xml, xml};
+#[cfg(feature = "serve")]
+pub use batch_ops::serve;
 #[cfg(feature = "cli")]
-pub use batch_ops::*;
+pub use batch_ops::{App, main};
+#[cfg(feature = "testing")]
+pub use batch_sql::TestKit;
 #[cfg(feature = "sqlite")]
-pub use {batch_macros::Fields, batch_sql::*};
+pub use {
+    batch_macros::Fields,
+    batch_sql::{
+        Execute, Fields, KeyRange, Lookup, PoolOptions, Pruned, Query, QueryError, Ranges, Selects,
+        SqlDatabase, SqlRepository, TableWriter, Tables, Tx, delete, execute, insert, query,
+        run_sql, sea_orm, sql, table, update, upsert,
+    },
+};
+
+/// Errors, and the classes by which rules name them.
+pub mod fault {
+    pub use batch_core::fault::{
+        BadItem, BoxError, CheckViolation, Class, ConnectionLost, ConstraintViolation, Deadlock,
+        DynError, Fatal, Fault, ForeignKeyViolation, InvalidValue, LockTimeout, NeedsSetting,
+        NotNullViolation, ParseError, RateLimited, Refusal, Rejected, RetryAfter,
+        SerializationFailure, StaleWrite, Timeout, Transient, Unavailable, UniqueViolation,
+        describe, find, is, links,
+    };
+}
+
+/// The history of jobs, and what an instance records of its data.
+pub mod store {
+    pub use batch_core::store::{
+        Action, DataFile, DataQuery, DatabaseId, ExportFormat, FileRole, Instance,
+        MemoryRepository, Override, Parameter, Reason, Remedy, Replay, Repository, Stamp, Trigger,
+    };
+}
+
+/// All that the attributes expand to. It may change in any version.
+#[doc(hidden)]
+pub mod __private {
+    pub use batch_core::{__private::*, *};
+    pub use batch_io::{__private::*, FixedWidth, WriteError};
+    #[cfg(feature = "sqlite")]
+    pub use batch_sql::{__private::*, Fields};
+}
 
 /// What a file of jobs needs.
 pub mod prelude {

@@ -8,24 +8,20 @@
 pub mod recorded;
 mod search;
 mod sharing;
-mod stages;
 mod verdict;
 
+pub use crate::{facts::*, pipeline::sharing::Shares};
 pub use search::*;
 pub use sharing::*;
-pub use stages::*;
 pub use verdict::*;
 
-use crate::{Plan, RetryRule, fault::Fallible};
+use crate::{fault::Fallible, pipeline::Plan, rules::RetryRule};
 use std::marker::PhantomData;
-
-/// The stages of a pipeline.
-pub struct Of<S>(pub(crate) PhantomData<S>);
 
 /// Stands for a pipeline without a writer, so that the message need not list its stages.
 pub struct NoWriterYet;
 
-impl<I, S> crate::Source<I, S> {
+impl<I, S> crate::pipeline::Source<I, S> {
     #[doc(hidden)]
     pub fn returned_by_step(self) -> NoWriterYet {
         NoWriterYet
@@ -74,19 +70,6 @@ type Recovers<S, I, O, C> = Look<
     Look<(AnyError, <S as Stages>::Errors), C, NoStageRaises, Passed>,
 >;
 
-/// A listener or recovery whose trait has been asked for once, so that a wrong one gives one error.
-pub struct Known<Facts, Owner>(Box<dyn FnOnce(Owner) -> Owner>, PhantomData<Facts>);
-
-impl<Facts, Owner> Known<Facts, Owner> {
-    pub(crate) fn new(add: impl FnOnce(Owner) -> Owner + 'static) -> Self {
-        Self(Box::new(add), PhantomData)
-    }
-
-    pub fn add_to(self, owner: Owner) -> Owner {
-        self.0(owner)
-    }
-}
-
 /// Whether a function that returns `R` can fail with `C`.
 pub fn returns<R: Fallible, C>() -> Search<Look<(R::Error, ()), C, NeverReturned, Passed>> {
     Search(PhantomData)
@@ -105,9 +88,6 @@ pub struct Hears<Phase, I, E, Rest>(PhantomData<(Phase, I, E, Rest)>);
 
 /// Stands for the item of a listener that takes none.
 pub enum AnyItem {}
-
-/// Stands for `dyn Error`, which every step can raise.
-pub enum AnyError {}
 
 /// Whether a step has skip rules or a skip policy.
 pub struct Skipping;
@@ -139,7 +119,7 @@ impl<S, Rules, P: InPhase<S>, I, E, Rest: Needs<S, Rules>> Needs<S, Rules>
 
 /// Called as `(&&shared).keeping_state()`: it keeps the state if the struct implements `Resume`.
 pub mod resume {
-    use crate::{Resume, StepStruct};
+    use crate::pipeline::{Resume, StepStruct};
 
     pub trait Resumes<S> {
         fn keeping_state(&self) -> StepStruct<S>;

@@ -1,6 +1,6 @@
 //! Called as `(&&Recorded::<T>(..)).restore(..)`: reads a step's argument back, if its type can be.
 
-use crate::BoxError;
+use crate::fault::BoxError;
 use serde::Deserialize;
 use serde_json::Value;
 use std::marker::PhantomData;

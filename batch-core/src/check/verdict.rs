@@ -222,12 +222,12 @@ pub mod screens {
     note = "add `recover = ..`, or give `{Self}` a variant with `#[from] Exhausted`"
 )]
 pub trait MayBeExhausted {
-    fn exhausted(spent: crate::Exhausted) -> Self;
+    fn exhausted(spent: crate::rules::Exhausted) -> Self;
 }
 
 #[diagnostic::do_not_recommend]
-impl<E: From<crate::Exhausted>> MayBeExhausted for E {
-    fn exhausted(spent: crate::Exhausted) -> Self {
+impl<E: From<crate::rules::Exhausted>> MayBeExhausted for E {
+    fn exhausted(spent: crate::rules::Exhausted) -> Self {
         spent.into()
     }
 }

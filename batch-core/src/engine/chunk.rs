@@ -2,10 +2,10 @@
 
 use super::error::{Halt, RetryKey, StageError};
 use crate::{
-    BoxError, Counts, Phase,
+    fault::BoxError,
     pipeline::erased::{DynParser, Entry, InputState, Items, OutputBuffer, Records, Stage, Wiring},
     rules::{Allowance, Recovery, Tries},
-    store::{Checkpoint, Milestone, Seconds},
+    store::{Checkpoint, Counts, Milestone, Phase, Seconds},
 };
 use std::{
     cell::{Cell, RefCell},

@@ -16,7 +16,9 @@ use super::{
     write,
 };
 use crate::{
-    BoxError, Event, Failure, FinishedChunk, Moment, Participant, Progress, store::Milestone,
+    fault::BoxError,
+    pipeline::{Event, FinishedChunk, Moment, Participant},
+    store::{Failure, Milestone, Progress},
 };
 use std::{collections::HashMap, sync::Arc};
 use tracing::Instrument;

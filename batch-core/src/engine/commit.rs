@@ -6,9 +6,9 @@ use super::{
     participants::Participants,
 };
 use crate::{
-    BoxError, Commit, Counts, Reject,
-    fault::Fatal,
-    store::{Checkpoint, Milestone, Transaction},
+    fault::{BoxError, Fatal},
+    pipeline::Commit,
+    store::{Checkpoint, Counts, Milestone, Reject, Transaction},
 };
 use std::{
     cell::Cell,

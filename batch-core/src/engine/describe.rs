@@ -6,9 +6,8 @@ use super::{
     error::StageError,
 };
 use crate::{
-    DynError, Failure, Phase, Reject,
-    fault::{self, ConstraintViolation, InvalidValue, ParseError},
-    store::{Remedy, checkpoint::place},
+    fault::{self, ConstraintViolation, DynError, InvalidValue, ParseError},
+    store::{Failure, Phase, Reject, Remedy, checkpoint::place},
 };
 use std::any::Any;
 

@@ -2,13 +2,14 @@
 
 use super::{chunk::Chunk, throttle::Throttle};
 use crate::{
-    BoxError, Class, Moment, Position,
+    fault::{BoxError, Class},
     pipeline::{
-        Listeners, State, StepScope,
+        Listeners, Moment, State, StepScope,
         chunkwise::Member,
         erased::{Items, ReaderInfo},
     },
     rules::{RetryRules, SkipRules},
+    store::Position,
 };
 use serde::{Deserialize, Serialize};
 use std::{collections::HashSet, sync::Arc, time::Duration};

@@ -1,10 +1,10 @@
 //! What can go wrong in a step, from one stage's error to the end of the step.
 
 use crate::{
-    BoxError, Failure, Phase,
-    fault::DATABASE_ERROR,
+    fault::{BoxError, DATABASE_ERROR},
     pipeline::erased::Stage,
     rules::{Recovery, Verdict},
+    store::{Failure, Phase},
 };
 use std::sync::Arc;
 

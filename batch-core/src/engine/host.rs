@@ -2,12 +2,12 @@
 
 use super::{chunk::Chunk, describe::Describer, error::Halt};
 use crate::{
-    BoxError, Counts, Failure, Participant,
+    fault::BoxError,
     pipeline::{
-        ReaderStart,
+        Participant, ReaderStart,
         erased::{DynReader, Records},
     },
-    store::{Checkpoint, Seconds, Transaction},
+    store::{Checkpoint, Counts, Failure, Seconds, Transaction},
 };
 use async_trait::async_trait;
 

@@ -7,9 +7,9 @@ use super::{
     slices::write_slice,
     stage_env::StageEnv,
 };
-use crate::{
+use crate::pipeline::{
     Reach,
-    pipeline::erased::{Entry, Stage, Work},
+    erased::{Entry, Stage, Work},
 };
 
 /// Runs the stages over these records, up to the first error.

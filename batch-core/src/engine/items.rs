@@ -8,13 +8,14 @@ use super::{
     stage_env::StageEnv,
 };
 use crate::{
-    BoxError, Context, DynError, Moment, Phase, fault,
+    fault::{self, BoxError, DynError},
     pipeline::{
+        Context, Moment,
         erased::{Entry, Stage, Work},
         sharing::ConcurrentCall,
     },
     rules::Verdict,
-    store::catching,
+    store::{Phase, catching},
 };
 use futures_util::{StreamExt, future::ready, stream};
 use std::{

@@ -39,8 +39,8 @@ pub(crate) use {
 };
 
 use crate::{
-    Failure, Plan, Resumes, StepOutcome,
-    store::{Milestone, Remedy, catching},
+    pipeline::{Plan, Resumes},
+    store::{Failure, Milestone, Remedy, StepOutcome, catching},
 };
 use chunk_loop::ChunkLoop;
 use commit::ChunkOutcome;

@@ -2,8 +2,9 @@
 
 use super::{env::StepEnv, error::Halt};
 use crate::{
-    BoxError, Commit, FinishedChunk, Participant, Position, Reversible, StepOutcome,
-    pipeline::erased::Stage, store::DataFile,
+    fault::BoxError,
+    pipeline::{Commit, FinishedChunk, Participant, Reversible, erased::Stage},
+    store::{DataFile, Position, StepOutcome},
 };
 
 #[derive(Default)]

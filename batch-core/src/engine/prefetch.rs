@@ -11,7 +11,10 @@ use super::{
     stage_env::StageEnv,
     thread::spawn_thread,
 };
-use crate::{Failure, pipeline::erased::Stage, store::catching};
+use crate::{
+    pipeline::erased::Stage,
+    store::{Failure, catching},
+};
 use futures_util::future::join_all;
 use std::{
     sync::{

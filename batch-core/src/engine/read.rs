@@ -11,14 +11,13 @@ use super::{
     stage_env::StageEnv,
 };
 use crate::{
-    BoxError, Context, Counts, Failure, Moment, Phase, Position, Resumes,
-    fault::{self, ParseError, Refusal},
+    fault::{self, BoxError, ParseError, Refusal},
     pipeline::{
-        Grouper, IsFull, ReaderStart,
+        Context, Grouper, IsFull, Moment, ReaderStart, Resumes,
         erased::{DynReader, Entry, Items, Records},
     },
     rules::Allowance,
-    store::{Checkpoint, Milestone, catching},
+    store::{Checkpoint, Counts, Failure, Milestone, Phase, Position, catching},
 };
 use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};

@@ -6,10 +6,9 @@ use super::{
     stage_env::StageEnv,
 };
 use crate::{
-    Attempt, Class, Moment, RetryRule,
-    fault::{self, ConnectionLost},
-    pipeline::StepScope,
-    rules::Verdict,
+    fault::{self, Class, ConnectionLost},
+    pipeline::{Moment, StepScope},
+    rules::{Attempt, RetryRule, Verdict},
     store::calling_policy,
 };
 use std::time::Duration;

@@ -6,9 +6,9 @@ use super::{
     stage_env::StageEnv,
 };
 use crate::{
-    Failure, Limit, fault,
-    rules::Allowance,
-    store::{Remedy, calling_policy, grouped},
+    fault,
+    rules::{Allowance, Limit},
+    store::{Failure, Remedy, calling_policy, grouped},
 };
 
 /// How many of a chunk's errors a failure lists.

@@ -7,9 +7,11 @@ use super::{
     stage_env::StageEnv,
 };
 use crate::{
-    Context, Event, Failure, Moment, Phase,
-    pipeline::erased::{Entry, Stage, Work, gather},
-    store::catching,
+    pipeline::{
+        Context, Event, Moment,
+        erased::{Entry, Stage, Work, gather},
+    },
+    store::{Failure, Phase, catching},
 };
 
 /// Gives the writer these items as one slice, and returns its error if it fails.

@@ -4,8 +4,11 @@ use super::{
     chunk::Chunk, commit::Committer, describe::Describer, env::StepEnv, error::StageError,
 };
 use crate::{
-    Context, Counts, Event, Failure, IdempotencyKey, Moment,
-    pipeline::erased::{Entry, Stage},
+    pipeline::{
+        Context, Event, IdempotencyKey, Moment,
+        erased::{Entry, Stage},
+    },
+    store::{Counts, Failure},
 };
 
 #[derive(Clone, Copy)]

@@ -10,13 +10,12 @@ use super::{
     read::ChunkReader,
 };
 use crate::{
-    BoxError, Context, Failure, Moment, Participant, Plan, Position, Resumes, Timing,
-    fault::Refusal,
+    fault::{BoxError, Refusal},
     pipeline::{
-        Capabilities, State, Tally,
+        Capabilities, Context, Moment, Participant, Plan, Resumes, State, Tally, Timing,
         erased::{DynWriter, Role, Stage},
     },
-    store::{Checkpoint, Milestone},
+    store::{Checkpoint, Failure, Milestone, Position},
 };
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! The threads that steps run on.
 
-use crate::Failure;
+use crate::store::Failure;
 use std::{future::poll_fn, pin::pin};
 use tokio::{
     runtime::{Builder, Handle},

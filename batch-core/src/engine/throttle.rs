@@ -30,7 +30,7 @@ impl Throttles {
         if !new.holds_back() {
             return new;
         }
-        let mut all = crate::locked(&self.0);
+        let mut all = crate::mutex::locked(&self.0);
         all.retain(|_, (throttle, since)| {
             Arc::strong_count(throttle) > 1 || since.elapsed() < KEPT_FOR
         });

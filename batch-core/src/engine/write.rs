@@ -10,9 +10,9 @@ use super::{
     stages::CommitStages,
 };
 use crate::{
-    BoxError, Event, Failure, Moment, Reject,
-    fault::{self, BadItem, Transient},
-    pipeline::erased::Work,
+    fault::{self, BadItem, BoxError, Transient},
+    pipeline::{Event, Moment, erased::Work},
+    store::{Failure, Reject},
 };
 
 /// Writes to all that can roll back first. The writers that cannot then get only the records which are left.

@@ -2,10 +2,12 @@ use super::{
     Job, Resources, Step, StepHead, StepRun, body::Entered, execution::Shared, step_run::run_chunks,
 };
 use crate::{
-    BoxError, Failure, Plan, StepOutcome,
     engine::{Chunking, Halt, spawn_thread},
-    store::{StepRecord, catching},
+    fault::BoxError,
+    pipeline::Plan,
+    store::{Failure, StepOutcome, StepRecord, catching},
 };
+use futures_util::future::LocalBoxFuture;
 use std::{fmt::Display, marker::PhantomData, sync::Arc, time::Duration};
 
 /// A step that reads, processes and writes, one chunk a transaction. `#[step]` returns one.
@@ -133,43 +135,49 @@ async fn run(
     job.finish_replay(job.leave(end).await).await
 }
 
-pub(super) async fn execute(
-    shared: &Shared,
+/// Runs the step on a thread of its own.
+///
+/// The future is boxed here so that users' crates do not compile the engine again, or reach the compiler's recursion limit in it.
+pub(super) fn execute<'a>(
+    shared: &'a Shared,
     mut step: StepRun,
     mut chunking: Chunking,
-    build: Build<'_>,
-) -> Result<StepRecord, Halt> {
-    let (scope, settings) = (step.scope(), step.settings());
-    chunking.size = settings.chunk.map_or(chunking.size, usize::from);
-    chunking.workers = settings.workers.map_or(chunking.workers, usize::from);
-    chunking.concurrency = settings.concurrency.map_or(chunking.concurrency, usize::from);
-    let (name, _stop_if_dropped) = (scope.step.clone(), scope.stop.clone().drop_guard());
-    let mut plan = catching(async { build(step.resources()) }).await.and_then(|plan| Ok(plan?));
-    let listeners =
-        Arc::new(plan.as_mut().map(|plan| std::mem::take(&mut plan.listeners)).unwrap_or_default());
-    let ended = spawn_thread(&name, async move |reactor| {
-        step.reactor = reactor;
-        let work = async |step: &mut StepRun| {
-            let plan = plan?;
-            match chunking {
-                Chunking { size: 0, .. } => {
-                    Err(Failure::new("its chunk size is 0; it must be at least 1").into())
+    build: Build<'a>,
+) -> LocalBoxFuture<'a, Result<StepRecord, Halt>> {
+    Box::pin(async move {
+        let (scope, settings) = (step.scope(), step.settings());
+        chunking.size = settings.chunk.map_or(chunking.size, usize::from);
+        chunking.workers = settings.workers.map_or(chunking.workers, usize::from);
+        chunking.concurrency = settings.concurrency.map_or(chunking.concurrency, usize::from);
+        let (name, _stop_if_dropped) = (scope.step.clone(), scope.stop.clone().drop_guard());
+        let mut plan = catching(async { build(step.resources()) }).await.and_then(|plan| Ok(plan?));
+        let listeners = Arc::new(
+            plan.as_mut().map(|plan| std::mem::take(&mut plan.listeners)).unwrap_or_default(),
+        );
+        let ended = spawn_thread(&name, async move |reactor| {
+            step.reactor = reactor;
+            let work = async |step: &mut StepRun| {
+                let plan = plan?;
+                match chunking {
+                    Chunking { size: 0, .. } => {
+                        Err(Failure::new("its chunk size is 0; it must be at least 1").into())
+                    }
+                    Chunking { workers, concurrency, .. }
+                        if !(1..=MOST_WORKERS).contains(&workers)
+                            || !(1..=MOST_CONCURRENCY).contains(&concurrency) =>
+                    {
+                        Err(Failure::new(
+                            "`workers` goes from 1 to 256, and `concurrency` from 1 to 10,000",
+                        )
+                        .into())
+                    }
+                    _ => run_chunks(step, plan, listeners.clone(), chunking).await,
                 }
-                Chunking { workers, concurrency, .. }
-                    if !(1..=MOST_WORKERS).contains(&workers)
-                        || !(1..=MOST_CONCURRENCY).contains(&concurrency) =>
-                {
-                    Err(Failure::new(
-                        "`workers` goes from 1 to 256, and `concurrency` from 1 to 10,000",
-                    )
-                    .into())
-                }
-                _ => run_chunks(step, plan, listeners.clone(), chunking).await,
-            }
-        };
-        step.run(&listeners, work).await
-    });
-    let vanished = |_| Failure::new("its thread has ended unexpectedly");
-    let end = async { ended?.await.map_err(vanished) }.await;
-    end.unwrap_or_else(|failure| Err(Halt::Failed(shared.fail(&name, failure))))
+            };
+            step.run(&listeners, work).await
+        });
+        let vanished = |_| Failure::new("its thread has ended unexpectedly");
+        let end = async { ended?.await.map_err(vanished) }.await;
+        end.unwrap_or_else(|failure| Err(Halt::Failed(shared.fail(&name, failure))))
+    })
 }

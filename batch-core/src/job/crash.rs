@@ -7,25 +7,25 @@ use std::sync::{
 ///
 /// There are two moments at each commit: just before it, and just after.
 #[derive(Clone, Debug)]
-pub struct Fuse {
-    blows_at: u64,
+pub struct CrashInjector {
+    fires_at: u64,
     passed: Arc<AtomicU64>,
 }
 
-impl Fuse {
-    /// Blows at this moment, from 0.
+impl CrashInjector {
+    /// Fires at this moment, from 0.
     pub fn at(moment: u64) -> Self {
-        Self { blows_at: moment, passed: Arc::default() }
+        Self { fires_at: moment, passed: Arc::default() }
     }
 
     /// Whether the job got that far.
-    pub fn has_blown(&self) -> bool {
-        self.passed.load(SeqCst) > self.blows_at
+    pub fn has_fired(&self) -> bool {
+        self.passed.load(SeqCst) > self.fires_at
     }
 
     /// Unwinds past all that a live process would do about a failure.
     pub(in crate::job) fn pass(&self) {
-        if self.passed.fetch_add(1, SeqCst) >= self.blows_at {
+        if self.passed.fetch_add(1, SeqCst) >= self.fires_at {
             std::panic::resume_unwind(Box::new("a crash was simulated"));
         }
     }

@@ -2,10 +2,10 @@
 
 use super::Launcher;
 use crate::{
-    BoxError, Failure, StepRecord,
+    fault::BoxError,
     store::{
-        Checkpoint, DataFile, DataRecord, Database, FileRole, FileUse, Instance, Milestone, Remedy,
-        shown,
+        Checkpoint, DataFile, DataRecord, Database, Failure, FileRole, FileUse, Instance,
+        Milestone, Remedy, StepRecord, shown,
     },
 };
 use serde_json::Value;

@@ -1,5 +1,5 @@
 use super::{Arguments, Job, JobResult, Launch, LaunchError, ParameterDefinition};
-use crate::{store::Parameter, without_passwords};
+use crate::{passwords::without_passwords, store::Parameter};
 use futures_util::future::LocalBoxFuture;
 
 /// Calls a job's function with its arguments.

@@ -1,14 +1,15 @@
 //! One execution of a locked instance: its body, its heartbeat, and how it ends.
 
 use super::{
-    Fuse, InstanceData, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress, Report,
-    data, lock_guard::LockGuard, measure, overrides, partition::Lease, step_run::overlap,
+    CrashInjector, InstanceData, Job, JobError, JobResult, Launch, LaunchError, Launcher, Progress,
+    Report, data, lock_guard::LockGuard, measure, overrides, partition::Lease, step_run::overlap,
 };
 use crate::{
-    BoxError, Failure, Moment, Status, fault, locked,
+    fault::{self, BoxError},
+    mutex::locked,
     passwords::Passwords,
-    pipeline::StepScope,
-    store::{Execution, Instance, Parameter, Signal, StepRecord, catching},
+    pipeline::{Moment, StepScope},
+    store::{Execution, Failure, Instance, Parameter, Signal, Status, StepRecord, catching},
 };
 use futures_util::future::LocalBoxFuture;
 use hashlink::LinkedHashMap;
@@ -35,7 +36,7 @@ pub struct Shared {
     pub stop: CancellationToken,
     /// Each running step holds it for reading, so that taking it waits for them all.
     pub running: Arc<RwLock<()>>,
-    pub board: Mutex<Board>,
+    pub state: Mutex<ExecutionState>,
     /// Keeps reports in order, so that an old record never replaces a newer one.
     pub(super) reporting: tokio::sync::Mutex<()>,
     /// Set on a remote worker.
@@ -49,7 +50,7 @@ pub struct Shared {
 }
 
 #[derive(Default)]
-pub struct Board {
+pub struct ExecutionState {
     /// The records that the repository has not heard of, by execution and step.
     unreported: LinkedHashMap<(i64, String), StepRecord>,
     pub progress: LinkedHashMap<String, Progress>,
@@ -71,7 +72,7 @@ pub struct Board {
 
 impl Shared {
     pub(super) fn new(launcher: Launcher, execution: Execution, passwords: Passwords) -> Self {
-        let (stop, (running, board, reporting)) = (launcher.stop.child_token(), Default::default());
+        let (stop, (running, state, reporting)) = (launcher.stop.child_token(), Default::default());
         let with_password =
             |own: &Parameter| Parameter { value: passwords.restore(&own.value), ..own.clone() };
         let (arguments, data) = (
@@ -83,7 +84,7 @@ impl Shared {
             execution,
             stop,
             running,
-            board,
+            state,
             reporting,
             lease: None,
             arguments,
@@ -95,7 +96,7 @@ impl Shared {
 
     pub fn fail(&self, step: &str, failure: Failure) -> Failure {
         let failure = Failure { step: Some(step.to_owned()), ..failure };
-        locked(&self.board).failure.get_or_insert_with(|| failure.clone());
+        locked(&self.state).failure.get_or_insert_with(|| failure.clone());
         failure
     }
 
@@ -144,17 +145,17 @@ impl Shared {
             .iter()
             .for_each(|query| so_far.add_database(&step.name, &query.database));
         if step.status != Status::Completed && step.counts().written > 0 {
-            locked(&self.board).half_loaded.push(step.clone());
+            locked(&self.state).half_loaded.push(step.clone());
         }
         Ok(())
     }
 
     pub fn has_crashed(&self) -> bool {
-        self.launcher.fuse.as_ref().is_some_and(Fuse::has_blown)
+        self.launcher.injector.as_ref().is_some_and(CrashInjector::has_fired)
     }
 
     pub fn post(&self, record: StepRecord) {
-        locked(&self.board).unreported.replace((record.execution, record.name.clone()), record);
+        locked(&self.state).unreported.replace((record.execution, record.name.clone()), record);
     }
 
     /// Brings the history up to date, and learns whether to stop.
@@ -163,7 +164,7 @@ impl Shared {
             return Err("a crash was simulated".into());
         }
         let _in_order = self.reporting.lock().await;
-        let unreported = std::mem::take(&mut locked(&self.board).unreported);
+        let unreported = std::mem::take(&mut locked(&self.state).unreported);
         let records: Vec<_> = unreported.into_iter().map(|(_, record)| record).collect();
         let signal = match &self.lease {
             Some(lease) => lease.report(self, &records).await,
@@ -174,11 +175,11 @@ impl Shared {
             Ok(Signal::Stop) => self.stop.cancel(),
             Ok(Signal::Superseded) => {
                 let cause = "another process took this execution for dead, and has taken over";
-                locked(&self.board).failure.get_or_insert_with(|| Failure::new(cause));
+                locked(&self.state).failure.get_or_insert_with(|| Failure::new(cause));
                 self.stop.cancel();
             }
             Err(error) => {
-                let unreported = &mut locked(&self.board).unreported;
+                let unreported = &mut locked(&self.state).unreported;
                 for record in records {
                     unreported.entry((record.execution, record.name.clone())).or_insert(record);
                 }
@@ -282,7 +283,7 @@ async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
     }
     let steps = repository.steps(&execution).await?;
     let mut report = Report { execution: ended(execution, status, failure, &steps), steps };
-    let own = locked(&shared.board).exit_status.take();
+    let own = locked(&shared.state).exit_status.take();
     // The restart tells from the exit status where `job.stop` has stopped it.
     let is_at_gate = status == Status::Stopped && own.is_some();
     report.execution.exit_status = own.unwrap_or(report.execution.exit_status);
@@ -345,24 +346,24 @@ async fn run_body(job: &Job, body: Body<'_>) -> (Status, Option<Failure>) {
     if matches!(returned, Some(Ok(Ok(())))) {
         job.settle_left_behind();
     }
-    let mut board = locked(&shared.board);
-    match (board.failure.clone(), returned) {
+    let mut state = locked(&shared.state);
+    match (state.failure.clone(), returned) {
         (Some(failure), _) | (None, Some(Err(failure))) => {
-            board.exit_status = None;
+            state.exit_status = None;
             (Status::Failed, Some(failure))
         }
         (None, Some(Ok(Err(JobError { failure, exit_status })))) => {
-            board.exit_status = exit_status;
+            state.exit_status = exit_status;
             (Status::Failed, Some(failure))
         }
-        (None, _) if board.has_replayed => (Status::Completed, None),
+        (None, _) if state.has_replayed => (Status::Completed, None),
         (None, Some(Ok(Ok(())))) if shared.execution.replay.is_some() => (
             Status::Failed,
             Some(Failure::new("the job no longer runs the step whose rejects were to be replayed")),
         ),
-        (None, Some(Ok(Ok(())))) if board.incomplete == 0 => (Status::Completed, None),
+        (None, Some(Ok(Ok(())))) if state.incomplete == 0 => (Status::Completed, None),
         (None, _) => {
-            board.exit_status = job.gate_stopped_at();
+            state.exit_status = job.gate_stopped_at();
             (Status::Stopped, None)
         }
     }
@@ -374,7 +375,7 @@ pub async fn beat(shared: Arc<Shared>, finished: CancellationToken, every: Durat
         while let Some(watcher) = &shared.launcher.watcher
             && tick().await
         {
-            let progress: Vec<_> = locked(&shared.board).progress.values().cloned().collect();
+            let progress: Vec<_> = locked(&shared.state).progress.values().cloned().collect();
             watcher(&progress);
         }
     };

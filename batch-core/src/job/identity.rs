@@ -2,12 +2,12 @@
 
 use super::{Launch, LaunchError, Launcher};
 use crate::{
-    BoxError, Status, StepRecord,
+    fault::BoxError,
+    passwords::without_passwords,
     store::{
         Action, DataFile, DataRecord, Database, Digest, Execution, FileRole, Instance, Parameter,
-        Replay,
+        Replay, Status, StepRecord,
     },
-    without_passwords,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -2,8 +2,8 @@
 
 use super::{Launcher, Report};
 use crate::{
-    BoxError, Execution, Failure, Reject, StepRecord,
-    store::{Checkpoint, Database},
+    fault::BoxError,
+    store::{Checkpoint, Database, Execution, Failure, Reject, StepRecord},
 };
 use std::sync::Arc;
 

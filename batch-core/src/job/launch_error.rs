@@ -1,13 +1,14 @@
 //! Why a launch runs nothing.
 
 use crate::{
-    BoxError, Failure, Status, fault,
-    store::{Execution, Instance, Parameter, shown},
+    fault::{self, BoxError},
+    store::{Execution, Failure, Instance, Parameter, Status, shown},
 };
 use std::path::PathBuf;
 
 /// Why nothing was run.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum LaunchError {
     /// The job, a parameter or an override is unknown or invalid.
     #[error("{0}")]

@@ -1,14 +1,17 @@
 use super::{
-    Arguments, Fuse, Job, JobDefinition, JobResult, Launch, LaunchError, Progress, Report,
+    Arguments, CrashInjector, Job, JobDefinition, JobResult, Launch, LaunchError, Progress, Report,
     Resources, Settings,
     execution::{self, Body, ended},
     lock_guard::{LockGuard, LockOf},
     partition::Remote,
 };
 use crate::{
-    BoxError, Failure, Status,
     engine::Throttles,
-    store::{Action, Database, Execution, Instance, Override, Replay, Repository, Trigger},
+    fault::BoxError,
+    store::{
+        Action, Database, Execution, Failure, Instance, Override, Replay, Repository, Status,
+        Trigger,
+    },
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::{collections::BTreeMap, path::Path, sync::Arc};
@@ -56,7 +59,7 @@ pub struct Launcher {
     /// Tells a shutdown from an operator's stop.
     pub(super) closing: CancellationToken,
     pub(super) skips_waits: bool,
-    pub(super) fuse: Option<Fuse>,
+    pub(super) injector: Option<CrashInjector>,
     pub(super) watcher: Option<Watcher>,
     pub(super) on_start: Option<Arc<dyn Fn(i64) + Send + Sync>>,
     /// Each execution holds it for reading, so that taking it waits for them all.
@@ -78,7 +81,7 @@ impl Launcher {
             stop: CancellationToken::new(),
             closing: CancellationToken::new(),
             skips_waits: false,
-            fuse: None,
+            injector: None,
             watcher: None,
             on_start: None,
             executing: Arc::default(),
@@ -132,8 +135,8 @@ impl Launcher {
 
     /// Simulates a crash at a commit. For tests.
     #[doc(hidden)]
-    pub fn fuse(self, fuse: Fuse) -> Self {
-        Self { fuse: Some(fuse), ..self }
+    pub fn crash_injector(self, injector: CrashInjector) -> Self {
+        Self { injector: Some(injector), ..self }
     }
 
     /// Shows `watcher` the running steps, a few times a second.
@@ -240,13 +243,17 @@ impl Launcher {
         launch: Launch,
         body: impl AsyncFnOnce(&Job) -> JobResult,
     ) -> Result<Report, LaunchError> {
-        let instance = self.instance(&launch).await?;
-        self.execute(
-            &instance,
-            &launch,
-            Box::new(|job, _| async move { body(job).await }.boxed_local()),
-        )
-        .await
+        self.launch_boxed(launch, Box::new(|job, _| async move { body(job).await }.boxed_local()))
+            .await
+    }
+
+    /// Neither generic nor `async`, so that users' crates do not compile a launch again.
+    fn launch_boxed<'a>(
+        &'a self,
+        launch: Launch,
+        body: Body<'a>,
+    ) -> LocalBoxFuture<'a, Result<Report, LaunchError>> {
+        Box::pin(async move { self.execute(&self.instance(&launch).await?, &launch, body).await })
     }
 
     /// Asks an execution to stop in whatever process it runs, and keeps services from resuming it.

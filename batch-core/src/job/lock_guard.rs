@@ -1,5 +1,5 @@
 use crate::{
-    BoxError,
+    fault::BoxError,
     store::{Instance, Lock, Repository},
 };
 use std::sync::Arc;

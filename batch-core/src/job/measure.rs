@@ -1,6 +1,6 @@
 //! What jobs and steps tell the `metrics` facade and the log.
 
-use crate::{Counts, Execution, Status, StepRecord};
+use crate::store::{Counts, Execution, Status, StepRecord};
 use chrono::{DateTime, Utc};
 use metrics::{counter, gauge, histogram};
 

@@ -44,9 +44,8 @@ pub use settings::Settings;
 pub use tasklet::{RepeatingTasklet, Tasklet};
 
 // For the attributes and our other crates.
-#[doc(hidden)]
 pub use {
-    crash::Fuse, definition::JobBody, identity::Remembered, overrides::later_steps,
+    crash::CrashInjector, definition::JobBody, identity::Remembered, overrides::later_steps,
     parameter::Arguments, parameter::Arity, parameter::Codec, parameter::ParameterDefinition,
     step_definition::Defined, step_definition::StepDefinition,
 };

@@ -2,10 +2,10 @@
 
 use super::{Launch, LaunchError, Launcher, data, identity::changed_paths};
 use crate::{
-    Status, StepRecord, hide_passwords, lacks_password, password_variable,
-    passwords::{Passwords, texts_in},
-    store::{Action, Execution, Override, Parameter},
-    without_passwords,
+    passwords::{
+        Passwords, hide_passwords, lacks_password, password_variable, texts_in, without_passwords,
+    },
+    store::{Action, Execution, Override, Parameter, Status, StepRecord},
 };
 use std::collections::{HashMap, HashSet};
 

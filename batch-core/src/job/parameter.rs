@@ -1,6 +1,5 @@
 use crate::{
-    BoxError,
-    fault::short_type_name,
+    fault::{BoxError, short_type_name},
     store::{Parameter, resolve},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -92,7 +91,7 @@ impl ParameterDefinition {
     }
 
     pub(super) fn bind(&self, texts: &[&str]) -> Result<Parameter, String> {
-        self.parse_and_validate(texts).map_err(|why| crate::hide_passwords(&why))
+        self.parse_and_validate(texts).map_err(|why| crate::passwords::hide_passwords(&why))
     }
 
     fn parse_and_validate(&self, texts: &[&str]) -> Result<Parameter, String> {

@@ -1,4 +1,4 @@
-use crate::Limit;
+use crate::rules::Limit;
 use std::{collections::BTreeMap, num::NonZeroUsize};
 
 /// Options that an operator sets on steps, over those in the code.

@@ -1,7 +1,7 @@
 //! What the program knows of each `#[step]` before it is called.
 
 use super::Resources;
-use crate::{BoxError, Plan};
+use crate::{fault::BoxError, pipeline::Plan};
 use serde_json::Value;
 use std::collections::BTreeSet;
 

@@ -2,10 +2,10 @@ use super::{
     Job, Repeat, Repeated, Resources, Step, StepHead, StepRun, body::Entered, watch::Watch,
 };
 use crate::{
-    BoxError, Context, Failure, Listener, WriteCount,
     engine::{CommitMode, Committer, Halt},
-    pipeline::Listeners,
-    store::{FileRole, Milestone, catching},
+    fault::BoxError,
+    pipeline::{Context, Listener, Listeners, WriteCount},
+    store::{Failure, FileRole, Milestone, catching},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
@@ -164,34 +164,35 @@ impl<F: AsyncFnMut(&Resources, &Context<'_>) -> Turned> Turn for F {
     }
 }
 
-/// Returns the step's name and value.
-async fn run(
-    job: &Job,
+/// Returns the step's name and value. The future is boxed here so that users' crates do not compile it again.
+fn run<'a>(
+    job: &'a Job,
     options: Options,
     is_attempt: bool,
-    turn: &mut dyn Turn,
-) -> Result<(String, Value), Failure> {
-    let Options { head, in_transaction, listeners, repeat } = options;
-    let command_line = head.command_line.clone();
-    let record = match job.enter(head, is_attempt).await? {
-        Entered::Done(record) => *record,
-        Entered::MustRun(step) => {
-            let work = async |step: &mut StepRun| {
-                let mut committer =
-                    Committer::claim(step, CommitMode::EachChunk, in_transaction).await?;
-                let result = catching(async {
-                    let watch = Watch::before(step, command_line.as_deref()).await?;
-                    take_turns(step, &mut committer, repeat, &watch, turn).await
-                })
-                .await;
-                committer.close(step).await;
-                result?
-            };
-            // Boxed, since this future is a part of the body's for each step that it runs.
-            job.leave(Box::pin(step.run(&listeners, work)).await).await?
-        }
-    };
-    Ok((record.name, job.shared().passwords.restore(&record.checkpoint.value)))
+    turn: &'a mut dyn Turn,
+) -> LocalBoxFuture<'a, Result<(String, Value), Failure>> {
+    Box::pin(async move {
+        let Options { head, in_transaction, listeners, repeat } = options;
+        let command_line = head.command_line.clone();
+        let record = match job.enter(head, is_attempt).await? {
+            Entered::Done(record) => *record,
+            Entered::MustRun(step) => {
+                let work = async |step: &mut StepRun| {
+                    let mut committer =
+                        Committer::claim(step, CommitMode::EachChunk, in_transaction).await?;
+                    let result = catching(async {
+                        let watch = Watch::before(step, command_line.as_deref()).await?;
+                        take_turns(step, &mut committer, repeat, &watch, turn).await
+                    })
+                    .await;
+                    committer.close(step).await;
+                    result?
+                };
+                job.leave(step.run(&listeners, work).await).await?
+            }
+        };
+        Ok((record.name, job.shared().passwords.restore(&record.checkpoint.value)))
+    })
 }
 
 /// Calls the tasklet until it has finished, with a commit after each turn.

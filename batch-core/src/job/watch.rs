@@ -2,7 +2,8 @@
 
 use super::{Shared, StepRun};
 use crate::{
-    BoxError, locked,
+    fault::BoxError,
+    mutex::locked,
     passwords::texts_in,
     store::{DataFile, FileRole, Stamp},
 };

@@ -4,7 +4,10 @@ use super::{
     Capabilities, Context, Destination, IntoWriter, Reach, Reversible, Writer,
     erased::{Role, Route, Stage, typed},
 };
-use crate::{BoxError, Position, fault::Refusal};
+use crate::{
+    fault::{BoxError, Refusal},
+    store::Position,
+};
 use std::{convert::Infallible, marker::PhantomData};
 
 /// The methods of every writer. `Style` is always inferred.

@@ -4,8 +4,9 @@ use super::{
     erased::{Check, Emit, Erased, Filter, FlatMap, Map, Stage, typed},
 };
 use crate::{
-    check::{Calls, Of, Processes, Reads, Shares, Stages, Writes},
+    facts::{Calls, Of, Processes, Reads, Stages, Writes},
     fault::IntoError,
+    pipeline::sharing::Shares,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{convert::Infallible, marker::PhantomData};

@@ -9,8 +9,8 @@ use super::{
     sharing::{Replica, Share, Sharing},
 };
 use crate::{
-    BoxError, DynError, Fault, Position,
-    fault::{Fatal, IntoError, Lens, short_type_name},
+    fault::{BoxError, DynError, Fatal, Fault, IntoError, Lens, short_type_name},
+    store::Position,
 };
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};

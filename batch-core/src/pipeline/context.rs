@@ -1,9 +1,13 @@
 use super::scope::{Replaying, StepScope};
 use crate::{
-    Attempt, Counts, Flag, Position, Progress, Reject, Report, Yes,
+    facts::{Flag, Yes},
     fault::{BoxError, Fatal, Refusal, short_type_name},
-    locked,
-    store::{DataFile, Database, Digest, Execution, StepRecord, Transaction},
+    mutex::locked,
+    rules::Attempt,
+    store::{
+        Counts, DataFile, Database, Digest, Execution, Position, Progress, Reject, Report,
+        StepRecord, Transaction,
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -149,8 +153,9 @@ impl<'a> Context<'a> {
     }
 
     /// Stores what is too large to be in each position, while a stage is opened. Returns its key.
-    pub async fn shelve(&self, value: &impl Serialize) -> Result<String, BoxError> {
+    pub async fn store_value(&self, value: &impl Serialize) -> Result<String, BoxError> {
         let value = serde_json::to_value(value)?;
+        // The prefix is part of the stored format.
         let key = format!("shelf {}", Digest::of(value.to_string().as_bytes()));
         self.scope.put_if_absent(&key, value).await.map(|_| key)
     }
@@ -176,8 +181,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// What [`Context::shelve`] has stored, in any execution of this instance.
-    pub async fn unshelve<T: DeserializeOwned>(&self, key: &str) -> Result<T, BoxError> {
+    /// What [`Context::store_value`] has stored, in any execution of this instance.
+    pub async fn stored_value<T: DeserializeOwned>(&self, key: &str) -> Result<T, BoxError> {
         let stored = self.scope.repository.checkpoint(&self.scope.instance, key).await?;
         let missing = || Refusal(format!("the repository has lost the step's `{key}`"));
         Ok(serde_json::from_value(stored.ok_or_else(missing)?.value)?)
@@ -191,7 +196,7 @@ impl<'a> Context<'a> {
     note = "a skip listener can also take `&Reject`, and a retry listener `&Attempt`"
 )]
 pub trait Handle: 'static {
-    /// [`No`](crate::No) if using it makes the function a part of the chunk's transaction.
+    /// `No` if using it makes the function a part of the chunk's transaction.
     type IsOutside: Flag;
 
     #[doc(hidden)]

@@ -1,7 +1,10 @@
 //! Readers over the user's own iterators and streams.
 
 use super::{Context, Reader, Record, Resumes};
-use crate::{BoxError, Position, fault::Refusal};
+use crate::{
+    fault::{BoxError, Refusal},
+    store::Position,
+};
 use futures_util::{Stream, StreamExt, stream};
 use std::{convert::Infallible, fmt::Debug, pin::Pin};
 

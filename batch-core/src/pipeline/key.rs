@@ -63,7 +63,7 @@ impl fmt::Display for IdempotencyKey {
 }
 
 impl Handle for IdempotencyKey {
-    type IsOutside = crate::Yes;
+    type IsOutside = crate::facts::Yes;
 
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
         context.key

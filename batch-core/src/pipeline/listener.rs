@@ -1,9 +1,9 @@
 use super::{Context, erased::Items};
 use crate::{
-    BoxError, DynError, Failure, Phase, Plan,
-    check::Known,
-    fault::{self, ErrorClass, IntoError},
-    store::catching,
+    facts::Known,
+    fault::{self, BoxError, DynError, ErrorClass, IntoError},
+    pipeline::Plan,
+    store::{Failure, Phase, catching},
 };
 use async_trait::async_trait;
 use futures_util::future::LocalBoxFuture;

@@ -34,7 +34,6 @@ pub use sharing::SharedProcessor;
 pub use writer::{Destination, IntoWriter, Reach, Returning, Writer};
 
 // For the attributes and our other crates.
-#[doc(hidden)]
 pub use {listener::Handler, listener::Outcome, shared::StepStruct};
 
 pub(crate) use {

@@ -1,8 +1,8 @@
 //! The protocol by which anything outside the database joins a chunk's commit.
 
 use crate::{
-    BoxError, Position, Reject,
-    store::{Checkpoint, DataFile, StepOutcome, Transaction},
+    fault::BoxError,
+    store::{Checkpoint, DataFile, Position, Reject, StepOutcome, Transaction},
 };
 use async_trait::async_trait;
 use std::ops::Range;

@@ -3,8 +3,8 @@ use super::{
     erased::{DynReader, Items, Role, Stage, Wiring},
 };
 use crate::{
-    Class, RetryPolicy, RetryRule, SkipPolicy, SkipRule,
-    rules::{RetryRules, SkipRules},
+    fault::Class,
+    rules::{RetryPolicy, RetryRule, RetryRules, SkipPolicy, SkipRule, SkipRules},
 };
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 use super::{Context, Handle, SharedProcessor};
 use crate::{
-    No, Yes,
+    facts::{No, Yes},
     fault::{BoxError, IntoError},
 };
 

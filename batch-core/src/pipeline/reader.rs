@@ -1,7 +1,7 @@
 use super::Context;
 use crate::{
-    BoxError, Position,
-    store::{DataFile, DataQuery, ExportFormat},
+    fault::BoxError,
+    store::{DataFile, DataQuery, ExportFormat, Position},
 };
 use std::sync::Arc;
 
@@ -147,6 +147,7 @@ pub trait Parser<Item>: Send {
 
 /// Where a reader can start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Resumes {
     /// Only at the beginning: a step that has committed records is not resumed.
     Never {
@@ -163,7 +164,7 @@ pub enum Resumes {
 pub struct Record<'a> {
     pub(crate) raw: &'a mut Vec<u8>,
     pub(crate) line: Option<u64>,
-    pub(crate) ticket: Option<String>,
+    pub(crate) reject_id: Option<String>,
     pub(crate) source: Option<Arc<str>>,
 }
 
@@ -171,12 +172,12 @@ impl<'a> Record<'a> {
     /// One that appends to `raw`, for calling a reader outside a step.
     #[inline]
     pub fn kept_in(raw: &'a mut Vec<u8>) -> Self {
-        Self { raw, line: None, ticket: None, source: None }
+        Self { raw, line: None, reject_id: None, source: None }
     }
 
     /// In a replay, says which reject the record is.
-    pub fn ticket(&mut self, ticket: String) {
-        self.ticket = Some(ticket);
+    pub fn reject_id(&mut self, reject_id: String) {
+        self.reject_id = Some(reject_id);
     }
 
     /// Names the part of the input, such as one file of several, that the record is in.

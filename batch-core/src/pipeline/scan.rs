@@ -4,7 +4,11 @@ use super::{
     State,
     erased::{Map, Stage},
 };
-use crate::{BoxError, Position, fault::IntoError, locked};
+use crate::{
+    fault::{BoxError, IntoError},
+    mutex::locked,
+    store::Position,
+};
 use serde::{Serialize, de::DeserializeOwned};
 use std::sync::{Arc, Mutex};
 

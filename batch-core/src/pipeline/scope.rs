@@ -1,8 +1,8 @@
 //! What a step's stages, listeners and waits need, on any of its threads.
 
 use crate::{
-    BoxError, Position,
-    store::{Checkpoint, Database, InstanceData, Owner, Replay},
+    fault::BoxError,
+    store::{Checkpoint, Database, InstanceData, Owner, Position, Replay},
 };
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
@@ -54,7 +54,7 @@ impl StepScope {
 /// What a reader and a writer need to know of a replay.
 #[derive(Clone, Debug)]
 pub struct Replaying {
-    /// What is replayed. The reader reads its `file`, and gives each record's ticket.
+    /// What is replayed. The reader reads its `file`, and gives each record's reject id.
     pub replay: Replay,
     /// Where the reader of the original input ended.
     pub original: Option<Position>,

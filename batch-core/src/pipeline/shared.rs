@@ -1,7 +1,7 @@
 //! A step that is one struct, whose methods are its stages.
 
 use super::{Context, Plan, Reader, Record, Resumes};
-use crate::{BoxError, Position, locked};
+use crate::{fault::BoxError, mutex::locked, store::Position};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
     fmt::Debug,

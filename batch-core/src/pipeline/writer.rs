@@ -2,7 +2,11 @@ use super::{
     Commit, Context, FinishedChunk, Participant, Processor, Reversible, Timing,
     erased::{Check, Erased, Stage},
 };
-use crate::{BoxError, Position, StepOutcome, check, fault::IntoError, store::DataFile};
+use crate::{
+    facts,
+    fault::{BoxError, IntoError},
+    store::{DataFile, Position, StepOutcome},
+};
 use async_trait::async_trait;
 use std::marker::PhantomData;
 
@@ -338,7 +342,7 @@ impl<W, I: Send + 'static, Kind: 'static> IntoWriter<I, (Custom, Kind)> for W
 where
     W: Writer<I, Error: IntoError<Kind>>,
 {
-    type Added<Earlier> = check::Writes<I, W::Error, Earlier>;
+    type Added<Earlier> = facts::Writes<I, W::Error, Earlier>;
 
     fn into_stage(self) -> Stage {
         Stage::of_slices::<I, W, Kind, W::Error>(self)
@@ -351,7 +355,7 @@ where
     F: Processor<I, Style, Output = ()>,
 {
     type Added<Earlier> =
-        check::Calls<Erased<F, (I, Style, Check)>, check::WritesEach<I, F::Error, Earlier>>;
+        facts::Calls<Erased<F, (I, Style, Check)>, facts::WritesEach<I, F::Error, Earlier>>;
 
     fn into_stage(self) -> Stage {
         Stage::of_items::<I, F, Style, Check>(self).writing_to(destination(F::TIMING))
@@ -363,7 +367,7 @@ impl<F, I: Send + 'static, Style: 'static> IntoWriter<I, (OfSlice, (), (), Style
 where
     F: Processor<[I], Style, Output = ()>,
 {
-    type Added<Earlier> = check::Writes<I, F::Error, Earlier>;
+    type Added<Earlier> = facts::Writes<I, F::Error, Earlier>;
 
     fn into_stage(self) -> Stage {
         Stage::of_slices::<I, _, _, F::Error>(SliceFunction(self, PhantomData))

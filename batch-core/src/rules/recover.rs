@@ -1,7 +1,7 @@
 use crate::{
-    RetryRule,
-    check::Known,
+    facts::Known,
     fault::{self, BoxError, DynError, IntoError},
+    rules::RetryRule,
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::{
@@ -121,5 +121,5 @@ macro_rules! recover {
 
 recover!(Plain Fn, OneType, C, C, fault::find::<C>, C);
 recover!(Async AsyncFn.await, OneType, C, C, fault::find::<C>, C);
-recover!(Plain Fn, AnyType, DynError, crate::check::AnyError, Some);
-recover!(Async AsyncFn.await, AnyType, DynError, crate::check::AnyError, Some);
+recover!(Plain Fn, AnyType, DynError, crate::facts::AnyError, Some);
+recover!(Async AsyncFn.await, AnyType, DynError, crate::facts::AnyError, Some);

@@ -1,7 +1,7 @@
 use super::{Always, Backoff, Never, Recover, Recovery};
 use crate::{
-    Phase,
     fault::{self, Class, DynError, NeedsSetting, ParseError, Refusal, most_specific},
+    store::Phase,
 };
 use std::{sync::Arc, time::Duration};
 

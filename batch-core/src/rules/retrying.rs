@@ -108,7 +108,7 @@ macro_rules! __attempt {
                 ::core::ops::ControlFlow::Continue(delay) => delay,
                 ::core::ops::ControlFlow::Break(end) => break end,
             };
-            $crate::$pause(delay)$(.$wait)?;
+            $crate::__private::$pause(delay)$(.$wait)?;
             let result = $call;
             next = $crate::Attempts::after(&mut $attempts, result);
         }

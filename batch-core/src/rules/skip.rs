@@ -1,7 +1,7 @@
 use super::{Always, Never};
 use crate::{
-    Counts,
     fault::{Class, DynError, blames_no_item, most_specific},
+    store::Counts,
 };
 use std::{collections::BTreeSet, fmt, str::FromStr};
 

@@ -3,7 +3,7 @@
 use super::{Attempted, Attempts, Next, Retry, Tries, Verdict};
 use crate::{
     fault::{self, AsError, Class},
-    locked,
+    mutex::locked,
 };
 use hashlink::LruCache;
 use std::{

@@ -2,18 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-/// How rejects are written so that their reader can read them again, each with its ticket.
+/// How rejects are written so that their reader can read them again, each with its reject id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ExportFormat {
-    /// A table for a spreadsheet, with the tickets in its first column and formulas kept as text.
+    /// A table for a spreadsheet, with the reject ids in its first column and formulas kept as text.
     Table {
         /// The input's own header.
         header: String,
         /// What stands between its fields.
         separator: String,
     },
-    /// Each record below a line that has [`ExportFormat::MARKER`] and its ticket.
+    /// Each record below a line that has [`ExportFormat::MARKER`] and its reject id.
     Marked,
 }
 
@@ -40,14 +40,14 @@ impl ExportFormat {
     }
 
     /// One record, with its line break.
-    pub fn entry(&self, ticket: &str, record: &[u8]) -> Vec<u8> {
+    pub fn entry(&self, reject_id: &str, record: &[u8]) -> Vec<u8> {
         let mut entry = match self {
             Self::Table { separator, .. } => {
-                let mut entry = format!("{ticket}{separator}").into_bytes();
+                let mut entry = format!("{reject_id}{separator}").into_bytes();
                 guard_formulas(record, &cell_ends(separator), &mut entry);
                 entry
             }
-            Self::Marked => [Self::MARKER.as_bytes(), ticket.as_bytes(), b"\n", record].concat(),
+            Self::Marked => [Self::MARKER.as_bytes(), reject_id.as_bytes(), b"\n", record].concat(),
         };
         entry.push(b'\n');
         entry

@@ -2,7 +2,7 @@
 
 use crate::{
     fault::{self, BoxError, DynError, NeedsSetting, Refusal},
-    hide_passwords,
+    passwords::hide_passwords,
 };
 use futures_util::FutureExt;
 use serde::{Deserialize, Deserializer, Serialize};

@@ -1,7 +1,7 @@
 //! Holds the files of a running execution to its instance's record.
 
 use super::{Action, DataFile, DataRecord, Execution, Failure, FileRole, FileUse, Remedy, shown};
-use crate::locked;
+use crate::mutex::locked;
 use std::{
     path::{Path, PathBuf},
     sync::Mutex,

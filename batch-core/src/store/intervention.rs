@@ -1,7 +1,7 @@
 //! What an operator has done to an instance, as it is recorded.
 
 use super::DataFile;
-use crate::hide_passwords;
+use crate::passwords::hide_passwords;
 use serde::{Deserialize, Serialize};
 use std::{fmt, path::PathBuf};
 
@@ -129,13 +129,14 @@ pub struct Replay {
 
 impl Replay {
     /// What stands for a reject in an exported file. One from another instance or step does not match.
-    pub fn ticket(instance: &str, stored_as: &str, number: u64) -> String {
+    pub fn reject_id(instance: &str, stored_as: &str, number: u64) -> String {
         let origin = super::Digest::of(format!("{instance} {stored_as}").as_bytes());
         format!("r{}-{number}", &origin[..8])
     }
 
-    pub(crate) fn number_of(&self, ticket: &str) -> Option<u64> {
-        let number = ticket.trim().rsplit_once('-')?.1.parse().ok()?;
-        (Self::ticket(&self.instance, &self.stored_as, number) == ticket.trim()).then_some(number)
+    pub(crate) fn number_of(&self, reject_id: &str) -> Option<u64> {
+        let number = reject_id.trim().rsplit_once('-')?.1.parse().ok()?;
+        (Self::reject_id(&self.instance, &self.stored_as, number) == reject_id.trim())
+            .then_some(number)
     }
 }

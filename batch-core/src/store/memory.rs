@@ -2,9 +2,9 @@
 
 use super::*;
 use crate::{
-    Launch,
     fault::{BoxError, Fatal},
-    locked,
+    mutex::locked,
+    store::Launch,
 };
 use async_trait::async_trait;
 use std::{

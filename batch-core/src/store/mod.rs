@@ -6,18 +6,17 @@
 pub(crate) mod checkpoint;
 mod data;
 mod database;
-mod export;
+pub(crate) mod export;
 mod failure;
-mod file;
+pub(crate) mod file;
 mod history;
 mod instance_data;
 mod intervention;
 mod launch;
 mod memory;
 mod outcome;
-#[doc(hidden)]
-pub mod pattern;
-mod record;
+pub(crate) mod pattern;
+pub(crate) mod record;
 mod repository;
 
 pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reason, Reject};
@@ -39,11 +38,8 @@ pub(crate) use {
     instance_data::{InstanceData, accepted_files, changed_file},
 };
 
-// For the attributes and our other crates.
-#[doc(hidden)]
-pub use {
+pub(crate) use {
     checkpoint::grouped,
-    export::guard_formulas,
-    file::{open_locked, resolve, shown},
+    file::{resolve, shown},
     record::name_in_code,
 };

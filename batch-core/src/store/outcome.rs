@@ -1,12 +1,13 @@
 //! What steps and executions report.
 
 use super::{Checkpoint, Counts, Execution, Failure, Position, StepRecord};
-use crate::BoxError;
+use crate::fault::BoxError;
 use serde::de::DeserializeOwned;
 use std::ops::Deref;
 
 /// What a chunk step has done over the whole instance. It derefs to its [`Counts`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct StepOutcome {
     /// Its counters.
     pub counts: Counts,
@@ -49,6 +50,7 @@ impl Deref for StepOutcome {
 
 /// An execution with its steps. Their counts cover the whole instance up to it.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Report {
     /// The execution.
     pub execution: Execution,
@@ -74,6 +76,7 @@ impl Report {
 
 /// How far a running step has come.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Progress {
     /// The step's name.
     pub step: String,

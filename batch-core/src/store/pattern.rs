@@ -1,6 +1,6 @@
 //! The files that a path with `*` or `?` stands for.
 
-use crate::BoxError;
+use crate::fault::BoxError;
 use glob::MatchOptions;
 use std::{
     collections::HashSet,

@@ -5,7 +5,7 @@ use super::{
     pattern::{matcher, matching, pattern_of},
     resolve,
 };
-use crate::BoxError;
+use crate::fault::BoxError;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,

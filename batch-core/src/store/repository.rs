@@ -4,7 +4,7 @@ use super::{
     Database,
     history::{Execution, Instance, Status, StepRecord},
 };
-use crate::{Launch, fault::BoxError};
+use crate::{fault::BoxError, store::Launch};
 use async_trait::async_trait;
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "csv")]
 mod csv;
-mod fixed;
+pub(crate) mod fixed;
 #[cfg(feature = "json")]
 pub(crate) mod json;
 mod lines;
@@ -19,8 +19,7 @@ pub use self::json::{
 };
 #[cfg(feature = "parquet")]
 pub use self::parquet::{Parquet, ParquetFormat, parquet, to_parquet};
-#[doc(hidden)]
-pub use fixed::layout as __fixed;
+
 pub use fixed::{Fixed, FixedWidth, fixed_width, to_fixed_width};
 pub use lines::{Lines, lines, to_lines};
 #[cfg(feature = "xml")]

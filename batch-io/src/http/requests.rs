@@ -1,8 +1,10 @@
 use super::{Api, HttpError};
 use crate::{WriteError, format::json::encode};
 use batch_core::{
-    BoxError, Context, IdempotencyKey, Processor, SharedProcessor, Timing, Yes, fault::Fatal,
-    locked, store::Digest,
+    __private::{Yes, locked},
+    BoxError, Context, IdempotencyKey, Processor, SharedProcessor, Timing,
+    fault::Fatal,
+    store::Digest,
 };
 use reqwest::{
     Method, StatusCode, Url,

@@ -1,7 +1,7 @@
 //! Messages as they come in, and as they go out.
 
 use super::{Kafka, KafkaError, Watch, error::Class};
-use batch_core::locked;
+use batch_core::__private::locked;
 use rdkafka::{
     ClientContext,
     message::{Header, OwnedHeaders},

@@ -13,7 +13,7 @@ pub use reader::{Topic, TopicError};
 pub use transactional::Transactional;
 pub use writer::ToTopic;
 
-use batch_core::locked;
+use batch_core::__private::locked;
 use rdkafka::{
     ClientConfig, ClientContext,
     config::RDKafkaLogLevel,

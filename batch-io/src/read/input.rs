@@ -5,9 +5,9 @@ use crate::{
     error::{cannot, shown},
 };
 use batch_core::{
+    __private::locked,
     BoxError,
     fault::Refusal,
-    locked,
     store::{DataFile, Digest, FileRole, Stamp},
 };
 use encoding_rs::{Encoding, UTF_8};

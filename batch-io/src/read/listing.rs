@@ -2,13 +2,13 @@
 
 use crate::error::{cannot, shown};
 use batch_core::{
-    BoxError, Context, Partitioner, Position,
-    fault::Refusal,
-    store::{
-        DataFile, Digest, ExportFormat, FileRole, Stamp,
+    __private::{
         pattern::{self, MATCHING, pattern_of},
         resolve,
     },
+    BoxError, Context, Partitioner, Position,
+    fault::Refusal,
+    store::{DataFile, Digest, ExportFormat, FileRole, Stamp},
 };
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
@@ -123,13 +123,13 @@ impl Listing {
         context: &Context<'_>,
     ) -> Result<Self, BoxError> {
         let paths = matching(input, pattern)?;
-        let list = context.shelve(&paths).await?;
+        let list = context.store_value(&paths).await?;
         Ok(Self::at(paths, Finished { list, ..Finished::default() }))
     }
 
     /// Verifies the files that have been read whole. One that is gone since is no change.
     pub async fn resume(finished: Finished, context: &Context<'_>) -> Result<Self, BoxError> {
-        let paths: Vec<PathBuf> = context.unshelve(&finished.list).await?;
+        let paths: Vec<PathBuf> = context.stored_value(&finished.list).await?;
         let recorded = context.files_read().iter().filter(|file| file.hash.is_some());
         let recorded: HashMap<_, _> = recorded.map(|file| (&file.path, file)).collect();
         let (mut hash, mut unreported) = (String::new(), Vec::new());

@@ -26,9 +26,10 @@ use crate::{
     error::{cannot, shown},
 };
 use batch_core::{
+    __private::pattern::pattern_of,
     BoxError, Context, Parser, Position, Reader, Record, Resumes,
     fault::Refusal,
-    store::{DataFile, ExportFormat, FileRole, Stamp, pattern::pattern_of},
+    store::{DataFile, ExportFormat, FileRole, Stamp},
 };
 use dialect::{Options, Remembered};
 use input::STANDARD_INPUT;

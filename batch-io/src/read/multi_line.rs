@@ -59,7 +59,7 @@ impl<S: Parses<T>, T: Send + 'static> Part for RecordsFrom<S, T> {
         self.lines.starts_with(path, other, dialect)
     }
 
-    /// A table has a ticket for each line.
+    /// A table has a reject id for each line.
     fn export_format(&self) -> Option<ExportFormat> {
         self.lines.export_format().filter(|format| *format == ExportFormat::Marked)
     }

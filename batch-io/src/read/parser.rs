@@ -6,7 +6,7 @@ use super::{
     syntax::{Cut, Parses},
 };
 use crate::error::Problem;
-use batch_core::{BoxError, Parser, Position, locked};
+use batch_core::{__private::locked, BoxError, Parser, Position};
 use std::sync::{Arc, Mutex};
 
 /// What the parsers of the chunks so far have seen.

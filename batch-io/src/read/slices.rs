@@ -129,7 +129,7 @@ impl<S: LineSyntax + Parses<T>, T: Send + 'static> Partitioner for Slices<S, T> 
 
     async fn keys(self, context: &Context<'_>) -> Result<Vec<Slice>, BoxError> {
         if self.reader.is_pipe()
-            || batch_core::store::pattern::pattern_of(&self.reader.path).is_some()
+            || batch_core::__private::pattern::pattern_of(&self.reader.path).is_some()
         {
             return Err(unsliceable("a pipe or a pattern"));
         }

@@ -95,8 +95,8 @@ pub trait Syntax: Sized + Send + 'static {
         ExportFormat::Marked
     }
 
-    /// In a replay of a table, the ticket of the last record cut.
-    fn ticket(&self) -> Option<String> {
+    /// In a replay of a table, the reject id of the last record cut.
+    fn reject_id(&self) -> Option<String> {
         None
     }
 }

@@ -39,7 +39,7 @@ struct Opened {
     input: Input,
     totals: Totals,
 
-    /// Whether each record is below a line with its ticket.
+    /// Whether each record is below a line with its reject id.
     is_marked: bool,
     /// Where the last record began. `None` before the first.
     last_line: Option<u64>,
@@ -127,7 +127,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         self.syntax.restore(&committed.syntax)
     }
 
-    /// Finds the next record, and passes on its ticket. A trailer is checked and passed over.
+    /// Finds the next record, and passes on its reject id. A trailer is checked and passed over.
     #[inline]
     pub(super) fn find(
         &mut self,
@@ -158,9 +158,9 @@ impl<S: Parses<T>, T> Text<S, T> {
                     records.consume(span.taken);
                 }
                 (Ok(Next::Marker(span)), _) => {
-                    let ticket =
+                    let reject_id =
                         &records.consume(span.taken)[ExportFormat::MARKER.len()..span.length];
-                    record.ticket(String::from_utf8_lossy(ticket).into_owned());
+                    record.reject_id(String::from_utf8_lossy(reject_id).into_owned());
                     expects_marker = false;
                 }
                 (Ok(Next::End), Some(trailer)) if !file.totals.has_met_trailer => {
@@ -296,9 +296,9 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
         let (text, line) = self.found(span);
         record.keep(text, Some(line));
         if dialect.is_replay
-            && let Some(ticket) = self.syntax.ticket()
+            && let Some(reject_id) = self.syntax.reject_id()
         {
-            record.ticket(ticket);
+            record.reject_id(reject_id);
         }
         self.take(span, dialect)
     }

@@ -6,9 +6,10 @@ use crate::{
     error::{cannot, shown},
 };
 use batch_core::{
+    __private::open_locked,
     BoxError, Failure,
     fault::Refusal,
-    store::{DataFile, Digest, FileRole, Remedy, Stamp, open_locked},
+    store::{DataFile, Digest, FileRole, Remedy, Stamp},
 };
 use serde::{Deserialize, Serialize};
 use std::{

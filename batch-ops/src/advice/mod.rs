@@ -12,8 +12,9 @@ use crate::{
     terminal,
 };
 use batch_core::{
-    Failure, JobDefinition, Report, Status, lacks_password, later_steps, password_variable,
-    store::{Remedy, grouped},
+    __private::{grouped, lacks_password, later_steps, password_variable},
+    Failure, JobDefinition, Report, Status,
+    store::Remedy,
 };
 use std::collections::BTreeSet;
 
@@ -34,7 +35,7 @@ pub async fn next_step(
     connections: &Connections,
     report: &Report,
 ) -> Option<String> {
-    let (advisor, Report { execution, steps }) = (Advisor { invocation, report }, report);
+    let (advisor, Report { execution, steps, .. }) = (Advisor { invocation, report }, report);
     let unfinished = steps.iter().filter(|step| !step.has_outcome());
     let committed = match unfinished.map(|step| step.checkpoint.counts.records()).sum() {
         0 => String::new(),
@@ -133,7 +134,7 @@ impl Advisor<'_> {
 
     /// The way on, if a plain restart would be refused.
     fn unless_resumable(&self) -> Option<String> {
-        let Report { execution, steps } = self.report;
+        let Report { execution, steps, .. } = self.report;
         if self.invocation.places.is_history_in_memory() {
             let setting = match execution.failure.as_ref().map(|failure| (failure, &failure.remedy))
             {

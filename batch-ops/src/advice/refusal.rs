@@ -3,8 +3,9 @@
 use super::{Advisor, way};
 use crate::{connections::Connections, report::name_in_code};
 use batch_core::{
+    __private::shown,
     Failure, StepRecord,
-    store::{FileRole, Milestone, Remedy, shown},
+    store::{FileRole, Milestone, Remedy},
 };
 use std::path::Path;
 

@@ -8,7 +8,8 @@ use super::{
     trigger,
 };
 use batch_core::{
-    BoxError, Execution, JobDefinition, LaunchError, Settings, fault, hide_passwords, locked,
+    __private::{hide_passwords, locked},
+    BoxError, Execution, JobDefinition, LaunchError, Settings, fault,
     store::{Action, Lock, Override, Trigger},
 };
 use chrono::{DateTime, Utc};

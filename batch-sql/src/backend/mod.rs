@@ -71,7 +71,7 @@ pub trait Driver: Send {
     /// Runs an update of our own, and commits only if it has changed one row. Returns whether it has.
     ///
     /// The update also fails in an aborted transaction, whose COMMIT would not.
-    async fn commit_after(
+    async fn commit_bound(
         &mut self,
         update: String,
         values: Values,
@@ -84,13 +84,13 @@ pub trait Driver: Send {
         Ok(has_changed)
     }
     /// The same, but to save a round trip the values may go into the statement's text, which a server logs.
-    async fn commit_with(
+    async fn commit_inlined(
         &mut self,
         update: String,
         values: Values,
         more: bool,
     ) -> Result<bool, DbErr> {
-        self.commit_after(update, values, more).await
+        self.commit_bound(update, values, more).await
     }
     async fn rollback(&mut self) -> Result<(), DbErr>;
     /// Whether the database has rolled the open transaction back on its own.

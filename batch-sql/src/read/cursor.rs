@@ -7,7 +7,7 @@ use crate::{
     lookup::parts,
     session::{Session, drive},
 };
-use batch_core::store::grouped;
+use batch_core::__private::grouped;
 use futures_util::future::join;
 use sea_orm::{DbErr, QueryResult, Statement};
 use std::{ops::ControlFlow, sync::Arc};

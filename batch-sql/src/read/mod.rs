@@ -21,9 +21,9 @@ use crate::{
     text::Named,
 };
 use batch_core::{
+    __private::hide_passwords,
     BoxError, Context, DynError, Fault, Position, Reader, Record, Resumes,
     fault::{self, *},
-    hide_passwords,
     store::{DataQuery, Digest},
 };
 use changes::Versions;
@@ -327,6 +327,7 @@ impl Plan {
 
 /// Why a query's next row could not be read.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum QueryError {
     /// The row does not fit the item.
     #[error(transparent)]

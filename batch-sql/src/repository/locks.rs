@@ -2,7 +2,7 @@
 
 use super::{SqlRepository, only};
 use crate::session::{Session, drive, values};
-use batch_core::{locked, store::Lock};
+use batch_core::{__private::locked, store::Lock};
 use chrono::{DateTime, TimeDelta, Utc};
 use sea_orm::DbErr;
 use std::{

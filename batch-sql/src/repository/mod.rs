@@ -10,7 +10,8 @@ use crate::{
 };
 use async_trait::async_trait;
 use batch_core::{
-    BoxError, Failure, Launch, locked,
+    __private::locked,
+    BoxError, Failure, Launch,
     store::{
         Database, Execution, Instance, Lock, Override, Parameter, Replay, Repository, Signal,
         StepRecord, Trigger,

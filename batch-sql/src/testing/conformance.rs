@@ -2,7 +2,8 @@
 
 use super::{TestKit, crash_at};
 use batch_core::{
-    BoxError, ChunkStep, Class, Context, Destination, Fuse, Job, Launch, Limit, Pipeline, Position,
+    __private::CrashInjector,
+    BoxError, ChunkStep, Class, Context, Destination, Job, Launch, Limit, Pipeline, Position,
     Reader, Record, Resources, Resumes, SkipRule, Tasklet, Writer,
     fault::{IntoError, Rejected},
     iter, read,
@@ -61,20 +62,25 @@ impl TestKit {
     {
         let [_, refused, _, ..] = items else { return Err("give it three items or more".into()) };
         for moment in 0.. {
-            let (kit, fuse) = (Self::new().await?, Fuse::at(moment));
-            let run = async |fuse: Fuse| {
+            let (kit, injector) = (Self::new().await?, CrashInjector::at(moment));
+            let run = async |injector: CrashInjector| {
                 let step = refusing(refused.clone(), items.to_vec(), make(&kit).await?);
                 let body = async |job: &Job| Ok(job.run(step).await.map(drop)?);
-                let report =
-                    kit.launcher.clone().fuse(fuse).launch(Launch::new("check"), body).await?;
+                let report = kit
+                    .launcher
+                    .clone()
+                    .crash_injector(injector)
+                    .launch(Launch::new("check"), body)
+                    .await?;
                 report
                     .execution
                     .failure
                     .map_or(Ok::<_, BoxError>(()), |failure| Err(failure.into()))
             };
-            let first = run(fuse.clone()).await;
-            let when = crash_at(moment, &fuse);
-            let ended = if fuse.has_blown() { run(Fuse::at(u64::MAX)).await } else { first };
+            let first = run(injector.clone()).await;
+            let when = crash_at(moment, &injector);
+            let ended =
+                if injector.has_fired() { run(CrashInjector::at(u64::MAX)).await } else { first };
             ended.map_err(|error| format!("the step fails {when}: {error}"))?;
             let found = stored(&kit).await?;
             for item in items {
@@ -88,7 +94,7 @@ impl TestKit {
                     return Err(format!("{item:?}{skipped} is stored {times} times {when}").into());
                 }
             }
-            if !fuse.has_blown() {
+            if !injector.has_fired() {
                 break;
             }
         }

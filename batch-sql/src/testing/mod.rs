@@ -4,8 +4,8 @@ mod conformance;
 
 use crate::{SqlDatabase, Tx, backend::sqlite::DIALECT, session::values};
 use batch_core::{
-    BoxError, Context, Counts, Failure, Fuse, JobDefinition, Launch, Launcher, Reject, Report,
-    Resources, Status, Step, Tasklet, store::MemoryRepository,
+    __private::CrashInjector, BoxError, Context, Counts, Failure, JobDefinition, Launch, Launcher,
+    Reject, Report, Resources, Status, Step, Tasklet, store::MemoryRepository,
 };
 use sea_orm::{ConnectionTrait, DbBackend, Statement};
 use std::{
@@ -147,25 +147,27 @@ impl TestKit {
         job: &str,
         prepare: impl AsyncFn(&mut Self) -> Result<Vec<(&'static str, String)>, BoxError>,
     ) -> Result<u64, BoxError> {
-        let run = async |fuse: Fuse| {
+        let run = async |injector: CrashInjector| {
             let mut kit = Self::new().await?;
             let flags = prepare(&mut kit).await?;
             let flags: Vec<_> = flags.iter().map(|(name, value)| (*name, value.as_str())).collect();
             let launch = JobDefinition::find(job)?.bind(&flags)?;
-            let first = kit.launcher.clone().fuse(fuse.clone()).run(launch.clone()).await;
-            let report = if fuse.has_blown() { kit.launcher.run(launch).await? } else { first? };
+            let first =
+                kit.launcher.clone().crash_injector(injector.clone()).run(launch.clone()).await;
+            let report =
+                if injector.has_fired() { kit.launcher.run(launch).await? } else { first? };
             kit.snapshot(&report).await
         };
-        let unbroken = run(Fuse::at(u64::MAX)).await?;
+        let unbroken = run(CrashInjector::at(u64::MAX)).await?;
         for moment in 0.. {
-            let fuse = Fuse::at(moment);
-            let restarted = run(fuse.clone()).await?;
+            let injector = CrashInjector::at(moment);
+            let restarted = run(injector.clone()).await?;
             if let Some(name) = unbroken
                 .keys()
                 .chain(restarted.keys())
                 .find(|name| unbroken.get(*name) != restarted.get(*name))
             {
-                let when = crash_at(moment, &fuse);
+                let when = crash_at(moment, &injector);
                 return Err(format!(
                     "{name} differs {when}\n  unbroken: {:?}\n  now: {:?}",
                     unbroken.get(name),
@@ -173,7 +175,7 @@ impl TestKit {
                 )
                 .into());
             }
-            if !fuse.has_blown() {
+            if !injector.has_fired() {
                 return Ok(moment);
             }
         }
@@ -252,9 +254,9 @@ impl TestKit {
     }
 }
 
-fn crash_at(moment: u64, fuse: &Fuse) -> String {
+fn crash_at(moment: u64, injector: &CrashInjector) -> String {
     let side = if moment.is_multiple_of(2) { "before" } else { "after" };
-    match fuse.has_blown() {
+    match injector.has_fired() {
         true => format!("after a crash just {side} commit {}", moment / 2 + 1),
         false => "in a run without a crash".to_owned(),
     }

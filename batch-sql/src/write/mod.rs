@@ -16,7 +16,7 @@ use crate::{
     tx::inside,
 };
 use batch_core::{
-    BoxError, Context, Destination, Position, Reach, Writer, fault::Refusal, store::grouped,
+    __private::grouped, BoxError, Context, Destination, Position, Reach, Writer, fault::Refusal,
 };
 use change::{Change, Kind};
 use sea_orm::{

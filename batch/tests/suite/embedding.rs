@@ -1,7 +1,7 @@
 //! Jobs inside a service: handles, shutdown, its own pool, and further databases.
 
 use crate::support::*;
-use batch::store::Database as _;
+use batch::__private::store::Database as _;
 use batch::{JobHandle, SqlDatabase, Tables, store::MemoryRepository};
 
 #[job(exclusive)]

@@ -2,8 +2,8 @@
 
 use crate::support::*;
 use batch::{
-    FileWriter, Format, Fuse, ReadError, Reader, parquet, store::MemoryRepository, to_parquet,
-    to_xml, xml,
+    __private::CrashInjector, FileWriter, Format, ReadError, Reader, parquet,
+    store::MemoryRepository, to_parquet, to_xml, xml,
 };
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
@@ -53,11 +53,15 @@ fn item(random: &mut Rng, has_breaks: bool) -> Item {
 async fn through_crashes<P: Pipeline>(random: &mut Rng, pipeline: impl Fn() -> P) {
     let (launcher, chunk) = (Launcher::new(MemoryRepository::default()), random.usize(1..8));
     for _ in 0..random.usize(..4) {
-        let fuse = Fuse::at(random.u64(..16));
+        let injector = CrashInjector::at(random.u64(..16));
         let body =
             async |job: &Job| Ok(job.run(lenient(pipeline()).chunk(chunk)).await.map(drop)?);
-        let report = launcher.clone().fuse(fuse.clone()).launch(Launch::new("test"), body).await;
-        if !fuse.has_blown() {
+        let report = launcher
+            .clone()
+            .crash_injector(injector.clone())
+            .launch(Launch::new("test"), body)
+            .await;
+        if !injector.has_fired() {
             return assert_eq!(Ran(report.unwrap()).completed().counts().skipped(), 0);
         }
     }

@@ -93,11 +93,11 @@ on_every_database! {
 
         async fn an_output_that_was_collected_after_a_crash_is_not_missed_or_written_again(db) {
         for moment in 0.. {
-            let (db, fuse) = (&db.another().await, batch::Fuse::at(moment));
+            let (db, injector) = (&db.another().await, batch::__private::CrashInjector::at(moment));
             let launcher = db.launcher().await.provide(Script::default());
             let body = async |job: &Job| Ok(job.run(export(&db.path("out"))).await.map(drop)?);
-            launcher.clone().fuse(fuse.clone()).launch(Launch::new("test"), body).await.ok();
-            if !fuse.has_blown() {
+            launcher.clone().crash_injector(injector.clone()).launch(Launch::new("test"), body).await.ok();
+            if !injector.has_fired() {
                 break;
             }
             let is_collected = std::fs::rename(db.path("out"), db.path("collected")).is_ok();
@@ -139,7 +139,7 @@ async fn a_rename_that_fails_is_done_by_the_restart(db) {
     }
 
     async fn a_part_that_another_process_holds_is_not_taken_over(db) {
-        let held = batch::store::open_locked(&db.file("out.part", "theirs")).unwrap();
+        let held = batch::__private::open_locked(&db.file("out.part", "theirs")).unwrap();
         run(db, &Script::default()).await.refused(&["another process is writing"]);
         assert_eq!(db.read("out.part"), "theirs");
         drop(held);

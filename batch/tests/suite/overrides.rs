@@ -2,8 +2,8 @@
 
 use crate::support::*;
 use batch::{
-    Fuse,
-    store::{Action, Override, Replay},
+    __private::{CrashInjector, store::Replay},
+    store::{Action, Override},
 };
 
 #[tasklet(allow_start_if_complete)]
@@ -75,8 +75,8 @@ on_sqlite! {
         let first = run_job(&launcher, "invoices", &[("input", &input.display().to_string())]).await.unwrap().completed();
         let replay = async |numbers: &[u64]| {
             let line = |&number: &u64| {
-                let ticket = Replay::ticket(&first.0.execution.instance.uuid, "invoice", number);
-                format!("{ticket},a,{}\n", [1, 2, 4, 10, 100, 200][number as usize - 1])
+                let reject_id = Replay::reject_id(&first.0.execution.instance.uuid, "invoice", number);
+                format!("{reject_id},a,{}\n", [1, 2, 4, 10, 100, 200][number as usize - 1])
             };
             let file = db.file("bad.csv", "batch_reject,customer,amount\n".to_owned() + &numbers.iter().map(line).collect::<String>());
             Ran(launcher.replay(&first.0, "invoice", &file, Vec::new()).await.unwrap())
@@ -117,7 +117,7 @@ on_sqlite! {
     async fn a_step_that_is_passed_after_a_crash_has_the_counts_of_its_checkpoint(db) {
         let (launcher, _, ran) = fail_once(db, "false").await;
         // Just after the second commit: `connect`'s, then that of record 3.
-        launcher.clone().fuse(Fuse::at(3)).restart(&ran.0.execution.instance, Vec::new()).await.unwrap_err();
+        launcher.clone().crash_injector(CrashInjector::at(3)).restart(&ran.0.execution.instance, Vec::new()).await.unwrap_err();
         let passed = restart(&launcher, &ran, Some(Action::Pass("load-file".to_owned()))).await.completed();
         assert_eq!((passed.0.step("load-file").unwrap().counts().written, db.count("items").await), (3, 3));
     }

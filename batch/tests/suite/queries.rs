@@ -1,8 +1,8 @@
 //! Queries and raw SQL as readers: pages, cursors and keys.
 
 use crate::support::*;
+use batch::__private::store::Database as _;
 use batch::Query;
-use batch::store::Database as _;
 use std::{
     fmt::Debug,
     sync::{Arc, Mutex},

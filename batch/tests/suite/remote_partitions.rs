@@ -1,7 +1,7 @@
 //! A manager and its workers, with an engine that only calls them.
 
 use crate::support::*;
-use batch::{Dispatcher, PartitionId, Worked};
+use batch::__private::{Dispatcher, PartitionId, Worked};
 use std::sync::Arc;
 use tokio::sync::{Notify, mpsc};
 

@@ -1,7 +1,7 @@
 //! Each format's rejects can be exported, repaired and replayed.
 
 use crate::support::*;
-use batch::{parquet, store::Replay, to_parquet, xml};
+use batch::{__private::store::Replay, parquet, to_parquet, xml};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize, FixedWidth)]
@@ -64,7 +64,7 @@ on_sqlite! {
             let (launcher, input) = (db.launcher().await, db.path(&format!("in.{extension}")));
             let ran = run_job(&launcher, "load-any-format", &[("input", input.to_str().unwrap())]).await.unwrap().completed();
             let format = ran.0.steps[0].checkpoint.export.clone().unwrap();
-            let entry = |reject: &Reject| format.entry(&Replay::ticket(&ran.0.execution.instance.uuid, "step", reject.number), &reject.record);
+            let entry = |reject: &Reject| format.entry(&Replay::reject_id(&ran.0.execution.instance.uuid, "step", reject.number), &reject.record);
             let entries: Vec<_> = db.rejects(&ran).await.iter().flat_map(entry).collect();
             let repaired = db.file("repaired", format.heading() + &String::from_utf8(entries).unwrap().replace("x2", "02").replace("x3", "03"));
             for _ in 0..2 {

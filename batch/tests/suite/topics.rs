@@ -1,7 +1,7 @@
 //! Kafka, against a real broker.
 
 use crate::support::{kafka::TestTopic, *};
-use batch::{Fuse, SqlDatabase, store::MemoryRepository};
+use batch::{__private::CrashInjector, SqlDatabase, store::MemoryRepository};
 use std::{sync::Arc, time::Duration};
 
 macro_rules! with_a_broker {
@@ -217,7 +217,7 @@ async fn two_instances_at_once_do_not_both_commit_a_message(db) {
         let source = TestTopic::new(2, &[]).await;
         source.produce(numbers(1..=7)).await;
         for moment in 0.. {
-            let (db, sink, fuse) = (&db.another().await, TestTopic::new(2, &[]).await, Fuse::at(moment));
+            let (db, sink, injector) = (&db.another().await, TestTopic::new(2, &[]).await, CrashInjector::at(moment));
             db.execute("CREATE TABLE items (id bigint CHECK (id <> 5))").await;
             let launcher = Launcher::new(MemoryRepository::default()).database(SqlDatabase::new(&db.url, "BATCH_").unwrap());
             let step = |chunk| {
@@ -227,13 +227,13 @@ async fn two_instances_at_once_do_not_both_commit_a_message(db) {
                 lenient(both).chunk(chunk)
             };
             let body = async |job: &Job| Ok(job.run(step(3)).await.map(drop)?);
-            launcher.clone().fuse(fuse.clone()).launch(Launch::new("test"), body).await.ok();
-            if fuse.has_blown() {
+            launcher.clone().crash_injector(injector.clone()).launch(Launch::new("test"), body).await.ok();
+            if injector.has_fired() {
                 run_with(launcher, step(2 + moment as usize % 3)).await.completed();
             }
             let expected = vec![1, 2, 3, 4, 6, 7];
             assert_eq!((sorted(&sink), db.ids("items").await), (expected.clone(), expected), "{moment}");
-            if !fuse.has_blown() {
+            if !injector.has_fired() {
                 return assert!(moment >= 8);
             }
         }

@@ -114,7 +114,7 @@ async fn time<R: Row>(
     let started = Instant::now();
     let checksum = match (&launcher, count) {
         _ if side == "hash" => {
-            let mut digest = batch::store::Digest::default();
+            let mut digest = batch::__private::store::Digest::default();
             digest.update_from(std::fs::File::open(path)?).map(|()| digest.hash().len() as i64)?
         }
         (None, None) => bare::read::<R>(format, path)?,

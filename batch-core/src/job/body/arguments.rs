@@ -1,6 +1,6 @@
 //! Says whether a step's committed work is still good with the arguments that it is now given.
 
-use crate::{StepRecord, fault::Refusal, without_passwords};
+use crate::{fault::Refusal, passwords::without_passwords, store::StepRecord};
 use serde_json::{Map, Value};
 
 /// Whether no argument has another value. A new version of the step may have more arguments, fewer, or other names for them.

@@ -5,19 +5,17 @@ use super::{
     arguments::{are_compatible, other_arguments},
 };
 use crate::{
-    Failure, Status,
     engine::Halt,
     fault::Refusal,
-    hide_passwords,
     job::{StepHead, StepRun, data, step_run::StepStart},
-    locked,
-    passwords::texts_in,
+    mutex::locked,
+    passwords::{hide_passwords, texts_in, without_passwords},
     store::{
-        Action, DataFile, DataRecord, Digest, FileRole, Lineage, Milestone, Remedy, Seconds,
-        StepRecord, name_in_code, resolve,
+        Action, DataFile, DataRecord, Digest, Failure, FileRole, Lineage, Milestone, Remedy,
+        Seconds, Status, StepRecord, name_in_code, resolve,
     },
-    without_passwords,
 };
+use futures_util::FutureExt;
 use serde_json::Value;
 use std::{
     collections::{HashMap, HashSet},
@@ -68,7 +66,9 @@ impl Job {
         is_attempt: bool,
     ) -> Result<Entered, Failure> {
         let name = self.name_of(&head);
-        let entered = Box::pin(self.decide(head, is_attempt))
+        let entered = self
+            .decide(head, is_attempt)
+            .boxed_local()
             .await
             .map_err(|failure| self.shared().fail(&name, failure))?;
         let Entered::Done(record) = entered else { return Ok(entered) };
@@ -81,7 +81,7 @@ impl Job {
         let outcome = match record.failure.clone() {
             None => Ok(Entered::Done(record)),
             Some(failure) => {
-                locked(&self.shared().board).attempted_in_vain.insert(name.clone());
+                locked(&self.shared().state).attempted_in_vain.insert(name.clone());
                 Err(Failure { step: Some(name), ..failure })
             }
         };

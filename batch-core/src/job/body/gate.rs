@@ -1,7 +1,11 @@
 //! `job.stop`, at which a job waits for a person.
 
 use super::{Job, State};
-use crate::{BoxError, Failure, Status, engine::Halt, store::Digest};
+use crate::{
+    engine::Halt,
+    fault::BoxError,
+    store::{Digest, Failure, Status},
+};
 
 impl Job {
     /// Stops the job with this exit status. The restart that follows goes on past this point.

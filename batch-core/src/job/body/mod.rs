@@ -9,11 +9,12 @@ pub(super) use {arguments::other_arguments, enter::Entered};
 
 use super::{Tasklet, execution::Shared};
 use crate::{
-    BoxError, Context, Counts, Event, ExitStatus, Failure, Listener, Moment, Resources,
     engine::Halt,
-    locked,
-    pipeline::Listeners,
-    store::{DataRecord, Execution, StepRecord},
+    fault::BoxError,
+    job::Resources,
+    mutex::locked,
+    pipeline::{Context, Event, ExitStatus, Listener, Listeners, Moment},
+    store::{Counts, DataRecord, Execution, Failure, StepRecord},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -138,7 +139,7 @@ impl Job {
     /// The outer error is for what cannot be an outcome, such as a refusal to resume.
     pub async fn attempt<S: Step>(&self, step: S) -> Result<Result<S::Output, Failure>, Failure> {
         let is_outcome =
-            |step: &String| locked(&self.shared().board).attempted_in_vain.contains(step);
+            |step: &String| locked(&self.shared().state).attempted_in_vain.contains(step);
         let _running = self.state.order.run_one();
         match step.run_in(self, true).await {
             Err(failure) if !failure.step.as_ref().is_some_and(is_outcome) => Err(failure),
@@ -166,7 +167,7 @@ impl Job {
 
     /// Gives the job this exit status if it completes.
     pub fn set_exit_status(&self, exit_status: impl Into<String>) {
-        locked(&self.shared().board).exit_status = Some(exit_status.into());
+        locked(&self.shared().state).exit_status = Some(exit_status.into());
     }
 
     /// The error to return in order to fail with this exit status.
@@ -247,7 +248,7 @@ impl Job {
         if self.shared().execution.replay.is_none() {
             return outcome;
         }
-        locked(&self.shared().board).has_replayed = true;
+        locked(&self.shared().state).has_replayed = true;
         self.leave(Err(Halt::Stopped)).await
     }
 

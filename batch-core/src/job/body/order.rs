@@ -5,8 +5,8 @@
 
 use super::{Job, State};
 use crate::{
-    Failure, Status, StepHead, StepRecord,
-    store::{Action, Remedy, grouped, name_in_code},
+    job::StepHead,
+    store::{Action, Failure, Remedy, Status, StepRecord, grouped, name_in_code},
 };
 use chrono::{DateTime, Utc};
 use serde_json::Value;

@@ -1,9 +1,9 @@
 //! What a manager and its workers tell each other, through two notes a partition in the repository.
 
 use crate::{
-    BoxError, Failure, Launcher, StepRecord,
-    job::{Chunking, step_run::StepStart},
-    store::{DataRecord, Database},
+    fault::BoxError,
+    job::{Chunking, Launcher, step_run::StepStart},
+    store::{DataRecord, Database, Failure, StepRecord},
 };
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};

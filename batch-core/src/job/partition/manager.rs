@@ -2,11 +2,12 @@
 
 use super::assignment::{Assignment, EVERY, PartitionId, Remote, Work, WorkerReport};
 use crate::{
-    BoxError, Failure, Job, Status, StepHead, StepOutcome,
     engine::Halt,
-    job::{Chunking, StepRun, body::Entered, execution::Shared},
-    locked,
+    fault::BoxError,
+    job::{Chunking, Job, StepHead, StepRun, body::Entered, execution::Shared},
+    mutex::locked,
     pipeline::Listeners,
+    store::{Failure, Status, StepOutcome},
 };
 use futures_util::FutureExt;
 use std::{
@@ -164,8 +165,8 @@ impl Managed {
     }
 
     fn advise_unless(&self, is_heard: bool) {
-        let (now, mut board) = (Instant::now(), locked(&self.shared.board));
-        let due = board.advice_due.entry(self.id.step.clone()).or_insert(now + FIRST_ADVICE);
+        let (now, mut state) = (Instant::now(), locked(&self.shared.state));
+        let due = state.advice_due.entry(self.id.step.clone()).or_insert(now + FIRST_ADVICE);
         if is_heard {
             *due = now + ADVICE_AFTER_SILENCE;
         } else if *due <= now {

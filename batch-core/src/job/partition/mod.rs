@@ -15,8 +15,9 @@ use super::{
     lock_guard::{LockGuard, LockOf},
 };
 use crate::{
-    BoxError, Context, Counts, Failure, Plan, Position, Status, StepRecord,
-    store::{Action, Remedy},
+    fault::BoxError,
+    pipeline::{Context, Plan},
+    store::{Action, Counts, Failure, Position, Remedy, Status, StepRecord},
 };
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};

@@ -2,16 +2,15 @@
 
 use super::assignment::{Assignment, EVERY, PartitionId, Work, WorkerReport};
 use crate::{
-    BoxError, Execution, Failure, Launcher, Settings, Status, StepDefinition, StepRecord,
     engine::Halt,
-    fault::Refusal,
+    fault::{BoxError, Refusal},
     job::{
-        StepRun, chunk_step,
+        Launcher, Settings, StepDefinition, StepRun, chunk_step,
         execution::{Shared, beat},
         spawn_thread,
     },
-    locked,
-    store::{Action, Signal},
+    mutex::locked,
+    store::{Action, Execution, Failure, Signal, Status, StepRecord},
 };
 use std::sync::{
     Arc, Mutex,
@@ -170,7 +169,10 @@ impl Launcher {
         let (arguments, step) =
             (shared.passwords.restore(&entry.arguments), StepRun::start(&shared, entry, None)?);
         let build = |resources: &_| {
-            if crate::passwords::texts_in(&arguments).into_iter().any(crate::lacks_password) {
+            if crate::passwords::texts_in(&arguments)
+                .into_iter()
+                .any(crate::passwords::lacks_password)
+            {
                 return Err("a password in its arguments is not stored, so no worker gets it; pass that URL as a `#[resource]`".into());
             }
             (StepDefinition::at(&place)?.build)(&arguments, resources)

@@ -2,9 +2,10 @@
 
 use super::StepRun;
 use crate::{
-    BoxError, Commit, Failure, Participant, Position, StepDefinition,
-    fault::Fatal,
-    store::{Action, Checkpoint, Milestone, Remedy, name_in_code},
+    fault::{BoxError, Fatal},
+    job::StepDefinition,
+    pipeline::{Commit, Participant},
+    store::{Action, Checkpoint, Failure, Milestone, Position, Remedy, name_in_code},
 };
 use async_trait::async_trait;
 

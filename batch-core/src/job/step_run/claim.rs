@@ -2,11 +2,10 @@
 
 use super::StepRun;
 use crate::{
-    Failure,
     engine::{Halt, back_off, within},
     fault::{self, Transient},
     job::body::other_arguments,
-    store::{Checkpoint, Owner, Remedy, StepRecord, Transaction},
+    store::{Checkpoint, Failure, Owner, Remedy, StepRecord, Transaction},
 };
 use std::time::{Duration, Instant};
 

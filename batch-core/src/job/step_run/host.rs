@@ -6,14 +6,15 @@ use super::{
     input, replay,
 };
 use crate::{
-    BoxError, Counts, Limit, Plan, Resumes,
     engine::{self, Attachments, Chunk, Chunking, CommitHost, Halt, StepHost, StepSetup},
-    job::Fuse,
+    fault::BoxError,
+    job::CrashInjector,
     pipeline::{
-        Capabilities, Listeners,
+        Capabilities, Listeners, Plan, Resumes,
         erased::{DynReader, ReaderInfo, Stage},
     },
-    store::{Action, Checkpoint, DataFile, FileRole, Seconds, Transaction},
+    rules::Limit,
+    store::{Action, Checkpoint, Counts, DataFile, FileRole, Seconds, Transaction},
 };
 use async_trait::async_trait;
 use std::sync::Arc;
@@ -49,7 +50,7 @@ pub(in crate::job) async fn run_chunks(
         listeners,
         throttle: step.throttle(chunking),
         forced_skips: forced_skips.collect(),
-        commits_every_chunk: step.shared.launcher.fuse.is_some() || step.scope.replay.is_some(),
+        commits_every_chunk: step.shared.launcher.injector.is_some() || step.scope.replay.is_some(),
     };
     let facts = PlanFacts {
         reader,
@@ -98,7 +99,7 @@ impl CommitHost for StepRun {
     }
 
     fn pass_crash_point(&self) {
-        self.shared.launcher.fuse.iter().for_each(Fuse::pass);
+        self.shared.launcher.injector.iter().for_each(CrashInjector::pass);
     }
 
     fn follow(&mut self, stored: &Checkpoint) {

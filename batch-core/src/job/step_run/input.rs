@@ -2,12 +2,12 @@
 
 use super::overlap::Loaded;
 use crate::{
-    BoxError, Failure,
     engine::Chunk,
+    fault::BoxError,
     job::lock_guard::LockGuard,
-    locked,
+    mutex::locked,
     pipeline::StepScope,
-    store::{Checkpoint, DataFile, DataQuery, Digest, FileRole, Remedy},
+    store::{Checkpoint, DataFile, DataQuery, Digest, Failure, FileRole, Remedy},
 };
 use std::{path::PathBuf, sync::Arc};
 

@@ -9,11 +9,13 @@ mod replay;
 
 use super::{Resources, execution::Shared, measure, settings::StepSettings};
 use crate::{
-    Counts, Event, Failure, Moment, Progress, Replaying, Status,
     engine::{Chunking, Halt, Throttle},
-    locked,
-    pipeline::{Listeners, StepScope},
-    store::{Action, Checkpoint, Database, Digest, Lineage, Seconds, StepRecord, catching},
+    mutex::locked,
+    pipeline::{Event, Listeners, Moment, Replaying, StepScope},
+    store::{
+        Action, Checkpoint, Counts, Database, Digest, Failure, Lineage, Progress, Seconds, Status,
+        StepRecord, catching,
+    },
 };
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
@@ -110,7 +112,7 @@ impl StepRun {
             writes_to: earlier.as_ref().and_then(|step| step.writes_to.clone()),
         };
         shared.post(record.clone());
-        locked(&shared.board).incomplete += 1;
+        locked(&shared.state).incomplete += 1;
         let replay = execution.replay.clone().map(|replay| Replaying {
             replay,
             original: replayed.and_then(|step| step.checkpoint.reader.clone()),
@@ -203,7 +205,7 @@ impl StepRun {
     /// Passes the latest counts on to whoever watches.
     fn post_progress(&mut self, counts: Counts, share_read: Option<f64>) {
         self.record.share_read = share_read;
-        locked(&self.shared.board)
+        locked(&self.shared.state)
             .progress
             .replace(self.record.name.clone(), self.progress(counts, share_read));
     }
@@ -273,11 +275,11 @@ impl StepRun {
             }
         };
         let reported = reported.await.map_err(|error| self.shared.fail(&name, error.into()));
-        let mut board = locked(&self.shared.board);
-        board.progress.remove(&name);
-        board.incomplete -= usize::from(is_complete || self.record.failure_is_outcome);
+        let mut state = locked(&self.shared.state);
+        state.progress.remove(&name);
+        state.incomplete -= usize::from(is_complete || self.record.failure_is_outcome);
         if self.record.failure_is_outcome && reported.is_ok() {
-            board.attempted_in_vain.insert(name);
+            state.attempted_in_vain.insert(name);
         }
         match (failure, reported) {
             (Some(failure), _) | (None, Err(failure)) => Err(failure.into()),

@@ -2,13 +2,16 @@
 
 use super::StepRun;
 use crate::{
-    BoxError, Failure, Position, Status,
+    fault::BoxError,
     job::{
         Shared,
         lock_guard::{LockGuard, LockOf},
     },
-    locked,
-    store::{Action, Checkpoint, DataFile, Digest, Execution, Remedy, grouped, name_in_code},
+    mutex::locked,
+    store::{
+        Action, Checkpoint, DataFile, Digest, Execution, Failure, Position, Remedy, Status,
+        grouped, name_in_code,
+    },
 };
 use serde::{Deserialize, Serialize};
 use std::{fs::File, io::Read, sync::Arc};
@@ -57,7 +60,7 @@ fn half_loaded_of(job: &str) -> String {
 /// Notes the steps that failed in an attempt or were passed, since no restart finishes them once the instance is complete.
 pub async fn remember_half_loaded(shared: &Shared) -> Result<(), BoxError> {
     let Shared { execution, launcher, .. } = shared;
-    let steps = std::mem::take(&mut locked(&shared.board).half_loaded);
+    let steps = std::mem::take(&mut locked(&shared.state).half_loaded);
     for step in
         steps.iter().filter(|step| !execution.is_rehearsal() && !step.checkpoint.files.is_empty())
     {
@@ -124,7 +127,7 @@ impl StepRun {
             );
         }
         // A fallback that writes to another place may well read the same file.
-        for step in locked(&shared.board).half_loaded.iter().filter(|step| {
+        for step in locked(&shared.state).half_loaded.iter().filter(|step| {
             name_in_code(&step.name) == self.entry.name_in_code
                 || step.checkpoint.targets.iter().any(|target| targets.contains(target))
         }) {

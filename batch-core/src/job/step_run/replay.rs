@@ -2,12 +2,12 @@
 
 use super::StepRun;
 use crate::{
-    BoxError, Commit, Failure, FinishedChunk, Participant, Position, RejectPages,
     engine::{Chunk, Describer, RecordFilter},
-    fault::Refusal,
-    locked,
-    pipeline::erased::Records,
-    store::{Digest, Replay},
+    fault::{BoxError, Refusal},
+    job::RejectPages,
+    mutex::locked,
+    pipeline::{Commit, FinishedChunk, Participant, erased::Records},
+    store::{Digest, Failure, Position, Replay},
 };
 use async_trait::async_trait;
 use std::{
@@ -69,7 +69,7 @@ pub struct RejectFilter {
 
 impl RejectFilter {
     fn reject_of(&self, records: &Records, record: usize) -> Option<u64> {
-        self.replay.number_of(records.ticket(record)?)
+        self.replay.number_of(records.reject_id(record)?)
     }
 
     /// Whether a record is to be replayed for this reject, as opposed to left out.

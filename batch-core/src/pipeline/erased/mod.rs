@@ -12,8 +12,8 @@ use super::{
     Capabilities, Destination, Processor, Returning, State, Timing, Writer, sharing::Sharing,
 };
 use crate::{
-    Phase,
     fault::{IntoError, short_type_name},
+    store::Phase,
 };
 use std::{
     any::{Any, TypeId},

@@ -2,7 +2,7 @@
 
 use super::{Entry, Erased, Items, OutputBuffer, typed, typed_mut};
 use crate::{
-    BoxError,
+    fault::BoxError,
     pipeline::{Context, Processor},
 };
 use async_trait::async_trait;

@@ -2,10 +2,9 @@
 
 use super::{Entry, Erased, Items, OutputBuffer, Records, TYPES_MEET, typed_mut};
 use crate::{
-    BoxError, Position,
-    fault::{IntoError, short_type_name},
+    fault::{BoxError, IntoError, short_type_name},
     pipeline::{Context, Parser, Reader, Record, Resumes},
-    store::{DataFile, DataQuery, ExportFormat},
+    store::{DataFile, DataQuery, ExportFormat, Position},
 };
 use async_trait::async_trait;
 use std::any::Any;
@@ -96,10 +95,10 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> DynReader for Eras
             stale.pop();
             let mut record = Record::kept_in(&mut records.raw);
             let Some(result) = self.0.read(&mut record).await else { return Ok(true) };
-            let Record { raw, line, ticket, source } = record;
+            let Record { raw, line, reject_id, source } = record;
             records.ends_and_lines.push((raw.len(), line));
-            if let Some(ticket) = ticket {
-                records.tickets.insert(index, ticket);
+            if let Some(reject_id) = reject_id {
+                records.reject_ids.insert(index, reject_id);
             }
             if let Some(source) = source {
                 records.note_source(index, source);

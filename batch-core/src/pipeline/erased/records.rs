@@ -8,7 +8,7 @@ pub struct Records {
     pub(super) raw: Vec<u8>,
     pub(super) ends_and_lines: Vec<(usize, Option<u64>)>,
     /// Only a replay has them.
-    pub(super) tickets: HashMap<usize, String>,
+    pub(super) reject_ids: HashMap<usize, String>,
     /// Each part of the input, with its first record.
     sources: Vec<(usize, Arc<str>)>,
 }
@@ -27,8 +27,8 @@ impl Records {
         &self.raw[start..self.ends_and_lines[record].0]
     }
 
-    pub fn ticket(&self, record: usize) -> Option<&str> {
-        self.tickets.get(&record).map(String::as_str)
+    pub fn reject_id(&self, record: usize) -> Option<&str> {
+        self.reject_ids.get(&record).map(String::as_str)
     }
 
     pub fn source(&self, record: usize) -> Option<&Arc<str>> {
@@ -52,7 +52,9 @@ impl Records {
         if let Some(source) = self.source(last) {
             other.note_source(other.len(), source.clone());
         }
-        other.tickets.extend(self.tickets.remove(&last).map(|ticket| (other.len(), ticket)));
+        other
+            .reject_ids
+            .extend(self.reject_ids.remove(&last).map(|reject_id| (other.len(), reject_id)));
         other.raw.extend_from_slice(self.raw(last));
         other.ends_and_lines.push((other.raw.len(), self.line(last)));
         self.raw.truncate(self.raw.len() - self.raw(last).len());
@@ -60,7 +62,7 @@ impl Records {
     }
 
     pub fn clear(&mut self) {
-        self.tickets.clear();
+        self.reject_ids.clear();
         self.sources.clear();
         self.raw.clear();
         self.ends_and_lines.clear();

@@ -2,9 +2,9 @@
 
 use super::{Check, Erased, Items, Map, typed, typed_mut};
 use crate::{
-    BoxError, Position,
-    fault::IntoError,
+    fault::{BoxError, IntoError},
     pipeline::{Context, Reach, Returning, Reversible, Writer},
+    store::Position,
 };
 use async_trait::async_trait;
 use std::ops::Range;

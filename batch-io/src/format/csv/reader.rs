@@ -134,7 +134,7 @@ impl Syntax for Csv {
         })
     }
 
-    fn ticket(&self) -> Option<String> {
+    fn reject_id(&self) -> Option<String> {
         let column =
             self.header.as_ref()?.names.iter().position(|name| name == ExportFormat::TICKET)?;
         Some(String::from_utf8_lossy(self.splitter.fields().nth(column)?).into_owned())

@@ -5,7 +5,7 @@ use crate::{
     value::cells::{Cell, Cells, Sink},
     write::other_columns,
 };
-use batch_core::store::guard_formulas;
+use batch_core::__private::guard_formulas;
 use serde::Serialize;
 use std::{collections::HashMap, ops::Range, path::Path};
 

@@ -17,7 +17,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use batch_core::{BoxError, Execution, JobDefinition, LaunchError, fault, locked};
+use batch_core::{__private::locked, BoxError, Execution, JobDefinition, LaunchError, fault};
 use chrono::Utc;
 use serde::Deserialize;
 use serde_json::{Value, json};

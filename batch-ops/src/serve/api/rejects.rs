@@ -9,7 +9,7 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use batch_core::{BoxError, Reject, Report, store::guard_formulas};
+use batch_core::{__private::guard_formulas, BoxError, Reject, Report};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
@@ -93,7 +93,7 @@ pub async fn download(
     Path(id): Path<i64>,
     Query(filter): Query<RejectFilter>,
 ) -> Answer<Response> {
-    let Report { execution, steps } = report_of(&shared, id, &filter).await?;
+    let Report { execution, steps, .. } = report_of(&shared, id, &filter).await?;
     // Here and not in the body, which ends with the client's connection.
     let (filter, mut found) = (Arc::new(filter), Vec::new());
     for step in steps {

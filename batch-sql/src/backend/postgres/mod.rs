@@ -288,7 +288,7 @@ impl Driver for PostgresDriver {
     }
 
     /// In one round trip. If no row has changed, a cast fails, and the server leaves the COMMIT out.
-    async fn commit_with(
+    async fn commit_inlined(
         &mut self,
         update: String,
         values: Values,

@@ -8,11 +8,7 @@ use crate::{
     shape::{Behaviour, Catalog, CatalogColumn, Events, Shape, Target},
 };
 use async_trait::async_trait;
-use batch_core::{
-    DynError,
-    fault::*,
-    store::{Owner, open_locked},
-};
+use batch_core::{__private::open_locked, DynError, fault::*, store::Owner};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use sea_orm::{
     DbBackend, DbErr, ExecResult, QueryResult, Values,

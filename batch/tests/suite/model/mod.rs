@@ -11,8 +11,9 @@ mod stages;
 mod world;
 
 use batch::{
+    __private::store::Replay,
     Counts, Execution, Launch, Launcher, Reject, Status, StepRecord,
-    store::{MemoryRepository, Replay, Repository},
+    store::{MemoryRepository, Repository},
 };
 use case::{Case, Failing};
 use sequential::{Outcome, model};

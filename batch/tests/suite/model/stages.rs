@@ -78,7 +78,10 @@ fn pipeline(world: &World) -> Plan {
     }
 }
 
-fn with_processors<S: batch::check::Shares>(mut source: Source<Item, S>, world: &World) -> Plan {
+fn with_processors<S: batch::__private::check::Shares>(
+    mut source: Source<Item, S>,
+    world: &World,
+) -> Plan {
     let [asking, scanning, booking] = [(); 3].map(|()| world.clone());
     let scan = move |state: &mut u32, item: &Item| {
         add(state, item.id);
@@ -100,7 +103,10 @@ fn with_processors<S: batch::check::Shares>(mut source: Source<Item, S>, world: 
             optionally!(source, world.case.has(Stage::Book), source.process(book) => with_writers(source, world))))
 }
 
-fn with_writers<S: batch::check::Shares>(source: Source<Item, S>, world: &World) -> Plan {
+fn with_writers<S: batch::__private::check::Shares>(
+    source: Source<Item, S>,
+    world: &World,
+) -> Plan {
     let (case, sending) = (&world.case, world.clone());
     let send = move |item: &Item| -> Result<(), BoxError> {
         sending.lock().alive()?;
@@ -217,7 +223,7 @@ impl Reader for Numbers {
     async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<u64, Failing>> {
         let next = self.0.case.records.get(self.1 as usize)?;
         if let Some((replay, (reject, _))) = self.2.as_ref().zip(next.replays) {
-            record.ticket(store::Replay::ticket(&replay.instance, &replay.stored_as, reject));
+            record.reject_id(store::Replay::reject_id(&replay.instance, &replay.stored_as, reject));
         }
         self.1 = next.number;
         record.keep(self.1.to_string().as_bytes(), None);

@@ -3,9 +3,9 @@
 use super::case::{Case, Failing, Stage};
 use async_trait::async_trait;
 use batch::{
-    BoxError, Context, Handle, Launch, Reject,
+    __private::{Handle, store::*},
+    BoxError, Context, Launch, Reject,
     fault::{ConnectionLost, Fatal},
-    store::*,
 };
 use std::{
     collections::{HashMap, HashSet},
@@ -243,7 +243,7 @@ impl Tx {
 }
 
 impl Handle for Tx {
-    type IsOutside = batch::No;
+    type IsOutside = batch::__private::No;
 
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
         context.transaction()

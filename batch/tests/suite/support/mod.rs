@@ -8,8 +8,9 @@ mod script;
 mod server;
 
 pub use batch::{
-    Context, Handle, JobDefinition, Launch, LaunchError, Launcher, Phase, Position, Report,
-    Settings, SqlRepository, Status, Step,
+    __private::{Handle, Settings},
+    Context, JobDefinition, Launch, LaunchError, Launcher, Phase, Position, Report, SqlRepository,
+    Status, Step,
     prelude::*,
     store::{Remedy, Repository},
 };

@@ -1,4 +1,9 @@
-//! A pipeline's stages as a type. Lists are nested pairs: `(A, (B, ()))`.
+//! What the types of a pipeline, a listener or a rule say about it, for the compile-time check.
+//!
+//! Lists are nested pairs: `(A, (B, ()))`.
+
+// Only the macros name these types.
+#![allow(missing_docs)]
 
 use std::marker::PhantomData;
 
@@ -113,4 +118,46 @@ impl<S: Stages> InPhase<S> for phase::process {
 impl<S: Stages> InPhase<S> for phase::write {
     type Items = S::WriteItems;
     type Errors = S::WriteErrors;
+}
+
+/// The stages of a pipeline.
+pub struct Of<S>(pub(crate) PhantomData<S>);
+
+/// A listener or recovery whose trait has been asked for once, so that a wrong one gives one error.
+pub struct Known<Facts, Owner>(Box<dyn FnOnce(Owner) -> Owner>, PhantomData<Facts>);
+
+impl<Facts, Owner> Known<Facts, Owner> {
+    pub(crate) fn new(add: impl FnOnce(Owner) -> Owner + 'static) -> Self {
+        Self(Box::new(add), PhantomData)
+    }
+
+    pub fn add_to(self, owner: Owner) -> Owner {
+        self.0(owner)
+    }
+}
+
+/// Stands for `dyn Error`, which every step can raise.
+pub enum AnyError {}
+
+/// A `bool` as a type.
+pub trait Flag {
+    /// Its value.
+    const IS_SET: bool;
+    /// Set if either is.
+    type Or<Other: Flag>: Flag;
+}
+
+/// A [`Flag`] that is set.
+pub enum Yes {}
+/// A [`Flag`] that is not.
+pub enum No {}
+
+impl Flag for Yes {
+    const IS_SET: bool = true;
+    type Or<Other: Flag> = Yes;
+}
+
+impl Flag for No {
+    const IS_SET: bool = false;
+    type Or<Other: Flag> = Other;
 }
