@@ -1,6 +1,6 @@
 #![no_main]
 
-use batch::{DecimalMark, prelude::*, __private::store::ExportFormat};
+use batch::{DecimalMark, prelude::*, store::ExportFormat};
 use batch_fuzz::{Row, both_ways};
 
 #[derive(Debug, serde::Deserialize)]
