@@ -132,7 +132,7 @@ impl<'a> Isolator<'a> {
         self.env.context.tx.filter(|_| self.rolls_back)
     }
 
-    /// The first write needs no savepoint, so a chunk without errors never pays for one.
+    /// Until a window has succeeded, a failure restarts the transaction, so a chunk without errors needs no savepoint.
     async fn try_window(
         &mut self,
         chunk: &mut Chunk,

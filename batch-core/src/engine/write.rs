@@ -23,7 +23,8 @@ pub async fn write_chunk(
 ) -> Result<(), Rollback> {
     Isolator::new(env, &mut stages.transactional)?.write(chunk, chunk.unskipped()).await?;
 
-    // Nobody should hear of a record that the commit will refuse. In one long transaction, a later chunk may yet satisfy the constraint.
+    // Deferred constraints are checked before external writers or skip listeners are called, since those calls cannot be undone.
+    // That is not done under `chunk = all`, where a later chunk may yet satisfy the constraint.
     let others_will_hear = stages.is_seen_before_commit() || env.step.has_skip_listener_for(chunk);
     if let Some(tx) =
         env.context.tx.filter(|_| others_will_hear && !spans_step(env) && chunk.len() > 0)
