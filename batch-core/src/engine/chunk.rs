@@ -199,6 +199,8 @@ pub(crate) struct Chunk {
     pub(super) recoveries: HashMap<RetryKey, PendingRecovery>,
     /// Set once a deferred constraint has failed: constraints are then checked after every write.
     pub(super) checks_each_write: bool,
+    /// Set once a record may have lost a unique key to a later one: records are then only tried in input order.
+    pub(super) keeps_order: bool,
     pub(super) spent: Seconds,
 }
 

@@ -22,6 +22,8 @@ pub struct Isolator<'a> {
     stages: &'a mut [Stage],
     /// False for a writer that cannot roll back, whose failed attempts are not undone.
     rolls_back: bool,
+    /// Whether the first skip ends the writing, which leaves the later records untried.
+    pub stops_at_skip: bool,
     /// The records that have got through so far.
     written: Vec<usize>,
     marks_before: Marks,
@@ -31,7 +33,14 @@ impl<'a> Isolator<'a> {
     pub fn new(env: StageEnv<'a>, stages: &'a mut [Stage]) -> Result<Self, Halt> {
         let (rolls_back, marks_before) =
             (stages.iter().all(Stage::rolls_back), Marks::of(stages, env.step)?);
-        Ok(Self { env, stages, rolls_back, written: Vec::new(), marks_before })
+        Ok(Self {
+            env,
+            stages,
+            rolls_back,
+            stops_at_skip: false,
+            written: Vec::new(),
+            marks_before,
+        })
     }
 
     /// Writes these records, and skips each one that fails alone.
@@ -40,19 +49,24 @@ impl<'a> Isolator<'a> {
         chunk: &mut Chunk,
         mut records: Vec<usize>,
     ) -> Result<(), Rollback> {
-        let mut is_first_pass = true;
-        loop {
-            self.write_in_windows(chunk, &records).await?;
-            // A row may refer to a later one, so those that broke a foreign key get another turn while any progress is made.
-            let orphans = chunk.skips.iter().filter(|skip| !skip.is_counted).count();
-            if orphans == 0 || records.len() == 1 || (orphans == records.len() && !is_first_pass) {
-                return Ok(check_pending_skips(self.env, chunk)?);
-            }
+        self.write_in_windows(chunk, &records).await?;
+        let orphans = |chunk: &Chunk| chunk.skips.iter().filter(|skip| !skip.is_counted).count();
+        let (final_skips, mut has_progressed) = (chunk.skips.len() - orphans(chunk), true);
+        // A row may refer to a later one, so those that broke a foreign key get another turn while any progress is made.
+        while has_progressed && records.len() > 1 && orphans(chunk) > 0 {
             records = chunk.forget_skips(|skip| !skip.is_counted);
             // Turning round gets a chain of references through in one pass, whichever way it points.
-            records.reverse();
-            is_first_pass = false;
+            if !chunk.keeps_order {
+                records.reverse();
+            }
+            self.write_in_windows(chunk, &records).await?;
+            if !chunk.keeps_order && chunk.skips.len() - orphans(chunk) > final_skips {
+                chunk.keeps_order = true;
+                return Err(Rollback::Rewrite);
+            }
+            has_progressed = orphans(chunk) < records.len();
         }
+        Ok(check_pending_skips(self.env, chunk)?)
     }
 
     async fn write_in_windows(
@@ -60,8 +74,10 @@ impl<'a> Isolator<'a> {
         chunk: &mut Chunk,
         records: &[usize],
     ) -> Result<(), Rollback> {
-        let mut search = Bisection::over(records.len());
-        while let Some(range) = search.window() {
+        let (mut search, skips) = (Bisection::over(records.len()), chunk.skips.len());
+        while let Some(range) = search.window()
+            && !(self.stops_at_skip && chunk.skips.len() > skips)
+        {
             let (window, marks) = (&records[range.clone()], Marks::of(self.stages, self.env.step)?);
             let Some(mut failed) = self.try_window(chunk, window).await? else {
                 self.written.extend(window);

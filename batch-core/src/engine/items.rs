@@ -34,12 +34,26 @@ pub async fn run_and_skip(
     chunk: &mut Chunk,
     records: &[usize],
 ) -> Result<(), Halt> {
+    run_until(env, stage, chunk, records, false).await
+}
+
+/// The same, but with `stops_at_skip` the first skip leaves the later records untried, unless their calls were concurrent.
+pub async fn run_until(
+    env: StageEnv<'_>,
+    stage: &mut Stage,
+    chunk: &mut Chunk,
+    records: &[usize],
+    stops_at_skip: bool,
+) -> Result<(), Halt> {
     let (entries, output) = (chunk.input_of(stage, records), stage.wiring.output);
     let mark = chunk.start_output(output, records);
     let mut calls = ItemCalls::new(env, stage, entries);
     calls.call_concurrently(chunk).await;
     while let Some(failed) = calls.run_until_error(chunk).await? {
         skip(env, chunk, failed, true)?;
+        if stops_at_skip && calls.results.is_empty() {
+            break;
+        }
     }
     chunk.outputs[output].index_since(mark);
     Ok(())

@@ -234,11 +234,15 @@ impl CommitStages {
         Ok(())
     }
 
+    /// Whether a rewrite runs processors again. They may return other items, which no external writer has been given yet.
+    pub fn remakes_items(&self) -> bool {
+        self.transactional.iter().any(|stage| !stage.passes_input_on)
+    }
+
     /// Drops what a rolled-back transaction has produced, and the skips that depended on it.
     pub fn forget_transaction(&self, chunk: &mut Chunk) {
         chunk.forget_skips(|skip| !skip.survives_rollback);
-        // Processors that run again may return other items, which no external writer has been given yet.
-        let remakes_items = self.transactional.iter().any(|stage| !stage.passes_input_on);
+        let remakes_items = self.remakes_items();
         for stage in self.transactional.iter().chain(self.external.iter().filter(|_| remakes_items))
         {
             chunk.clear_output(stage.wiring.output);

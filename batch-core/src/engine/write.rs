@@ -4,14 +4,17 @@ use super::{
     chunk::Chunk,
     error::{Halt, Rollback},
     isolate::Isolator,
-    items::run_and_skip,
+    items::run_until,
     skips::check_share_limits,
     stage_env::StageEnv,
     stages::CommitStages,
 };
 use crate::{
     fault::{self, BadItem, BoxError, Transient},
-    pipeline::{Event, Moment, erased::Work},
+    pipeline::{
+        Event, Moment,
+        erased::{Stage, Work},
+    },
     store::{Failure, Reject},
 };
 
@@ -34,13 +37,19 @@ pub async fn write_chunk(
     check_share_limits(env, chunk)?;
 
     let skips = chunk.skips.len();
+    // Without a skipped record, a table may reject a later one, which must not have been sent by then.
+    // If each rewrite sends everything again, though, all skips are found first.
+    let stops_at_skip =
+        stages.transactional.iter().any(Stage::uses_transaction) && !stages.remakes_items();
     for stage in &mut stages.external {
         let mut undelivered = chunk.unskipped();
         undelivered.retain(|&record| chunk.outputs[stage.wiring.output].of(record).is_empty());
         match stage.work {
-            Work::Items(_) => run_and_skip(env, stage, chunk, &undelivered).await?,
+            Work::Items(_) => run_until(env, stage, chunk, &undelivered, stops_at_skip).await?,
             Work::Slices(_) => {
-                Isolator::new(env, std::slice::from_mut(stage))?.write(chunk, undelivered).await?
+                let mut isolator = Isolator::new(env, std::slice::from_mut(stage))?;
+                isolator.stops_at_skip = stops_at_skip;
+                isolator.write(chunk, undelivered).await?
             }
         }
         // The other writers have taken a record that is now skipped.

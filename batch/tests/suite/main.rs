@@ -28,6 +28,7 @@ mod partitions;
 mod policies;
 mod queries;
 mod record_types;
+mod related_records;
 mod remote_partitions;
 mod replayed_files;
 mod restart;
