@@ -6,11 +6,13 @@ use std::{
 };
 
 /// The crate's modules. Each may import only those before it.
-const LAYERS: [&str; 10] = [
+const LAYERS: [&str; 12] = [
     "facts",
     "mutex",
     "passwords",
     "fault",
+    "row",
+    "storage",
     "store",
     "rules",
     "pipeline",

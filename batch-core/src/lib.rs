@@ -39,6 +39,10 @@ mod passwords;
 
 pub mod fault;
 
+pub mod row;
+
+pub mod storage;
+
 pub mod store;
 
 mod rules;
@@ -92,16 +96,7 @@ pub mod __private {
         passwords::{hide_passwords, lacks_password, password_variable, without_passwords},
         pipeline::{Handler, Outcome, StepStruct},
         rules::{pause, pause_blocking},
-        store::{
-            checkpoint::grouped,
-            export::guard_formulas,
-            file::{open_locked, resolve, shown},
-            record::name_in_code,
-        },
+        store::{checkpoint::grouped, export::guard_formulas, record::name_in_code},
     };
     pub use inventory;
-
-    pub mod pattern {
-        pub use crate::store::pattern::{MATCHING, matching, pattern_of};
-    }
 }

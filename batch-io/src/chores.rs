@@ -1,10 +1,11 @@
 //! Ready-made tasklets for files and programs. To use one twice in a job, give each a `.key(..)`.
 
 use crate::error::cannot;
-use batch_core::{__private::locked, BoxError, Context, Resources, StepHead, Tasklet, WriteCount};
+use batch_core::{
+    __private::locked, BoxError, Context, Resources, StepHead, Tasklet, WriteCount, storage,
+};
 use std::{
     collections::VecDeque,
-    fs,
     io::{self, Write},
     path::Path,
     process::{Command, ExitStatus, Stdio},
@@ -104,19 +105,13 @@ pub fn delete_old_files(
         StepHead::new("delete-old-files").argument("folder", &folder).argument("pattern", &pattern);
     Tasklet::new(head, async move |_: &Resources, context: &Context<'_>| {
         let (pattern, mut deleted) = (glob::Pattern::new(&pattern)?, 0);
-        for entry in fs::read_dir(&folder).map_err(|error| cannot("list", &folder, error))? {
-            let entry = entry?;
-            let is_old = |metadata: fs::Metadata| {
-                metadata.is_file()
-                    && metadata
-                        .modified()
-                        .is_ok_and(|time| time.elapsed().is_ok_and(|idle| idle >= age))
-            };
-            if pattern.matches(&entry.file_name().to_string_lossy())
-                && entry.metadata().is_ok_and(is_old)
+        let unlisted = |error| cannot("list", &folder, error);
+        let storage = storage::of(&folder).map_err(unlisted)?;
+        for (path, stamp) in storage.files_in(&folder).map_err(unlisted)? {
+            if pattern.matches(&path.file_name().unwrap_or_default().to_string_lossy())
+                && stamp.modified().elapsed().is_ok_and(|idle| idle >= age)
             {
-                fs::remove_file(entry.path())
-                    .map_err(|error| cannot("delete", &entry.path(), error))?;
+                storage.remove(&path).map_err(|error| cannot("delete", &path, error))?;
                 deleted += 1;
             }
         }

@@ -1,10 +1,10 @@
 //! gzip and zstd, by a file's extension.
 
-use crate::disk::has_extension;
+use crate::file_names::{has_extension, is_zstd};
 use batch_core::BoxError;
 use std::{
     io::{self, Read, Write},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 #[derive(Clone, Copy)]
@@ -55,23 +55,4 @@ impl Compression {
             }
         }
     }
-}
-
-fn is_zstd(path: &Path) -> bool {
-    has_extension(path, "zst") || has_extension(path, "zstd")
-}
-
-/// `out.csv` for `out.csv.gz`.
-pub fn uncompressed(path: &Path) -> PathBuf {
-    if has_extension(path, "gz") || is_zstd(path) { path.with_extension("") } else { path.into() }
-}
-
-/// `out-7.csv.gz` for `out.csv.gz` and `-7`.
-pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let plain = uncompressed(path);
-    let mut name = plain.file_stem().unwrap_or_default().to_owned();
-    name.push(suffix);
-    let extensions =
-        plain.extension().into_iter().chain(path.extension().filter(|_| plain != path));
-    extensions.fold(path.with_file_name(name), |path, next| path.with_added_extension(next))
 }

@@ -4,7 +4,7 @@ use batch_core::{
 };
 use std::{fmt::Display, path::Path};
 
-pub(crate) use batch_core::__private::shown;
+pub(crate) use batch_core::storage::shown;
 
 /// Why a file's next record could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +53,12 @@ impl WriteError {
     /// A mistake in the step's code, which every item would meet.
     pub(crate) fn of_code(message: impl Into<String>) -> Self {
         Self(Fatal(message.into()).into())
+    }
+}
+
+impl From<std::str::Utf8Error> for WriteError {
+    fn from(error: std::str::Utf8Error) -> Self {
+        Self(error.into())
     }
 }
 

@@ -12,8 +12,9 @@
 
 mod chores;
 mod compression;
-mod disk;
+
 mod error;
+mod file_names;
 mod format;
 #[cfg(feature = "http")]
 pub mod http;
@@ -30,9 +31,11 @@ pub use error::{ReadError, WriteError};
 pub use format::{Csv, CsvFormat, Quoting, csv, to_csv};
 pub use format::{Fixed, FixedWidth, Lines, fixed_width, lines, to_fixed_width, to_lines};
 #[cfg(feature = "json")]
+pub use format::{InputFormat, Tabular, tabular};
+#[cfg(feature = "json")]
 pub use format::{JsonArray, JsonArrayFormat, JsonLines, json, json_lines, to_json, to_json_lines};
 #[cfg(feature = "parquet")]
-pub use format::{Parquet, ParquetFormat, parquet, to_parquet};
+pub use format::{ParquetFormat, parquet, to_parquet};
 #[cfg(feature = "xml")]
 pub use format::{Xml, XmlFormat, to_xml, xml};
 pub use moving::move_file;

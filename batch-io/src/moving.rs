@@ -2,18 +2,15 @@
 
 use crate::{
     Chore,
-    disk::{create_folder_of, part_of, sync_folder_of},
     error::{cannot, shown},
+    file_names::part_of,
 };
 use batch_core::{
     BoxError, Context, Resources, StepHead, Tasklet,
-    store::{DataFile, Digest, FileRole, Stamp},
+    storage::{self, Stamp, exists, scheme_of},
+    store::{DataFile, Digest, FileRole},
 };
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::{io, path::Path};
 
 /// Moves a file, also to another disk, and creates the folder that it goes to.
 ///
@@ -81,27 +78,32 @@ fn move_own(from: &Path, to: &Path, context: &Context<'_>) -> Result<(), BoxErro
 }
 
 fn relocate(from: &Path, to: &Path) -> io::Result<()> {
-    if to.try_exists()? && (!from.try_exists()? || same_file::is_same_file(from, to)?) {
-        return Ok(());
-    }
-    if to.try_exists()? {
+    let (source, target) = (storage::of(from)?, storage::of(to)?);
+    let is_one_storage = scheme_of(from) == scheme_of(to);
+    if exists(to)? {
+        if !exists(from)? || (is_one_storage && source.is_same_file(from, to)?) {
+            return Ok(());
+        }
         // A copy to another disk was interrupted just before the original was removed.
         return if Digest::of_file(from)? == Digest::of_file(to)? {
-            fs::remove_file(from)
+            source.remove(from)
         } else {
             Err(io::Error::other("another file is there; remove or rename that one"))
         };
     }
-    create_folder_of(to)?;
-    match fs::rename(from, to) {
-        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-            let part = part_of(to);
-            fs::copy(from, &part)?;
-            File::open(&part)?.sync_all()?;
-            fs::rename(&part, to)?;
-            sync_folder_of(to)?;
-            fs::remove_file(from)
+    target.create_folder_of(to)?;
+    if is_one_storage {
+        match source.rename(from, to) {
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
+            renamed => return renamed.and_then(|()| target.sync_folder_of(to)),
         }
-        renamed => renamed.and_then(|()| sync_folder_of(to)),
     }
+    let (original, part) = (source.read(from)?, part_of(to));
+    let mut copy = target.write(&part, from)?;
+    copy.cut_back(0)?;
+    io::copy(&mut io::BufReader::with_capacity(1 << 17, original), &mut copy)?;
+    copy.sync()?;
+    target.rename(&part, to)?;
+    target.sync_folder_of(to)?;
+    source.remove(from)
 }

@@ -11,8 +11,9 @@ use crate::{
     terminal::Logging,
 };
 use batch_core::{
-    __private::{ParameterDefinition, hide_passwords, resolve},
+    __private::{ParameterDefinition, hide_passwords},
     JobDefinition, Launch, Settings,
+    storage::resolve,
     store::{Action, DataFile, FileRole, Override, Parameter},
 };
 use batch_sql::{__private::redact_url, PoolOptions, Tables};

@@ -8,8 +8,9 @@ use crate::{
     json, report, terminal,
 };
 use batch_core::{
-    __private::{Arity, ParameterDefinition, grouped, shown},
+    __private::{Arity, ParameterDefinition, grouped},
     JobDefinition, Report,
+    storage::shown,
     store::{DataRecord, FileRole, FileUse},
 };
 use serde_json::{Value, json};

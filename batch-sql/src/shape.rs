@@ -1,11 +1,12 @@
 //! An entity's table: as the code declares it, as the database has it, and the two matched.
 
 use crate::{
-    backend::{Dialect, check_fits},
+    backend::{Dialect, check_fits, kind_of},
     error::fatal,
     session::Session,
     template::{HOLE, Template},
 };
+use batch_core::row;
 use sea_orm::{
     ColumnTrait, DbBackend, DbErr, EntityTrait, IdenStatic, Iterable, ModelTrait,
     PrimaryKeyToColumn, Schema, Values,
@@ -14,7 +15,7 @@ use sea_orm::{
         extension::postgres::TypeCreateStatement,
     },
 };
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 /// What an entity declares.
 pub struct Shape {
@@ -198,11 +199,23 @@ pub struct Target {
     pub statement: Template,
     /// Those that it binds, if they are known.
     pub columns: Vec<TableColumn>,
+    /// The same columns, for rows of cells.
+    pub schema: Arc<row::Schema>,
     /// The table and its columns, if the statement is a plain insert that a bulk load may replace.
     pub bulk_load: Option<String>,
 }
 
 impl Target {
+    pub fn new(statement: Template, columns: Vec<TableColumn>, bulk_load: Option<String>) -> Self {
+        let column = |own: &TableColumn| row::Column::new(own.name, kind_of(&own.value_type));
+        Self {
+            statement,
+            schema: Arc::new(columns.iter().map(column).collect()),
+            columns,
+            bulk_load,
+        }
+    }
+
     /// Refuses a decimal that a column which is no text would round.
     pub fn check(&self, values: &Values, dialect: &Dialect) -> Result<(), DbErr> {
         let columns = self.columns.iter().cycle().take_while(|_| dialect.decimals_are_text);

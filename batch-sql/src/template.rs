@@ -1,6 +1,6 @@
 //! A statement for any number of rows.
 
-use crate::backend::{Dialect, Rows};
+use crate::backend::{Dialect, Items};
 use sea_orm::{Value, Values};
 use std::{
     ops::Range,
@@ -67,7 +67,7 @@ impl Template {
         Some(format!("{}{query}{}", self.head.strip_suffix("VALUES ")?, self.tail))
     }
 
-    pub fn values(&self, rows: Rows<'_>, batch: Range<usize>) -> Values {
+    pub fn values(&self, rows: Items<'_>, batch: Range<usize>) -> Values {
         let mut values: Vec<Value> = Vec::with_capacity(batch.len() * self.values_in_row);
         for row in batch {
             values.extend((0..self.values_in_row).map(|column| (rows.value)(row, column)));

@@ -12,7 +12,7 @@ pub use batch_core::{
     Repeated, RepeatingTasklet, Report, Resources, Resume, Resumes, Retry, RetryCache, RetryPolicy,
     RetryRule, Reversible, Sink, SkipPolicy, SkipRule, Source, StatefulRetry, Status, Step,
     StepOutcome, StepRecord, Stopper, StreamReader, Tasklet, WriteCount, Writer, WriterExt,
-    async_trait, iter, read, tokio, try_iter, try_stream,
+    async_trait, iter, read, storage::InputFile, tokio, try_iter, try_stream,
 };
 pub use batch_io::{
     Chore, DateOrder, DecimalMark, FileReader, FileWriter, Files, Fixed, FixedWidth, Format,
@@ -32,10 +32,11 @@ pub use batch_io::kafka;
 pub use batch_io::{Csv, CsvFormat, Quoting, csv, to_csv};
 #[cfg(feature = "json")]
 pub use batch_io::{
-    JsonArray, JsonArrayFormat, JsonLines, json, json_lines, to_json, to_json_lines,
+    InputFormat, JsonArray, JsonArrayFormat, JsonLines, Tabular, json, json_lines, tabular,
+    to_json, to_json_lines,
 };
 #[cfg(feature = "parquet")]
-pub use batch_io::{Parquet, ParquetFormat, parquet, to_parquet};
+pub use batch_io::{ParquetFormat, parquet, to_parquet};
 #[cfg(feature = "xml")]
 pub use batch_io::{Xml, XmlFormat, to_xml, xml};
 #[cfg(feature = "serve")]
@@ -65,11 +66,17 @@ pub mod fault {
     };
 }
 
+/// Rows whose columns are known at run time, which an input format of your own fills.
+pub mod row {
+    pub use batch_core::row::{Cell, Column, Kind, Row, Rows, Schema};
+}
+
 /// The history of jobs, and what an instance records of its data.
 pub mod store {
+    pub use batch_core::storage::Stamp;
     pub use batch_core::store::{
         Action, DataFile, DataQuery, DatabaseId, ExportFormat, FileRole, Instance,
-        MemoryRepository, Override, Parameter, Reason, Remedy, Replay, Repository, Stamp, Trigger,
+        MemoryRepository, Override, Parameter, Reason, Remedy, Replay, Repository, Trigger,
     };
 }
 

@@ -26,7 +26,7 @@ impl<'a> Describer<'a> {
         if record != skip.origin {
             message = format!("skipped with its group: {}: {message}", self.record(skip.origin));
         }
-        let raw = match (self.chunk.records.raw(record), self.item_of(record)) {
+        let raw = match (&*self.chunk.records.raw(record), self.item_of(record)) {
             _ if self.step.is_redacted => Vec::new(),
             ([], Some(item)) => (self.step.reader.render)(item).into_bytes(),
             ([], None) => unparsed.map(ParseError::record).unwrap_or_default().to_vec(),

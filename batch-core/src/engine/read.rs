@@ -276,8 +276,9 @@ impl ChunkReader {
         env.notify_error(chunk, &failed).await?;
         // After a stray quote, the "record" holds others, which must not be skipped with it.
         let is_one_record = |record| {
-            let mut raw = chunk.records.raw(record).trim_ascii_end().iter();
-            fault::is::<ParseError>(&*failed.error) || !raw.any(|byte| b"\r\n".contains(byte))
+            let raw = chunk.records.raw(record);
+            fault::is::<ParseError>(&*failed.error)
+                || !raw.trim_ascii_end().iter().any(|byte| b"\r\n".contains(byte))
         };
         if let Some(record) = record
             && self.is_forced_skip(chunk, record)

@@ -3,9 +3,10 @@
 use super::Launcher;
 use crate::{
     fault::BoxError,
+    storage::shown,
     store::{
         Checkpoint, DataFile, DataRecord, Database, Failure, FileRole, FileUse, Instance,
-        Milestone, Remedy, StepRecord, shown,
+        Milestone, Remedy, StepRecord,
     },
 };
 use serde_json::Value;

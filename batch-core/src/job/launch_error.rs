@@ -2,7 +2,8 @@
 
 use crate::{
     fault::{self, BoxError},
-    store::{Execution, Failure, Instance, Parameter, Status, shown},
+    storage::shown,
+    store::{Execution, Failure, Instance, Parameter, Status},
 };
 use std::path::PathBuf;
 

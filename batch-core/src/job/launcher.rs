@@ -223,7 +223,7 @@ impl Launcher {
             instance: of.execution.instance.uuid.clone(),
             step: step.to_owned(),
             stored_as: record.stored_as(),
-            file: std::path::absolute(file).map_err(BoxError::from)?,
+            file: crate::storage::absolute(file).map_err(BoxError::from)?,
         };
         let (job, parameters) =
             (JobDefinition::find(&of.execution.instance.job)?, of.execution.parameters.clone());

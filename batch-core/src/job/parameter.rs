@@ -1,6 +1,7 @@
 use crate::{
     fault::{BoxError, short_type_name},
-    store::{Parameter, resolve},
+    storage::resolve,
+    store::Parameter,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;

@@ -5,7 +5,8 @@ use crate::{
     fault::BoxError,
     mutex::locked,
     passwords::texts_in,
-    store::{DataFile, FileRole, Stamp},
+    storage::Stamp,
+    store::{DataFile, FileRole},
 };
 use chrono::{DateTime, TimeDelta, Utc};
 use std::{collections::BTreeSet, ops::RangeInclusive, path::PathBuf};
@@ -48,7 +49,9 @@ impl Watch {
             if is_ours {
                 files.push((path.clone(), stamp));
             } else if let Some(last_run) = last_run(step).await?
-                && last_run.contains(&DateTime::<Utc>::from(path.metadata()?.modified()?))
+                && stamp.is_some_and(|stamp| {
+                    last_run.contains(&DateTime::<Utc>::from(stamp.modified()))
+                })
             {
                 // The tasklet has rewritten it, and was then interrupted.
                 since = *last_run.start();

@@ -93,7 +93,7 @@ impl<'a> Context<'a> {
 
     /// What the earlier steps have read or published at this path. None means that the instance does not know the file.
     pub fn known_contents(&self, path: &Path) -> Vec<DataFile> {
-        let Ok(path) = crate::store::resolve(path) else { return Vec::new() };
+        let Ok(path) = crate::storage::resolve(path) else { return Vec::new() };
         locked(&self.scope.data.so_far)
             .to_move(&path)
             .into_iter()

@@ -1,6 +1,7 @@
 use super::Context;
 use crate::{
     fault::BoxError,
+    row::Rows,
     store::{DataFile, DataQuery, ExportFormat, Position},
 };
 use std::sync::Arc;
@@ -166,13 +167,14 @@ pub struct Record<'a> {
     pub(crate) line: Option<u64>,
     pub(crate) reject_id: Option<String>,
     pub(crate) source: Option<Arc<str>>,
+    pub(crate) row: Option<(Arc<Rows>, usize)>,
 }
 
 impl<'a> Record<'a> {
     /// One that appends to `raw`, for calling a reader outside a step.
     #[inline]
     pub fn kept_in(raw: &'a mut Vec<u8>) -> Self {
-        Self { raw, line: None, reject_id: None, source: None }
+        Self { raw, line: None, reject_id: None, source: None, row: None }
     }
 
     /// In a replay, says which reject the record is.
@@ -183,6 +185,12 @@ impl<'a> Record<'a> {
     /// Names the part of the input, such as one file of several, that the record is in.
     pub fn source(&mut self, name: &Arc<str>) {
         self.source = Some(name.clone());
+    }
+
+    /// Keeps a record that is the row with this index. It is turned into text only if it is skipped.
+    #[inline]
+    pub fn keep_row(&mut self, rows: &Arc<Rows>, index: usize) {
+        self.row = Some((rows.clone(), index));
     }
 
     /// Keeps the record's bytes and the line on which it starts.

@@ -1,17 +1,12 @@
 //! The files and queries that a step has touched, as its checkpoint stores them.
 
-use super::{
-    Digest,
-    pattern::{matching, pattern_of},
-    resolve, shown,
+use super::Digest;
+use crate::{
+    fault::{BoxError, Fatal},
+    storage::{Stamp, matching, pattern_of, resolve, shown},
 };
-use crate::fault::{BoxError, Fatal};
 use serde::{Deserialize, Deserializer, Serialize};
-use std::{
-    fs::Metadata,
-    path::{Path, PathBuf},
-    time::UNIX_EPOCH,
-};
+use std::path::{Path, PathBuf};
 
 /// A file that a step has read, published or moved, and what it held then.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,36 +40,6 @@ pub enum FileRole {
     MovedHere,
     /// It has moved the file away.
     MovedAway,
-}
-
-/// What the file system says of a file without reading it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    /// Its length in bytes.
-    pub length: u64,
-    /// In nanoseconds since 1970.
-    #[serde(default)]
-    modified: u64,
-    /// Tells a file that was written to from another that has taken its name. 0 where there are none.
-    #[serde(default)]
-    inode: u64,
-}
-
-impl Stamp {
-    /// `None` unless there is a plain file at the path.
-    pub fn at(path: &Path) -> Option<Self> {
-        path.metadata().ok().filter(Metadata::is_file).map(|file| Self::of(&file))
-    }
-
-    /// The stamp of an open file.
-    pub fn of(file: &Metadata) -> Self {
-        let since = file.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        #[cfg(unix)]
-        let inode = std::os::unix::fs::MetadataExt::ino(file);
-        #[cfg(not(unix))]
-        let inode = 0;
-        Self { length: file.len(), modified: since.unwrap_or_default().as_nanos() as u64, inode }
-    }
 }
 
 impl DataFile {

@@ -1,7 +1,8 @@
 //! Holds the files of a running execution to its instance's record.
 
-use super::{Action, DataFile, DataRecord, Execution, Failure, FileRole, FileUse, Remedy, shown};
+use super::{Action, DataFile, DataRecord, Execution, Failure, FileRole, FileUse, Remedy};
 use crate::mutex::locked;
+use crate::storage::{Stamp, shown};
 use std::{
     path::{Path, PathBuf},
     sync::Mutex,
@@ -65,7 +66,7 @@ impl InstanceData {
         if DataFile::of_pattern(pattern)?.is_some_and(|now| self.is_accepted(&now)) {
             return Ok(());
         }
-        let change = if path.exists() { "has come" } else { "has gone" };
+        let change = if Stamp::at(&path).is_some() { "has come" } else { "has gone" };
         let cause = format!(
             "{} matches other files than {by} left there: {} {change}",
             shown(pattern),

@@ -6,25 +6,26 @@
 pub(crate) mod checkpoint;
 mod data;
 mod database;
+mod digest;
 pub(crate) mod export;
 mod failure;
-pub(crate) mod file;
+
 mod history;
 mod instance_data;
 mod intervention;
 mod launch;
 mod memory;
 mod outcome;
-pub(crate) mod pattern;
+
 pub(crate) mod record;
 mod repository;
 
 pub use checkpoint::{Checkpoint, Counts, Milestone, Phase, Position, Reason, Reject};
-pub use data::{DataFile, DataQuery, DatabaseId, FileRole, Stamp};
+pub use data::{DataFile, DataQuery, DatabaseId, FileRole};
 pub use database::{Database, Owner, Transaction};
+pub use digest::Digest;
 pub use export::ExportFormat;
 pub use failure::{Failure, Remedy};
-pub use file::Digest;
 pub use history::{Execution, Instance, Lineage, Parameter, Seconds, Status, StepRecord, Trigger};
 pub use intervention::{Action, Override, Replay};
 pub use launch::Launch;
@@ -38,8 +39,4 @@ pub(crate) use {
     instance_data::{InstanceData, accepted_files, changed_file},
 };
 
-pub(crate) use {
-    checkpoint::grouped,
-    file::{resolve, shown},
-    record::name_in_code,
-};
+pub(crate) use {checkpoint::grouped, record::name_in_code};

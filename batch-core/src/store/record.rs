@@ -1,11 +1,10 @@
 //! All the data that an instance has touched, and whether it is still the same.
 
-use super::{
-    DataFile, DatabaseId, FileRole, Stamp,
-    pattern::{matcher, matching, pattern_of},
-    resolve,
+use super::{DataFile, DatabaseId, FileRole};
+use crate::{
+    fault::BoxError,
+    storage::{Stamp, exists, matcher, matching, pattern_of, resolve},
 };
-use crate::fault::BoxError;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
@@ -136,7 +135,7 @@ impl DataRecord {
             match last.file.role {
                 // The instance has made room for other files.
                 FileRole::MovedAway => lister = None,
-                _ if path.exists() => {}
+                _ if exists(path)? => {}
                 FileRole::Read if is_loop => {}
                 _ => {
                     gone = gone.or(published.or(listers.last()).map(|by| (path.clone(), &*by.step)))

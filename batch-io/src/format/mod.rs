@@ -8,6 +8,8 @@ pub(crate) mod json;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
+#[cfg(feature = "json")]
+mod tabular;
 #[cfg(feature = "xml")]
 mod xml;
 
@@ -18,9 +20,11 @@ pub use self::json::{
     JsonArray, JsonArrayFormat, JsonLines, json, json_lines, to_json, to_json_lines,
 };
 #[cfg(feature = "parquet")]
-pub use self::parquet::{Parquet, ParquetFormat, parquet, to_parquet};
+pub use self::parquet::{ParquetFormat, parquet, to_parquet};
 
 pub use fixed::{Fixed, FixedWidth, fixed_width, to_fixed_width};
 pub use lines::{Lines, lines, to_lines};
+#[cfg(feature = "json")]
+pub use tabular::{InputFormat, Tabular, tabular};
 #[cfg(feature = "xml")]
 pub use xml::{Xml, XmlFormat, to_xml, xml};

@@ -8,13 +8,13 @@ use batch_core::{
     __private::locked,
     BoxError,
     fault::Refusal,
-    store::{DataFile, Digest, FileRole, Stamp},
+    storage::{self, Stamp},
+    store::{DataFile, Digest, FileRole},
 };
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 use std::{
-    fs::File,
     io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
@@ -273,7 +273,7 @@ impl Input {
         let length = end.saturating_sub(start.map_or(self.offset(), |(offset, _)| offset));
         if let Some((offset, line)) = start {
             if self.file_digest.is_none() {
-                let sought = File::open(&self.path)
+                let sought = storage::read(&self.path)
                     .and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| file));
                 self.text = Box::new(sought.map_err(|error| unreadable(&self.path, &error))?);
                 (self.start, self.end, self.has_ended) = (0, 0, false);
@@ -323,9 +323,9 @@ fn open_bytes(path: &Path) -> io::Result<(Bytes, Option<Stamp>)> {
     if path == STANDARD_INPUT {
         return Ok((Box::new(io::stdin()), None));
     }
-    let file = File::open(path)?;
-    let metadata = file.metadata()?;
-    Ok((Box::new(file), metadata.is_file().then(|| Stamp::of(&metadata))))
+    let file = storage::read(path)?;
+    let stamp = file.stamp();
+    Ok((Box::new(file), stamp))
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> BoxError {

@@ -2,13 +2,10 @@
 
 use crate::error::{cannot, shown};
 use batch_core::{
-    __private::{
-        pattern::{self, MATCHING, pattern_of},
-        resolve,
-    },
     BoxError, Context, Partitioner, Position,
     fault::Refusal,
-    store::{DataFile, Digest, ExportFormat, FileRole, Stamp},
+    storage::{self, MATCHING, Stamp, canonical, pattern_of, resolve},
+    store::{DataFile, Digest, ExportFormat, FileRole},
 };
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
@@ -27,25 +24,20 @@ pub struct Covered {
 impl Covered {
     pub fn by(input: &Path) -> Self {
         let pattern = pattern_of(input);
-        let matches = pattern
-            .iter()
-            .flat_map(|pattern| glob::glob_with(pattern, MATCHING))
-            .flatten()
-            .flatten();
-        let files =
-            matches.chain([input.to_owned()]).filter_map(|path| path.canonicalize().ok()).collect();
+        let matches = pattern.iter().flat_map(|pattern| storage::matching(pattern)).flatten();
+        let files = matches.chain([input.to_owned()]).flat_map(|path| canonical(&path)).collect();
         Self { pattern: pattern.and_then(|pattern| Pattern::new(&pattern).ok()), files }
     }
 
     pub fn has(&self, path: &Path) -> bool {
-        let named = self.pattern.as_ref().zip(std::path::absolute(path).ok());
+        let named = self.pattern.as_ref().zip(storage::absolute(path).ok());
         named.is_some_and(|(pattern, path)| pattern.matches_path_with(&path, MATCHING))
-            || path.canonicalize().is_ok_and(|path| self.files.contains(&path))
+            || canonical(path).is_ok_and(|path| self.files.contains(&path))
     }
 }
 
 fn matching(input: &Path, pattern: &str) -> Result<Vec<PathBuf>, BoxError> {
-    let paths = pattern::matching(pattern).map_err(|error| cannot("list", input, error))?;
+    let paths = storage::matching(pattern).map_err(|error| cannot("list", input, error))?;
     if paths.is_empty() {
         return Err(cannot("read", input, "no file matches"));
     }
@@ -78,7 +70,7 @@ impl Partitioner for Files {
 
     fn repeats(own: &[PathBuf], other: &[PathBuf]) -> bool {
         let size =
-            |path: &&PathBuf| path.metadata().ok().map(|file| file.len()).filter(|size| *size > 0);
+            |path: &&PathBuf| Stamp::at(path).map(|file| file.length).filter(|size| *size > 0);
         let hashes = |paths: &[PathBuf], rivals: &[PathBuf]| -> HashSet<String> {
             let sizes: HashSet<_> = rivals.iter().filter_map(|path| size(&path)).collect();
             paths
@@ -162,7 +154,7 @@ impl Listing {
     fn at(paths: Vec<PathBuf>, finished: Finished) -> Self {
         let mut offsets = vec![0];
         for (index, path) in paths.iter().enumerate() {
-            offsets.push(offsets[index] + path.metadata().map_or(0, |file| file.len()));
+            offsets.push(offsets[index] + Stamp::at(path).map_or(0, |file| file.length));
         }
         let name = paths.get(finished.files).map(|path| shown(path)).unwrap_or_default().into();
         Self { paths, offsets, finished, name, unreported: Vec::new() }

@@ -26,10 +26,10 @@ use crate::{
     error::{cannot, shown},
 };
 use batch_core::{
-    __private::pattern::pattern_of,
     BoxError, Context, Parser, Position, Reader, Record, Resumes,
     fault::Refusal,
-    store::{DataFile, ExportFormat, FileRole, Stamp},
+    storage::{self, Entry, Stamp, pattern_of},
+    store::{DataFile, ExportFormat, FileRole},
 };
 use dialect::{Options, Remembered};
 use input::STANDARD_INPUT;
@@ -122,7 +122,7 @@ impl<P> FileReader<P> {
 
     fn is_pipe(&self) -> bool {
         self.path == Path::new(STANDARD_INPUT)
-            || self.path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+            || matches!(storage::entry(&self.path), Ok(Some(Entry::Stream)))
     }
 }
 

@@ -16,6 +16,7 @@ use crate::{
 use batch_core::{
     BoxError, Context, Partitioner, Position, Reader,
     fault::{Fatal, Refusal},
+    storage::{self, pattern_of},
     store::Digest,
 };
 use serde::{Deserialize, Serialize};
@@ -92,8 +93,9 @@ fn quoting(dialect: &Dialect) -> Quoting {
 }
 
 fn stamp(path: &Path) -> Result<(u64, SystemTime), BoxError> {
-    let stamp = path.metadata().and_then(|file| Ok((file.len(), file.modified()?)));
-    stamp.map_err(|error| cannot("open", path, error))
+    let file = storage::read(path).map_err(|error| cannot("open", path, error))?;
+    let stamp = file.stamp().unwrap_or_default();
+    Ok((stamp.length, stamp.modified()))
 }
 
 /// The lines so far, whether or not the last has its break.
@@ -128,9 +130,7 @@ impl<S: LineSyntax + Parses<T>, T: Send + 'static> Partitioner for Slices<S, T> 
     const SHARES_A_FILE: bool = true;
 
     async fn keys(self, context: &Context<'_>) -> Result<Vec<Slice>, BoxError> {
-        if self.reader.is_pipe()
-            || batch_core::__private::pattern::pattern_of(&self.reader.path).is_some()
-        {
+        if self.reader.is_pipe() || pattern_of(&self.reader.path).is_some() {
             return Err(unsliceable("a pipe or a pattern"));
         }
         let FileReader { path, in_code, part: mut text, .. } = self.reader;

@@ -2,24 +2,11 @@
 
 use super::is;
 use crate::WriteError;
+use batch_core::row::Cell;
 use chrono::{NaiveDate, NaiveDateTime};
 use rust_decimal::Decimal;
 use serde::{Serialize, Serializer, ser};
 use std::fmt::{Display, Write};
-
-#[derive(Clone, Copy)]
-pub enum Cell<'a> {
-    Null,
-    Bool(bool),
-    Integer(i128),
-    Single(f32),
-    Double(f64),
-    Decimal(&'a str),
-    /// With or without a time, in ISO 8601.
-    Date(&'a str),
-    Text(&'a str),
-    Bytes(&'a [u8]),
-}
 
 pub trait Sink {
     /// If so, it takes nested values too, and no text.
@@ -113,8 +100,8 @@ impl Kind {
     fn of(self, text: &str) -> Cell<'_> {
         match self {
             Self::Text => Cell::Text(text),
-            Self::Decimal => Cell::Decimal(text),
-            Self::Date => Cell::Date(text),
+            Self::Decimal => Cell::DecimalText(text),
+            Self::Date => Cell::DateText(text),
         }
     }
 }
@@ -150,7 +137,7 @@ impl<S: Sink> Serializer for Part<'_, S> {
     fn serialize_u128(self, value: u128) -> Done {
         match i128::try_from(value) {
             Ok(value) => self.take(Cell::Integer(value)),
-            Err(_) => self.take(Cell::Decimal(itoa::Buffer::new().format(value))),
+            Err(_) => self.take(Cell::DecimalText(itoa::Buffer::new().format(value))),
         }
     }
 
@@ -303,34 +290,9 @@ compounds! {
     SerializeMap { keyed }
 }
 
-impl Cell<'_> {
-    /// Passes its plain spelling to `use_text`.
-    #[inline]
-    pub fn as_text<T>(self, use_text: impl FnOnce(&str) -> T) -> Result<T, WriteError> {
-        Ok(match self {
-            Self::Null => use_text(""),
-            Self::Bool(truth) => use_text(if truth { "true" } else { "false" }),
-            Self::Integer(number) => match i64::try_from(number) {
-                Ok(short) => use_text(itoa::Buffer::new().format(short)),
-                Err(_) => use_text(itoa::Buffer::new().format(number)),
-            },
-            Self::Single(number) => use_text(zmij::Buffer::new().format(number)),
-            Self::Double(number) => use_text(zmij::Buffer::new().format(number)),
-            Self::Decimal(text) | Self::Date(text) | Self::Text(text) => use_text(text),
-            Self::Bytes(bytes) => {
-                use_text(str::from_utf8(bytes).map_err(|error| WriteError(error.into()))?)
-            }
-        })
-    }
-
-    pub fn is_number(self) -> bool {
-        matches!(self, Self::Integer(_) | Self::Single(_) | Self::Double(_) | Self::Decimal(_))
-    }
-}
-
 /// Collects a lone value's text.
 impl Sink for String {
     fn take(&mut self, _: Option<&str>, cell: Cell<'_>) -> Result<(), WriteError> {
-        cell.as_text(|text| self.push_str(text))
+        Ok(cell.as_text(|text| self.push_str(text))?)
     }
 }

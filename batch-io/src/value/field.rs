@@ -13,6 +13,8 @@ use serde::{
 };
 use std::{borrow::Cow, num::IntErrorKind};
 
+pub const IS_NULL: &str = "it is null, and must have a value";
+
 /// The most digits that a `Decimal` holds for certain.
 const DECIMAL_DIGITS: usize = 28;
 
@@ -46,6 +48,29 @@ pub(crate) use delegate;
 #[inline]
 pub fn is_spelled<T>() -> bool {
     is::<T, Decimal>() || is::<T, NaiveDate>() || is::<T, NaiveDateTime>()
+}
+
+/// Whether empty text is `None` to this type, even in a format that has nulls.
+#[inline]
+pub fn takes_blank_for_none<T>() -> bool {
+    is::<T, Option<Decimal>>() || is::<T, Option<NaiveDate>>()
+}
+
+/// For a type that does not say what it wants, as under `flatten`. What a float would round stays text.
+pub fn any_number<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Flaw> {
+    let exactly =
+        |text: &str| Decimal::from_str_exact(text).or_else(|_| Decimal::from_scientific(text)).ok();
+    let is_whole = !text.contains(['.', 'e', 'E']);
+    let is_kept = |float: &f64| match exactly(text) {
+        Some(exact) => exactly(&float.to_string()) == Some(exact),
+        None => float.is_finite() && text.contains(['e', 'E']),
+    };
+    match (text.parse(), text.parse(), text.parse().ok()) {
+        (Ok(unsigned), ..) => visitor.visit_u64(unsigned),
+        (_, Ok(signed), _) => visitor.visit_i64(signed),
+        (.., Some(float)) if !is_whole && is_kept(&float) => visitor.visit_f64(float),
+        _ => visitor.visit_str(text),
+    }
 }
 
 impl<'a> Field<'a> {

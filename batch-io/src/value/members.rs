@@ -59,7 +59,7 @@ impl<'de, D: Deserializer<'de, Error = Flaw> + Copy> de::MapAccess<'de> for Memb
 }
 
 /// A name, which a map may want as a number or a date.
-struct Key<'a>(&'a str);
+pub struct Key<'a>(pub &'a str);
 
 impl<'de> Deserializer<'de> for Key<'_> {
     type Error = Flaw;

@@ -1,9 +1,11 @@
 //! From text to a struct's fields and back, for every format. A decimal never passes through a float.
 
 pub mod cells;
+pub mod columns;
 pub mod field;
 pub mod members;
 pub mod names;
+pub mod row;
 pub mod shape;
 mod spelling;
 

@@ -6,27 +6,29 @@ use crate::{
     error::{cannot, shown},
     read::input::{Input, UNDECLARED, is_break},
 };
-use batch_core::{BoxError, fault::Refusal, store::Digest};
+use batch_core::{
+    BoxError,
+    fault::Refusal,
+    storage::{self, Stamp},
+    store::Digest,
+};
 use encoding_rs::Encoding;
-use std::{fs::File, io, path::Path};
+use std::{io, path::Path};
 
 /// How far down the header may stand.
 const HEAD: usize = 64 * 1024;
 
 /// The file's hash, which is empty if there is no file.
 pub fn fingerprint(path: &Path) -> Result<String, BoxError> {
-    if path.exists() {
-        Digest::of_file(path).map_err(|error| cannot("read", path, error))
-    } else {
-        Ok(String::new())
-    }
+    let hash = |exists| if exists { Digest::of_file(path) } else { Ok(String::new()) };
+    storage::exists(path).and_then(hash).map_err(|error| cannot("read", path, error))
 }
 
 /// Returns the fingerprint of what it has copied.
 pub fn copy(path: &Path, series: &mut Series) -> Result<String, BoxError> {
     let copied = fingerprint(path)?;
     if !copied.is_empty() {
-        let file = File::open(path).map_err(|error| cannot("open", path, error))?;
+        let file = storage::read(path).map_err(|error| cannot("open", path, error))?;
         io::copy(&mut io::BufReader::with_capacity(1 << 17, file), series)
             .map_err(|error| series.cannot("write", error))?;
     }
@@ -54,7 +56,7 @@ pub struct Existing {
 impl Existing {
     /// `None` if there is none.
     pub fn in_file(path: &Path, encoding: &'static Encoding) -> Result<Option<Self>, BoxError> {
-        if !path.metadata().is_ok_and(|file| file.len() > 0) {
+        if Stamp::at(path).is_none_or(|file| file.length == 0) {
             return Ok(None);
         }
         let mut input = Input::open(path, Some(encoding), UNDECLARED)?;

@@ -12,20 +12,22 @@ pub(crate) use pending::other_columns;
 
 use crate::{
     WriteError,
-    compression::{Compression, with_suffix},
-    disk::{create_folder_of, sync_folder_of},
+    compression::Compression,
     error::{cannot, shown},
+    file_names::with_suffix,
     read::listing,
 };
 use append::Existing;
 use batch_core::{
-    BoxError, Context, Destination, Position, StepOutcome, Writer, fault::Refusal, store::DataFile,
+    BoxError, Context, Destination, Position, StepOutcome, Writer,
+    fault::Refusal,
+    storage::{self, Entry},
+    store::DataFile,
 };
 use pending::{Layout, Pending, Written};
 use serde::{Deserialize, Serialize};
 use series::{Extent, Names, Series, Stored};
 use std::{
-    fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
 };
@@ -100,14 +102,10 @@ impl<F> FileWriter<F> {
     }
 
     fn choose_names(&self, context: &Context<'_>) -> Result<Names, BoxError> {
+        let storage =
+            storage::of(&self.path).map_err(|error| cannot("write", &self.path, error))?;
         // Through a link, so that the rename replaces its target.
-        let mut path = self
-            .path
-            .canonicalize()
-            .ok()
-            .filter(|_| self.path.is_symlink())
-            .or_else(|| Some(self.path.parent()?.join(self.path.read_link().ok()?)))
-            .unwrap_or_else(|| self.path.clone());
+        let mut path = storage.follow_link(&self.path);
         if let Some(replaying) = context.replay() {
             path = with_suffix(&path, &format!(".{}", replaying.label));
         }
@@ -116,16 +114,17 @@ impl<F> FileWriter<F> {
             return Err(cannot("write", &names.path, "an output either appends or rolls over"));
         }
         self.refuse_to_replace(&names, 0)?;
-        create_folder_of(&names.path)
+        storage
+            .create_folder_of(&names.path)
             .map_err(|error| cannot("create the folder of", &names.path, error))?;
         Ok(names)
     }
 
     /// Checks the names up to this index, and the files of an earlier run after it.
     fn refuse_to_replace(&self, names: &Names, last: u32) -> Result<(), BoxError> {
-        let mut replaced = (0..=last)
-            .map(|index| names.whole(index))
-            .chain(names.existing(last + 1, Names::whole));
+        let later = names.existing(last + 1, Names::whole);
+        let later = later.map_err(|error| cannot("write", &names.path, error))?;
+        let mut replaced = (0..=last).map(|index| names.whole(index)).chain(later);
         let input = self.input.as_deref().map(listing::Covered::by);
         replaced.try_for_each(|path| refuse_to_replace(&path, input.as_ref()))
     }
@@ -173,7 +172,7 @@ impl<F> FileWriter<F> {
         let mut series = Series::open(self.names.clone(), None, false)?;
         for index in 0..=self.series.extent.index {
             let path = self.series.names.part(index);
-            let draft = File::open(&path).map_err(|error| cannot("open", &path, error))?;
+            let draft = storage::read(&path).map_err(|error| cannot("open", &path, error))?;
             if index > 0 {
                 series.roll().map_err(|error| series.cannot("write", error))?;
             }
@@ -193,7 +192,7 @@ impl<F> FileWriter<F> {
         }
         self.names.remove(0, Names::part)?;
         self.series = Series::default();
-        sync_folder_of(&self.names.path)
+        self.names.storage()?.sync_folder_of(&self.names.path)
     }
 }
 
@@ -219,7 +218,7 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         self.pending.reset(written);
         self.input = context.input().map(Into::into);
         self.names = self.choose_names(context)?;
-        context.reserve(&std::path::absolute(&self.names.path)?.to_string_lossy()).await?;
+        context.reserve(&storage::absolute(&self.names.path)?.to_string_lossy()).await?;
         self.compression = Compression::of(&self.names.path)?;
         if F::IS_DRAFT && self.compression.is_some() {
             return Err(cannot(
@@ -230,12 +229,13 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         }
         self.layout.encoding = encoding::named(self.encoding.as_deref().unwrap_or("utf-8"))?;
         // A crash may have come between the rename and the commit that records it.
-        self.collected = files.clone().filter(|files| {
-            is_sealed
-                && !self.is_omitted()
-                && context.was_interrupted()
-                && files.is_collected(&self.names)
-        });
+        let may_be_published = is_sealed && !self.is_omitted() && context.was_interrupted();
+        self.collected = match &files {
+            Some(files) if may_be_published && files.is_collected(&self.names)? => {
+                Some(files.clone())
+            }
+            _ => None,
+        };
         if self.collected.is_some() {
             let path = shown(&self.names.path);
             tracing::warn!(
@@ -320,8 +320,9 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         if self.collected.is_some() {
             return Ok(());
         }
-        if let Some(copied) =
-            self.copied.as_ref().filter(|_| self.names.part(0).exists() && !self.is_omitted())
+        if let Some(copied) = &self.copied
+            && !self.is_omitted()
+            && self.names.has_part(0)?
         {
             append::refuse_if_changed(&self.names.path, copied)?;
         }
@@ -337,12 +338,12 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
 
 /// The rename at the end would destroy these, or fail only then.
 fn refuse_to_replace(path: &Path, input: Option<&listing::Covered>) -> Result<(), BoxError> {
-    let problem = match path.metadata() {
+    let problem = match storage::entry(path).map_err(|error| cannot("write", path, error))? {
         _ if path == "-" => "standard output cannot be written exactly once",
         _ if input.is_some_and(|input| input.has(path)) => "it is the step's input",
-        Ok(metadata) if !metadata.is_file() => "it is not a plain file",
+        Some(Entry::Folder | Entry::Stream) => "it is not a plain file",
         // Opening a database's file here would end its locks when we close it, so its log tells.
-        Ok(_) if Path::new(&format!("{}-wal", path.display())).exists() => {
+        Some(_) if storage::exists(format!("{}-wal", path.display()).as_ref()).unwrap_or(false) => {
             "it is a database that is in use"
         }
         _ => return Ok(()),

@@ -1,26 +1,20 @@
 //! An output's files on disk: written as `NAME.part`, cut back on a rollback or restart, then renamed.
 
 use crate::{
-    compression::with_suffix,
-    disk::{part_of, remove_if_there, sync_folder_of},
     error::{cannot, shown},
+    file_names::{part_of, with_suffix},
 };
 use batch_core::{
-    __private::open_locked,
     BoxError, Failure,
     fault::Refusal,
-    store::{DataFile, Digest, FileRole, Remedy, Stamp},
+    storage::{self, OutputFile, Stamp, Storage, exists},
+    store::{DataFile, Digest, FileRole, Remedy},
 };
 use serde::{Deserialize, Serialize};
 use std::{
-    fs::{self, File},
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Read, Write},
     path::PathBuf,
-    thread::JoinHandle,
 };
-
-/// After this much, the disk is set to work in the background, so that a sync finds little to do.
-const SYNC_AHEAD: u64 = 8 << 20;
 
 #[derive(Clone, Default)]
 pub struct Names {
@@ -31,6 +25,10 @@ pub struct Names {
 }
 
 impl Names {
+    pub fn storage(&self) -> io::Result<&'static dyn Storage> {
+        storage::of(&self.path)
+    }
+
     pub fn whole(&self, index: u32) -> PathBuf {
         match self.are_numbered {
             true => with_suffix(&self.path, &format!("-{:05}", index + 1)),
@@ -43,14 +41,33 @@ impl Names {
     }
 
     /// Those that exist, from this index on.
-    pub fn existing(&self, first: u32, name: fn(&Self, u32) -> PathBuf) -> Vec<PathBuf> {
-        let indexes = first..if self.are_numbered { u32::MAX } else { 1 };
-        indexes.map(|index| name(self, index)).take_while(|path| path.exists()).collect()
+    pub fn existing(
+        &self,
+        first: u32,
+        name: fn(&Self, u32) -> PathBuf,
+    ) -> io::Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for index in first..if self.are_numbered { u32::MAX } else { 1 } {
+            if !exists(&name(self, index))? {
+                break;
+            }
+            found.push(name(self, index));
+        }
+        Ok(found)
     }
 
     /// From the last back, so that a crash leaves no gap.
     pub fn remove(&self, first: u32, name: fn(&Self, u32) -> PathBuf) -> io::Result<()> {
-        self.existing(first, name).iter().rev().try_for_each(|path| remove_if_there(path).map(drop))
+        self.existing(first, name)?.iter().rev().try_for_each(|path| {
+            match self.storage()?.remove(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                removed => removed,
+            }
+        })
+    }
+
+    pub fn has_part(&self, index: u32) -> Result<bool, BoxError> {
+        exists(&self.part(index)).map_err(|error| cannot("look for", &self.part(index), error))
     }
 }
 
@@ -73,9 +90,15 @@ pub struct Stored {
 
 impl Stored {
     /// Whether a file has got its name and has been taken away since, as far as the disk shows.
-    pub fn is_collected(&self, names: &Names) -> bool {
-        let has_no_part = (0..=self.index).all(|index| !names.part(index).exists());
-        has_no_part && (0..=self.index).any(|index| !names.whole(index).exists())
+    pub fn is_collected(&self, names: &Names) -> Result<bool, BoxError> {
+        let mut is_one_gone = false;
+        for index in 0..=self.index {
+            if names.has_part(index)? {
+                return Ok(false);
+            }
+            is_one_gone |= !exists(&names.whole(index))?;
+        }
+        Ok(is_one_gone)
     }
 }
 
@@ -89,14 +112,10 @@ impl Extent {
 pub struct Series {
     pub names: Names,
     /// The first part, whose lock stands for all. `None` once it has its name, which it gets last.
-    lock: Option<File>,
+    lock: Option<Box<dyn Send>>,
     /// `None` once nothing more is to be written.
-    file: Option<File>,
+    file: Option<Box<dyn OutputFile>>,
     pub extent: Extent,
-    synced_ahead: u64,
-    syncing: Option<JoinHandle<io::Result<()>>>,
-    /// The system reports a failed sync once, and may have dropped the data.
-    sync_has_failed: bool,
 }
 
 impl Series {
@@ -107,10 +126,15 @@ impl Series {
         is_sealed: bool,
     ) -> Result<Self, BoxError> {
         let committed = committed.unwrap_or_else(|| Extent::default().stored());
-        let (mut series, first) = (Self::default(), names.part(0));
-        series.names = names;
-        if first.exists() || (!is_sealed && committed.length == 0 && committed.index == 0) {
-            let locked = open_locked(&first).map_err(|error| cannot("create", &first, error))?;
+        let (first, mut series) = (names.part(0), Self { names, ..Self::default() });
+        if series.names.has_part(0)?
+            || (!is_sealed && committed.length == 0 && committed.index == 0)
+        {
+            let locked = series
+                .names
+                .storage()?
+                .lock(&first)
+                .map_err(|error| cannot("create", &first, error))?;
             let busy = format!("another process is writing {}", shown(&first));
             series.lock = Some(locked.ok_or_else(|| Failure::new(busy).with_remedy(Remedy::Wait))?);
         }
@@ -134,9 +158,9 @@ impl Series {
         };
         let mut digest = Digest::default();
         for index in 0..=last {
-            let is_renamed = is_sealed && !self.names.part(index).exists();
+            let is_renamed = is_sealed && !self.names.has_part(index)?;
             let path = if is_renamed { self.names.whole(index) } else { self.names.part(index) };
-            let file = File::open(&path).map_err(|_| changed(index))?;
+            let file = storage::read(&path).map_err(|_| changed(index))?;
             let limit = if index == last && !is_sealed { length } else { u64::MAX };
             digest.update_from(file.take(limit)).map_err(|error| cannot("read", &path, error))?;
         }
@@ -173,8 +197,7 @@ impl Series {
         match &mut self.file {
             Some(file) if extent.index == self.extent.index => {
                 self.extent = extent.clone();
-                file.set_len(extent.length)?;
-                file.seek(SeekFrom::Start(extent.length)).map(drop)
+                file.cut_back(extent.length)
             }
             Some(_) => self.go_to(extent.clone()),
             None => Ok(()),
@@ -184,13 +207,11 @@ impl Series {
     fn go_to(&mut self, extent: Extent) -> io::Result<()> {
         let (part, replaced) = (self.names.part(extent.index), self.names.whole(extent.index));
         self.names.remove(extent.index + 1, Names::part)?;
-        let file = File::options().write(true).create(true).truncate(false).open(&part)?;
-        let first = self.names.model.clone().unwrap_or_else(|| self.names.whole(0));
-        if let Ok(model) = replaced.metadata().or_else(|_| first.metadata()) {
-            file.set_permissions(writable(model.permissions()))?;
-        }
-        (self.file, self.extent, self.synced_ahead) = (Some(file), extent.clone(), extent.length);
-        self.cut_back(&extent).and_then(|()| sync_folder_of(&part))
+        let first = || self.names.model.clone().unwrap_or_else(|| self.names.whole(0));
+        let model = if exists(&replaced)? { replaced } else { first() };
+        (self.file, self.extent) =
+            (Some(self.names.storage()?.write(&part, &model)?), extent.clone());
+        self.cut_back(&extent)
     }
 
     /// Goes on in the next file.
@@ -199,49 +220,28 @@ impl Series {
         self.go_to(Extent { index: self.extent.index + 1, length: 0, ..self.extent.clone() })
     }
 
-    fn await_syncing(&mut self) -> io::Result<()> {
-        let synced = self.syncing.take().and_then(|thread| thread.join().ok()).unwrap_or(Ok(()));
-        synced.inspect_err(|_| self.sync_has_failed = true)
-    }
-
     pub fn sync(&mut self) -> io::Result<()> {
-        self.await_syncing()?;
-        if self.sync_has_failed {
-            return Err(io::Error::other("an earlier sync has failed"));
-        }
-        self.file
-            .as_ref()
-            .map_or(Ok(()), File::sync_data)
-            .inspect_err(|_| self.sync_has_failed = true)
+        self.file.as_mut().map_or(Ok(()), |file| file.sync())
     }
 
     /// Gives the files their names. A longer earlier output's further files would pass for ours, so they go.
     pub fn publish(&mut self) -> io::Result<()> {
+        let (names, storage) = (&self.names, self.names.storage()?);
         if self.lock.is_some() {
-            self.names.remove(self.extent.index + 1, Names::whole)?;
-            let later = (1..=self.extent.index).filter(|&index| self.names.part(index).exists());
-            for index in later.chain([0]) {
-                if index == 0 && self.extent.index > 0 {
-                    sync_folder_of(&self.names.path)?;
+            names.remove(self.extent.index + 1, Names::whole)?;
+            for index in 1..=self.extent.index {
+                if exists(&names.part(index))? {
+                    storage.rename(&names.part(index), &names.whole(index))?;
                 }
-                fs::rename(self.names.part(index), self.names.whole(index))?;
             }
+            if self.extent.index > 0 {
+                storage.sync_folder_of(&names.path)?;
+            }
+            storage.rename(&names.part(0), &names.whole(0))?;
         }
         (self.lock, self.file) = (None, None);
-        sync_folder_of(&self.names.path)
+        storage.sync_folder_of(&names.path)
     }
-}
-
-/// A restart has to write to it again.
-fn writable(mut permissions: fs::Permissions) -> fs::Permissions {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::PermissionsExt;
-        permissions.set_mode(permissions.mode() | 0o200);
-    }
-    #[cfg(not(unix))]
-    permissions.set_readonly(false);
-    permissions
 }
 
 impl Write for Series {
@@ -250,14 +250,6 @@ impl Write for Series {
         file.write_all(bytes)?;
         self.extent.digest.update(bytes);
         self.extent.length += bytes.len() as u64;
-        if self.extent.length >= self.synced_ahead + SYNC_AHEAD
-            && self.syncing.as_ref().is_none_or(JoinHandle::is_finished)
-        {
-            let file = file.try_clone()?;
-            self.await_syncing()?;
-            self.syncing = Some(std::thread::Builder::new().spawn(move || file.sync_data())?);
-            self.synced_ahead = self.extent.length;
-        }
         Ok(bytes.len())
     }
 

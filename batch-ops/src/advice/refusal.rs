@@ -3,8 +3,8 @@
 use super::{Advisor, way};
 use crate::{connections::Connections, report::name_in_code};
 use batch_core::{
-    __private::shown,
     Failure, StepRecord,
+    storage::shown,
     store::{FileRole, Milestone, Remedy},
 };
 use std::path::Path;

@@ -1,6 +1,7 @@
 //! What differs between databases: one module each, behind [`Backend`] and [`Driver`].
 
 mod dialect;
+mod items;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -11,9 +12,10 @@ mod violation;
 
 pub use dialect::Dialect;
 use dialect::KeySql;
+pub use items::{Items, check_fits, kind_of};
 pub use shared::Batches;
 use shared::*;
-pub use sqlite::write::check_fits;
+
 use violation::Violation;
 
 use crate::{
@@ -23,7 +25,7 @@ use crate::{
 use async_trait::async_trait;
 use batch_core::{DynError, fault::Fatal, store::Owner};
 use futures_util::future::LocalBoxFuture;
-use sea_orm::{DbErr, ExecResult, QueryResult, Value, Values};
+use sea_orm::{DbErr, ExecResult, QueryResult, Values};
 use sqlx::error::DatabaseError;
 use std::sync::Arc;
 
@@ -33,13 +35,6 @@ pub trait Backend: Send + Sync {
     fn dialect(&self) -> &'static Dialect;
 
     async fn connect(&self, read_only: bool) -> Result<Box<dyn Driver>, DbErr>;
-}
-
-/// The items to write, as a value for each row and column.
-#[derive(Clone, Copy)]
-pub struct Rows<'a> {
-    pub count: usize,
-    pub value: &'a dyn Fn(usize, usize) -> Value,
 }
 
 /// One connection.
@@ -115,7 +110,7 @@ pub trait Driver: Send {
     fn write<'a>(
         &'a mut self,
         target: &'a Target,
-        rows: Rows<'a>,
+        rows: Items<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>>;
 
     async fn close(self: Box<Self>);
@@ -259,7 +254,7 @@ pub fn is_decimal(row: &QueryResult, column: &str) -> bool {
 pub fn digits_in(row: &QueryResult, column: &str) -> Option<String> {
     #[cfg(feature = "postgres")]
     if let Some(row) = row.try_as_pg_row() {
-        return postgres::copy::decode_decimal(
+        return postgres::binary::decode_decimal(
             sqlx::Row::try_get_raw(row, column).ok()?.as_bytes().ok()?,
         );
     }

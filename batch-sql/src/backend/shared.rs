@@ -4,7 +4,7 @@
     allow(dead_code, reason = "most of it is for servers")
 )]
 
-use super::{Dialect, Driver, Rows};
+use super::{Dialect, Driver, Items};
 use crate::{
     error::{cannot_connect, does_not_fit, failed, fatal},
     shape::Target,
@@ -68,7 +68,7 @@ pub async fn forward<R: Into<QueryResult>>(
 pub async fn write_in_batches(
     driver: &mut dyn Driver,
     Target { statement, .. }: &Target,
-    rows: Rows<'_>,
+    rows: Items<'_>,
     most_bytes: usize,
     dialect: &Dialect,
 ) -> Result<u64, DbErr> {

@@ -133,7 +133,7 @@ impl Change {
         let is_plain_insert = self.kind == Kind::Insert && tail.is_empty() && !columns.is_empty();
         let bulk_load = (is_plain_insert && table.behaviour.takes_bulk_load)
             .then(|| format!("{name} ({list})"));
-        Ok((Target { statement, columns, bulk_load }, bound))
+        Ok((Target::new(statement, columns, bulk_load), bound))
     }
 
     /// Whether users' code in the database would notice that a statement has many rows.

@@ -9,7 +9,7 @@ pub use raw::{Execute, Fields, Getter, execute};
 
 use crate::{
     Tx,
-    backend::{self, Rows},
+    backend::{self, Items},
     error::{does_not_fit, fatal},
     session::{Session, drive},
     shape::{Behaviour, Events, Shape, Table, Target},
@@ -179,7 +179,7 @@ impl<E: EntityTrait> TableWriter<E> {
             let is_ambiguous = self.is_ambiguous(tx, cells, run.clone()).await?;
             let (no_row, (target, bound)) = (self.no_row()?, &self.targets[&is_set]);
             let value = |row: usize, column: usize| cells.value(run.start + row, bound[column]);
-            let rows = Rows { count: run.len(), value: &value };
+            let rows = Items { count: run.len(), value: &value };
             if !is_ambiguous {
                 self.sender.send(tx, target, rows, run.start, no_row).await?;
                 continue;
@@ -243,7 +243,7 @@ impl<E: EntityTrait> TableWriter<E> {
         let value = |row: usize, column: usize| cells.value(row, bound[column]);
         for batch in query.batches(run, KEYS_PER_QUERY, dialect) {
             let sql = query.sql(batch.len(), dialect).to_string();
-            let values = query.values(Rows { count: cells.count, value: &value }, batch);
+            let values = query.values(Items { count: cells.count, value: &value }, batch);
             if !inside!(tx, query(sql, values))?.is_empty() {
                 return Ok(true);
             }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Tx,
-    backend::{Rows, check_fits},
+    backend::{Items, check_fits},
     error::fatal,
     session::{Session, drive},
     shape::Target,
@@ -167,7 +167,7 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
                 reached = reach(name, behaviour, self.is_in_bulk);
             }
         }
-        let target = Target { statement, columns: Vec::new(), bulk_load: None };
+        let target = Target::new(statement, Vec::new(), None);
         self.prepared = Some(Prepared {
             target,
             is_plain_insert: row_start.is_some(),
@@ -195,7 +195,7 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
         let value = |row: usize, parameter: usize| {
             (prepared.fields[prepared.bound[parameter]].1)(&items[row])
         };
-        let rows = Rows { count: items.len(), value: &value };
+        let rows = Items { count: items.len(), value: &value };
         self.sender.send(tx, &prepared.target, rows, 0, prepared.no_row).await
     }
 

@@ -3,7 +3,7 @@
 use super::{Cells, TableWriter, change::Kind, not_opened};
 use crate::{
     Tx,
-    backend::Rows,
+    backend::Items,
     error::fatal,
     read::models::{decode_model, exact_decimals},
     shape::Shape,
@@ -73,7 +73,7 @@ impl<E: EntityTrait> TableWriter<E> {
             for batch in target.statement.batches(run, most, dialect) {
                 let values = target
                     .statement
-                    .values(Rows { count: cells.count, value: &value }, batch.clone());
+                    .values(Items { count: cells.count, value: &value }, batch.clone());
                 target.check(&values, dialect)?;
                 stored.extend(inside!(
                     tx,

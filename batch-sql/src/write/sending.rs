@@ -1,6 +1,6 @@
 //! Sends rows many at a time, except where only one statement an item gives the right result.
 
-use crate::{Tx, backend::Rows, error::as_db_error, shape::Target, tx::inside};
+use crate::{Tx, backend::Items, error::as_db_error, shape::Target, tx::inside};
 use batch_core::store::Transaction;
 use sea_orm::DbErr;
 
@@ -35,7 +35,7 @@ impl Sender {
         &mut self,
         tx: &Tx,
         target: &Target,
-        rows: Rows<'_>,
+        rows: Items<'_>,
         first: usize,
         no_row: NoRow,
     ) -> Result<(), DbErr> {
@@ -74,13 +74,13 @@ impl Sender {
         &mut self,
         tx: &Tx,
         target: &Target,
-        rows: Rows<'_>,
+        rows: Items<'_>,
         (first, row): (usize, usize),
         no_row: NoRow,
     ) -> Result<u64, DbErr> {
         self.failed_at = Some(first + row);
         let value = |_, column| (rows.value)(row, column);
-        let changed = inside!(tx, write(target, Rows { count: 1, value: &value }))?;
+        let changed = inside!(tx, write(target, Items { count: 1, value: &value }))?;
         match no_row {
             NoRow::Stale if changed == 0 => return Err(DbErr::RecordNotUpdated),
             NoRow::Dropped if changed == 0 => self.dropped.push(first + row),

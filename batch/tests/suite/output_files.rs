@@ -139,7 +139,7 @@ async fn a_rename_that_fails_is_done_by_the_restart(db) {
     }
 
     async fn a_part_that_another_process_holds_is_not_taken_over(db) {
-        let held = batch::__private::open_locked(&db.file("out.part", "theirs")).unwrap();
+        let held = batch::__private::storage::open_locked(&db.file("out.part", "theirs")).unwrap();
         run(db, &Script::default()).await.refused(&["another process is writing"]);
         assert_eq!(db.read("out.part"), "theirs");
         drop(held);

@@ -10,9 +10,10 @@ use crate::{
     job::{StepHead, StepRun, data, step_run::StepStart},
     mutex::locked,
     passwords::{hide_passwords, texts_in, without_passwords},
+    storage::resolve,
     store::{
         Action, DataFile, DataRecord, Digest, Failure, FileRole, Lineage, Milestone, Remedy,
-        Seconds, Status, StepRecord, name_in_code, resolve,
+        Seconds, Status, StepRecord, name_in_code,
     },
 };
 use futures_util::FutureExt;

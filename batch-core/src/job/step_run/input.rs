@@ -97,6 +97,7 @@ pub fn record(chunk: &Chunk, written: &[usize], next: &mut Checkpoint) {
 
 /// Recognises a record of a file, whatever its line break. `None` for any other record.
 pub fn hash_of(chunk: &Chunk, record: usize) -> Option<String> {
-    let raw = chunk.records.raw(record).trim_ascii_end();
+    let raw = chunk.records.raw(record);
+    let raw = raw.trim_ascii_end();
     (!chunk.input.files.is_empty() && !raw.is_empty()).then(|| Digest::of(raw))
 }

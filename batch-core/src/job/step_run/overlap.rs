@@ -14,7 +14,7 @@ use crate::{
     },
 };
 use serde::{Deserialize, Serialize};
-use std::{fs::File, io::Read, sync::Arc};
+use std::{io::Read, sync::Arc};
 
 /// Files that start with so many equal bytes are not begun at the same time.
 const HEAD: u64 = 64 << 10;
@@ -227,7 +227,7 @@ impl StepRun {
     async fn lock_input(&mut self, file: &DataFile) -> Result<bool, BoxError> {
         let (mut head, Shared { launcher, execution, input_locks, .. }) =
             (Digest::default(), &*self.shared);
-        head.update_from(File::open(&file.path)?.take(HEAD))?;
+        head.update_from(crate::storage::read(&file.path)?.take(HEAD))?;
         let name = format!("{} {}", execution.instance.job, head.hash());
         let mut locks = input_locks.lock().await;
         locks.retain(|_, lock| lock.strong_count() > 0);

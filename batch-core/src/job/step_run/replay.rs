@@ -102,7 +102,7 @@ impl RecordFilter for RejectFilter {
         for record in 0..chunk.len() {
             let fail = |problem| Failure::new(problem).at(describer.record(record));
             let reject = self.reject_of(&chunk.records, record).ok_or_else(|| fail(NO_ID))?;
-            match self.take(reject, chunk.records.raw(record)).map_err(fail)? {
+            match self.take(reject, &chunk.records.raw(record)).map_err(fail)? {
                 true => repairs.push((record, reject)),
                 false => left_out.push(chunk.leader_of(record)),
             }

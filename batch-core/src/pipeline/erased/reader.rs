@@ -95,13 +95,16 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> DynReader for Eras
             stale.pop();
             let mut record = Record::kept_in(&mut records.raw);
             let Some(result) = self.0.read(&mut record).await else { return Ok(true) };
-            let Record { raw, line, reject_id, source } = record;
+            let Record { raw, line, reject_id, source, row } = record;
             records.ends_and_lines.push((raw.len(), line));
             if let Some(reject_id) = reject_id {
                 records.reject_ids.insert(index, reject_id);
             }
             if let Some(source) = source {
                 records.note_source(index, source);
+            }
+            if let Some(row) = row {
+                records.note_row(index, row);
             }
             items.push(result.map_err(IntoError::into_error)?);
             buffer.entries.push(Entry { item: items.len() - 1, record: index });
@@ -170,7 +173,7 @@ impl<Item: 'static> DynParser for Box<dyn Parser<Item>> {
         let stale = typed_mut::<Item>(buffer.stale);
         for record in *next..records.len() {
             stale.pop();
-            items.push(self.parse(records.raw(record), records.line(record))?);
+            items.push(self.parse(&records.raw(record), records.line(record))?);
             buffer.entries.push(Entry { item: items.len() - 1, record });
             *next += 1;
         }

@@ -1,6 +1,7 @@
 //! A chunk's records as their source has them.
 
-use std::{collections::HashMap, sync::Arc};
+use crate::row::Rows;
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 /// A chunk's records as their source has them.
 #[derive(Default)]
@@ -11,6 +12,9 @@ pub struct Records {
     pub(super) reject_ids: HashMap<usize, String>,
     /// Each part of the input, with its first record.
     sources: Vec<(usize, Arc<str>)>,
+    /// For each record that was kept as a row, in place of bytes: its rows and its index there.
+    rows: Vec<Option<(Arc<Rows>, usize)>>,
+    size_of_rows: usize,
 }
 
 impl Records {
@@ -22,7 +26,14 @@ impl Records {
         self.ends_and_lines.get(record)?.1
     }
 
-    pub fn raw(&self, record: usize) -> &[u8] {
+    pub fn raw(&self, record: usize) -> Cow<'_, [u8]> {
+        match self.rows.get(record) {
+            Some(Some((rows, index))) => rows.row(*index).to_json().into_bytes().into(),
+            _ => self.bytes(record).into(),
+        }
+    }
+
+    fn bytes(&self, record: usize) -> &[u8] {
         let start = record.checked_sub(1).map_or(0, |before| self.ends_and_lines[before].0);
         &self.raw[start..self.ends_and_lines[record].0]
     }
@@ -42,8 +53,14 @@ impl Records {
         }
     }
 
+    pub(super) fn note_row(&mut self, record: usize, (rows, index): (Arc<Rows>, usize)) {
+        self.size_of_rows += rows.row(index).size();
+        self.rows.resize(record, None);
+        self.rows.push(Some((rows, index)));
+    }
+
     pub fn are_too_large(&self) -> bool {
-        self.raw.len() > LARGEST_CHUNK
+        self.raw.len() + self.size_of_rows > LARGEST_CHUNK
     }
 
     /// Moves the last record to the end of `other`.
@@ -55,15 +72,20 @@ impl Records {
         other
             .reject_ids
             .extend(self.reject_ids.remove(&last).map(|reject_id| (other.len(), reject_id)));
-        other.raw.extend_from_slice(self.raw(last));
+        if let Some(row) = self.rows.get_mut(last).and_then(Option::take) {
+            other.note_row(other.len(), row);
+        }
+        other.raw.extend_from_slice(self.bytes(last));
         other.ends_and_lines.push((other.raw.len(), self.line(last)));
-        self.raw.truncate(self.raw.len() - self.raw(last).len());
+        self.raw.truncate(self.raw.len() - self.bytes(last).len());
         self.ends_and_lines.pop();
     }
 
     pub fn clear(&mut self) {
         self.reject_ids.clear();
         self.sources.clear();
+        self.rows.clear();
+        self.size_of_rows = 0;
         self.raw.clear();
         self.ends_and_lines.clear();
     }

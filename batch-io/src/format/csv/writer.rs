@@ -1,11 +1,10 @@
 use crate::{
     FileWriter, Format, LineFormat, Place, WriteError,
-    compression::uncompressed,
-    disk::has_extension,
-    value::cells::{Cell, Cells, Sink},
+    file_names::{has_extension, uncompressed},
+    value::cells::{Cells, Sink},
     write::other_columns,
 };
-use batch_core::__private::guard_formulas;
+use batch_core::{__private::guard_formulas, row::Cell};
 use serde::Serialize;
 use std::{collections::HashMap, ops::Range, path::Path};
 

@@ -4,8 +4,9 @@ use super::layout::{Layout, Slot};
 use crate::{
     WriteError,
     error::quoted,
-    value::cells::{Cell, Cells, Sink},
+    value::cells::{Cells, Sink},
 };
+use batch_core::row::Cell;
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use encoding_rs::Encoding;
 use serde::Serialize;
@@ -77,12 +78,12 @@ impl Sink for Room<'_> {
                 self.out.extend(repeat_n(b' ', end - start));
                 Ok(())
             }
-            (Cell::Date(date), Some(format)) => {
+            (Cell::DateText(date), Some(format)) => {
                 let text = formatted(date, format)
                     .ok_or_else(|| self.misfit(date, &format!("cannot be written as {format}")))?;
                 self.put(&[&text], false)
             }
-            (Cell::Date(date), None) if date.len() == 10 && end - start < 10 => {
+            (Cell::DateText(date), None) if date.len() == 10 && end - start < 10 => {
                 self.put(&[&date[..4], &date[5..7], &date[8..]], false)
             }
             _ if decimals > 0 => cell.as_text(|number| self.put_without_point(number))?,

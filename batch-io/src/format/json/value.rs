@@ -4,12 +4,11 @@ use crate::{
     error::{Flaw, Problem},
     read::Dialect,
     value::{
-        field::{Field, is_spelled},
-        is,
+        field::{Field, IS_NULL, any_number, is_spelled, takes_blank_for_none},
         members::{Members, Variant, visit_all},
     },
 };
-use rust_decimal::Decimal;
+
 use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeOwned, MapAccess, Visitor},
@@ -84,7 +83,7 @@ impl<'a> Json<'a> {
     fn is_not(self, expected: &str) -> Flaw {
         match serde_json::from_str::<&RawValue>(self.text) {
             Err(error) if self.text.starts_with('{') => invalid(error),
-            _ if self.text == "null" => de::Error::custom("it is null, and must have a value"),
+            _ if self.text == "null" => de::Error::custom(IS_NULL),
             _ => Field::literal(self.text).is_not(expected),
         }
     }
@@ -103,24 +102,6 @@ impl<'a> Json<'a> {
             }
             [b'{' | b'[' | b'n', ..] => Err(self.is_not("a single value")),
             _ => read(Field::literal(self.text)),
-        }
-    }
-
-    /// For a type that does not say what it wants, as under `flatten`. What a float would round stays text.
-    fn any_number<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let exactly = |text: &str| {
-            Decimal::from_str_exact(text).or_else(|_| Decimal::from_scientific(text)).ok()
-        };
-        let is_whole = !self.text.contains(['.', 'e', 'E']);
-        let is_kept = |float: &f64| match exactly(self.text) {
-            Some(exact) => exactly(&float.to_string()) == Some(exact),
-            None => float.is_finite() && self.text.contains(['e', 'E']),
-        };
-        match (self.text.parse(), self.text.parse(), self.text.parse().ok()) {
-            (Ok(unsigned), ..) => visitor.visit_u64(unsigned),
-            (_, Ok(signed), _) => visitor.visit_i64(signed),
-            (.., Some(float)) if !is_whole && is_kept(&float) => visitor.visit_f64(float),
-            _ => visitor.visit_str(self.text),
         }
     }
 }
@@ -146,7 +127,7 @@ impl<'de> Deserializer<'de> for Json<'de> {
             Some(b'"') => self.deserialize_str(visitor),
             Some(b't' | b'f') => self.deserialize_bool(visitor),
             Some(b'n') => visitor.visit_unit(),
-            _ => self.any_number(visitor),
+            _ => any_number(self.text, visitor),
         }
     }
 
@@ -158,8 +139,7 @@ impl<'de> Deserializer<'de> for Json<'de> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let is_blank = self.text == "\"\""
-            && (is::<V::Value, Option<Decimal>>() || is::<V::Value, Option<chrono::NaiveDate>>());
+        let is_blank = self.text == "\"\"" && takes_blank_for_none::<V::Value>();
         if self.text == "null" || is_blank {
             visitor.visit_none()
         } else {

@@ -1,8 +1,9 @@
 use super::JsonLines;
 use crate::{
     FileWriter, Format, LineFormat, Place, WriteError,
-    value::cells::{Cell, Cells, Sink},
+    value::cells::{Cells, Sink},
 };
+use batch_core::row::Cell;
 use serde::Serialize;
 use std::path::Path;
 

@@ -1,26 +1,26 @@
-//! Spells a column's values as JSON, in which every one of them is exact.
+//! Decodes a column's values into cells.
 
+use batch_core::row::{Cell, Kind, Rows};
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
 use parquet::{
-    basic::{ConvertedType as Converted, LogicalType, TimeUnit},
+    basic::{ConvertedType as Converted, LogicalType, TimeUnit, Type as Physical},
     column::reader::{ColumnReader, ColumnReaderImpl},
     data_type::DataType,
     errors::{ParquetError, Result},
     schema::types::ColumnDescriptor,
 };
-use std::io::Write;
 
 /// How many of a column's values are decoded at once.
 const BATCH: usize = 1024;
 
 pub trait Values: Send {
-    fn skip(&mut self, rows: usize) -> Result<()>;
-    fn write_next(&mut self, out: &mut Vec<u8>) -> Result<()>;
+    /// Adds the next value to the rows. Returns false, and adds nothing, if no cell can hold it.
+    fn push_next(&mut self, rows: &mut Rows) -> Result<bool>;
 }
 
 struct Typed<D: DataType, F> {
     reader: ColumnReaderImpl<D>,
-    write: F,
+    cell_of: F,
     values: Vec<D::T>,
     /// For each row, 1 if it has a value. Empty if each must have one.
     levels: Vec<i16>,
@@ -31,29 +31,14 @@ struct Typed<D: DataType, F> {
 
 fn typed<D: DataType>(
     reader: ColumnReaderImpl<D>,
-    write: impl Fn(&D::T, &mut Vec<u8>) + Send + 'static,
+    cell_of: impl Fn(&D::T) -> Option<Cell<'_>> + Send + 'static,
 ) -> Box<dyn Values> {
-    Box::new(Typed {
-        reader,
-        write,
-        values: Vec::new(),
-        levels: Vec::new(),
-        rows: 0,
-        next_row: 0,
-        next_value: 0,
-    })
+    let (values, levels, rows, next_row, next_value) = Default::default();
+    Box::new(Typed { reader, cell_of, values, levels, rows, next_row, next_value })
 }
 
-fn too_short() -> ParquetError {
-    ParquetError::EOF("a column has fewer values than the file has rows".to_owned())
-}
-
-impl<D: DataType, F: Fn(&D::T, &mut Vec<u8>) + Send> Values for Typed<D, F> {
-    fn skip(&mut self, rows: usize) -> Result<()> {
-        if self.reader.skip_records(rows)? == rows { Ok(()) } else { Err(too_short()) }
-    }
-
-    fn write_next(&mut self, out: &mut Vec<u8>) -> Result<()> {
+impl<D: DataType, F: Fn(&D::T) -> Option<Cell<'_>> + Send> Values for Typed<D, F> {
+    fn push_next(&mut self, rows: &mut Rows) -> Result<bool> {
         if self.next_row == self.rows {
             self.values.clear();
             self.levels.clear();
@@ -61,163 +46,128 @@ impl<D: DataType, F: Fn(&D::T, &mut Vec<u8>) + Send> Values for Typed<D, F> {
                 self.reader.read_records(BATCH, Some(&mut self.levels), None, &mut self.values)?;
             (self.rows, self.next_row, self.next_value) = (rows, 0, 0);
         }
-        if self.levels.get(self.next_row) == Some(&0) {
-            out.extend_from_slice(b"null");
-        } else {
-            (self.write)(self.values.get(self.next_value).ok_or_else(too_short)?, out);
+        let mut cell = Some(Cell::Null);
+        if self.levels.get(self.next_row) != Some(&0) {
+            let too_short =
+                || ParquetError::EOF("a column has fewer values than the file has rows".to_owned());
+            cell = (self.cell_of)(self.values.get(self.next_value).ok_or_else(too_short)?);
             self.next_value += 1;
         }
         self.next_row += 1;
-        Ok(())
+        Ok(cell.map(|cell| rows.push(cell)).is_some())
     }
 }
 
-/// `None` for a type that no field can take. Bytes that are not marked as text are so if `wants_text`.
-pub fn values(
-    reader: ColumnReader,
-    column: &ColumnDescriptor,
-    wants_text: bool,
-) -> Option<Box<dyn Values>> {
-    let (converted, logical) = (column.converted_type(), column.logical_type_ref());
-    let scale = usize::try_from(column.type_scale())
-        .ok()
-        .filter(|scale| converted == Converted::DECIMAL && *scale <= 76);
-    let is_text =
-        wants_text || matches!(converted, Converted::UTF8 | Converted::ENUM | Converted::JSON);
-    let (is_uuid, whole) = (logical == Some(&LogicalType::Uuid), Whole::of(column, scale));
-    let bytes = move |bytes: &[u8], out: &mut Vec<u8>| match (scale, str::from_utf8(bytes)) {
-        (Some(scale), _) if bytes.len() <= 16 => write_decimal(big_endian(bytes), scale, out),
-        _ if is_uuid && bytes.len() == 16 => write_quoted(uuid::Uuid::from_slice(bytes).ok(), out),
-        (None, Ok(text)) if is_text => _ = serde_json::to_writer(out, text),
-        _ => _ = serde_json::to_writer(out, bytes),
-    };
-    Some(match reader {
-        _ if converted == Converted::INTERVAL || logical == Some(&LogicalType::Float16) => {
-            return None;
+pub fn kind_of(column: &ColumnDescriptor) -> Kind {
+    let integer = |bits, is_signed| Kind::Integer { bits, is_signed };
+    let is_flat = column.path().parts().len() == 1 && column.max_rep_level() == 0;
+    match (column.logical_type_ref(), column.converted_type(), column.physical_type()) {
+        _ if !is_flat => Kind::Other,
+        (Some(LogicalType::Float16), ..) | (_, Converted::INTERVAL, _) => Kind::Other,
+        (_, Converted::DECIMAL, _) => {
+            match (column.type_precision().try_into(), column.type_scale().try_into()) {
+                (Ok(precision), Ok(scale)) => Kind::Decimal(Some((precision, scale))),
+                _ => Kind::Other,
+            }
         }
-        ColumnReader::BoolColumnReader(reader) => typed(reader, |&truth, out| {
-            out.extend_from_slice(if truth { b"true" } else { b"false" })
-        }),
+        (Some(LogicalType::Uuid), ..) => Kind::Uuid,
+        (Some(LogicalType::Time(_)), ..)
+        | (_, Converted::TIME_MILLIS | Converted::TIME_MICROS, _) => Kind::Time,
+        (Some(LogicalType::Timestamp(time)), ..) => {
+            Kind::Timestamp { is_utc: time.is_adjusted_to_u_t_c }
+        }
+        (_, Converted::TIMESTAMP_MILLIS | Converted::TIMESTAMP_MICROS, _) => {
+            Kind::Timestamp { is_utc: true }
+        }
+        (_, Converted::DATE, _) => Kind::Date,
+        (_, Converted::UTF8 | Converted::ENUM, _) => Kind::Text,
+        (_, Converted::JSON, _) => Kind::Json,
+        (_, converted, Physical::INT32) => integer(32, converted != Converted::UINT_32),
+        (_, converted, Physical::INT64) => integer(64, converted != Converted::UINT_64),
+        (.., Physical::INT96) => Kind::Timestamp { is_utc: false },
+        (.., Physical::BOOLEAN) => Kind::Bool,
+        (.., Physical::FLOAT) => Kind::Single,
+        (.., Physical::DOUBLE) => Kind::Double,
+        (.., Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY) => Kind::Bytes,
+    }
+}
+
+/// Reads a column as values of this kind.
+pub fn values(reader: ColumnReader, column: &ColumnDescriptor, kind: Kind) -> Box<dyn Values> {
+    let unit = match column.logical_type_ref() {
+        Some(LogicalType::Time(time)) => Some(&time.unit),
+        Some(LogicalType::Timestamp(time)) => Some(&time.unit),
+        _ => None,
+    };
+    let per_second = match (unit, column.converted_type()) {
+        (Some(TimeUnit::NANOS), _) => 1_000_000_000,
+        (Some(TimeUnit::MILLIS), _)
+        | (None, Converted::TIME_MILLIS | Converted::TIMESTAMP_MILLIS) => 1_000,
+        _ => 1_000_000,
+    };
+    match reader {
+        ColumnReader::BoolColumnReader(reader) => typed(reader, |&truth| Some(Cell::Bool(truth))),
         ColumnReader::Int32ColumnReader(reader) => {
-            typed(reader, move |&number, out| whole.write(number.into(), out))
+            typed(reader, move |&number| of_integer(number.into(), kind, per_second))
         }
         ColumnReader::Int64ColumnReader(reader) => {
-            typed(reader, move |&number, out| whole.write(number, out))
+            typed(reader, move |&number| of_integer(number, kind, per_second))
         }
-        ColumnReader::Int96ColumnReader(reader) => typed(reader, |time, out| {
+        ColumnReader::Int96ColumnReader(reader) => typed(reader, |time| {
             let nanoseconds =
                 time.to_nanos().wrapping_sub(time.to_seconds().wrapping_mul(1_000_000_000));
-            write_time(TimeDelta::new(time.to_seconds(), nanoseconds as u32), "", out);
+            Some(Cell::Timestamp(
+                DateTime::from_timestamp(time.to_seconds(), nanoseconds as u32)?.naive_utc(),
+            ))
         }),
         ColumnReader::FloatColumnReader(reader) => {
-            typed(reader, |&number, out| out.extend(zmij::Buffer::new().format(number).bytes()))
+            typed(reader, |&number| Some(Cell::Single(number)))
         }
         ColumnReader::DoubleColumnReader(reader) => {
-            typed(reader, |&number, out| out.extend(zmij::Buffer::new().format(number).bytes()))
+            typed(reader, |&number| Some(Cell::Double(number)))
         }
         ColumnReader::ByteArrayColumnReader(reader) => {
-            typed(reader, move |value, out| bytes(value.data(), out))
+            typed(reader, move |value| of_bytes(value.data(), kind))
         }
         ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-            typed(reader, move |value, out| bytes(value.data(), out))
-        }
-    })
-}
-
-/// What an integer stands for.
-#[derive(Clone, Copy)]
-enum Whole {
-    Signed,
-    Unsigned { mask: u64 },
-    Decimal { scale: usize },
-    Date,
-    Time { per_second: i64 },
-    Timestamp { per_second: i64, zone: &'static str },
-}
-
-impl Whole {
-    fn of(column: &ColumnDescriptor, scale: Option<usize>) -> Self {
-        let per_second = |unit: &TimeUnit| match unit {
-            TimeUnit::MILLIS => 1_000,
-            TimeUnit::MICROS => 1_000_000,
-            TimeUnit::NANOS => 1_000_000_000,
-        };
-        match (column.logical_type_ref(), column.converted_type(), scale) {
-            (.., Some(scale)) => Self::Decimal { scale },
-            (Some(LogicalType::Time(time)), ..) => {
-                Self::Time { per_second: per_second(&time.unit) }
-            }
-            (Some(LogicalType::Timestamp(time)), ..) => Self::Timestamp {
-                per_second: per_second(&time.unit),
-                zone: if time.is_adjusted_to_u_t_c { "Z" } else { "" },
-            },
-            (_, Converted::TIME_MILLIS, _) => Self::Time { per_second: 1_000 },
-            (_, Converted::TIME_MICROS, _) => Self::Time { per_second: 1_000_000 },
-            (_, Converted::TIMESTAMP_MILLIS, _) => Self::Timestamp { per_second: 1_000, zone: "Z" },
-            (_, Converted::TIMESTAMP_MICROS, _) => {
-                Self::Timestamp { per_second: 1_000_000, zone: "Z" }
-            }
-            (_, Converted::DATE, _) => Self::Date,
-            (_, Converted::UINT_32, _) => Self::Unsigned { mask: u32::MAX.into() },
-            (_, Converted::UINT_64, _) => Self::Unsigned { mask: u64::MAX },
-            _ => Self::Signed,
+            typed(reader, move |value| of_bytes(value.data(), kind))
         }
     }
-
-    #[inline]
-    fn write(self, number: i64, out: &mut Vec<u8>) {
-        let span = |per_second: i64| {
-            TimeDelta::new(
-                number.div_euclid(per_second),
-                (number.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32,
-            )
-        };
-        match self {
-            Self::Signed => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
-            Self::Unsigned { mask } => {
-                out.extend_from_slice(itoa::Buffer::new().format(number as u64 & mask).as_bytes())
-            }
-            Self::Decimal { scale } => write_decimal(number.into(), scale, out),
-            Self::Date => {
-                write_quoted(i32::try_from(number).ok().and_then(NaiveDate::from_epoch_days), out)
-            }
-            Self::Time { per_second } => {
-                let time = span(per_second).map(|span| NaiveTime::MIN.overflowing_add_signed(span));
-                write_quoted(
-                    time.filter(|(_, overflow)| *overflow == 0).map(|(time, _)| time),
-                    out,
-                );
-            }
-            Self::Timestamp { per_second, zone } => write_time(span(per_second), zone, out),
-        }
-    }
-}
-
-fn write_time(since_epoch: Option<TimeDelta>, zone: &str, out: &mut Vec<u8>) {
-    let time = since_epoch.and_then(|span| DateTime::UNIX_EPOCH.checked_add_signed(span));
-    write_quoted(time.map(|time| format!("{:?}{zone}", time.naive_utc())), out);
 }
 
 #[inline]
-fn write_quoted(value: Option<impl std::fmt::Display>, out: &mut Vec<u8>) {
-    match value {
-        Some(value) => _ = write!(out, "\"{value}\""),
-        None => out.extend_from_slice(b"\"out of range\""),
-    }
+fn of_integer(number: i64, kind: Kind, per_second: i64) -> Option<Cell<'static>> {
+    let span = || {
+        let nanoseconds = number.rem_euclid(per_second) * (1_000_000_000 / per_second);
+        TimeDelta::new(number.div_euclid(per_second), nanoseconds as u32)
+    };
+    let moment = || DateTime::UNIX_EPOCH.checked_add_signed(span()?);
+    Some(match kind {
+        Kind::Integer { bits: 32, is_signed: false } => Cell::Integer((number as u32).into()),
+        Kind::Integer { is_signed: false, .. } => Cell::Integer((number as u64).into()),
+        Kind::Decimal(Some((_, scale))) => Cell::Decimal { units: number.into(), scale },
+        Kind::Date => Cell::Date(NaiveDate::from_epoch_days(number.try_into().ok()?)?),
+        Kind::Time => match NaiveTime::MIN.overflowing_add_signed(span()?) {
+            (time, 0) => Cell::Time(time),
+            _ => return None,
+        },
+        Kind::Timestamp { is_utc: true } => Cell::TimestampUtc(moment()?),
+        Kind::Timestamp { is_utc: false } => Cell::Timestamp(moment()?.naive_utc()),
+        _ => Cell::Integer(number.into()),
+    })
 }
 
-fn big_endian(bytes: &[u8]) -> i128 {
-    let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { -1 } else { 0 };
-    bytes.iter().fold(sign, |number, &byte| number << 8 | i128::from(byte))
-}
-
-fn write_decimal(units: i128, scale: usize, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(units.unsigned_abs()).as_bytes();
-    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
-    out.extend((units < 0).then_some(b'-'));
-    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
-    out.extend((scale > 0).then_some(b'.'));
-    out.extend(std::iter::repeat_n(b'0', scale - fraction.len()));
-    out.extend_from_slice(fraction);
+#[inline]
+fn of_bytes(bytes: &[u8], kind: Kind) -> Option<Cell<'_>> {
+    Some(match kind {
+        Kind::Decimal(Some((_, scale))) => {
+            let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { -1 } else { 0 };
+            let shift_in =
+                |number: i128, &byte: &u8| Some(number.checked_mul(256)? | i128::from(byte));
+            Cell::Decimal { units: bytes.iter().try_fold(sign, shift_in)?, scale }
+        }
+        Kind::Uuid => Cell::Uuid(bytes.try_into().ok()?),
+        Kind::Text | Kind::Json => str::from_utf8(bytes).map_or(Cell::Bytes(bytes), Cell::Text),
+        _ => Cell::Bytes(bytes),
+    })
 }

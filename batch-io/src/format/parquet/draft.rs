@@ -2,12 +2,8 @@
 //!
 //! Each value is its length, or [`NULL`], in four bytes, and then its bytes as Parquet has them.
 
-use super::schema::{Column, Kind};
-use crate::{
-    WriteError,
-    error::quoted,
-    value::cells::{Cell, Sink},
-};
+use crate::{WriteError, error::quoted, value::cells::Sink};
+use batch_core::row::{Cell, Column, Kind};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Timelike};
 use rust_decimal::Decimal;
 use std::io::{self, BufRead};
@@ -27,7 +23,7 @@ impl Sink for Row<'_> {
         let column = self
             .columns
             .split_off_first()
-            .filter(|column| Some(column.name) == name)
+            .filter(|column| Some(&*column.name) == name)
             .ok_or_else(other_fields)?;
         let unfit = |text: &str, why: &str| {
             WriteError(format!("`{}`: {} {why}", column.name, quoted(text)).into())
@@ -62,10 +58,10 @@ impl Sink for Row<'_> {
                     self.put(&units.to_be_bytes())
                 }
             }
-            (Kind::Date, Cell::Date(text)) => {
+            (Kind::Date, Cell::DateText(text)) => {
                 self.put(&days(text).ok_or_else(|| unfit(text, "is no date"))?.to_le_bytes())
             }
-            (Kind::Timestamp { .. }, Cell::Date(text) | Cell::Text(text)) => {
+            (Kind::Timestamp { .. }, Cell::DateText(text) | Cell::Text(text)) => {
                 let micros = microseconds(text)
                     .ok_or_else(|| unfit(text, "is finer than microseconds; round it first"))?;
                 self.put(&micros.to_le_bytes());

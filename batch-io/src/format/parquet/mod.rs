@@ -6,5 +6,5 @@ mod reader;
 mod schema;
 mod writer;
 
-pub use reader::{Parquet, parquet};
+pub use reader::parquet;
 pub use writer::{ParquetFormat, to_parquet};

@@ -1,9 +1,15 @@
 use super::{
     draft::{Row, Values, other_fields, read_group},
-    schema::{Column, Kind, columns_of},
+    schema::in_schema,
 };
-use crate::{FileWriter, Format, Place, WriteError, value::cells::Cells};
-use batch_core::BoxError;
+use crate::{
+    FileWriter, Format, Place, WriteError,
+    value::{cells::Cells, columns::columns_of},
+};
+use batch_core::{
+    BoxError,
+    row::{Column, Kind},
+};
 use parquet::{
     basic::Compression,
     column::writer::ColumnWriter,
@@ -60,13 +66,13 @@ impl ParquetFormat {
         for &(ref field, precision, scale) in &self.decimals {
             let column = columns
                 .iter_mut()
-                .find(|column| column.name == field && matches!(column.kind, Kind::Decimal(_)));
+                .find(|column| column.name == *field && matches!(column.kind, Kind::Decimal(_)));
             let column = column.filter(|_| (1..=38).contains(&precision) && scale <= precision).ok_or_else(|| {
                 WriteError::of_code(format!("`{field}` cannot be a DECIMAL({precision}, {scale}): name a decimal field, and at most 38 digits"))
             })?;
             column.kind = Kind::Decimal(Some((precision, scale)));
         }
-        if let Some(Column { name, .. }) = columns.iter().find(|column| column.kind == Kind::Nested)
+        if let Some(Column { name, .. }) = columns.iter().find(|column| column.kind == Kind::Other)
         {
             return Err(WriteError::of_code(format!(
                 "`{name}` is no single value, and only those are written as Parquet columns"
@@ -98,7 +104,7 @@ impl<I: Serialize + DeserializeOwned> Format<I> for ParquetFormat {
         let fields = self
             .columns
             .iter()
-            .map(|column| column.in_schema().map(Arc::new))
+            .map(|column| in_schema(column).map(Arc::new))
             .collect::<Result<_, _>>()?;
         let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();

@@ -4,7 +4,7 @@ mod catalog;
 pub mod keys;
 
 use super::{
-    Backend, Batches, Dialect, Driver, Rows, check_server_url, connect_in_time, forward,
+    Backend, Batches, Dialect, Driver, Items, check_server_url, connect_in_time, forward,
     write_in_batches,
 };
 use crate::{
@@ -454,7 +454,7 @@ impl Driver for MySqlDriver {
     fn write<'a>(
         &'a mut self,
         target: &'a Target,
-        rows: Rows<'a>,
+        rows: Items<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
         let most_bytes = self.largest_packet / 2;
         let explain = |error: DbErr| match number_of(&error) {

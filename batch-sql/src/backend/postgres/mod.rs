@@ -1,12 +1,13 @@
 //! PostgreSQL, directly or behind a pooler.
 
 mod arrays;
+pub mod binary;
 mod catalog;
 pub mod copy;
 mod pooler;
 
 use super::{
-    Backend, Batches, Dialect, Driver, KeySql, Rows, bindable, check_server_url, forward,
+    Backend, Batches, Dialect, Driver, Items, KeySql, bindable, check_server_url, forward,
     write_in_batches,
 };
 use crate::{
@@ -17,6 +18,7 @@ use async_trait::async_trait;
 use batch_core::{
     DynError,
     fault::*,
+    row::Rows,
     store::{Digest, Owner},
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
@@ -175,9 +177,9 @@ impl PostgresDriver {
         result.map(Into::into).map_err(failed)
     }
 
-    async fn write_fastest(&mut self, target: &Target, rows: Rows<'_>) -> Result<u64, DbErr> {
+    async fn write_fastest(&mut self, target: &Target, rows: Items<'_>) -> Result<u64, DbErr> {
         let columns = target.columns.len();
-        if columns == 0 || !copy::equals_insert(&target.columns) {
+        if !binary::fits(target) {
             return write_in_batches(self, target, rows, MOST_BYTES, &DIALECT).await;
         }
         // COPY takes one round trip more than arrays, and is the only way to learn which row has failed.
@@ -193,7 +195,14 @@ impl PostgresDriver {
         }
         match &target.bulk_load {
             Some(table) => {
-                copy::send(&mut self.connection, &mut self.buffer, table, columns, rows).await
+                copy::send(
+                    &mut self.connection,
+                    &mut self.buffer,
+                    table,
+                    Rows::new(target.schema.clone()),
+                    rows,
+                )
+                .await
             }
             None => write_in_batches(self, target, rows, MOST_BYTES, &DIALECT).await,
         }
@@ -409,7 +418,7 @@ impl Driver for PostgresDriver {
     fn write<'a>(
         &'a mut self,
         target: &'a Target,
-        rows: Rows<'a>,
+        rows: Items<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
         async move {
             let written = self.write_fastest(target, rows).await;

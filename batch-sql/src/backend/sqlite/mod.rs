@@ -2,13 +2,13 @@
 
 pub mod write;
 
-use super::{Backend, Batches, Dialect, Driver, KeySql, Rows, forward};
+use super::{Backend, Batches, Dialect, Driver, Items, KeySql, forward};
 use crate::{
     error::{cannot_connect, failed, fatal},
     shape::{Behaviour, Catalog, CatalogColumn, Events, Shape, Target},
 };
 use async_trait::async_trait;
-use batch_core::{__private::open_locked, DynError, fault::*, store::Owner};
+use batch_core::{DynError, fault::*, storage::open_locked, store::Owner};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use sea_orm::{
     DbBackend, DbErr, ExecResult, QueryResult, Values,
@@ -357,7 +357,7 @@ impl Driver for SqliteDriver {
     fn write<'a>(
         &'a mut self,
         target: &'a Target,
-        rows: Rows<'a>,
+        rows: Items<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
         write::write(&mut self.connection, target, rows).boxed_local()
     }

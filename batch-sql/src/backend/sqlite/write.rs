@@ -2,20 +2,24 @@
 
 use super::DIALECT;
 use crate::{
-    backend::{self, Rows, refuse_arrays},
-    error::{does_not_fit, failed},
+    backend::{
+        self, Items,
+        items::{OTHER_TYPE, check_digits},
+        refuse_arrays,
+    },
+    error::failed,
     shape::Target,
 };
-use batch_core::BoxError;
-use sea_orm::{DbErr, Value, sea_query::ArrayType};
+use batch_core::{
+    BoxError,
+    row::{Cell, Kind, Rows},
+};
+use sea_orm::{DbErr, sea_query::ArrayType};
 use sqlx::{Arguments, AssertSqlSafe, IntoArguments, SqliteConnection, sqlite::SqliteArguments};
-use std::{fmt::Write, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 /// Each statement costs a hop to sqlx's thread, so many rows share one.
 const ROWS_PER_STATEMENT: usize = 256;
-
-/// The digits that survive in a column which stores a decimal as a float.
-const DIGITS_OF_A_FLOAT: u32 = 15;
 
 pub fn bindable(values: sea_orm::Values) -> Result<sea_query_sqlx::SqlxValues, DbErr> {
     refuse_arrays(&values).and_then(|()| backend::bindable(values))
@@ -24,13 +28,14 @@ pub fn bindable(values: sea_orm::Values) -> Result<sea_query_sqlx::SqlxValues, D
 pub async fn write(
     connection: &mut SqliteConnection,
     target: &Target,
-    rows: Rows<'_>,
+    rows: Items<'_>,
 ) -> Result<u64, DbErr> {
+    let mut cells = Rows::new(target.schema.clone());
     let mut batches =
         target.statement.batches(0..rows.count, ROWS_PER_STATEMENT, &DIALECT).map(|batch| {
             Ok::<_, DbErr>((
                 target.statement.sql(batch.len(), &DIALECT),
-                Encoded::of(target, rows, batch)?,
+                Encoded::of(target, rows, batch, &mut cells)?,
             ))
         });
     let (mut next, mut in_use, mut found) = (batches.next(), Vec::new(), 0);
@@ -56,92 +61,61 @@ struct Encoded {
 }
 
 impl Encoded {
-    fn of(target: &Target, rows: Rows<'_>, batch: Range<usize>) -> Result<Self, DbErr> {
+    fn of(
+        target: &Target,
+        rows: Items<'_>,
+        batch: Range<usize>,
+        cells: &mut Rows,
+    ) -> Result<Self, DbErr> {
         let mut encoded = Self { arguments: SqliteArguments::default(), texts: Vec::new() };
-        if target.columns.is_empty()
-            || !target.columns.iter().all(|column| Self::TYPES.contains(&column.value_type))
-        {
+        if !has_only_cells(target) {
             let values = target.statement.values(rows, batch);
             target.check(&values, &DIALECT)?;
             encoded.arguments = IntoArguments::<sqlx::Sqlite>::into_arguments(bindable(values)?);
             return Ok(encoded);
         }
         encoded.arguments.reserve(batch.len() * target.columns.len(), 0);
-        let mut scratch = String::new();
-        for row in batch {
-            for (index, column) in target.columns.iter().enumerate() {
-                let value = (rows.value)(row, index);
-                check_fits(&value, column.name, &column.sql_type)?;
-                encoded
-                    .add(value, &mut scratch)
-                    .map_err(|error| failed(sqlx::Error::Encode(error)))?;
+        rows.fill(batch, cells)?;
+        for row in 0..cells.len() {
+            for (cell, column) in cells.row(row).cells().zip(&target.columns) {
+                if let Cell::Decimal { units, scale } = cell {
+                    check_digits(units, scale, column.name, &column.sql_type)?;
+                }
+                encoded.add(cell).map_err(|error| failed(sqlx::Error::Encode(error)))?;
             }
         }
         Ok(encoded)
     }
 
-    /// The types that [`Encoded::add`] binds, to the same values as sea-orm would.
-    const TYPES: [ArrayType; 12] = [
-        ArrayType::Bool,
-        ArrayType::SmallInt,
-        ArrayType::Int,
-        ArrayType::BigInt,
-        ArrayType::Double,
-        ArrayType::String,
-        ArrayType::Bytes,
-        ArrayType::Decimal,
-        ArrayType::Uuid,
-        ArrayType::ChronoDate,
-        ArrayType::ChronoDateTime,
-        ArrayType::ChronoDateTimeUtc,
-    ];
-
-    fn add(&mut self, value: Value, scratch: &mut String) -> Result<(), BoxError> {
-        scratch.clear();
-        match value {
-            Value::String(Some(text)) => return self.add_text(&text),
-            Value::Decimal(Some(decimal)) => write!(scratch, "{decimal}")?,
-            Value::ChronoDate(Some(date)) => write!(scratch, "{date}")?,
-            Value::String(None) | Value::Decimal(None) | Value::ChronoDate(None) => {
-                return self.arguments.add(None::<i32>);
+    /// Binds the same value as sea-orm would.
+    #[inline]
+    fn add(&mut self, cell: Cell<'_>) -> Result<(), BoxError> {
+        match cell {
+            Cell::Null => self.arguments.add(None::<i32>),
+            Cell::Bool(truth) => self.arguments.add(truth),
+            Cell::Integer(number) => self.arguments.add(i64::try_from(number)?),
+            Cell::Single(number) => self.arguments.add(number),
+            Cell::Double(number) => self.arguments.add(number),
+            Cell::Bytes(bytes) => self.arguments.add(bytes),
+            Cell::Uuid(bytes) => self.arguments.add(&bytes[..]),
+            Cell::Time(time) => self.arguments.add(time),
+            Cell::Timestamp(time) => self.arguments.add(time),
+            Cell::TimestampUtc(time) => self.arguments.add(time),
+            Cell::Text(_) | Cell::Decimal { .. } | Cell::Date(_) => {
+                let text = cell.as_text(|text| Arc::<str>::from(text))?;
+                self.texts.push(text.clone());
+                self.arguments.add(text)
             }
-            Value::Bool(value) => return self.arguments.add(value),
-            Value::SmallInt(value) => return self.arguments.add(value),
-            Value::Int(value) => return self.arguments.add(value),
-            Value::BigInt(value) => return self.arguments.add(value),
-            Value::Double(value) => return self.arguments.add(value),
-            Value::Bytes(value) => return self.arguments.add(value),
-            Value::Uuid(value) => return self.arguments.add(value),
-            Value::ChronoDateTime(value) => return self.arguments.add(value),
-            Value::ChronoDateTimeUtc(value) => return self.arguments.add(value),
-            _ => return Err("the entity gave a value of another type than it declares".into()),
+            _ => Err(OTHER_TYPE.into()),
         }
-        self.add_text(scratch)
-    }
-
-    fn add_text(&mut self, text: &str) -> Result<(), BoxError> {
-        let text = Arc::<str>::from(text);
-        self.texts.push(text.clone());
-        self.arguments.add(text)
     }
 }
 
-pub fn check_fits(value: &Value, column: &str, sql_type: &str) -> Result<(), DbErr> {
-    if let Value::Decimal(Some(decimal)) = value
-        && decimal.mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
-        && decimal.normalize().mantissa().abs() >= 10_i128.pow(DIGITS_OF_A_FLOAT)
-        && !keeps_text(sql_type)
-    {
-        return Err(does_not_fit(format!(
-            "column `{column}` would round {decimal}, since SQLite stores {sql_type} as a float; make it a text column"
-        )));
-    }
-    Ok(())
-}
-
-/// SQLite's rules of affinity.
-fn keeps_text(declared_type: &str) -> bool {
-    let declared = declared_type.to_ascii_uppercase();
-    let is_textual = ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
-    declared.is_empty() || (is_textual && !declared.contains("INT"))
+/// Whether each value is a cell without loss. SQLite keeps a time's offset, which a cell does not.
+fn has_only_cells(target: &Target) -> bool {
+    let offsets = [ArrayType::ChronoDateTimeLocal, ArrayType::ChronoDateTimeWithTimeZone];
+    let mut columns = target.schema.columns.iter().zip(&target.columns);
+    !target.columns.is_empty()
+        && columns
+            .all(|(column, own)| column.kind != Kind::Other && !offsets.contains(&own.value_type))
 }

@@ -1,0 +1,75 @@
+//! Finds the storage that a path is in.
+
+use super::{Entry, InputFile, Stamp, Storage, local};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+/// Registers a storage for the paths that start with `name://`, through `inventory::submit!`.
+pub struct Scheme {
+    /// Such as `s3`.
+    pub name: &'static str,
+    /// It is given whole paths, with the scheme.
+    pub storage: &'static dyn Storage,
+}
+
+inventory::collect!(Scheme);
+
+/// The scheme that a path starts with. One letter would be a drive's.
+pub fn scheme_of(path: &Path) -> Option<&str> {
+    let (scheme, _) = path.to_str()?.split_once("://")?;
+    (scheme.len() > 1 && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())).then_some(scheme)
+}
+
+/// The storage that a path is in.
+pub fn of(path: &Path) -> io::Result<&'static dyn Storage> {
+    let Some(name) = scheme_of(path) else { return Ok(&local::Local) };
+    let scheme = inventory::iter::<Scheme>().find(|scheme| scheme.name == name);
+    scheme.map(|scheme| scheme.storage).ok_or_else(|| {
+        io::Error::other(format!("this program has no storage for {name}://; give a local path"))
+    })
+}
+
+/// As [`Storage::entry`].
+pub fn entry(path: &Path) -> io::Result<Option<Entry>> {
+    of(path)?.entry(path)
+}
+
+/// Whether anything has this name. A storage that cannot tell gives an error, since "no" could pass for "collected".
+pub fn exists(path: &Path) -> io::Result<bool> {
+    Ok(entry(path)?.is_some())
+}
+
+/// As [`Storage::read`].
+pub fn read(path: &Path) -> io::Result<InputFile> {
+    of(path)?.read(path)
+}
+
+/// As [`Storage::resolve`]. `-`, for standard input, stays as it is.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    if path == "-" { Ok(path.to_owned()) } else { of(path)?.resolve(path) }
+}
+
+/// One spelling for each file, through whichever link it is named.
+pub fn canonical(path: &Path) -> io::Result<PathBuf> {
+    resolve(&of(path)?.follow_link(path))
+}
+
+/// The path as it would be written in any other current folder.
+pub fn absolute(path: &Path) -> io::Result<PathBuf> {
+    if scheme_of(path).is_some() { Ok(path.to_owned()) } else { std::path::absolute(path) }
+}
+
+/// The path as messages show it: from the current folder, if it lies there.
+pub fn shown(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    path.strip_prefix(here).unwrap_or(path).display().to_string()
+}
+
+impl Stamp {
+    /// `None` unless there is a plain file at the path.
+    pub fn at(path: &Path) -> Option<Self> {
+        if let Ok(Some(Entry::File(stamp))) = entry(path) { Some(stamp) } else { None }
+    }
+}

@@ -1,0 +1,31 @@
+//! What the parts of a file's name say.
+
+use std::path::{Path, PathBuf};
+
+pub fn is_zstd(path: &Path) -> bool {
+    has_extension(path, "zst") || has_extension(path, "zstd")
+}
+
+/// `out.csv` for `out.csv.gz`.
+pub fn uncompressed(path: &Path) -> PathBuf {
+    if has_extension(path, "gz") || is_zstd(path) { path.with_extension("") } else { path.into() }
+}
+
+/// `out-7.csv.gz` for `out.csv.gz` and `-7`.
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let plain = uncompressed(path);
+    let mut name = plain.file_stem().unwrap_or_default().to_owned();
+    name.push(suffix);
+    let extensions =
+        plain.extension().into_iter().chain(path.extension().filter(|_| plain != path));
+    extensions.fold(path.with_file_name(name), |path, next| path.with_added_extension(next))
+}
+
+/// The name that a file has until it is whole.
+pub fn part_of(path: &Path) -> PathBuf {
+    path.with_added_extension("part")
+}
+
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}

@@ -1,0 +1,134 @@
+//! Hands a row of cells to the user's type. A cell gives the value that its spelling in JSON would, so that a replay agrees.
+
+use super::{
+    field::{Field, IS_NULL, any_number, is_spelled, takes_blank_for_none},
+    members::Key,
+};
+use crate::{error::Flaw, read::Dialect};
+use batch_core::row::{Cell, Row};
+use serde::{
+    Deserializer,
+    de::{
+        DeserializeOwned, DeserializeSeed, Error, MapAccess, Visitor,
+        value::{MapAccessDeserializer, SeqDeserializer},
+    },
+};
+
+/// The item whose fields are the row's columns.
+#[inline]
+pub fn item_of<T: DeserializeOwned>(row: Row<'_>, dialect: &Dialect) -> Result<T, Flaw> {
+    T::deserialize(MapAccessDeserializer::new(Columns { row, next: 0, dialect }))
+}
+
+struct Columns<'a> {
+    row: Row<'a>,
+    next: usize,
+    dialect: &'a Dialect,
+}
+
+impl<'de> MapAccess<'de> for Columns<'_> {
+    type Error = Flaw;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Flaw> {
+        let column = self.row.schema().columns.get(self.next);
+        column.map(|column| seed.deserialize(Key(&column.name))).transpose()
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Flaw> {
+        let column = self.row.schema().columns.get(self.next);
+        let name = &column.ok_or_else(|| Flaw::custom("no column is left"))?.name;
+        let value = Value { cell: self.row.cell(self.next), dialect: self.dialect };
+        self.next += 1;
+        seed.deserialize(value).map_err(|flaw| flaw.within(format_args!("`{name}`")))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Value<'a> {
+    cell: Cell<'a>,
+    dialect: &'a Dialect,
+}
+
+impl Value<'_> {
+    /// Text may be spelled as a person would. A number is exact already.
+    #[inline]
+    fn scalar<T>(self, read: impl FnOnce(Field<'_>) -> Result<T, Flaw>) -> Result<T, Flaw> {
+        let read = |text: &str| match self.cell {
+            Cell::Null => Err(Flaw::custom(IS_NULL)),
+            Cell::Bytes(_) => Err(Flaw::custom("it is bytes, and not text")),
+            cell if cell.is_number() => read(Field::literal(text)),
+            _ => read(Field::typed(text, self.dialect)),
+        };
+        self.cell.as_text(read).map_err(|_| Flaw::custom("it is not UTF-8"))?
+    }
+}
+
+macro_rules! scalars {
+    ($($method:ident)*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+            self.scalar(|field| field.$method(visitor))
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for Value<'_> {
+    type Error = Flaw;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        match self.cell {
+            _ if is_spelled::<V::Value>() => self.deserialize_str(visitor),
+            Cell::Null => visitor.visit_unit(),
+            Cell::Bool(truth) => visitor.visit_bool(truth),
+            Cell::Bytes(bytes) => {
+                SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
+            }
+            cell if cell.is_number() => {
+                cell.as_text(|text| any_number(text, visitor)).map_err(Flaw::custom)?
+            }
+            _ => self.deserialize_str(visitor),
+        }
+    }
+
+    scalars! {
+        deserialize_bool deserialize_f32 deserialize_f64 deserialize_char deserialize_str deserialize_string
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        match self.cell {
+            Cell::Null => visitor.visit_none(),
+            Cell::Text("") if takes_blank_for_none::<V::Value>() => visitor.visit_none(),
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        self.scalar(|field| field.deserialize_enum(name, variants, visitor))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bytes byte_buf unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
+    }
+}

@@ -1,0 +1,115 @@
+//! The values that a statement writes: as sea-orm has them, or as the rows of cells that the fast paths encode.
+
+use crate::error::{does_not_fit, fatal};
+use batch_core::row::{Cell, Kind, Rows};
+use rust_decimal::Decimal;
+use sea_orm::{DbErr, Value, sea_query::ArrayType};
+use std::ops::Range;
+
+/// The digits that survive in a column which stores a decimal as a float.
+const DIGITS_OF_A_FLOAT: u32 = 15;
+
+/// The items to write, as a value for each row and column.
+#[derive(Clone, Copy)]
+pub struct Items<'a> {
+    pub count: usize,
+    pub value: &'a dyn Fn(usize, usize) -> Value,
+}
+
+impl Items<'_> {
+    /// Puts some of the items in place of the rows. No column may be of [`Kind::Other`].
+    pub fn fill(self, items: Range<usize>, rows: &mut Rows) -> Result<(), DbErr> {
+        let columns = rows.schema().columns.len();
+        rows.truncate(0);
+        for item in items {
+            for column in 0..columns {
+                push(&(self.value)(item, column), rows)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn push(value: &Value, rows: &mut Rows) -> Result<(), DbErr> {
+    match value {
+        Value::Bool(Some(truth)) => rows.push(Cell::Bool(*truth)),
+        Value::SmallInt(Some(number)) => rows.push(Cell::Integer((*number).into())),
+        Value::Int(Some(number)) => rows.push(Cell::Integer((*number).into())),
+        Value::BigInt(Some(number)) => rows.push(Cell::Integer((*number).into())),
+        Value::Float(Some(number)) => rows.push(Cell::Single(*number)),
+        Value::Double(Some(number)) => rows.push(Cell::Double(*number)),
+        Value::Decimal(Some(number)) => {
+            rows.push(Cell::Decimal { units: number.mantissa(), scale: number.scale() as u8 })
+        }
+        Value::String(Some(text)) => rows.push(Cell::Text(text)),
+        Value::Json(Some(json)) => rows.push(Cell::Text(&json.to_string())),
+        Value::Bytes(Some(bytes)) => rows.push(Cell::Bytes(bytes)),
+        Value::Uuid(Some(uuid)) => rows.push(Cell::Uuid(uuid.into_bytes())),
+        Value::ChronoDate(Some(date)) => rows.push(Cell::Date(*date)),
+        Value::ChronoTime(Some(time)) => rows.push(Cell::Time(*time)),
+        Value::ChronoDateTime(Some(time)) => rows.push(Cell::Timestamp(*time)),
+        Value::ChronoDateTimeUtc(Some(time)) => rows.push(Cell::TimestampUtc(*time)),
+        Value::ChronoDateTimeLocal(Some(time)) => rows.push(Cell::TimestampUtc(time.to_utc())),
+        Value::ChronoDateTimeWithTimeZone(Some(time)) => {
+            rows.push(Cell::TimestampUtc(time.to_utc()))
+        }
+        other if other.is_some() => return Err(fatal(OTHER_TYPE)),
+        _ => rows.push(Cell::Null),
+    }
+    Ok(())
+}
+
+pub const OTHER_TYPE: &str = "the entity gave a value of another type than it declares";
+
+pub fn kind_of(value_type: &ArrayType) -> Kind {
+    match value_type {
+        ArrayType::Bool => Kind::Bool,
+        ArrayType::SmallInt => Kind::Integer { bits: 16, is_signed: true },
+        ArrayType::Int => Kind::Integer { bits: 32, is_signed: true },
+        ArrayType::BigInt => Kind::Integer { bits: 64, is_signed: true },
+        ArrayType::Float => Kind::Single,
+        ArrayType::Double => Kind::Double,
+        ArrayType::Decimal => Kind::Decimal(None),
+        ArrayType::String => Kind::Text,
+        ArrayType::Json => Kind::Json,
+        ArrayType::Bytes => Kind::Bytes,
+        ArrayType::Uuid => Kind::Uuid,
+        ArrayType::ChronoDate => Kind::Date,
+        ArrayType::ChronoTime => Kind::Time,
+        ArrayType::ChronoDateTime => Kind::Timestamp { is_utc: false },
+        ArrayType::ChronoDateTimeUtc
+        | ArrayType::ChronoDateTimeLocal
+        | ArrayType::ChronoDateTimeWithTimeZone => Kind::Timestamp { is_utc: true },
+        _ => Kind::Other,
+    }
+}
+
+/// Refuses a decimal that a column of SQLite would round.
+pub fn check_fits(value: &Value, column: &str, sql_type: &str) -> Result<(), DbErr> {
+    let Value::Decimal(Some(decimal)) = value else { return Ok(()) };
+    check_digits(decimal.mantissa(), decimal.scale() as u8, column, sql_type)
+}
+
+#[inline]
+pub fn check_digits(units: i128, scale: u8, column: &str, sql_type: &str) -> Result<(), DbErr> {
+    let is_long = |units: i128| units.unsigned_abs() >= 10_u128.pow(DIGITS_OF_A_FLOAT);
+    let shortest = || {
+        Decimal::try_from_i128_with_scale(units, scale.into())
+            .map_or(units, |number| number.normalize().mantissa())
+    };
+    if is_long(units) && is_long(shortest()) && !keeps_text(sql_type) {
+        let decimal = Cell::Decimal { units, scale }.as_text(str::to_owned).unwrap_or_default();
+        return Err(does_not_fit(format!(
+            "column `{column}` would round {decimal}, since SQLite stores {sql_type} as a float; make it a text column"
+        )));
+    }
+    Ok(())
+}
+
+/// SQLite's rules of affinity.
+fn keeps_text(declared_type: &str) -> bool {
+    let declared = declared_type.to_ascii_uppercase();
+    let is_textual = ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
+    declared.is_empty() || (is_textual && !declared.contains("INT"))
+}

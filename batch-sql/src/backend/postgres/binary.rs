@@ -1,0 +1,126 @@
+//! Values in PostgreSQL's binary form, which COPY and arrays both take.
+
+use crate::{backend::items::OTHER_TYPE, shape::Target, template::HOLE};
+use batch_core::row::{Cell, Kind};
+use sqlx::{Encode, Postgres, error::BoxDynError, postgres::PgArgumentBuffer};
+
+/// The server's types that take a kind of value as it is, and the OIDs of the first and of its array. These never change.
+pub fn types_for(kind: Kind) -> (&'static [&'static str], u32, u32) {
+    match kind {
+        Kind::Bool => (&["boolean"], 16, 1000),
+        Kind::Integer { bits: 16, is_signed: true } => (&["smallint"], 21, 1005),
+        Kind::Integer { bits: 32, is_signed: true } => (&["integer"], 23, 1007),
+        Kind::Integer { bits: 64, is_signed: true } => (&["bigint"], 20, 1016),
+        Kind::Single => (&["real"], 700, 1021),
+        Kind::Double => (&["double precision"], 701, 1022),
+        Kind::Decimal(_) => (&["numeric"], 1700, 1231),
+        Kind::Text => (&["text", "character varying", "bpchar"], 25, 1009),
+        Kind::Json => (&["jsonb"], 3802, 3807),
+        Kind::Bytes => (&["bytea"], 17, 1001),
+        Kind::Uuid => (&["uuid"], 2950, 2951),
+        Kind::Date => (&["date"], 1082, 1182),
+        Kind::Time => (&["time without time zone"], 1083, 1183),
+        Kind::Timestamp { is_utc: false } => (&["timestamp without time zone"], 1114, 1115),
+        Kind::Timestamp { is_utc: true } => (&["timestamp with time zone"], 1184, 1185),
+        _ => (&[], 0, 0),
+    }
+}
+
+/// Whether binary values give what the plain statement would. The server takes them on trust, so every type must match exactly.
+pub fn fits(target: &Target) -> bool {
+    !target.columns.is_empty()
+        && target.columns.iter().zip(&target.schema.columns).all(|(own, column)| {
+            types_for(column.kind).0.contains(&&*own.sql_type)
+                && own.save_as == HOLE
+                && !own.is_generated
+        })
+}
+
+/// Appends a value after its length.
+#[inline]
+pub fn encode(
+    cell: Cell<'_>,
+    kind: Kind,
+    buffer: &mut PgArgumentBuffer,
+) -> Result<(), BoxDynError> {
+    let start = buffer.len() + 4;
+    buffer.extend_from_slice(&(-1_i32).to_be_bytes());
+    match (cell, kind) {
+        (Cell::Null, _) => return Ok(()),
+        (Cell::Bool(truth), Kind::Bool) => buffer.push(truth.into()),
+        (Cell::Integer(number), Kind::Integer { bits: 16, .. }) => {
+            buffer.extend(i16::try_from(number)?.to_be_bytes())
+        }
+        (Cell::Integer(number), Kind::Integer { bits: 32, .. }) => {
+            buffer.extend(i32::try_from(number)?.to_be_bytes())
+        }
+        (Cell::Integer(number), Kind::Integer { .. }) => {
+            buffer.extend(i64::try_from(number)?.to_be_bytes())
+        }
+        (Cell::Single(number), Kind::Single) => buffer.extend(number.to_be_bytes()),
+        (Cell::Double(number), Kind::Double) => buffer.extend(number.to_be_bytes()),
+        (Cell::Decimal { units, scale }, Kind::Decimal(_)) => {
+            encode_decimal(units, scale.into(), buffer)?
+        }
+        (Cell::Text(text), Kind::Text) => buffer.extend_from_slice(text.as_bytes()),
+        (Cell::Text(json), Kind::Json) => {
+            // jsonb's version.
+            buffer.push(1);
+            buffer.extend_from_slice(json.as_bytes());
+        }
+        (Cell::Bytes(bytes), Kind::Bytes) => buffer.extend_from_slice(bytes),
+        (Cell::Uuid(bytes), Kind::Uuid) => buffer.extend(bytes),
+        (Cell::Date(date), Kind::Date) => _ = Encode::<Postgres>::encode(date, buffer)?,
+        (Cell::Time(time), Kind::Time) => _ = Encode::<Postgres>::encode(time, buffer)?,
+        (Cell::Timestamp(time), Kind::Timestamp { .. }) => {
+            _ = Encode::<Postgres>::encode(time, buffer)?
+        }
+        (Cell::TimestampUtc(time), Kind::Timestamp { .. }) => {
+            _ = Encode::<Postgres>::encode(time, buffer)?
+        }
+        _ => return Err(OTHER_TYPE.into()),
+    }
+    let length = i32::try_from(buffer.len() - start)?;
+    buffer[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+/// `numeric` is base-10,000 digits after four header fields. sqlx would allocate for each value.
+fn encode_decimal(units: i128, scale: u32, buffer: &mut Vec<u8>) -> Result<(), BoxDynError> {
+    let fraction_digits = scale.div_ceil(4);
+    let padded = units.unsigned_abs().checked_mul(10_u128.pow(fraction_digits * 4 - scale));
+    let mut rest = padded.ok_or("a decimal has too many digits")?;
+    let (mut digits, mut count) = ([0_u16; 10], 0);
+    while rest > 0 {
+        let (quotient, digit) = match u64::try_from(rest) {
+            Ok(small) => (u128::from(small / 10_000), small % 10_000),
+            Err(_) => (rest / 10_000, (rest % 10_000) as u64),
+        };
+        (digits[count], rest) = (digit as u16, quotient);
+        count += 1;
+    }
+    let weight = (count as i16 - fraction_digits as i16 - 1) as u16;
+    let sign = if units < 0 { 0x4000 } else { 0 };
+    for field in
+        [count as u16, weight, sign, scale as u16].iter().chain(digits[..count].iter().rev())
+    {
+        buffer.extend_from_slice(&field.to_be_bytes());
+    }
+    Ok(())
+}
+
+/// A `numeric` as text, with every digit that it has. `None` if it is no number.
+pub fn decode_decimal(bytes: &[u8]) -> Option<String> {
+    let fields: Vec<_> =
+        bytes.as_chunks().0.iter().map(|field| i16::from_be_bytes(*field)).collect();
+    let [_, weight, sign @ (0 | 0x4000), _, digits @ ..] = &fields[..] else { return None };
+    let digit = |power: i32| {
+        let digit =
+            usize::try_from(i32::from(*weight) - power).ok().and_then(|index| digits.get(index));
+        format!("{:04}", digit.unwrap_or(&0))
+    };
+    let lowest = i32::from(*weight) + 1 - digits.len() as i32;
+    let whole: String = (0..=i32::from(*weight).max(0)).rev().map(digit).collect();
+    let fraction: String = (lowest.min(-1)..0).rev().map(digit).collect();
+    Some(format!("{}{whole}.{fraction}", if *sign == 0 { "" } else { "-" }))
+}
