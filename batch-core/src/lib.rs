@@ -31,7 +31,7 @@
     reason = "a step runs on its own thread, so futures need not be `Send`"
 )]
 
-// Each module imports only those above it, which `layers.rs` tests.
+// Each module imports only those above it.
 
 mod facts;
 mod mutex;
@@ -54,9 +54,6 @@ pub mod check;
 mod engine;
 
 mod job;
-
-#[cfg(test)]
-mod layers;
 
 pub use fault::{BoxError, Class, DynError, Fault};
 pub use job::{

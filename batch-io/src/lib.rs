@@ -12,6 +12,7 @@
 
 mod chores;
 mod compression;
+mod dialect;
 
 mod error;
 mod file_names;
@@ -26,6 +27,7 @@ mod value;
 mod write;
 
 pub use chores::{Chore, delete_old_files, run_program};
+pub use dialect::{DateOrder, DecimalMark};
 pub use error::{ReadError, WriteError};
 #[cfg(feature = "csv")]
 pub use format::{Csv, CsvFormat, Quoting, csv, to_csv};
@@ -39,9 +41,7 @@ pub use format::{ParquetFormat, parquet, to_parquet};
 #[cfg(feature = "xml")]
 pub use format::{Xml, XmlFormat, to_xml, xml};
 pub use moving::move_file;
-pub use read::{
-    DateOrder, DecimalMark, FileReader, Files, RecordsFrom, Slice, Slices, Text, Trailer, files,
-};
+pub use read::{FileReader, Files, RecordsFrom, Slice, Slices, Text, Trailer, files};
 pub use write::{FileWriter, Format, LineFormat, Place};
 
 pub use {chrono, rust_decimal};
@@ -49,5 +49,13 @@ pub use {chrono, rust_decimal};
 /// What `#[derive(FixedWidth)]` needs. It may change in any version.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::format::fixed::layout as fixed;
+    pub mod fixed {
+        pub use crate::{
+            error::Flaw,
+            format::fixed::{
+                LineIn, LineOut,
+                layout::{Layout, Slot, tags_differ},
+            },
+        };
+    }
 }

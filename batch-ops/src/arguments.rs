@@ -2,22 +2,22 @@
 
 use crate::{
     Schedule,
+    commands::{Manifest, PartitionsOn, RejectFilter, RejectsCommand, WorkerCommand},
     configuration::Configuration,
     connections::Places,
     exit::{CommandError, Exit},
     grammar::{GLOBALS, grammar, program},
-    rejects::{RejectFilter, RejectsCommand},
-    remote::{Manifest, PartitionsOn, WorkerCommand},
     terminal::Logging,
 };
 use batch_core::{
-    __private::{ParameterDefinition, hide_passwords},
+    __private::{ParameterDefinition, hide_passwords, without_passwords},
     JobDefinition, Launch, Settings,
     storage::resolve,
     store::{Action, DataFile, FileRole, Override, Parameter},
 };
 use batch_sql::{__private::redact_url, PoolOptions, Tables};
 use clap::{ArgMatches, parser::ValueSource};
+use serde_json::Value;
 use std::{collections::BTreeMap, num::NonZeroUsize, str::FromStr, time::Duration};
 use tracing::level_filters::LevelFilter;
 
@@ -97,7 +97,7 @@ impl Invocation {
     /// A `run` with these parameters, these further words and this run's `--set` options.
     pub fn suggest_run(&self, job: &str, parameters: &[Parameter], more: &[&str]) -> String {
         let declared = JobDefinition::find(job).map_or(&[][..], |job| job.parameters);
-        let flags = crate::report::flags(
+        let flags = flags(
             parameters.iter().filter(|own| declared.iter().any(|known| known.name == own.name)),
             declared,
         );
@@ -402,18 +402,24 @@ fn actions(restart: &ArgMatches) -> Result<Vec<Action>, CommandError> {
     parameters.chain(records).chain(renames).chain(accepted).chain(left).chain(of_steps).collect()
 }
 
-/// Comparing a longer word with every known one would take long, and help no one.
-const LONGEST_MISSPELLING: usize = 100;
-
-pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let nearest = known
-        .filter(|_| word.len() <= LONGEST_MISSPELLING)
-        .map(|candidate| {
-            (!candidate.contains(word), strsim::osa_distance(word, candidate), candidate)
-        })
-        // A name that has little in common with the word would only mislead.
-        .filter(|(is_apart, distance, _)| !is_apart || *distance <= word.len().div_ceil(2))
-        .min_by_key(|(is_apart, distance, _)| (*distance > 2 && *is_apart, *distance))
-        .map(|(.., candidate)| candidate);
-    nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default()
+/// The words that give these parameters, without their passwords. `declared` tells which switches are on by default.
+pub fn flags<'p>(
+    parameters: impl Iterator<Item = &'p Parameter>,
+    declared: &[ParameterDefinition],
+) -> Vec<String> {
+    let mut words = Vec::new();
+    for Parameter { name, value, .. } in parameters {
+        let (flag, value) = (format!("--{name}"), without_passwords(value));
+        let has_default = declared.iter().any(|own| own.name == name && own.default.is_some());
+        for value in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
+            match value {
+                Value::Bool(false) if has_default => words.push(format!("{flag}=false")),
+                Value::Null | Value::Bool(false) => {}
+                Value::Bool(true) => words.push(flag.clone()),
+                Value::String(text) => words.extend([flag.clone(), text.clone()]),
+                other => words.extend([flag.clone(), other.to_string()]),
+            }
+        }
+    }
+    words
 }

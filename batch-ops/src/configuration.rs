@@ -1,6 +1,6 @@
 //! `batch.toml`, and the options of steps from there, the environment and `--set`.
 
-use crate::{Schedule, arguments::nearest, exit::CommandError, grammar::GLOBALS};
+use crate::{Schedule, exit::CommandError, grammar::GLOBALS, schedule::text_of, spelling::nearest};
 use batch_core::{__private::StepDefinition, Settings};
 use batch_sql::__private::redact_url;
 use serde::Deserialize;
@@ -17,18 +17,6 @@ pub struct Configuration {
     /// As `--set` takes them.
     assignments: Vec<String>,
     pub schedules: BTreeMap<String, Schedule>,
-}
-
-/// A string, number, date or switch, as it would be typed.
-pub fn text_of(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Integer(number) => Some(number.to_string()),
-        Value::Boolean(switch) => Some(switch.to_string()),
-        Value::Datetime(moment) => Some(moment.to_string()),
-        // A float has lost its digits.
-        Value::Float(_) | Value::Array(_) | Value::Table(_) => None,
-    }
 }
 
 fn mistake(why: impl std::fmt::Display) -> CommandError {

@@ -66,11 +66,7 @@ impl From<LaunchError> for CommandError {
     fn from(error: LaunchError) -> Self {
         let exit = match error {
             LaunchError::Usage(_) => Exit::Usage,
-            LaunchError::NewInput { .. }
-            | LaunchError::CompleteElsewhere { .. }
-            | LaunchError::OtherInput { .. }
-            | LaunchError::SameParameters { .. }
-            | LaunchError::LaterSteps(_) => Exit::Refused,
+            _ if error.is_refusal() => Exit::Refused,
             LaunchError::Pruned(ref instance) if instance.ending == Some(Status::Abandoned) => {
                 Exit::Refused
             }

@@ -2,10 +2,12 @@
 
 use crate::{
     advice,
-    arguments::{Invocation, nearest},
+    arguments::Invocation,
     connections::Connections,
     exit::{CommandError, Exit},
-    json, report, terminal,
+    json, report,
+    spelling::nearest,
+    terminal,
 };
 use batch_core::{
     __private::{Arity, ParameterDefinition, grouped},

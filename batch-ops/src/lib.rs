@@ -5,6 +5,7 @@
 mod advice;
 mod app;
 mod arguments;
+mod commands;
 mod configuration;
 mod connections;
 mod exit;
@@ -14,6 +15,8 @@ mod json;
 mod maintain;
 mod operate;
 mod progress;
+#[cfg(feature = "serve")]
+mod prometheus;
 mod rejects;
 mod remote;
 mod report;
@@ -25,6 +28,7 @@ mod schedule;
 #[cfg(feature = "serve")]
 pub mod serve;
 mod signals;
+mod spelling;
 mod terminal;
 
 pub use app::{App, main};

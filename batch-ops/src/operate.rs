@@ -104,7 +104,7 @@ impl Operator<'_> {
         stop_on_signals(launcher.stopper())?;
         self.say_where();
         #[cfg(feature = "serve")]
-        self.invocation.push_gateway.iter().for_each(|_| _ = crate::serve::prometheus::recorder());
+        self.invocation.push_gateway.iter().for_each(|_| _ = crate::prometheus::recorder());
         let bars = Arc::new(Bars::default());
         let watched = bars.clone();
         let launched = launch(&launcher.watch(move |running| watched.show(running))).await;
@@ -115,7 +115,7 @@ impl Operator<'_> {
         };
         #[cfg(feature = "serve")]
         if let Some(gateway) = &self.invocation.push_gateway {
-            crate::serve::prometheus::push(gateway, &report.execution.instance.job).await;
+            crate::prometheus::push(gateway, &report.execution.instance.job).await;
         }
         // The job has ended as it has, even if no one reads of it.
         if let Err(error) = report::print(self.invocation, self.connections, &report).await {

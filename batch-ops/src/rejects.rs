@@ -1,90 +1,19 @@
 //! `rejects`: lists, exports or replays what an instance has skipped.
 
 use crate::{
-    arguments::nearest,
+    advice::AS_STORED,
+    commands::RejectsCommand,
     exit::{CommandError, Exit},
     operate::Operator,
+    report::write_reject,
     terminal,
 };
-use batch_core::{__private::grouped, Phase, Reject, Report, StepRecord, store::Replay};
-use serde::{Deserialize, Serialize};
+use batch_core::{__private::grouped, Reject, Report, StepRecord, store::Replay};
 use std::{
-    borrow::Cow,
     fs::File,
     io::{self, BufWriter, Write},
-    path::{Path, PathBuf},
+    path::Path,
 };
-
-/// The name of the file that a replay of stored records reads, which is gone afterwards.
-pub const AS_STORED: &str = "rejects (as stored)";
-
-pub struct RejectsCommand {
-    pub id: i64,
-    pub filter: RejectFilter,
-    /// Whether resolved ones are included.
-    pub all: bool,
-    pub export: Option<PathBuf>,
-    /// `Some(None)` replays them as they are stored.
-    pub replay: Option<Option<PathBuf>>,
-}
-
-#[derive(Deserialize)]
-pub struct RejectFilter {
-    pub step: Option<String>,
-    pub phase: Option<String>,
-    pub class: Option<String>,
-    pub search: Option<String>,
-}
-
-impl RejectFilter {
-    #[cfg(feature = "serve")]
-    pub fn check(&self) -> Result<(), String> {
-        let is_known =
-            self.phase.as_deref().is_none_or(|phase| ["read", "process", "write"].contains(&phase));
-        is_known.then_some(()).ok_or_else(|| "`phase` is read, process or write".to_owned())
-    }
-
-    pub fn takes(&self, reject: &Reject) -> bool {
-        let has = |wanted: &String| {
-            [&*reject.message, &String::from_utf8_lossy(&reject.record)]
-                .iter()
-                .any(|text| text.to_lowercase().contains(&wanted.to_lowercase()))
-        };
-        self.phase.as_ref().is_none_or(|phase| *phase == reject.phase.to_string())
-            && self.class.as_ref().is_none_or(|class| class.eq_ignore_ascii_case(&reject.class))
-            && self.search.as_ref().is_none_or(has)
-    }
-
-    pub fn steps<'r>(&self, report: &'r Report) -> Result<Vec<&'r StepRecord>, CommandError> {
-        let Some(name) = &self.step else { return Ok(report.steps.iter().collect()) };
-        let unknown = || {
-            CommandError::usage(format!(
-                "no step `{name}` has run{}",
-                nearest(name, report.steps.iter().map(|step| &*step.name))
-            ))
-        };
-        let in_code =
-            report.steps.iter().filter(|step| crate::report::name_in_code(&step.name) == name);
-        let found: Vec<_> = report.step(name).map_or_else(|| in_code.collect(), |step| vec![step]);
-        if found.is_empty() { Err(unknown()) } else { Ok(found) }
-    }
-
-    fn one_step<'r>(&self, report: &'r Report) -> Result<&'r StepRecord, CommandError> {
-        let with_skips: Vec<_> =
-            self.steps(report)?.into_iter().filter(|step| step.counts().skipped() > 0).collect();
-        match with_skips[..] {
-            [step] => Ok(step),
-            [] => Err(CommandError::usage("nothing was skipped")),
-            _ => {
-                let names: Vec<_> = with_skips.iter().map(|step| &*step.name).collect();
-                Err(CommandError::usage(format!(
-                    "several steps have rejects; choose with --step among {}",
-                    names.join(", ")
-                )))
-            }
-        }
-    }
-}
 
 impl Operator<'_> {
     pub async fn rejects(&self, command: &RejectsCommand) -> Result<Exit, CommandError> {
@@ -230,52 +159,4 @@ impl Operator<'_> {
         self.attend(async |launcher| launcher.replay(report, &step.name, file, overrides).await)
             .await
     }
-}
-
-#[derive(Serialize)]
-pub struct RejectJson<'a> {
-    step: &'a str,
-    phase: Phase,
-    class: &'a str,
-    message: &'a str,
-    record: Cow<'a, str>,
-    line: Option<u64>,
-    number: u64,
-    source: &'a str,
-    resolved: bool,
-}
-
-impl<'a> RejectJson<'a> {
-    pub fn of(step: &'a StepRecord, reject: &'a Reject) -> Self {
-        let Reject { number, line, source, phase, class, message, record, is_resolved } = reject;
-        let record = String::from_utf8_lossy(record);
-        Self {
-            step: &step.name,
-            phase: *phase,
-            class,
-            message,
-            record,
-            line: *line,
-            number: *number,
-            source,
-            resolved: *is_resolved,
-        }
-    }
-}
-
-pub fn write_reject(
-    out: &mut impl Write,
-    step: &StepRecord,
-    reject: &Reject,
-    as_json: bool,
-) -> io::Result<()> {
-    let json = RejectJson::of(step, reject);
-    if as_json {
-        return writeln!(out, "{}", serde_json::to_string(&json)?);
-    }
-    let RejectJson { step, phase, class, message, record, resolved, .. } = json;
-    let resolved = if resolved { ", resolved" } else { "" };
-    let text =
-        format!("{}: {class} in {step} ({phase}{resolved}): {message}\n{record}", reject.place());
-    writeln!(out, "{}", terminal::printable(text.trim_end()).replace('\n', "\n    "))
 }

@@ -1,23 +1,23 @@
 //! Says how an execution went, and what to type next.
 
 use crate::{
-    arguments::{Invocation, for_a_shell},
+    arguments::{Invocation, flags, for_a_shell},
     connections::Connections,
     exit::CommandError,
     json::report_json,
-    rejects::write_reject,
     terminal,
 };
 use batch_core::{
-    __private::{ParameterDefinition, grouped, without_passwords},
-    Counts, Report, Status, StepRecord,
-    store::{Execution, Parameter, Replay, Seconds},
+    __private::grouped,
+    Counts, Phase, Reject, Report, Status, StepRecord,
+    store::{Execution, Replay, Seconds},
 };
 use chrono::{TimeDelta, Utc};
-use serde_json::Value;
+use serde::Serialize;
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
-    io::{BufWriter, Write},
+    io::{self, BufWriter, Write},
 };
 
 pub use batch_core::__private::name_in_code;
@@ -45,28 +45,6 @@ pub fn parameters(execution: &Execution) -> String {
     }
     let words = flags(execution.parameters.iter(), &[]);
     words.iter().map(|word| for_a_shell(word)).collect::<Vec<_>>().join(" ")
-}
-
-/// The words that give these parameters, without their passwords. `declared` tells which switches are on by default.
-pub fn flags<'p>(
-    parameters: impl Iterator<Item = &'p Parameter>,
-    declared: &[ParameterDefinition],
-) -> Vec<String> {
-    let mut words = Vec::new();
-    for Parameter { name, value, .. } in parameters {
-        let (flag, value) = (format!("--{name}"), without_passwords(value));
-        let has_default = declared.iter().any(|own| own.name == name && own.default.is_some());
-        for value in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
-            match value {
-                Value::Bool(false) if has_default => words.push(format!("{flag}=false")),
-                Value::Null | Value::Bool(false) => {}
-                Value::Bool(true) => words.push(flag.clone()),
-                Value::String(text) => words.extend([flag.clone(), text.clone()]),
-                other => words.extend([flag.clone(), other.to_string()]),
-            }
-        }
-    }
-    words
 }
 
 /// Says that a running execution may be dead, once it has been silent for a while.
@@ -213,4 +191,52 @@ fn summarized(steps: &[StepRecord]) -> Vec<(String, String, Counts)> {
         std::iter::once(sum).chain(short.into_iter().take(PARTITIONS_SHOWN).map(own)).collect()
     });
     rows.collect()
+}
+
+#[derive(Serialize)]
+pub struct RejectJson<'a> {
+    step: &'a str,
+    phase: Phase,
+    class: &'a str,
+    message: &'a str,
+    record: Cow<'a, str>,
+    line: Option<u64>,
+    number: u64,
+    source: &'a str,
+    resolved: bool,
+}
+
+impl<'a> RejectJson<'a> {
+    pub fn of(step: &'a StepRecord, reject: &'a Reject) -> Self {
+        let Reject { number, line, source, phase, class, message, record, is_resolved } = reject;
+        let record = String::from_utf8_lossy(record);
+        Self {
+            step: &step.name,
+            phase: *phase,
+            class,
+            message,
+            record,
+            line: *line,
+            number: *number,
+            source,
+            resolved: *is_resolved,
+        }
+    }
+}
+
+pub fn write_reject(
+    out: &mut impl Write,
+    step: &StepRecord,
+    reject: &Reject,
+    as_json: bool,
+) -> io::Result<()> {
+    let json = RejectJson::of(step, reject);
+    if as_json {
+        return writeln!(out, "{}", serde_json::to_string(&json)?);
+    }
+    let RejectJson { step, phase, class, message, record, resolved, .. } = json;
+    let resolved = if resolved { ", resolved" } else { "" };
+    let text =
+        format!("{}: {class} in {step} ({phase}{resolved}): {message}\n{record}", reject.place());
+    writeln!(out, "{}", terminal::printable(text.trim_end()).replace('\n', "\n    "))
 }

@@ -1,6 +1,6 @@
 //! When a job is to run by itself.
 
-use crate::{arguments::nearest, configuration::text_of};
+use crate::spelling::nearest;
 use serde::{Serialize, Serializer};
 use toml::Value;
 
@@ -92,5 +92,17 @@ impl Schedule {
             }
         }
         Ok(schedule)
+    }
+}
+
+/// A string, number, date or switch, as it would be typed.
+pub fn text_of(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Integer(number) => Some(number.to_string()),
+        Value::Boolean(switch) => Some(switch.to_string()),
+        Value::Datetime(moment) => Some(moment.to_string()),
+        // A float has lost its digits.
+        Value::Float(_) | Value::Array(_) | Value::Table(_) => None,
     }
 }

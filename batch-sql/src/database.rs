@@ -7,7 +7,7 @@ use crate::{
 };
 use async_trait::async_trait;
 use batch_core::{
-    BoxError, Reject,
+    BoxError, Context, Handle, Reject,
     fault::{self, Fatal, Unavailable},
     store::{Checkpoint, Database, Owner, Transaction},
 };
@@ -161,10 +161,7 @@ impl Database for SqlDatabase {
 
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError> {
         let sql = "SELECT STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?";
-        let rows = self
-            .own
-            .run(|session| async move { session.fetch(sql, values![instance, step]).await })
-            .await?;
+        let rows = self.own.fetch(sql, values![instance, step]).await?;
         Ok(rows.first().map(|row| from_json(&row.try_get_by_index::<String>(0)?)).transpose()?)
     }
 
@@ -182,10 +179,8 @@ impl Database for SqlDatabase {
                 "SELECT INSTANCE_UUID, STEP_NAME, STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID IN ({of_instances}) \
                  AND (STEP_NAME IN ({of_steps}) OR STATE LIKE '%\"milestone\":\"reading\"%\"reader\":[%')"
             );
-            let bound = || some.iter().chain(steps).map(|&text| text.into()).collect();
-            for row in
-                self.own.run(|session| async move { session.fetch(sql, bound()).await }).await?
-            {
+            let bound = some.iter().chain(steps).map(|&text| text.into()).collect();
+            for row in self.own.fetch(sql, bound).await? {
                 let (instance, step, state): (String, String, String) =
                     row.try_get_many_by_index()?;
                 found.push((instance, step, from_json(&state)?));
@@ -196,10 +191,7 @@ impl Database for SqlDatabase {
 
     async fn notes(&self, instance: &str) -> Result<Vec<(String, Checkpoint)>, BoxError> {
         let sql = "SELECT STEP_NAME, STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ?";
-        let rows = self
-            .own
-            .run(|session| async move { session.fetch(sql, values![instance]).await })
-            .await?;
+        let rows = self.own.fetch(sql, values![instance]).await?;
         let note = |row: &QueryResult| {
             let (key, state): (String, String) = row.try_get_many_by_index()?;
             Ok((key, from_json(&state)?))
@@ -209,10 +201,7 @@ impl Database for SqlDatabase {
 
     async fn forget(&self, instance: &str, key: &str) -> Result<(), BoxError> {
         let sql = "DELETE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?";
-        let delete = |session: Arc<Session>| async move {
-            session.transaction(true, session.change(sql, values![instance, key])).await
-        };
-        Ok(self.own.run(delete).await.map(drop)?)
+        Ok(self.own.change(sql, values![instance, key]).await.map(drop)?)
     }
 
     async fn has_checkpoints(&self) -> Result<bool, BoxError> {
@@ -234,8 +223,7 @@ impl Database for SqlDatabase {
         let Some(sql) = self.own.address.backend.dialect().spare_connections else {
             return Ok(None);
         };
-        let rows =
-            self.own.run(|session| async move { session.fetch(sql, Vec::new()).await }).await?;
+        let rows = self.own.fetch(sql, Vec::new()).await?;
         let spare = rows.first().map(|row| row.try_get_by_index::<i64>(0)).transpose()?;
         Ok(spare.map(|spare| usize::try_from(spare).unwrap_or(0)))
     }
@@ -339,4 +327,12 @@ fn reject(row: &QueryResult) -> Result<Reject, DbErr> {
         record,
         is_resolved,
     })
+}
+
+impl Handle for Lookup {
+    type IsOutside = batch_core::__private::Yes;
+
+    fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
+        Some(context.database::<SqlDatabase>()?.lookup())
+    }
 }

@@ -1,110 +1,7 @@
-//! Sorts database errors into the built-in classes, by their codes.
+//! Makes sea-orm's errors, and takes them apart.
 
-use crate::{PoolOptions, backend};
-use batch_core::{
-    DynError, Fault,
-    check::SqlError,
-    fault::{Fatal, Lens, Raises, *},
-};
-use sea_orm::{ConnAcquireErr, DbErr, RuntimeErr};
+use sea_orm::{DbErr, RuntimeErr};
 use std::sync::Arc;
-
-/// Stands for this crate in implementations for types of other crates.
-pub struct Sql;
-
-macro_rules! raises {
-    ($error:ty: $($class:ty),*) => {$(impl Raises<$class, Sql> for $error {})*};
-}
-
-macro_rules! raises_every_sql_class {
-    ($($error:ty),*) => {$(
-        raises!($error: Transient, Deadlock, SerializationFailure, LockTimeout, ConnectionLost);
-        raises!($error: Timeout, Unavailable, BadItem, InvalidValue, Rejected, ConstraintViolation);
-        raises!($error: UniqueViolation, ForeignKeyViolation, NotNullViolation, CheckViolation);
-        impl SqlError<Sql> for $error {}
-        inventory::submit!(Lens::of::<$error, Sql>());
-    )*};
-}
-raises_every_sql_class!(DbErr, sqlx::Error);
-raises!(DbErr: StaleWrite);
-
-impl Fault<Sql> for DbErr {
-    type Wraps = ();
-    const IS_SQL: bool = true;
-
-    fn wrapped(&self) -> Option<&DynError> {
-        Some(match (self, driver_error(self)) {
-            (Self::Conn(_), Some(sqlx::Error::Io(_))) => &Unavailable,
-            (_, Some(error)) => error,
-            (Self::ConnectionAcquire(ConnAcquireErr::Timeout), _) => &Unavailable,
-            (Self::RecordNotUpdated, _) => &StaleWrite,
-            (Self::TryIntoErr { .. }, _) => &InvalidValue,
-            (Self::ConnectionAcquire(_) | Self::Conn(_) | Self::Exec(_) | Self::Query(_), _) => {
-                Fatal::class()
-            }
-            _ => return None,
-        })
-    }
-
-    fn explain(&self) -> Option<String> {
-        match self {
-            Self::Exec(RuntimeErr::Internal(text)) => Some(text.clone()),
-            Self::TryIntoErr { source, .. } => Some(source.to_string()),
-            Self::RecordNotUpdated => {
-                Some("no row has the item's key, or meets the statement's condition".to_owned())
-            }
-            _ => driver_error(self)?.explain(),
-        }
-    }
-}
-
-impl Fault<Sql> for sqlx::Error {
-    type Wraps = ();
-    const IS_SQL: bool = true;
-
-    fn wrapped(&self) -> Option<&DynError> {
-        Some(match self {
-            Self::Database(error) => backend::classify(&**error),
-            Self::Io(_) | Self::Protocol(_) | Self::Tls(_) | Self::WorkerCrashed => &ConnectionLost,
-            Self::PoolTimedOut => &Unavailable,
-            _ if text_read_as_float(self).is_some() => Fatal::class(),
-            Self::Encode(_) | Self::Decode(_) | Self::ColumnDecode { .. } => &InvalidValue,
-            Self::RowNotFound => return None,
-            _ => Fatal::class(),
-        })
-    }
-
-    fn explain(&self) -> Option<String> {
-        Some(match (self, text_read_as_float(self)) {
-            (Self::Database(error), _) => backend::explain(&**error),
-            (_, Some(column)) => format!(
-                "sea-orm's own queries cannot read the column {column} as a number, since SQLite keeps it \
-                 as text; select it as a `String` or leave it out, or read the rows with `table`, `query` or `.models()`"
-            ),
-            (other, None) => other.to_string(),
-        })
-    }
-}
-
-/// The column, if this is how sea-orm fails on an exact decimal in SQLite. Every row would.
-fn text_read_as_float(error: &sqlx::Error) -> Option<&str> {
-    let sqlx::Error::ColumnDecode { index, source } = error else { return None };
-    source.to_string().ends_with("`REAL`) is not compatible with SQL type `TEXT`").then_some(index)
-}
-
-/// Whether a row could not be decoded for its columns' names or types, as every other row would not be.
-pub(crate) fn fits_no_row(error: &DbErr, dialect: &backend::Dialect) -> bool {
-    match driver_error(error) {
-        None => matches!(error, DbErr::Exec(RuntimeErr::Internal(_))),
-        Some(error) if text_read_as_float(error).is_some() => true,
-        // sqlx gives this no type of its own.
-        Some(sqlx::Error::ColumnDecode { source, .. }) => {
-            !dialect.types_are_per_value && source.to_string().starts_with("mismatched types")
-        }
-        Some(sqlx::Error::ColumnNotFound(_) | sqlx::Error::ColumnIndexOutOfBounds { .. }) => true,
-        _ => false,
-    }
-}
 
 pub(crate) fn driver_error(error: &DbErr) -> Option<&sqlx::Error> {
     match error {
@@ -137,12 +34,4 @@ pub(crate) fn as_db_error(error: batch_core::BoxError) -> DbErr {
 pub(crate) fn does_not_fit(message: String) -> DbErr {
     let source = Arc::from(batch_core::BoxError::from(message));
     DbErr::TryIntoErr { from: "item", into: "column", source }
-}
-
-/// An error of the class [`Unavailable`].
-pub(crate) fn pool_is_busy(PoolOptions { size, timeout, .. }: PoolOptions) -> DbErr {
-    let message = format!(
-        "none of the pool's {size} connection(s) came free in {timeout:?}; raise pool-size or pool-timeout"
-    );
-    cannot_connect(std::io::Error::other(message))
 }

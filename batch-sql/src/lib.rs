@@ -4,8 +4,12 @@
 
 mod address;
 mod backend;
+mod classes;
 mod database;
+mod dialect;
 mod error;
+mod items;
+mod locate;
 mod lookup;
 mod pool;
 mod prune;

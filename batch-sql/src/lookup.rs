@@ -1,11 +1,10 @@
 use crate::{
-    PoolOptions, SqlDatabase,
+    PoolOptions,
     pool::Pool,
-    session::{Address, drive},
+    session::{Address, drive, parts},
 };
 use async_trait::async_trait;
-use batch_core::{Context, Handle};
-use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement, Values};
+use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement};
 use std::sync::Arc;
 
 /// Read-only connections to the job's database, for sea-orm queries outside the transaction.
@@ -29,18 +28,6 @@ impl Lookup {
     pub(crate) async fn close(&self) {
         self.connection.close().await;
     }
-}
-
-impl Handle for Lookup {
-    type IsOutside = batch_core::__private::Yes;
-
-    fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
-        Some(context.database::<SqlDatabase>()?.lookup())
-    }
-}
-
-pub(crate) fn parts(statement: Statement) -> (String, Values) {
-    (statement.sql, statement.values.unwrap_or(Values(Vec::new())))
 }
 
 #[async_trait]

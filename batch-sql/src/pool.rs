@@ -1,10 +1,10 @@
 //! The read-only connections that `&Lookup` and listings share.
 
 use crate::{
-    error::pool_is_busy,
+    error::cannot_connect,
     session::{Address, Reconnecting, Session},
 };
-use batch_core::__private::locked;
+use batch_core::{__private::locked, fault::*};
 use sea_orm::DbErr;
 use std::{
     sync::{Arc, Mutex, MutexGuard},
@@ -89,4 +89,12 @@ async fn close(connections: Vec<(Reconnecting, Instant)>) {
     for (connection, _) in connections {
         connection.close().await;
     }
+}
+
+/// An error of the class [`Unavailable`].
+pub(crate) fn pool_is_busy(PoolOptions { size, timeout, .. }: PoolOptions) -> DbErr {
+    let message = format!(
+        "none of the pool's {size} connection(s) came free in {timeout:?}; raise pool-size or pool-timeout"
+    );
+    cannot_connect(std::io::Error::other(message))
 }

@@ -2,7 +2,8 @@
 
 use crate::{
     address::redact_url,
-    backend::{Backend, Dialect, Driver},
+    backend::{Backend, Driver},
+    dialect::Dialect,
     error::fatal,
     shape::Catalog,
 };
@@ -163,7 +164,7 @@ impl Session {
 
     /// Runs a query that is not on our own tables.
     pub async fn select(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
-        let (sql, values) = crate::lookup::parts(statement);
+        let (sql, values) = parts(statement);
         drive!(self, query(sql, values))
     }
 
@@ -231,6 +232,25 @@ impl Reconnecting {
         }
     }
 
+    /// Runs a query on our own tables.
+    pub async fn fetch(
+        &self,
+        template: &str,
+        values: Vec<Value>,
+    ) -> Result<Vec<QueryResult>, DbErr> {
+        let values = &values;
+        self.run(|session| async move { session.fetch(template, values.clone()).await }).await
+    }
+
+    /// Runs a statement on our own tables in a durable transaction, and returns how many rows it changed.
+    pub async fn change(&self, template: &str, values: Vec<Value>) -> Result<u64, DbErr> {
+        let values = &values;
+        let change = |session: Arc<Session>| async move {
+            session.transaction(true, session.change(template, values.clone())).await
+        };
+        self.run(change).await
+    }
+
     pub async fn close(&self) {
         if let Some(session) = self.session.lock().await.take() {
             session.close().await;
@@ -263,3 +283,7 @@ macro_rules! values {
     };
 }
 pub(crate) use values;
+
+pub(crate) fn parts(statement: Statement) -> (String, Values) {
+    (statement.sql, statement.values.unwrap_or(Values(Vec::new())))
+}

@@ -1,9 +1,8 @@
 //! An entity's table: as the code declares it, as the database has it, and the two matched.
 
 use crate::{
-    backend::{Dialect, check_fits, kind_of},
-    error::fatal,
-    session::Session,
+    dialect::Dialect,
+    items::{check_fits, kind_of},
     template::{HOLE, Template},
 };
 use batch_core::row;
@@ -31,7 +30,7 @@ pub struct Shape {
 pub struct ShapeColumn {
     pub name: &'static str,
     pub value_type: ArrayType,
-    save_as: String,
+    pub save_as: String,
     select_as: String,
 }
 
@@ -90,40 +89,6 @@ impl Shape {
             .iter()
             .for_each(|key| _ = table.foreign_key(&mut key.clone()));
         table
-    }
-
-    /// Finds the table and each column, or says which is missing. `advice` is for a missing table.
-    pub async fn locate(&self, session: &Session, advice: &str) -> Result<Table, DbErr> {
-        let (table, place) = (&self.name, session.place());
-        let catalog = session.catalog(&self.quoted_name).await?;
-        let catalog = catalog
-            .ok_or_else(|| fatal(format!("there is no table `{table}` in {place}; {advice}")))?;
-        let columns = self.columns.iter().map(|wanted| {
-            let found = catalog.columns.iter().find(|column| {
-                column.name == wanted.name || (catalog.ignores_case && column.name.eq_ignore_ascii_case(wanted.name))
-            });
-            let found = found.ok_or_else(|| {
-                let present: Vec<_> = catalog.columns.iter().map(|column| column.name.as_str()).collect();
-                fatal(format!(
-                    "the table `{table}` in {place} has no column `{}`, only {}; add it, or take it out of the entity",
-                    wanted.name,
-                    present.join(", ")
-                ))
-            })?;
-            Ok(TableColumn {
-                name: wanted.name,
-                value_type: wanted.value_type.clone(),
-                sql_type: found.sql_type.clone(),
-                is_generated: found.is_generated,
-                save_as: wanted.save_as.clone(),
-            })
-        });
-        Ok(Table {
-            name: self.name.clone(),
-            quoted_name: self.quoted_name.clone(),
-            columns: columns.collect::<Result<_, DbErr>>()?,
-            behaviour: catalog.behaviour,
-        })
     }
 }
 

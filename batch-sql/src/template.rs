@@ -1,6 +1,6 @@
 //! A statement for any number of rows.
 
-use crate::backend::{Dialect, Items};
+use crate::{dialect::Dialect, items::Items};
 use sea_orm::{Value, Values};
 use std::{
     ops::Range,

@@ -1,6 +1,6 @@
 //! Looks through users' SQL, past its literals and comments.
 
-use crate::backend::Dialect;
+use crate::dialect::Dialect;
 
 /// The text with blanks for each comment and for what is inside quotes, at the same offsets.
 pub fn code_of(sql: &str, dialect: &Dialect) -> String {

@@ -1,8 +1,7 @@
 use crate::{
-    backend::Dialect,
+    dialect::Dialect,
     error::fatal,
-    lookup::parts,
-    session::{Session, drive, from_json, storable, to_json, values},
+    session::{Session, drive, from_json, parts, storable, to_json, values},
     text::{code_of, words},
 };
 use async_trait::async_trait;
@@ -12,7 +11,9 @@ use batch_core::{
     fault::{self, Fatal},
     store::{Checkpoint, Owner, Replay, Transaction},
 };
-use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement};
+use sea_orm::{
+    ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement, Value, Values,
+};
 use std::sync::{
     Mutex,
     atomic::{AtomicI64, Ordering::Relaxed},
@@ -127,10 +128,18 @@ impl Tx {
         ))
     }
 
+    /// Runs a statement on our own tables, and returns how many rows it changed.
+    async fn change(&self, template: &str, values: Vec<Value>) -> Result<u64, DbErr> {
+        Ok(inside!(self, execute(self.session.own_sql(template), Values(values)))?.rows_affected())
+    }
+
+    async fn script(&self, sql: &str) -> Result<(), BoxError> {
+        Ok(inside!(self, script(sql)).map(drop)?)
+    }
+
     async fn replace_bookmark(&self, name: &str, from: String, to: String) -> Result<bool, DbErr> {
         let sql = "UPDATE BATCH_CHECKPOINT SET STATE = ? WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND STATE = ?";
-        let row = sea_orm::Values(values![to, Checkpoint::BOOKMARKS, name, from]);
-        Ok(inside!(self, execute(self.session.own_sql(sql), row))?.rows_affected() == 1)
+        Ok(self.change(sql, values![to, Checkpoint::BOOKMARKS, name, from]).await? == 1)
     }
 
     async fn insert_rejects(&self, rejects: &[Reject]) -> Result<(), DbErr> {
@@ -157,8 +166,7 @@ impl Tx {
                 ]
             },
         );
-        let rows = sea_orm::Values(rows.collect());
-        inside!(self, execute(self.session.own_sql(&sql), rows)).map(drop)
+        self.change(&sql, rows.collect()).await.map(drop)
     }
 }
 
@@ -226,23 +234,18 @@ impl Transaction for Tx {
 
     async fn savepoint(&self) -> Result<(), BoxError> {
         let depth = self.savepoints.fetch_add(1, Relaxed) + 1;
-        Ok(inside!(self, script(&format!("SAVEPOINT batch_{depth}"))).map(drop)?)
+        self.script(&format!("SAVEPOINT batch_{depth}")).await
     }
 
     async fn release(&self) -> Result<(), BoxError> {
         let depth = self.savepoints.fetch_sub(1, Relaxed);
-        Ok(inside!(self, script(&format!("RELEASE SAVEPOINT batch_{depth}"))).map(drop)?)
+        self.script(&format!("RELEASE SAVEPOINT batch_{depth}")).await
     }
 
     async fn rollback_to_savepoint(&self) -> Result<(), BoxError> {
         let depth = self.savepoints.fetch_sub(1, Relaxed);
-        Ok(inside!(
-            self,
-            script(&format!(
-                "ROLLBACK TO SAVEPOINT batch_{depth}; RELEASE SAVEPOINT batch_{depth}"
-            ))
-        )
-        .map(drop)?)
+        let name = format!("SAVEPOINT batch_{depth}");
+        self.script(&format!("ROLLBACK TO {name}; RELEASE {name}")).await
     }
 
     async fn check_constraints(&self) -> Result<(), BoxError> {
@@ -260,16 +263,14 @@ impl Transaction for Tx {
 
     async fn resolve(&self, replay: &Replay, numbers: &[u64]) -> Result<(), BoxError> {
         for numbers in numbers.chunks(REJECTS_PER_STATEMENT) {
-            let sql = self.session.own_sql(&format!(
+            let sql = format!(
                 "UPDATE BATCH_REJECT SET RESOLVED_BY = ? WHERE INSTANCE_UUID = ? AND STEP_NAME = ? \
                  AND RESOLVED_BY IS NULL AND RECORD_NUMBER IN ({})",
                 vec!["?"; numbers.len()].join(", ")
-            ));
+            );
             let mut row = values![self.owner.execution, &replay.instance, &replay.stored_as];
-            row.extend(numbers.iter().map(|&number| sea_orm::Value::from(number)));
-            if inside!(self, execute(sql, sea_orm::Values(row)))?.rows_affected()
-                != numbers.len() as u64
-            {
+            row.extend(numbers.iter().map(|&number| Value::from(number)));
+            if self.change(&sql, row).await? != numbers.len() as u64 {
                 return Err(
                     fatal("another replay has resolved some of these rejects meanwhile").into()
                 );
@@ -279,9 +280,8 @@ impl Transaction for Tx {
     }
 
     async fn note(&self, key: &str, value: serde_json::Value) -> Result<(), BoxError> {
-        let sql = self.session.own_sql(&store_note(self.session.dialect()));
         let row = values![&self.owner.instance, key, 0_i64, to_json(&Checkpoint::of_note(value))?];
-        Ok(inside!(self, execute(sql, sea_orm::Values(row))).map(drop)?)
+        Ok(self.change(&store_note(self.session.dialect()), row).await.map(drop)?)
     }
 
     async fn move_bookmark(
@@ -293,12 +293,9 @@ impl Transaction for Tx {
         let stored = |position| to_json(&Checkpoint::of_bookmark(position));
         let Some(from) = from else {
             let row = values![Checkpoint::BOOKMARKS, name, self.owner.execution, stored(to)?];
-            return match inside!(
-                self,
-                execute(self.session.own_sql(INSERT_CHECKPOINT), sea_orm::Values(row))
-            ) {
+            return match self.change(INSERT_CHECKPOINT, row).await {
                 Err(error) if fault::is::<fault::UniqueViolation>(&error) => Ok(false),
-                inserted => Ok(inserted?.rows_affected() == 1),
+                inserted => Ok(inserted? == 1),
             };
         };
         if self.replace_bookmark(name, stored(from)?, stored(to)?).await? {
@@ -308,8 +305,7 @@ impl Transaction for Tx {
         let sql = self.session.own_sql(
             "SELECT STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?",
         );
-        let rows =
-            inside!(self, query(sql, sea_orm::Values(values![Checkpoint::BOOKMARKS, name])))?;
+        let rows = inside!(self, query(sql, Values(values![Checkpoint::BOOKMARKS, name])))?;
         let Some(text) = rows.first().map(|row| row.try_get_by_index::<String>(0)).transpose()?
         else {
             return Ok(false);
@@ -327,8 +323,8 @@ impl Transaction for Tx {
         let row =
             values![to_json(checkpoint)?, instance, step, *execution, self.fence.load(Relaxed)];
         let has_changed = match checkpoint.is_private() {
-            true => inside!(self, commit_bound(sql, sea_orm::Values(row), more)),
-            false => inside!(self, commit_inlined(sql, sea_orm::Values(row), more)),
+            true => inside!(self, commit_bound(sql, Values(row), more)),
+            false => inside!(self, commit_inlined(sql, Values(row), more)),
         };
         if !has_changed? {
             return Err(taken_over().into());

@@ -10,7 +10,7 @@ mod search;
 mod sharing;
 mod verdict;
 
-pub use crate::{facts::*, pipeline::sharing::Shares};
+pub use crate::{facts::*, pipeline::Shares};
 pub use search::*;
 pub use sharing::*;
 pub use verdict::*;

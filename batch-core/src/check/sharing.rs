@@ -2,7 +2,7 @@
 
 use crate::{
     facts::{Of, Yes},
-    pipeline::{Plan, sharing::Shares},
+    pipeline::{Plan, Shares},
 };
 use std::marker::PhantomData;
 

@@ -8,11 +8,12 @@ use super::{
     stage_env::StageEnv,
 };
 use crate::{
-    fault::{self, BoxError, DynError},
+    fault::{
+        BoxError, DynError, {self},
+    },
     pipeline::{
         Context, Moment,
-        erased::{Entry, Stage, Work},
-        sharing::ConcurrentCall,
+        erased::{ConcurrentCall, Entry, Stage, Work},
     },
     rules::Verdict,
     store::{Phase, catching},

@@ -43,9 +43,9 @@ impl<'a> StageEnv<'a> {
 
     /// The key by which a writer outside the transaction knows an item that it is given again.
     pub fn key_for(self, stage: &Stage, chunk: &Chunk) -> Option<IdempotencyKey> {
-        stage
-            .needs_key()
-            .then(|| IdempotencyKey::new(&self.context, stage.wiring.output, chunk.records_before))
+        stage.needs_key().then(|| {
+            IdempotencyKey::new(self.context.writer_id(stage.wiring.output), chunk.records_before)
+        })
     }
 
     /// An event for any listener but a skip listener, which alone is lent the transaction.

@@ -1,5 +1,5 @@
 use super::{
-    Job, Resources, Step, StepHead, StepRun, body::Entered, execution::Shared, step_run::run_chunks,
+    Job, Resources, Step, StepHead, StepRun, body::Entered, shared::Shared, step_run::run_chunks,
 };
 use crate::{
     engine::{Chunking, Halt, spawn_thread},
@@ -60,7 +60,7 @@ impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> ChunkStep<B, D> {
         recorded: &serde_json::Value,
         resources: &Resources,
     ) -> Result<Plan, BoxError> {
-        if self.head.arguments.as_ref().ok() != recorded.as_object() {
+        if self.head.unrecorded.is_some() || Some(&self.head.arguments) != recorded.as_object() {
             return Err("its arguments do not read back as they were recorded".into());
         }
         (self.build)(resources)
@@ -158,21 +158,8 @@ pub(super) fn execute<'a>(
             step.reactor = reactor;
             let work = async |step: &mut StepRun| {
                 let plan = plan?;
-                match chunking {
-                    Chunking { size: 0, .. } => {
-                        Err(Failure::new("its chunk size is 0; it must be at least 1").into())
-                    }
-                    Chunking { workers, concurrency, .. }
-                        if !(1..=MOST_WORKERS).contains(&workers)
-                            || !(1..=MOST_CONCURRENCY).contains(&concurrency) =>
-                    {
-                        Err(Failure::new(
-                            "`workers` goes from 1 to 256, and `concurrency` from 1 to 10,000",
-                        )
-                        .into())
-                    }
-                    _ => run_chunks(step, plan, listeners.clone(), chunking).await,
-                }
+                check_ranges(chunking)?;
+                run_chunks(step, plan, listeners.clone(), chunking).await
             };
             step.run(&listeners, work).await
         });
@@ -180,4 +167,14 @@ pub(super) fn execute<'a>(
         let end = async { ended?.await.map_err(vanished) }.await;
         end.unwrap_or_else(|failure| Err(Halt::Failed(shared.fail(&name, failure))))
     })
+}
+
+fn check_ranges(Chunking { size, workers, concurrency, .. }: Chunking) -> Result<(), Failure> {
+    if size == 0 {
+        return Err(Failure::new("its chunk size is 0; it must be at least 1"));
+    }
+    let fits =
+        (1..=MOST_WORKERS).contains(&workers) && (1..=MOST_CONCURRENCY).contains(&concurrency);
+    let problem = "`workers` goes from 1 to 256, and `concurrency` from 1 to 10,000";
+    if fits { Ok(()) } else { Err(Failure::new(problem)) }
 }

@@ -6,7 +6,7 @@ use crate::{
     storage::shown,
     store::{
         Checkpoint, DataFile, DataRecord, Database, Failure, FileRole, FileUse, Instance,
-        Milestone, Remedy, StepRecord,
+        Milestone, Parameter, Remedy, StepRecord,
     },
 };
 use serde_json::Value;
@@ -73,12 +73,6 @@ impl Launcher {
         steps: &[StepRecord],
     ) -> Result<DataRecord, BoxError> {
         load(&instance.uuid, steps, &self.databases()).await
-    }
-
-    /// Every database that may have checkpoints.
-    pub(super) fn databases(&self) -> Vec<Arc<dyn Database>> {
-        let own = [self.repository.database(), self.database.clone()];
-        own.into_iter().chain(self.named_databases.values().cloned()).collect()
     }
 
     /// Brings the records of interrupted steps up to date, since the history lags behind a process that was killed.
@@ -184,4 +178,16 @@ pub(super) fn relocated(
         files.extend(uses.iter().map(|used| DataFile { path: new.clone(), ..used.file.clone() }));
     }
     Ok(files)
+}
+
+/// Each path among the parameters that has another value now: as it was, and as it is.
+pub(super) fn changed_paths<'p>(
+    before: &'p [Parameter],
+    now: &'p [Parameter],
+) -> Vec<(&'p Path, &'p Path)> {
+    let pairs = now.iter().filter(|own| own.type_name == "PathBuf").filter_map(|own| {
+        Some((&before.iter().find(|old| old.name == own.name)?.value, &own.value))
+    });
+    let texts = pairs.flat_map(|(old, new)| changed_texts(old, new));
+    texts.map(|(old, new)| (Path::new(old), Path::new(new))).collect()
 }

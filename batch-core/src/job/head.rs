@@ -2,11 +2,14 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 /// What is known of a step before its body runs: its name, arguments and restart rules.
+#[derive(Default)]
 #[must_use]
 pub struct StepHead {
     pub(super) name: String,
     pub(super) key: Option<String>,
-    pub(super) arguments: Result<Map<String, Value>, String>,
+    pub(super) arguments: Map<String, Value>,
+    /// Why an argument could not be recorded, if one could not.
+    pub(super) unrecorded: Option<String>,
     pub(super) start_limit: Option<u32>,
     pub(super) starts_if_complete: bool,
     pub(super) database: Option<String>,
@@ -22,32 +25,17 @@ pub struct StepHead {
 impl StepHead {
     /// A step without arguments.
     pub fn new(name: impl Into<String>) -> Self {
-        let (key, start_limit, starts_if_complete, database) = Default::default();
-        Self {
-            name: name.into(),
-            key,
-            arguments: Ok(Map::new()),
-            start_limit,
-            starts_if_complete,
-            database,
-            partition_of: None,
-            former_names: Vec::new(),
-            code: None,
-            is_tasklet: false,
-            command_line: None,
-            is_input_checked: false,
-        }
+        Self { name: name.into(), ..Self::default() }
     }
 
     /// Records an argument. A step that has committed work is not resumed with another value.
     pub fn argument(mut self, name: &str, value: &(impl Serialize + ?Sized)) -> Self {
-        self.arguments = self.arguments.and_then(|mut arguments| {
-            let value = serde_json::to_value(value);
-            let value =
-                value.map_err(|why| format!("its argument `{name}` cannot be recorded: {why}"))?;
-            arguments.insert(name.to_owned(), value);
-            Ok(arguments)
-        });
+        match serde_json::to_value(value) {
+            Ok(value) => _ = self.arguments.insert(name.to_owned(), value),
+            Err(why) => {
+                self.unrecorded = Some(format!("its argument `{name}` cannot be recorded: {why}"))
+            }
+        }
         self
     }
 

@@ -1,17 +1,17 @@
 //! Finds the instance that a launch means, and says whether a completed one covers the launch's input.
 
-use super::{Launch, LaunchError, Launcher};
+use super::{Launch, LaunchError, Launcher, data::changed_paths};
 use crate::{
     fault::BoxError,
     passwords::without_passwords,
     store::{
-        Action, DataFile, DataRecord, Database, Digest, Execution, FileRole, Instance, Parameter,
-        Replay, Status, StepRecord,
+        Action, DataFile, DataRecord, Database, Digest, Execution, FileRole, Instance, Notes,
+        Parameter, Replay, Status, StepRecord,
     },
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// An instance is looked for without each set of its defaulted parameters, up to this many sets.
 const MOST_EARLIER_FORMS: usize = 512;
@@ -166,8 +166,8 @@ impl Launcher {
     }
 
     async fn remembered(&self, instance: &Instance) -> Result<Remembered, BoxError> {
-        let note = self.repository.database().checkpoint(Remembered::NOTES, &instance.uuid).await?;
-        Ok(note.map(|note| serde_json::from_value(note.value)).transpose()?.unwrap_or_default())
+        let database = self.repository.database();
+        Ok(Notes::of(&*database, Remembered::NOTES).get(&instance.uuid).await?.unwrap_or_default())
     }
 
     /// Turns "already complete" into a refusal where the instance has not read what the launch would.
@@ -295,16 +295,4 @@ impl Launcher {
             }
         }
     }
-}
-
-/// Each path among the parameters that has another value now: as it was, and as it is.
-pub(super) fn changed_paths<'p>(
-    before: &'p [Parameter],
-    now: &'p [Parameter],
-) -> Vec<(&'p Path, &'p Path)> {
-    let pairs = now.iter().filter(|own| own.type_name == "PathBuf").filter_map(|own| {
-        Some((&before.iter().find(|old| old.name == own.name)?.value, &own.value))
-    });
-    let texts = pairs.flat_map(|(old, new)| super::data::changed_texts(old, new));
-    texts.map(|(old, new)| (Path::new(old), Path::new(new))).collect()
 }

@@ -3,7 +3,7 @@
 use super::{Launcher, Report};
 use crate::{
     fault::BoxError,
-    store::{Checkpoint, Database, Execution, Failure, Reject, StepRecord},
+    store::{Checkpoint, Database, Execution, Reject, StepRecord},
 };
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ impl Launcher {
         for step in steps
             .iter_mut()
             .filter(|step| step.status.is_running())
-            .take(super::partition::MOST_AT_ONCE_HERE)
+            .take(super::settings::MOST_AT_ONCE_HERE)
         {
             if let Ok(Some((_, stored))) = self.home_of(&execution, step).await {
                 step.checkpoint = stored;
@@ -72,20 +72,6 @@ impl Launcher {
             return Err(format!("the rejects of {} are in the database that it wrote to; name that with --database-url", step.name).into());
         }
         Ok(RejectPages::new(home, &execution.instance.uuid, &step.stored_as()))
-    }
-
-    /// The job's database, or else the one `named`.
-    pub(super) fn database_named(
-        &self,
-        named: Option<&str>,
-    ) -> Result<&Arc<dyn Database>, Failure> {
-        let Some(name) = named else { return Ok(&self.database) };
-        let missing = || {
-            Failure::new(format!(
-                "there is no database named {name:?}; add it with `App::database`"
-            ))
-        };
-        self.named_databases.get(name).ok_or_else(missing)
     }
 
     async fn home_of(

@@ -1,6 +1,6 @@
 //! Checks an operator's overrides against an instance's history, before anything is stored.
 
-use super::{Launch, LaunchError, Launcher, data, identity::changed_paths};
+use super::{Launch, LaunchError, Launcher, data, data::changed_paths};
 use crate::{
     passwords::{
         Passwords, hide_passwords, lacks_password, password_variable, texts_in, without_passwords,

@@ -88,3 +88,6 @@ impl Settings {
         self.steps.get(step).cloned().unwrap_or_default()
     }
 }
+
+/// The most partitions that run at once in one process, since each has threads of its own.
+pub(super) const MOST_AT_ONCE_HERE: usize = 256;

@@ -1,5 +1,7 @@
 use super::{
-    Job, Repeat, Repeated, Resources, Step, StepHead, StepRun, body::Entered, watch::Watch,
+    Job, Repeat, Repeated, Resources, Step, StepHead, StepRun,
+    body::{Entered, JobResult},
+    watch::Watch,
 };
 use crate::{
     engine::{CommitMode, Committer, Halt},
@@ -245,4 +247,19 @@ async fn take_turns(
         committer.commit(step, next).await?;
     }
     Ok(())
+}
+
+impl Job {
+    /// Computes a value once in an instance, such as the time or a folder's listing.
+    pub async fn once<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        compute: impl AsyncFnOnce() -> JobResult<T>,
+    ) -> Result<T, Failure> {
+        let work = async |_: &Resources, _: &Context<'_>| {
+            compute().await.map_err(|error| BoxError::from(error.failure))
+        };
+        // It does not count as running, since a step that it runs may wait for all that do.
+        Tasklet::new(name, work).run_in(self, false).await
+    }
 }

@@ -1,12 +1,11 @@
 use super::{
-    IntoWriter, Plan, Processor, Reader, Returning, Stateless,
+    IntoWriter, Plan, Processor, Reader, Returning, Shares, Stateless,
     chunkwise::{self, WholeChunk},
     erased::{Check, Emit, Erased, Filter, FlatMap, Map, Stage, typed},
 };
 use crate::{
     facts::{Calls, Of, Processes, Reads, Stages, Writes},
     fault::IntoError,
-    pipeline::sharing::Shares,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{convert::Infallible, marker::PhantomData};

@@ -3,23 +3,18 @@
 use super::{
     Context, Processor, SharedProcessor,
     erased::{
-        DynProcessor, Emit, Entry, Items, Map, OutputBuffer, Role, Stage, Wiring, Work, gather,
-        typed, typed_mut,
+        DynProcessor, Emit, Entry, Items, Map, OutputBuffer, Role, Sharing, Stage, Wiring, Work,
+        gather, typed, typed_mut,
     },
-    sharing::{Replica, Share, Sharing},
+    sharing::{Replica, Share},
 };
 use crate::{
-    fault::{BoxError, DynError, Fatal, Fault, IntoError, Lens, short_type_name},
+    fault::{BoxError, DynError, Fatal, Fault, IntoError, Lens},
     store::Position,
 };
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
-use std::{
-    any::{Any, TypeId},
-    collections::HashMap,
-    marker::PhantomData,
-    sync::Arc,
-};
+use std::{any::Any, collections::HashMap, marker::PhantomData, sync::Arc};
 
 /// Calls a function of a slice, and hands its results out as if each came from a call of its own.
 pub struct WholeChunk<P, O, E, Types> {
@@ -36,19 +31,8 @@ where
     O: Send + 'static,
     E: IntoError<Kind> + Send,
 {
-    Stage {
-        work: Work::Items(Box::new(WholeChunk::<P, O, E, (I, Style, Kind)>::new(processor))),
-        role: Role::Processor(P::TIMING),
-        wiring: Wiring::default(),
-        shape: (TypeId::of::<I>(), TypeId::of::<O>()),
-        error_type: short_type_name::<E>(),
-        passes_input_on: false,
-        new_items: || Box::new(Vec::<O>::new()),
-        routes: Vec::new(),
-        sharing: None,
-        is_async: P::IS_ASYNC,
-        state: None,
-    }
+    let work = Work::Items(Box::new(WholeChunk::<P, O, E, (I, Style, Kind)>::new(processor)));
+    Stage::new::<I, O, E, O>(work, Role::Processor(P::TIMING), P::IS_ASYNC)
 }
 
 impl<P, O, E, Types> WholeChunk<P, O, E, Types> {

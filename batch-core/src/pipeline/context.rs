@@ -1,4 +1,7 @@
-use super::scope::{Replaying, StepScope};
+use super::{
+    IdempotencyKey,
+    scope::{Replaying, StepScope},
+};
 use crate::{
     facts::{Flag, Yes},
     fault::{BoxError, Fatal, Refusal, short_type_name},
@@ -24,7 +27,7 @@ pub struct Context<'a> {
     pub(crate) committed: &'a Counts,
     pub(crate) input: Option<&'a Path>,
     pub(crate) start: Option<&'a ReaderStart>,
-    pub(crate) key: Option<&'a super::IdempotencyKey>,
+    pub(crate) key: Option<&'a IdempotencyKey>,
     pub(crate) tx: Option<&'a dyn Transaction>,
     pub(crate) event: Option<&'a dyn Any>,
     pub(crate) touched: Option<&'a RefCell<Vec<DataFile>>>,
@@ -157,7 +160,7 @@ impl<'a> Context<'a> {
         let value = serde_json::to_value(value)?;
         // The prefix is part of the stored format.
         let key = format!("shelf {}", Digest::of(value.to_string().as_bytes()));
-        self.scope.put_if_absent(&key, value).await.map(|_| key)
+        self.scope.notes().put_if_absent(&key, value, self.scope.execution).await.map(|_| key)
     }
 
     /// Refuses a destination that another partition of this step has had, such as a file that it would replace.
@@ -166,26 +169,17 @@ impl<'a> Context<'a> {
             return Ok(());
         };
         let key = format!("reserved {}", Digest::of(format!("{group} {destination}").as_bytes()));
-        match self
-            .scope
-            .put_if_absent(&key, own.as_str().into())
-            .await?
-            .as_str()
-            .filter(|first| first != own)
-        {
-            Some(first) => Err(Fatal(format!(
-                "{first} writes {destination} too; put each partition's key into the name"
-            ))
-            .into()),
-            None => Ok(()),
-        }
+        let first =
+            self.scope.notes().put_if_absent(&key, own.clone(), self.scope.execution).await?;
+        let problem =
+            format!("{first} writes {destination} too; put each partition's key into the name");
+        if first == *own { Ok(()) } else { Err(Fatal(problem).into()) }
     }
 
     /// What [`Context::store_value`] has stored, in any execution of this instance.
     pub async fn stored_value<T: DeserializeOwned>(&self, key: &str) -> Result<T, BoxError> {
-        let stored = self.scope.repository.checkpoint(&self.scope.instance, key).await?;
         let missing = || Refusal(format!("the repository has lost the step's `{key}`"));
-        Ok(serde_json::from_value(stored.ok_or_else(missing)?.value)?)
+        Ok(self.scope.notes().get(key).await?.ok_or_else(missing)?)
     }
 }
 
@@ -218,6 +212,14 @@ macro_rules! events {
     )*};
 }
 events!(Reject, Attempt, Progress, StepRecord, Execution, Report, WriteCount);
+
+impl Handle for IdempotencyKey {
+    type IsOutside = Yes;
+
+    fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
+        context.key
+    }
+}
 
 /// Lets a tasklet say how much it has written. The count commits with the tasklet.
 #[derive(Debug, Default)]

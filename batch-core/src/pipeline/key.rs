@@ -1,4 +1,4 @@
-use super::{Context, Handle, erased::Entry};
+use super::items::Entry;
 use crate::store::Digest;
 use std::{cell::RefCell, fmt};
 
@@ -22,8 +22,8 @@ pub struct ItemId {
 }
 
 impl IdempotencyKey {
-    pub(crate) fn new(context: &Context<'_>, stage: usize, records_before: u64) -> Self {
-        Self { writer: context.writer_id(stage), records_before, items: RefCell::default() }
+    pub(crate) fn new(writer: String, records_before: u64) -> Self {
+        Self { writer, records_before, items: RefCell::default() }
     }
 
     /// Makes it the key of these of a stage's entries, among which a record's are side by side.
@@ -59,13 +59,5 @@ impl fmt::Display for IdempotencyKey {
             digest.update(&(*nth as u64).to_le_bytes());
         }
         f.write_str(&digest.hash())
-    }
-}
-
-impl Handle for IdempotencyKey {
-    type IsOutside = crate::facts::Yes;
-
-    fn find<'a>(context: &Context<'a>) -> Option<&'a Self> {
-        context.key
     }
 }

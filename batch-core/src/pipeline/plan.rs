@@ -1,5 +1,5 @@
 use super::{
-    Grouper, Listener, Listeners, State, Tally,
+    Grouper, Listeners, State, Tally,
     erased::{DynReader, Items, Role, Stage, Wiring},
 };
 use crate::{
@@ -149,12 +149,6 @@ impl Plan {
     /// Logs this error of a per-item writer, and counts the item as written.
     pub fn no_rollback(mut self, class: Class) -> Self {
         self.no_rollback.push(class);
-        self
-    }
-
-    /// Adds a listener. After-hooks run in the reverse order of adding, and all others in order.
-    pub fn listener(mut self, listener: impl Listener) -> Self {
-        self.listeners.add(listener);
         self
     }
 }

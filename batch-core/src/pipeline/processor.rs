@@ -1,6 +1,6 @@
-use super::{Context, Handle, SharedProcessor};
+use super::{Context, Handle};
 use crate::{
-    facts::{No, Yes},
+    facts::{Flag, No, Yes},
     fault::{BoxError, IntoError},
 };
 
@@ -150,4 +150,19 @@ where
     async fn call_shared(&self, item: &I, context: &Context<'_>) -> Result<O, BoxError> {
         self(item, context.get()?).await.map_err(E::into_error)
     }
+}
+
+/// A [`Processor`] that changes nothing of its own: a function that is `Fn + Sync`.
+#[diagnostic::on_unimplemented(
+    message = "`workers` and `concurrency` call a stage several times at once, so it must be `Fn + Sync`",
+    note = "keep what it changes in a `Mutex` or an atomic, or remove the option"
+)]
+pub trait SharedProcessor<I: ?Sized, Style>: Processor<I, Style> + Sync {
+    /// Whether calls can overlap on one thread: it is async, and outside the transaction.
+    type Overlaps: Flag;
+    /// Whether its errors can change threads.
+    const SENDS_ERRORS: bool = true;
+
+    /// Calls the function.
+    async fn call_shared(&self, item: &I, context: &Context<'_>) -> Result<Self::Output, BoxError>;
 }

@@ -1,10 +1,6 @@
 //! What a step's stages, listeners and waits need, on any of its threads.
 
-use crate::{
-    fault::BoxError,
-    store::{Checkpoint, Database, InstanceData, Owner, Position, Replay},
-};
-use serde_json::Value;
+use crate::store::{Database, InstanceData, Notes, Position, Replay};
 use std::{collections::BTreeMap, sync::Arc};
 use tokio_util::sync::CancellationToken;
 
@@ -35,19 +31,9 @@ pub(crate) struct StepScope {
 }
 
 impl StepScope {
-    /// Stores a value of the instance unless the key has one, and returns the value that the key then has.
-    pub(super) async fn put_if_absent(&self, key: &str, value: Value) -> Result<Value, BoxError> {
-        if let Some(stored) = self.repository.checkpoint(&self.instance, key).await? {
-            return Ok(stored.value);
-        }
-        let owner = Owner {
-            instance: self.instance.clone(),
-            step: key.to_owned(),
-            execution: self.execution,
-        };
-        let (tx, stored) = self.repository.claim(&owner, &Checkpoint::of_note(value)).await?;
-        tx.close().await;
-        Ok(stored.value)
+    /// The instance's notes.
+    pub fn notes(&self) -> Notes<'_> {
+        Notes::of(&*self.repository, &self.instance)
     }
 }
 

@@ -1,30 +1,13 @@
 //! Stages that several threads, or several calls at once, may use.
 
 use super::{
-    Context, Plan, Processor, Timing,
-    erased::{DynProcessor, Emit, Erased, Stage, Work},
+    Context, Processor, Timing,
+    erased::{Calling, ConcurrentCall, DynProcessor, Emit, Erased, Sharing, Stage, Work},
+    processor::SharedProcessor,
 };
-use crate::{
-    facts::{Calls, Flag, No, Processes, Reads, Writes, WritesEach},
-    fault::BoxError,
-};
-use futures_util::future::{FutureExt, LocalBoxFuture};
+use crate::{facts::Flag, fault::BoxError};
+use futures_util::future::FutureExt;
 use std::{any::Any, marker::PhantomData, sync::Arc};
-
-/// A [`Processor`] that changes nothing of its own: a function that is `Fn + Sync`.
-#[diagnostic::on_unimplemented(
-    message = "`workers` and `concurrency` call a stage several times at once, so it must be `Fn + Sync`",
-    note = "keep what it changes in a `Mutex` or an atomic, or remove the option"
-)]
-pub trait SharedProcessor<I: ?Sized, Style>: Processor<I, Style> + Sync {
-    /// Whether calls can overlap on one thread: it is async, and outside the transaction.
-    type Overlaps: Flag;
-    /// Whether its errors can change threads.
-    const SENDS_ERRORS: bool = true;
-
-    /// Calls the function.
-    async fn call_shared(&self, item: &I, context: &Context<'_>) -> Result<Self::Output, BoxError>;
-}
 
 pub struct Replica<P>(pub Arc<P>);
 
@@ -37,21 +20,6 @@ impl<I: ?Sized, Style, P: SharedProcessor<I, Style>> Processor<I, (Style,)> for 
     async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<P::Output, BoxError> {
         self.0.call_shared(item, context).await
     }
-}
-
-/// Returns what [`DynProcessor::accept`] takes.
-type Calling<'a> = LocalBoxFuture<'a, Result<Box<dyn Any>, BoxError>>;
-
-pub trait ConcurrentCall: Send + Sync {
-    fn call<'a>(&'a self, item: &'a dyn Any, context: &'a Context<'a>) -> Calling<'a>;
-}
-
-#[derive(Clone)]
-pub struct Sharing {
-    pub replica: Arc<dyn Fn() -> Box<dyn DynProcessor> + Send + Sync>,
-    /// `None` unless it takes single items, and its calls can overlap.
-    pub concurrent: Option<Arc<dyn ConcurrentCall>>,
-    pub sends_errors: bool,
 }
 
 /// A stage's work, whose function can be shared.
@@ -128,48 +96,5 @@ impl Stage {
             state: None,
             ..*self
         })
-    }
-}
-
-/// A list of stages whose functions are all `Fn + Sync`.
-#[diagnostic::on_unimplemented(
-    message = "`workers` and `concurrency` call a stage several times at once, so each must be `Fn + Sync`",
-    note = "keep what a stage changes in a `Mutex` or an atomic, or remove the option"
-)]
-pub trait Shares {
-    /// Whether any of them is asynchronous.
-    type Overlaps: Flag;
-
-    /// Prepares each stage of the plan to be called several times at once.
-    fn share(plan: Plan) -> Plan;
-}
-
-impl<I, E> Shares for Reads<I, E> {
-    type Overlaps = No;
-
-    fn share(plan: Plan) -> Plan {
-        Plan { is_shareable: true, ..plan }
-    }
-}
-
-macro_rules! like_the_earlier {
-    ($($stage:ident<$($part:ident),*>),*) => {$(
-        impl<$($part,)* S: Shares> Shares for $stage<$($part,)* S> {
-            type Overlaps = S::Overlaps;
-
-            fn share(plan: Plan) -> Plan {
-                S::share(plan)
-            }
-        }
-    )*};
-}
-like_the_earlier!(Processes<I, O, E>, Writes<I, E>, WritesEach<I, E>);
-
-impl<W: Share, S: Shares> Shares for Calls<W, S> {
-    type Overlaps = <W::Overlaps as Flag>::Or<S::Overlaps>;
-
-    fn share(plan: Plan) -> Plan {
-        let plan = S::share(plan).with_each_stage(|stage| stage.shared::<W>());
-        Plan { has_async_function: Self::Overlaps::IS_SET, ..plan }
     }
 }

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod recover;
+mod recovery;
 mod retry;
 mod retrying;
 mod skip;
@@ -14,7 +15,7 @@ pub use retrying::{Attempted, Attempts, Next, Retry, pause, pause_blocking};
 pub use skip::{Limit, SkipPolicy, SkipRule};
 pub use stateful::{Deliveries, Exhausted, MemoryRetryCache, RetryCache, StatefulRetry};
 
-pub(crate) use recover::Recovery;
+pub(crate) use recovery::Recovery;
 pub(crate) use retry::{RetryRules, Tries, Verdict};
 pub(crate) use skip::{Allowance, SkipRules};
 

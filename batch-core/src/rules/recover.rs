@@ -1,13 +1,15 @@
+use super::recovery::{Call, Recovering, Recovery};
 use crate::{
     facts::Known,
-    fault::{self, BoxError, DynError, IntoError},
+    fault::{self, DynError, IntoError},
     rules::RetryRule,
 };
-use futures_util::future::{FutureExt, LocalBoxFuture};
+use futures_util::future::FutureExt;
 use std::{
     any::{Any, TypeId},
     error::Error,
     marker::PhantomData,
+    sync::Arc,
 };
 
 /// A function of an item and an error that stands in for a stage. `Shape` is always inferred.
@@ -32,35 +34,6 @@ pub trait Recover<Shape>: Sized + Send + Sync + 'static {
     #[allow(clippy::type_complexity)]
     fn checked(self) -> Known<(Self::Item, Self::Output, Self::Cause), RetryRule> {
         Known::new(|rule: RetryRule| rule.recover(self))
-    }
-}
-
-type Recovering<'a> = LocalBoxFuture<'a, Result<Box<dyn Any>, BoxError>>;
-
-trait Call: Send + Sync {
-    fn call<'a>(&'a self, item: &'a dyn Any, error: &'a DynError) -> Option<Recovering<'a>>;
-}
-
-/// A [`Recover`] with its types erased.
-pub struct Recovery {
-    shape: (TypeId, TypeId),
-    takes: fn(&DynError) -> bool,
-    pub(super) send: bool,
-    function: Box<dyn Call>,
-}
-
-impl Recovery {
-    /// Whether it fits a stage of this input and output, and this error.
-    pub(crate) fn fits(&self, shape: (TypeId, TypeId), error: &DynError) -> bool {
-        self.shape == shape && (self.takes)(error)
-    }
-
-    pub(crate) async fn call(
-        &self,
-        item: &dyn Any,
-        error: &DynError,
-    ) -> Result<Box<dyn Any>, BoxError> {
-        self.function.call(item, error).expect("`fits` was checked").await
     }
 }
 
@@ -123,3 +96,12 @@ recover!(Plain Fn, OneType, C, C, fault::find::<C>, C);
 recover!(Async AsyncFn.await, OneType, C, C, fault::find::<C>, C);
 recover!(Plain Fn, AnyType, DynError, crate::facts::AnyError, Some);
 recover!(Async AsyncFn.await, AnyType, DynError, crate::facts::AnyError, Some);
+
+impl RetryRule {
+    /// In a step, calls `recover` in place of a stage whose retries are spent.
+    #[must_use]
+    pub fn recover<Shape>(mut self, recover: impl Recover<Shape>) -> Self {
+        self.recovery = Some(Arc::new(recover.erase()));
+        self
+    }
+}

@@ -1,4 +1,4 @@
-use super::{Always, Backoff, Never, Recover, Recovery};
+use super::{Always, Backoff, Never, Recovery};
 use crate::{
     fault::{self, Class, DynError, NeedsSetting, ParseError, Refusal, most_specific},
     store::Phase,
@@ -10,7 +10,7 @@ pub struct RetryRule {
     classes: Vec<Class>,
     limit: u32,
     backoff: Backoff,
-    recovery: Option<Arc<Recovery>>,
+    pub(super) recovery: Option<Arc<Recovery>>,
 }
 
 impl RetryRule {
@@ -30,12 +30,6 @@ impl RetryRule {
     #[must_use]
     pub fn backoff(self, backoff: Backoff) -> Self {
         Self { backoff, ..self }
-    }
-
-    /// In a step, calls `recover` in place of a stage whose retries are spent.
-    #[must_use]
-    pub fn recover<Shape>(self, recover: impl Recover<Shape>) -> Self {
-        Self { recovery: Some(Arc::new(recover.erase())), ..self }
     }
 
     fn delay(&self, failures: u32) -> Option<Duration> {

@@ -1,6 +1,6 @@
 //! Retry outside a step.
 
-use super::{RetryCache, RetryPolicy, RetryRule, RetryRules, StatefulRetry, Tries, Verdict};
+use super::{RetryPolicy, RetryRule, RetryRules, Tries, Verdict};
 use crate::fault::{AsError, Class, DynError};
 use std::{ops::ControlFlow, time::Duration};
 
@@ -41,11 +41,6 @@ impl Retry {
     pub fn policy(mut self, policy: impl RetryPolicy) -> Self {
         self.rules.policy = Some(Box::new(policy));
         self
-    }
-
-    /// Remembers attempts in `cache`, for messages that are rolled back and delivered again.
-    pub fn stateful<C: RetryCache>(self, cache: C) -> StatefulRetry<C> {
-        StatefulRetry::new(self, cache)
     }
 
     /// The attempts at one operation, which tell spent retries from other ends.

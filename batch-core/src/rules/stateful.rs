@@ -119,10 +119,6 @@ pub struct StatefulRetry<C> {
 }
 
 impl<C: RetryCache> StatefulRetry<C> {
-    pub(super) fn new(retry: Retry, cache: C) -> Self {
-        Self { retry, cache, recoverable: Vec::new() }
-    }
-
     /// Marks a class that needs no rollback: it is retried, and spent, within one delivery.
     pub fn recoverable(mut self, class: Class) -> Self {
         self.recoverable.push(class);
@@ -179,5 +175,12 @@ impl<C: RetryCache, E> Attempts<E> for Delivery<'_, C> {
             Some(known) => known.next(),
             None => ControlFlow::Break(Attempted::Finished(result)),
         }
+    }
+}
+
+impl Retry {
+    /// Remembers attempts in `cache`, for messages that are rolled back and delivered again.
+    pub fn stateful<C: RetryCache>(self, cache: C) -> StatefulRetry<C> {
+        StatefulRetry { retry: self, cache, recoverable: Vec::new() }
     }
 }

@@ -1,6 +1,4 @@
-use super::{
-    DataFile, DataQuery, Database, Digest, ExportFormat, Transaction, data::one_or_several,
-};
+use super::{DataFile, DataQuery, ExportFormat, data::one_or_several};
 use crate::fault::{BoxError, Refusal};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, fmt};
@@ -58,14 +56,6 @@ pub struct Checkpoint {
     pub is_redacted: bool,
 }
 
-/// How many of its newest files a checkpoint keeps when it moves the others to pages.
-const FILES_KEPT: usize = 8;
-const FILES_PER_PAGE: usize = 1000;
-
-fn page_key(step: &str, page: u32) -> String {
-    format!("files {} {page}", Digest::of(step.as_bytes()))
-}
-
 /// How many of a step's rejects have one phase and class.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reason {
@@ -100,51 +90,6 @@ impl Checkpoint {
     /// Whether the step has committed anything that starting it afresh would repeat.
     pub fn has_work(&self) -> bool {
         self.counts.records() + self.counts.commits > 0 || self.milestone > Milestone::Reading
-    }
-
-    /// Records files. The last one is replaced by newer word of it.
-    pub(crate) fn add_files(&mut self, files: impl IntoIterator<Item = DataFile>) {
-        for file in files {
-            let mut recent = self.files.iter_mut().rev().take(FILES_KEPT);
-            match recent.find(|old| old.role == file.role && old.path == file.path) {
-                Some(old) => *old = file,
-                None => self.files.push(file),
-            }
-        }
-    }
-
-    /// Moves older files to pages of their own, so that the checkpoint stays small however many there are.
-    pub(crate) async fn page_files(
-        &mut self,
-        step: &str,
-        tx: &dyn Transaction,
-    ) -> Result<(), BoxError> {
-        if self.files.len() > 2 * FILES_KEPT {
-            let older: Vec<_> = self.files.drain(..self.files.len() - FILES_KEPT).collect();
-            for page in older.chunks(FILES_PER_PAGE) {
-                tx.note(&page_key(step, self.file_pages), serde_json::to_value(page)?).await?;
-                self.file_pages += 1;
-            }
-        }
-        Ok(())
-    }
-
-    /// Every file that the step has touched. `home` is the database that has the checkpoint.
-    pub async fn all_files(
-        &self,
-        home: &dyn Database,
-        instance: &str,
-        step: &str,
-    ) -> Result<Vec<DataFile>, BoxError> {
-        let mut files = Vec::new();
-        for page in 0..self.file_pages {
-            let stored = home.checkpoint(instance, &page_key(step, page)).await?;
-            let stored =
-                stored.ok_or("the list of the files that a step has read is incomplete")?;
-            files.extend(Vec::<DataFile>::deserialize(stored.value)?);
-        }
-        files.extend_from_slice(&self.files);
-        Ok(files)
     }
 
     /// In place of an instance's UUID, for the rows that outlast instances.

@@ -1,8 +1,10 @@
 //! Holds the files of a running execution to its instance's record.
 
 use super::{Action, DataFile, DataRecord, Execution, Failure, FileRole, FileUse, Remedy};
-use crate::mutex::locked;
-use crate::storage::{Stamp, shown};
+use crate::{
+    mutex::locked,
+    storage::{Stamp, shown},
+};
 use std::{
     path::{Path, PathBuf},
     sync::Mutex,

@@ -9,12 +9,14 @@ mod database;
 mod digest;
 pub(crate) mod export;
 mod failure;
+mod file_pages;
 
 mod history;
 mod instance_data;
 mod intervention;
 mod launch;
 mod memory;
+mod notes;
 mod outcome;
 
 pub(crate) mod record;
@@ -30,13 +32,13 @@ pub use history::{Execution, Instance, Lineage, Parameter, Seconds, Status, Step
 pub use intervention::{Action, Override, Replay};
 pub use launch::Launch;
 pub use memory::MemoryRepository;
+pub use notes::Notes;
 pub use outcome::{Progress, Report, StepOutcome};
 pub use record::{DataRecord, FileUse};
 pub use repository::{Lock, Repository, Signal};
 
-pub(crate) use {
-    failure::{calling_policy, catching},
-    instance_data::{InstanceData, accepted_files, changed_file},
-};
+pub(crate) use failure::{calling_policy, catching};
+pub(crate) use instance_data::{InstanceData, accepted_files, changed_file};
 
-pub(crate) use {checkpoint::grouped, record::name_in_code};
+pub(crate) use checkpoint::grouped;
+pub(crate) use record::name_in_code;

@@ -2,11 +2,9 @@
 
 use crate::{
     FileReader, FileWriter, Format, LineFormat, Place, Text, WriteError,
+    dialect::Dialect,
     error::Flaw,
-    read::{
-        Dialect,
-        syntax::{Cut, LineSyntax, Parses, Syntax},
-    },
+    read::syntax::{Lines, Parses},
 };
 use std::{fmt::Display, io::Write, path::Path};
 
@@ -20,18 +18,7 @@ pub fn to_lines(path: impl AsRef<Path>) -> FileWriter<Lines> {
     FileWriter::new(path, Lines)
 }
 
-/// The format of [`lines`] and [`to_lines`].
-pub struct Lines;
-
-impl LineSyntax for Lines {}
 impl LineFormat for Lines {}
-
-impl Syntax for Lines {
-    #[inline]
-    fn cut(&mut self, text: &[u8], is_all: bool, _: &Dialect) -> Result<Cut, Flaw> {
-        Ok(Cut::line(text, is_all))
-    }
-}
 
 impl Parses<String> for Lines {
     #[inline]

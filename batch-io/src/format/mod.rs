@@ -22,8 +22,9 @@ pub use self::json::{
 #[cfg(feature = "parquet")]
 pub use self::parquet::{ParquetFormat, parquet, to_parquet};
 
+pub use crate::read::syntax::Lines;
 pub use fixed::{Fixed, FixedWidth, fixed_width, to_fixed_width};
-pub use lines::{Lines, lines, to_lines};
+pub use lines::{lines, to_lines};
 #[cfg(feature = "json")]
 pub use tabular::{InputFormat, Tabular, tabular};
 #[cfg(feature = "xml")]

@@ -3,8 +3,9 @@
 use super::json::JsonLines;
 use crate::{
     FileReader, ReadError, Text,
+    dialect::Dialect,
     error::{Flaw, Problem, cannot, shown},
-    read::{Dialect, Part},
+    read::Part,
     value::{
         columns::columns_of,
         names::{check_columns, lacks_column, match_columns},

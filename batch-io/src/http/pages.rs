@@ -1,5 +1,5 @@
 use super::{Api, HttpError, next_page, shown};
-use crate::{format::json::decode, read::Dialect};
+use crate::{dialect::Dialect, format::json::decode};
 use batch_core::{
     BoxError, Context, DynError, Fault, Position, Reader, Record,
     fault::{ConnectionLost, Fatal, Lens, ParseError, RateLimited, Refusal, Timeout, Unavailable},

@@ -5,9 +5,9 @@ use super::{
 };
 use crate::{
     ReadError,
+    dialect::Dialect,
     error::{Flaw, Problem},
     format::json,
-    read::Dialect,
 };
 use batch_core::{
     BoxError, Context, DynError, Fault, Position, Reader, Record,

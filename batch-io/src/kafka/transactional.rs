@@ -177,3 +177,10 @@ impl<I: 'static> Writer<I> for Transactional<I> {
         Ok(())
     }
 }
+
+impl<I: 'static> ToTopic<I> {
+    /// Writes exactly once, as a `read_committed` consumer sees it. Call it last.
+    pub fn transactional(self) -> Transactional<I> {
+        Transactional::new(self)
+    }
+}

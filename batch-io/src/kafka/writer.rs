@@ -1,5 +1,5 @@
 use super::{
-    Kafka, KafkaError, Transactional,
+    Kafka, KafkaError,
     error::Class,
     messages::{Outgoing, Producer},
 };
@@ -74,11 +74,6 @@ impl<I: 'static> ToTopic<I> {
             value: Box::new(move |item| if is_gone(item) { Ok(None) } else { value(item) }),
             ..self
         }
-    }
-
-    /// Writes exactly once, as a `read_committed` consumer sees it. Call it last.
-    pub fn transactional(self) -> Transactional<I> {
-        Transactional::new(self)
     }
 
     pub(super) fn message(&self, item: &I) -> Result<Outgoing, KafkaError> {

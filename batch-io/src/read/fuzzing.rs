@@ -1,11 +1,12 @@
 //! Reads bytes from memory, without a step around them.
 
 use super::{
-    Dialect, FileReader, Text,
+    FileReader, Text,
     input::Input,
     records::{Next, Records},
     syntax::Parses,
 };
+use crate::dialect::Dialect;
 use std::io::{self, Read};
 
 /// Gives at most so many bytes a call, as a pipe may.

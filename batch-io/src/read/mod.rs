@@ -1,6 +1,5 @@
 //! Reads a file, the files of a pattern or standard input, and resumes exactly.
 
-mod dialect;
 #[cfg(feature = "fuzzing")]
 mod fuzzing;
 pub(crate) mod input;
@@ -10,19 +9,21 @@ mod options;
 mod parser;
 pub(crate) mod records;
 mod slices;
+mod slicing;
 pub(crate) mod syntax;
 mod text;
 mod trailer;
 
-pub use dialect::{DateOrder, DecimalMark, Dialect};
 pub use listing::{Files, files};
 pub use multi_line::RecordsFrom;
-pub use slices::{Slice, Slices};
+pub use slices::Slice;
+pub use slicing::Slices;
 pub use text::Text;
 pub use trailer::Trailer;
 
 use crate::{
     ReadError,
+    dialect::{Dialect, Options, Remembered},
     error::{cannot, shown},
 };
 use batch_core::{
@@ -31,7 +32,6 @@ use batch_core::{
     storage::{self, Entry, Stamp, pattern_of},
     store::{DataFile, ExportFormat, FileRole},
 };
-use dialect::{Options, Remembered};
 use input::STANDARD_INPUT;
 use listing::{Finished, Listing};
 use parser::SeenSoFar;

@@ -1,7 +1,7 @@
 //! Records that take several lines.
 
-use super::{Dialect, Part, Text, syntax::Parses, text::made_longer};
-use crate::ReadError;
+use super::{Part, Text, syntax::Parses, text::made_longer};
+use crate::{ReadError, dialect::Dialect};
 use batch_core::{
     BoxError, Position, Record,
     fault::ParseError,

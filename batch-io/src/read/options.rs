@@ -1,10 +1,11 @@
 //! The options that several formats have.
 
 use super::{
-    DateOrder, DecimalMark, FileReader, RecordsFrom, Text, Trailer,
+    FileReader, RecordsFrom, Text, Trailer,
     syntax::{LineSyntax, Parses},
     trailer::Control,
 };
+use crate::dialect::{DateOrder, DecimalMark};
 use batch_core::BoxError;
 
 impl<P> FileReader<P> {

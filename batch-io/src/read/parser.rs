@@ -1,11 +1,13 @@
 //! Parses a chunk's records on a worker's thread.
 
 use super::{
-    Committed, Dialect,
-    dialect::Seen,
+    Committed,
     syntax::{Cut, Parses},
 };
-use crate::error::Problem;
+use crate::{
+    dialect::{Dialect, Seen},
+    error::Problem,
+};
 use batch_core::{__private::locked, BoxError, Parser, Position};
 use std::sync::{Arc, Mutex};
 

@@ -1,12 +1,12 @@
 //! Moves through a text file from one record to the next.
 
 use super::{
-    Dialect,
     input::Input,
     syntax::{Cut, Parses, Syntax},
 };
 use crate::{
     ReadError,
+    dialect::Dialect,
     error::{Flaw, Problem},
 };
 use batch_core::{BoxError, store::ExportFormat};

@@ -1,22 +1,20 @@
-//! Cuts one text file into slices of whole records, for partitions.
+//! A part of a text file that is whole records, and how a reader finds it.
 //!
 //! A slice's ends are lines. Their offsets hold while the file is untouched; after a repair they are found again.
 
 use super::{
-    Dialect, FileReader, Text,
-    dialect::Options,
     input::Input,
-    records::{Next, Records},
-    syntax::{Cut, LineSyntax, Parses, Syntax},
+    records::Records,
+    syntax::{Cut, Lines, Syntax},
 };
 use crate::{
-    Lines,
+    dialect::{Dialect, Options},
     error::{cannot, shown},
 };
 use batch_core::{
-    BoxError, Context, Partitioner, Position, Reader,
+    BoxError,
     fault::{Fatal, Refusal},
-    storage::{self, pattern_of},
+    storage::{self},
     store::Digest,
 };
 use serde::{Deserialize, Serialize};
@@ -29,14 +27,14 @@ const ANCHOR: usize = 4096;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slice {
     /// `None` at the file's own start and end.
-    from: Option<Edge>,
-    to: Option<Edge>,
-    file: Whole,
+    pub(super) from: Option<Edge>,
+    pub(super) to: Option<Edge>,
+    pub(super) file: Whole,
 }
 
 /// The start of a record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Edge {
+pub struct Edge {
     offset: u64,
     line: u64,
     /// A hash of its line and one of the next, of which a repair may change one.
@@ -44,40 +42,19 @@ struct Edge {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Whole {
-    stamp: (u64, SystemTime),
+pub struct Whole {
+    pub(super) stamp: (u64, SystemTime),
     /// Those that it was cut with, which each partition then has too. Offsets are in text of that encoding.
-    options: Options,
-    encoding: String,
-    quoting: Quoting,
-    length: u64,
-    lines: u64,
+    pub(super) options: Options,
+    pub(super) encoding: String,
+    pub(super) quoting: Quoting,
+    pub(super) length: u64,
+    pub(super) lines: u64,
     /// Its first record, by which another instance knows a copy of it, also a repaired one.
-    first: Option<Edge>,
+    pub(super) first: Option<Edge>,
     /// Of its bytes, for the instance's record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    hash: Option<String>,
-}
-
-/// The partitioner that [`FileReader::slices`] returns.
-#[must_use]
-pub struct Slices<S, T> {
-    reader: FileReader<Text<S, T>>,
-    grid: usize,
-}
-
-impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
-    /// Cuts its file into at most `grid` slices of about one size, each of whole records.
-    pub fn slices(self, grid: usize) -> Slices<S, T> {
-        Slices { reader: self, grid }
-    }
-
-    /// Reads only this slice. Its rejects have their lines in the whole file.
-    pub fn slice(mut self, slice: &Slice) -> Self {
-        self.in_code.extend(slice.file.options.clone());
-        self.part.slice = Some(slice.clone());
-        self
-    }
+    pub(super) hash: Option<String>,
 }
 
 pub fn unsliceable(what: &str) -> BoxError {
@@ -88,23 +65,23 @@ pub fn unsliceable(what: &str) -> BoxError {
 /// What decides whether a line break ends a record: the quote, the escape and the separator.
 type Quoting = (Option<u8>, Option<u8>, Option<String>);
 
-fn quoting(dialect: &Dialect) -> Quoting {
+pub fn quoting(dialect: &Dialect) -> Quoting {
     (dialect.quote, dialect.escape, dialect.separator.clone())
 }
 
-fn stamp(path: &Path) -> Result<(u64, SystemTime), BoxError> {
+pub fn stamp(path: &Path) -> Result<(u64, SystemTime), BoxError> {
     let file = storage::read(path).map_err(|error| cannot("open", path, error))?;
     let stamp = file.stamp().unwrap_or_default();
     Ok((stamp.length, stamp.modified()))
 }
 
 /// The lines so far, whether or not the last has its break.
-fn lines_consumed(input: &Input) -> u64 {
+pub fn lines_consumed(input: &Input) -> u64 {
     input.line() - u64::from(input.ends_with_break())
 }
 
 impl Edge {
-    fn here(input: &mut Input) -> Result<Self, BoxError> {
+    pub fn here(input: &mut Input) -> Result<Self, BoxError> {
         let (offset, line) = (input.offset(), input.line());
         let text = input.at_least(ANCHOR)?;
         let mut text = &text[..text.len().min(ANCHOR)];
@@ -120,93 +97,10 @@ impl Edge {
         Ok(Self { offset, line, anchors })
     }
 
-    fn is_like(&self, other: &Self) -> bool {
+    pub fn is_like(&self, other: &Self) -> bool {
         self.anchors.iter().zip(&other.anchors).any(|(own, other)| own == other && !own.is_empty())
     }
 }
-
-impl<S: LineSyntax + Parses<T>, T: Send + 'static> Partitioner for Slices<S, T> {
-    type Key = Slice;
-    const SHARES_A_FILE: bool = true;
-
-    async fn keys(self, context: &Context<'_>) -> Result<Vec<Slice>, BoxError> {
-        if self.reader.is_pipe() || pattern_of(&self.reader.path).is_some() {
-            return Err(unsliceable("a pipe or a pattern"));
-        }
-        let FileReader { path, in_code, part: mut text, .. } = self.reader;
-        let (mut dialect, grid) =
-            (Dialect::settle(&in_code, Default::default(), context)?, context.grid(self.grid));
-        let (stamp, mut input) =
-            (stamp(&path)?, Input::open(&path, dialect.encoding, S::DECLARATION)?);
-        dialect.is_transcoded = input.encoding != encoding_rs::UTF_8;
-        text.pass_header(&mut input, &dialect)
-            .map_err(|problem| super::text::of_header(problem, &path))?;
-
-        let mut records =
-            Records { syntax: &mut text.syntax, input: &mut input, dialect: &dialect };
-        let (mut edges, mut next_look) = (vec![None], 0);
-        let mut first = None;
-        let step = (stamp.0 / grid as u64 / 256).max(1);
-        loop {
-            let line = records.input.line();
-            let next = records
-                .next(false)
-                .map_err(|error| Box::new(At(format!("{}:{line}", shown(&path)), error)))?;
-            let Next::Record(span) = next else { break };
-            if first.is_none() {
-                first = Some(Edge::here(records.input)?);
-            } else if records.input.offset() >= next_look {
-                next_look = records.input.offset() + step;
-                if edges.len() < grid
-                    && records.input.progress().unwrap_or(0.0) * grid as f64 >= edges.len() as f64
-                {
-                    edges.push(Some(Edge::here(records.input)?));
-                }
-            }
-            records.consume_record(span, records.syntax.is_one_line(records.text(span)));
-        }
-        edges.push(None);
-        let file = Whole {
-            stamp,
-            options: context.settings().clone(),
-            encoding: input.encoding.name().to_owned(),
-            quoting: quoting(&dialect),
-            length: input.offset(),
-            lines: lines_consumed(&input),
-            first,
-            hash: input.file().and_then(|file| file.hash),
-        };
-        Ok(edges
-            .windows(2)
-            .map(|ends| Slice { from: ends[0].clone(), to: ends[1].clone(), file: file.clone() })
-            .collect())
-    }
-
-    /// A repair in a slice that has completed would never be read.
-    async fn verify(
-        mut self,
-        keys: &[(Slice, Option<Position>)],
-        context: &Context<'_>,
-    ) -> Result<(), BoxError> {
-        for (slice, end) in keys {
-            // The unfinished slices say so if the file is gone.
-            if end.is_some() && stamp(&self.reader.path).is_ok_and(|now| now != slice.file.stamp) {
-                self.reader = self.reader.slice(slice);
-                self.reader.open(end.as_ref(), context).await?;
-            }
-        }
-        Ok(())
-    }
-
-    fn repeats(own: &[Slice], other: &[Slice]) -> bool {
-        let [own, other] = [own, other].map(|slices| slices.first()?.file.first.as_ref());
-        own.zip(other).is_some_and(|(own, other)| own.is_like(other))
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct At(String, #[source] crate::ReadError);
 
 impl Slice {
     /// Leaves only the slice in an input that has passed its header.

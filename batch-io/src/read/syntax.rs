@@ -1,10 +1,7 @@
 //! What a text format adds to [`Text`](super::Text).
 
-use super::{
-    Dialect,
-    input::{Declaration, Input, UNDECLARED},
-};
-use crate::error::Flaw;
+use super::input::{Declaration, Input, UNDECLARED};
+use crate::{dialect::Dialect, error::Flaw};
 use batch_core::{BoxError, Position, store::ExportFormat};
 
 /// What some text starts with.
@@ -111,5 +108,17 @@ pub trait Parses<T>: Syntax {
     /// The same for a header or trailer, which has its tag and a layout of its own.
     fn parse_tagged(&mut self, record: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
         self.parse(record, dialect)
+    }
+}
+
+/// The format of [`lines`](crate::lines) and [`to_lines`](crate::to_lines).
+pub struct Lines;
+
+impl LineSyntax for Lines {}
+
+impl Syntax for Lines {
+    #[inline]
+    fn cut(&mut self, text: &[u8], is_all: bool, _: &Dialect) -> Result<Cut, Flaw> {
+        Ok(Cut::line(text, is_all))
     }
 }

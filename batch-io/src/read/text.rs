@@ -1,7 +1,7 @@
 //! Reads one file of any text format.
 
 use super::{
-    Dialect, Part,
+    Part,
     input::{Input, Prefix},
     parser::{Detached, SeenSoFar},
     records::{Next, Records, Span},
@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     ReadError,
+    dialect::Dialect,
     error::{Flaw, cannot, shown},
 };
 use batch_core::{

@@ -1,7 +1,10 @@
 //! A file's last record, whose count and sums must match the records before it.
 
-use super::{Dialect, syntax::Parses};
-use crate::error::{Flaw, needs};
+use super::syntax::Parses;
+use crate::{
+    dialect::Dialect,
+    error::{Flaw, needs},
+};
 use batch_core::{BoxError, fault::Refusal};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};

@@ -2,8 +2,8 @@
 
 use super::{is, names, spelling};
 use crate::{
+    dialect::Dialect,
     error::{Flaw, quoted},
-    read::Dialect,
 };
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime};
 use rust_decimal::Decimal;
@@ -28,10 +28,21 @@ pub struct Field<'a> {
     dialect: Option<&'a Dialect>,
 }
 
-/// Implements the methods for numbers and truth values by what `$field` makes of `self`.
+/// Implements a deserializer's methods for single values by those of a [`Field`]: one that `$field` returns, or that the method `$with` lends.
 macro_rules! delegate {
     (scalars to $field:expr) => {
         $crate::value::field::delegate!($field => deserialize_bool deserialize_f32 deserialize_f64
+            deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
+            deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128);
+    };
+    (through $with:ident: $($method:ident)*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+            self.$with(|field| field.$method(visitor))
+        }
+    )*};
+    (scalars through $with:ident, and $($method:ident)*) => {
+        $crate::value::field::delegate!(through $with: $($method)* deserialize_bool deserialize_f32 deserialize_f64
             deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
             deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128);
     };

@@ -1,10 +1,10 @@
 //! Hands a row of cells to the user's type. A cell gives the value that its spelling in JSON would, so that a replay agrees.
 
 use super::{
-    field::{Field, IS_NULL, any_number, is_spelled, takes_blank_for_none},
+    field::{Field, IS_NULL, any_number, delegate, is_spelled, takes_blank_for_none},
     members::Key,
 };
-use crate::{error::Flaw, read::Dialect};
+use crate::{dialect::Dialect, error::Flaw};
 use batch_core::row::{Cell, Row};
 use serde::{
     Deserializer,
@@ -68,15 +68,6 @@ impl Value<'_> {
     }
 }
 
-macro_rules! scalars {
-    ($($method:ident)*) => {$(
-        #[inline]
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-            self.scalar(|field| field.$method(visitor))
-        }
-    )*};
-}
-
 impl<'de> Deserializer<'de> for Value<'_> {
     type Error = Flaw;
 
@@ -96,11 +87,7 @@ impl<'de> Deserializer<'de> for Value<'_> {
         }
     }
 
-    scalars! {
-        deserialize_bool deserialize_f32 deserialize_f64 deserialize_char deserialize_str deserialize_string
-        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
-        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
-    }
+    delegate!(scalars through scalar, and deserialize_char deserialize_str deserialize_string);
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {

@@ -1,8 +1,8 @@
 //! Numbers and dates as people write them. What is ambiguous is never guessed.
 
 use crate::{
+    dialect::{DateOrder, DecimalMark, Dialect},
     error::{needs, quoted},
-    read::{DateOrder, DecimalMark, Dialect},
 };
 use batch_core::fault::NeedsSetting;
 use chrono::{Datelike, Days, Month, NaiveDate};

@@ -75,7 +75,7 @@ impl Advisor<'_> {
     fn resume(&self, setting: Option<&str>) -> String {
         let execution = &self.report.execution;
         match &execution.replay {
-            Some(replay) if replay.file.ends_with(crate::rejects::AS_STORED) => {
+            Some(replay) if replay.file.ends_with(AS_STORED) => {
                 let of = replay.execution.to_string();
                 let mut words = vec!["rejects", &of, "--step", &replay.step, "--replay"];
                 words.extend(setting.into_iter().flat_map(|setting| ["--set", setting]));
@@ -241,3 +241,6 @@ impl Advisor<'_> {
 fn setting_for(failure: &Failure, setting: &str) -> String {
     format!("{}.{setting}", name_in_code(failure.step.as_deref().unwrap_or_default()))
 }
+
+/// The name of the file that a replay of stored records reads, which is gone afterwards.
+pub const AS_STORED: &str = "rejects (as stored)";

@@ -1,9 +1,11 @@
 //! Each partition is one pod of an Indexed Job, which an operator or a script applies.
 
 use crate::{
-    arguments::{Invocation, for_a_shell, nearest},
+    arguments::{Invocation, for_a_shell},
+    commands::Manifest,
     exit::{CommandError, Exit},
     operate::Operator,
+    spelling::nearest,
     terminal,
 };
 use async_trait::async_trait;
@@ -19,14 +21,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// How often one partition's pod may be lost or fail.
 const PODS_EACH: u32 = 10;
-
-pub struct Manifest {
-    pub execution: i64,
-    pub step: Option<String>,
-    pub image: String,
-    pub secret: String,
-    pub parallel: usize,
-}
 
 pub struct Pods {
     command: String,

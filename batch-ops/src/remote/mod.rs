@@ -4,44 +4,13 @@ mod kubernetes;
 #[cfg(feature = "temporal")]
 mod temporal;
 
-pub use kubernetes::Manifest;
-
 use crate::{
+    commands::{PartitionsOn, WorkerCommand},
     exit::{CommandError, Exit},
     operate::Operator,
     signals::stop_on_signals,
 };
 use batch_core::{Launcher, store::Digest};
-use std::str::FromStr;
-
-/// Where partitions run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PartitionsOn {
-    Local,
-    Temporal,
-    Kubernetes,
-}
-
-impl FromStr for PartitionsOn {
-    type Err = CommandError;
-
-    fn from_str(name: &str) -> Result<Self, CommandError> {
-        match &*name.to_lowercase() {
-            "local" => Ok(Self::Local),
-            "temporal" => Ok(Self::Temporal),
-            "kubernetes" => Ok(Self::Kubernetes),
-            _ => Err(CommandError::usage("--partitions-on takes local, temporal or kubernetes")),
-        }
-    }
-}
-
-pub enum WorkerCommand {
-    /// Takes so many at once from Temporal.
-    #[cfg_attr(not(feature = "temporal"), expect(dead_code))]
-    Queue { parallel: Option<usize> },
-    /// Runs one, of an execution's instance.
-    One { execution: i64, step: Option<String>, index: usize },
-}
 
 /// A hash of the program itself, since any change to it may change what a step does.
 fn version() -> Result<String, CommandError> {

@@ -2,7 +2,7 @@
 //!
 //! The token travels in a header and never in a cookie, so no other site's page can make a browser send it.
 
-use super::{Shared, api::Problem};
+use super::{Shared, problem::Problem};
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request, State},

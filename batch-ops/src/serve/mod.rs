@@ -4,18 +4,24 @@ mod api;
 pub(crate) mod command;
 mod dashboard;
 mod guard;
-pub(crate) mod prometheus;
+mod problem;
 mod scheduler;
 mod timetable;
 
 pub use crate::schedule::{Missed, Schedule};
 pub use axum;
 
-use axum::Router;
+use crate::{
+    prometheus,
+    prometheus::{OWN_RECORDER, recorder},
+};
+use axum::{Router, http::StatusCode, routing::get};
 use batch_core::{
     BoxError, JobDefinition, JobHandle, LaunchError, Launcher, Status, fault, store::Trigger,
 };
 use guard::Tokens;
+use metrics_exporter_prometheus::PrometheusHandle;
+use problem::Problem;
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
@@ -114,7 +120,7 @@ pub struct Running(Arc<Shared>);
 impl Running {
     /// The dashboard at `/`, the API under `/api/batch`, `/metrics` and `/health`. It can be nested under any path.
     pub fn router(&self) -> Router {
-        let guarded = api::routes().merge(prometheus::routes());
+        let guarded = api::routes().merge(metrics());
         dashboard::routes()
             .merge(api::health())
             .merge(guard::around(guarded, &self.0))
@@ -202,4 +208,13 @@ impl Shared {
         let own = self.clone();
         tokio::task::spawn_blocking(move || own.on_failure.iter().for_each(|hook| hook(&failed)));
     }
+}
+
+fn metrics() -> Router<Arc<Shared>> {
+    let render = async || {
+        recorder()
+            .map(PrometheusHandle::render)
+            .ok_or(Problem(StatusCode::NOT_FOUND, OWN_RECORDER.to_owned()))
+    };
+    Router::new().route("/metrics", get(render))
 }

@@ -1,7 +1,7 @@
 //! A schedule that has been checked: its ticks, and the launch for each.
 
 use super::{Missed, Schedule};
-use crate::arguments::nearest;
+use crate::spelling::nearest;
 use batch_core::{
     JobDefinition, Launch, LaunchError,
     store::{Digest, Parameter},

@@ -1,7 +1,5 @@
 //! What differs between databases: one module each, behind [`Backend`] and [`Driver`].
 
-mod dialect;
-mod items;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -10,9 +8,7 @@ mod shared;
 pub mod sqlite;
 mod violation;
 
-pub use dialect::Dialect;
-use dialect::KeySql;
-pub use items::{Items, check_fits, kind_of};
+use crate::{dialect::Dialect, items::Items};
 pub use shared::Batches;
 use shared::*;
 

@@ -4,9 +4,11 @@
     allow(dead_code, reason = "most of it is for servers")
 )]
 
-use super::{Dialect, Driver, Items};
+use super::Driver;
 use crate::{
+    dialect::Dialect,
     error::{cannot_connect, does_not_fit, failed, fatal},
+    items::Items,
     shape::Target,
 };
 use futures_util::{Stream, TryStreamExt};

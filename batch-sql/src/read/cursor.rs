@@ -4,8 +4,7 @@ use super::keyset::{Key, Keyset};
 use crate::{
     backend::Batches,
     error::fatal,
-    lookup::parts,
-    session::{Session, drive},
+    session::{Session, drive, parts},
 };
 use batch_core::__private::grouped;
 use futures_util::future::join;

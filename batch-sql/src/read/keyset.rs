@@ -1,6 +1,7 @@
 //! A query's rows in the order of a unique key, from any value of that key on.
 
-use crate::{backend::Dialect, error::fatal, session::Session};
+use super::models::KEY_PREFIX;
+use crate::{dialect::Dialect, error::fatal, session::Session};
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use rust_decimal::Decimal;
 use sea_orm::{DbErr, QueryResult, Statement, Value};
@@ -8,9 +9,6 @@ use serde::{Deserialize, Serialize};
 
 /// What the query is called inside ours.
 pub const ALIAS: &str = "q";
-
-/// Starts the name under which each part of the key is selected once more.
-pub const KEY_PREFIX: &str = "batch_key_";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeyColumn {

@@ -13,8 +13,9 @@ pub use sources::{Selects, query, sql, table};
 
 use crate::{
     SqlDatabase,
-    backend::Dialect,
-    error::{Sql, fatal, fits_no_row},
+    classes::{Sql, fits_no_row},
+    dialect::Dialect,
+    error::fatal,
     schema,
     session::Reconnecting,
     shape::Shape,

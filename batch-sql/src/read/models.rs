@@ -1,8 +1,8 @@
 //! Makes items of rows, exactly, where sea-orm would round a decimal or drop a column.
 
-use super::keyset::KEY_PREFIX;
 use crate::{
-    backend::{self, Dialect},
+    backend::{self},
+    dialect::Dialect,
     error::fatal,
 };
 use rust_decimal::Decimal;
@@ -129,3 +129,6 @@ fn with_exact_decimals<E: EntityTrait>(
     }
     Ok(model)
 }
+
+/// Starts the name under which each part of the key is selected once more.
+pub const KEY_PREFIX: &str = "batch_key_";

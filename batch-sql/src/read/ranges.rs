@@ -6,7 +6,7 @@ use super::{
     keyset::{ALIAS, Bounds, KeyColumn, KeyPart, Keyset},
     rows::snapshot,
 };
-use crate::backend::Dialect;
+use crate::dialect::Dialect;
 use batch_core::{BoxError, Context, Partitioner, Position, store::DataQuery};
 use sea_orm::{Statement, sea_query::IntoIden};
 use serde::{Deserialize, Serialize};

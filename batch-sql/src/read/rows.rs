@@ -6,7 +6,7 @@ use super::{
     keyset::{ALIAS, Bounds, Key, KeyPart, Keyset, shown},
 };
 use crate::{
-    backend::Dialect,
+    dialect::Dialect,
     error::as_db_error,
     session::{Address, PATIENCE, Reconnecting, Session, drive},
 };

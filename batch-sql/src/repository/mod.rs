@@ -77,11 +77,7 @@ impl SqlRepository {
         sql: &str,
         values: Vec<Value>,
     ) -> Result<Vec<QueryResult>, DbErr> {
-        let values = &values;
-        self.database
-            .own
-            .run(|session| async move { session.fetch(sql, values.clone()).await })
-            .await
+        self.database.own.fetch(sql, values).await
     }
 
     /// On a connection of the pool, so that a long listing holds up no heartbeat.
@@ -187,15 +183,12 @@ impl Repository for SqlRepository {
 
     async fn forget_identity(&self, instance: &Instance, identity: &str) -> Result<(), BoxError> {
         let sql = "DELETE FROM BATCH_JOB_IDENTITY WHERE JOB_NAME = ? AND IDENTITY_KEY = ? AND JOB_INSTANCE_ID = ?";
-        let delete = |session: Arc<Session>| async move {
-            session
-                .transaction(
-                    true,
-                    session.change(sql, values![&instance.job, identity, instance.id]),
-                )
-                .await
-        };
-        Ok(self.database.own.run(delete).await.map(drop)?)
+        Ok(self
+            .database
+            .own
+            .change(sql, values![&instance.job, identity, instance.id])
+            .await
+            .map(drop)?)
     }
 
     async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
@@ -270,19 +263,13 @@ impl Repository for SqlRepository {
     }
 
     async fn stop_awaiting(&self, id: i64) -> Result<(), BoxError> {
-        let clear = |session: Arc<Session>| async move {
-            session.transaction(true, session.change(STOP_AWAITING, values![id])).await
-        };
-        Ok(self.database.own.run(clear).await.map(drop)?)
+        Ok(self.database.own.change(STOP_AWAITING, values![id]).await.map(drop)?)
     }
 
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError> {
         let sql = "UPDATE BATCH_JOB_EXECUTION SET STATUS = 'STOPPING', VERSION = VERSION + 1 \
                    WHERE JOB_EXECUTION_ID = ? AND STATUS IN ('STARTED', 'STOPPING')";
-        let ask = |session: Arc<Session>| async move {
-            session.transaction(true, session.change(sql, values![id])).await
-        };
-        Ok(self.database.own.run(ask).await? > 0)
+        Ok(self.database.own.change(sql, values![id]).await? > 0)
     }
 
     async fn last_execution(&self, instance: &Instance) -> Result<Option<Execution>, BoxError> {

@@ -1,7 +1,7 @@
 //! The statement by which each kind of writer changes a table.
 
 use crate::{
-    backend::Dialect,
+    dialect::Dialect,
     error::fatal,
     shape::{Behaviour, Table, TableColumn, Target},
     template::Template,
@@ -108,7 +108,9 @@ impl Change {
             Kind::Update => {
                 let matching: Vec<_> =
                     keys.iter().map(|key| format!("t.{key} = v.{key}")).collect();
-                (dialect.update)(name, &list, &row, &matching.join(" AND "), &changed)
+                let (head, row, joint, tail) =
+                    (dialect.update)(name, &list, &row, &matching.join(" AND "), &changed);
+                Template::new(head, row, Some(joint), tail)
             }
             Kind::Delete if keys.len() == 1 => Template::new(
                 format!("DELETE FROM {name} WHERE {list} IN ("),

@@ -9,8 +9,9 @@ pub use raw::{Execute, Fields, Getter, execute};
 
 use crate::{
     Tx,
-    backend::{self, Items},
+    backend::{self},
     error::{does_not_fit, fatal},
+    items::Items,
     session::{Session, drive},
     shape::{Behaviour, Events, Shape, Table, Target},
     tx::inside,

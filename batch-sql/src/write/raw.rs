@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     Tx,
-    backend::{Items, check_fits},
     error::fatal,
+    items::{Items, check_fits},
     session::{Session, drive},
     shape::Target,
     template::{HOLE, Template},

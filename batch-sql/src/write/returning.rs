@@ -3,8 +3,8 @@
 use super::{Cells, TableWriter, change::Kind, not_opened};
 use crate::{
     Tx,
-    backend::Items,
     error::fatal,
+    items::Items,
     read::models::{decode_model, exact_decimals},
     shape::Shape,
     tx::inside,

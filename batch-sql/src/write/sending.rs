@@ -1,6 +1,6 @@
 //! Sends rows many at a time, except where only one statement an item gives the right result.
 
-use crate::{Tx, backend::Items, error::as_db_error, shape::Target, tx::inside};
+use crate::{Tx, error::as_db_error, items::Items, shape::Target, tx::inside};
 use batch_core::store::Transaction;
 use sea_orm::DbErr;
 

@@ -1,13 +1,15 @@
 //! Decides from the history, and from an operator's overrides, whether a step has to run.
 
-use super::{
-    Job, State,
-    arguments::{are_compatible, other_arguments},
-};
+use super::{Job, State};
 use crate::{
     engine::Halt,
     fault::Refusal,
-    job::{StepHead, StepRun, data, step_run::StepStart},
+    job::{
+        StepHead, StepRun,
+        arguments::{are_compatible, other_arguments},
+        data,
+        step_run::StepStart,
+    },
     mutex::locked,
     passwords::{hide_passwords, texts_in, without_passwords},
     storage::resolve,
@@ -98,8 +100,8 @@ impl Job {
                 "it has already run in this job; give each run its own `.key(..)`",
             ));
         }
-        let arguments = std::mem::replace(&mut head.arguments, Err(String::new()));
-        let mut arguments = without_passwords(&Value::Object(arguments.map_err(Failure::new)?));
+        head.unrecorded.take().map_or(Ok(()), |why| Err(Failure::new(why)))?;
+        let mut arguments = without_passwords(&Value::Object(std::mem::take(&mut head.arguments)));
         arguments.sort_all_objects();
 
         if execution.replay.as_ref().is_some_and(|replay| !names.contains(&replay.step)) {

@@ -4,7 +4,7 @@ use super::{Job, State};
 use crate::{
     engine::Halt,
     fault::BoxError,
-    store::{Digest, Failure, Status},
+    store::{Digest, Failure, Notes, Status},
 };
 
 impl Job {
@@ -32,16 +32,12 @@ impl Job {
             entered.borrow_mut().insert(name.to_owned());
             return Ok(true);
         }
-        let (notes, key) = (
-            shared.launcher.repository.database(),
-            format!("stop {}", Digest::of(name.as_bytes())),
-        );
-        let instance = shared
-            .execution
-            .replay
-            .as_ref()
-            .map_or(&shared.execution.instance.uuid, |replay| &replay.instance);
-        if notes.checkpoint(instance, &key).await?.is_some() {
+        let (execution, database) = (&shared.execution, shared.launcher.repository.database());
+        let instance =
+            execution.replay.as_ref().map_or(&execution.instance.uuid, |replay| &replay.instance);
+        let (notes, key) =
+            (Notes::of(&*database, instance), format!("stop {}", Digest::of(name.as_bytes())));
+        if notes.get::<i64>(&key).await?.is_some() {
             return Ok(true);
         }
         let has_stopped_here = last
@@ -51,6 +47,6 @@ impl Job {
         if !has_stopped_here || has_opened_gate.replace(true) {
             return Ok(false);
         }
-        notes.note(instance, &key, shared.execution.id.into()).await.map(|_| true)
+        notes.put(&key, &execution.id).await.map(|_| true)
     }
 }

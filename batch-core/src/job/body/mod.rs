@@ -1,22 +1,19 @@
 //! What a job's body sees.
 
-mod arguments;
 mod enter;
 mod gate;
 mod order;
 
-pub(super) use {arguments::other_arguments, enter::Entered};
+pub(super) use enter::Entered;
 
-use super::{Tasklet, execution::Shared};
+use super::shared::Shared;
 use crate::{
     engine::Halt,
     fault::BoxError,
-    job::Resources,
     mutex::locked,
     pipeline::{Context, Event, ExitStatus, Listener, Listeners, Moment},
     store::{Counts, DataRecord, Execution, Failure, StepRecord},
 };
-use serde::{Serialize, de::DeserializeOwned};
 use std::{
     any::Any,
     cell::{Cell, RefCell},
@@ -145,19 +142,6 @@ impl Job {
             Err(failure) if !failure.step.as_ref().is_some_and(is_outcome) => Err(failure),
             outcome => Ok(outcome),
         }
-    }
-
-    /// Computes a value once in an instance, such as the time or a folder's listing.
-    pub async fn once<T: Serialize + DeserializeOwned>(
-        &self,
-        name: &str,
-        compute: impl AsyncFnOnce() -> JobResult<T>,
-    ) -> Result<T, Failure> {
-        let work = async |_: &Resources, _: &Context<'_>| {
-            compute().await.map_err(|error| BoxError::from(error.failure))
-        };
-        // It does not count as running, since a step that it runs may wait for all that do.
-        Tasklet::new(name, work).run_in(self, false).await
     }
 
     /// The same job, with `name/` before its steps' names: for calling another job more than once.

@@ -1,13 +1,18 @@
 //! Hands a partition to a worker, and keeps its history.
 
-use super::assignment::{Assignment, EVERY, PartitionId, Remote, Work, WorkerReport};
+use super::assignment::{Assignment, EVERY, Work};
 use crate::{
     engine::Halt,
     fault::BoxError,
-    job::{Chunking, Job, StepHead, StepRun, body::Entered, execution::Shared},
+    job::{
+        Chunking, Job, StepHead, StepRun,
+        body::Entered,
+        remote::{PartitionId, Remote, WorkerReport},
+        shared::Shared,
+    },
     mutex::locked,
     pipeline::Listeners,
-    store::{Failure, Status, StepOutcome},
+    store::{Failure, Notes, Status, StepOutcome},
 };
 use futures_util::FutureExt;
 use std::{
@@ -101,22 +106,17 @@ impl Managed {
             version: self.remote.version.clone(),
             work,
         };
-        self.note(&self.id.of_manager(), serde_json::to_value(assignment)?).await
+        self.note(&self.id.of_manager(), &assignment).await
     }
 
-    async fn note(&self, key: &str, value: serde_json::Value) -> Result<(), BoxError> {
-        self.shared
-            .launcher
-            .repository
-            .database()
-            .note(&self.id.instance, key, value)
-            .await
-            .map(drop)
+    async fn note(&self, key: &str, value: &impl serde::Serialize) -> Result<(), BoxError> {
+        let database = self.shared.launcher.repository.database();
+        Notes::of(&*database, &self.id.instance).put(key, value).await.map(drop)
     }
 
     async fn withdraw(&self) -> Result<(), BoxError> {
         self.assign(None).await?;
-        self.note(&self.id.of_worker(), serde_json::to_value(WorkerReport::default())?).await?;
+        self.note(&self.id.of_worker(), &WorkerReport::default()).await?;
         tokio::time::sleep(2 * EVERY).await;
         Ok(())
     }
@@ -139,7 +139,10 @@ impl Managed {
                 None => tokio::time::sleep(EVERY).map(|()| None).await,
             };
             let WorkerReport { beats: now, record } =
-                id.read(&*repository.database(), &id.of_worker()).await?.unwrap_or_default();
+                Notes::of(&*repository.database(), &id.instance)
+                    .get(&id.of_worker())
+                    .await?
+                    .unwrap_or_default();
             // The worker may have started under a manager that has since died.
             let record = record.filter(|record| step.is_same_round(record));
             let is_running = record.as_ref().is_some_and(|record| record.status.is_running());

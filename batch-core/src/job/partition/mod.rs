@@ -4,11 +4,12 @@ mod assignment;
 mod manager;
 mod worker;
 
-pub use assignment::{Dispatcher, PartitionId};
 pub use worker::Worked;
 
-pub(super) use assignment::Remote;
-pub(super) use worker::Lease;
+use super::{
+    remote::{PartitionId, Remote},
+    settings::MOST_AT_ONCE_HERE,
+};
 
 use super::{
     ChunkStep, Defined, Job, Resources, Step, StepHead, StepOutcome, Tasklet,
@@ -22,9 +23,6 @@ use crate::{
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{fmt::Display, ops::Deref, time::Duration};
-
-/// Each has threads of its own.
-pub(super) const MOST_AT_ONCE_HERE: usize = 256;
 
 /// The manager asks after each of them once a second.
 const MOST_AT_ONCE_ELSEWHERE: usize = 1000;

@@ -1,21 +1,19 @@
 //! Runs a partition that a manager has assigned. It never runs the job's body.
 
-use super::assignment::{Assignment, EVERY, PartitionId, Work, WorkerReport};
+use super::assignment::{Assignment, EVERY, Work};
 use crate::{
     engine::Halt,
     fault::{BoxError, Refusal},
     job::{
         Launcher, Settings, StepDefinition, StepRun, chunk_step,
-        execution::{Shared, beat},
+        remote::{Lease, PartitionId, WorkerReport},
+        shared::{Shared, beat},
         spawn_thread,
     },
     mutex::locked,
-    store::{Action, Execution, Failure, Signal, Status, StepRecord},
+    store::{Execution, Failure, Notes, Status, StepRecord},
 };
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, Ordering::SeqCst},
-};
+use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 /// What has become of a partition that a worker was asked to run.
@@ -33,58 +31,6 @@ pub enum Worked {
     NotAssigned,
 }
 
-/// A worker's hold on its note. The next worker's note ends it.
-pub struct Lease {
-    id: PartitionId,
-    version: i64,
-    heard: Mutex<WorkerReport>,
-    is_lost: AtomicBool,
-}
-
-impl Lease {
-    pub fn is_lost(&self) -> bool {
-        self.is_lost.load(SeqCst)
-    }
-
-    /// Takes the place of the history, which only the manager writes.
-    pub async fn report(
-        &self,
-        shared: &Shared,
-        records: &[StepRecord],
-    ) -> Result<Signal, BoxError> {
-        let (repository, own) = (&shared.launcher.repository, &shared.execution);
-        let note = {
-            let mut heard = locked(&self.heard);
-            heard.beats += 1;
-            heard.record = records
-                .iter()
-                .rfind(|record| record.execution == own.id)
-                .cloned()
-                .or(heard.record.take());
-            serde_json::to_value(&*heard)?
-        };
-        if !repository
-            .database()
-            .amend(&self.id.instance, &self.id.of_worker(), self.version, note)
-            .await?
-        {
-            self.is_lost.store(true, SeqCst);
-            return Ok(Signal::Superseded);
-        }
-        // A new manager reattaches, unless an operator has changed what the partition is to do.
-        let carries_on = |last: Execution| {
-            let changes_nothing =
-                || last.overrides.iter().all(|change| matches!(change.action, Action::Set(_)));
-            last.status == Status::Started && (last.id == own.id || changes_nothing())
-        };
-        Ok(if repository.last_execution(&own.instance).await?.is_some_and(carries_on) {
-            Signal::Continue
-        } else {
-            Signal::Stop
-        })
-    }
-}
-
 impl Launcher {
     /// Runs a partition from its checkpoint, and takes it from any worker that has it.
     ///
@@ -95,8 +41,9 @@ impl Launcher {
     }
 
     async fn work_here(&self, id: &PartitionId, version: &str) -> Result<Worked, BoxError> {
-        let (_executing, notes) = (self.executing.read().await, self.repository.database());
-        let Some(assignment) = id.read::<Assignment>(&*notes, &id.of_manager()).await? else {
+        let (_executing, database) = (self.executing.read().await, self.repository.database());
+        let notes = Notes::of(&*database, &id.instance);
+        let Some(assignment) = notes.get::<Assignment>(&id.of_manager()).await? else {
             return Ok(Worked::NotAssigned);
         };
         let execution = self
@@ -116,8 +63,8 @@ impl Launcher {
             return Err(Refusal(format!("the job runs version {theirs} of the program, and this is {version}; use one build for both")).into());
         }
         let Some(work) = assignment.work else { return Ok(Worked::Completed) };
-        let heard: WorkerReport = id.read(&*notes, &id.of_worker()).await?.unwrap_or_default();
-        match heard.record.filter(|record| record.execution == execution.id) {
+        let report: WorkerReport = notes.get(&id.of_worker()).await?.unwrap_or_default();
+        match report.record.filter(|record| record.execution == execution.id) {
             Some(StepRecord { status: Status::Completed, .. }) => return Ok(Worked::Completed),
             Some(StepRecord { failure: Some(failure), .. }) => return Ok(Worked::Failed(failure)),
             _ if execution.status != Status::Started => return Ok(Worked::Released),
@@ -133,15 +80,8 @@ impl Launcher {
         if self.stop.is_cancelled() {
             return Ok(Worked::Interrupted);
         }
-        let heard = WorkerReport { beats: heard.beats + 1, record: None };
-        let version =
-            notes.note(&id.instance, &id.of_worker(), serde_json::to_value(&heard)?).await?;
-        self.run_assigned(
-            execution,
-            work,
-            Lease { id: id.clone(), version, heard: heard.into(), is_lost: false.into() },
-        )
-        .await
+        let report = WorkerReport { beats: report.beats + 1, record: None };
+        self.run_assigned(execution, work, Lease::take(&*database, id, report).await?).await
     }
 
     async fn run_assigned(

@@ -4,7 +4,7 @@ use super::StepRun;
 use crate::{
     engine::{Halt, back_off, within},
     fault::{self, Transient},
-    job::body::other_arguments,
+    job::arguments::other_arguments,
     store::{Checkpoint, Failure, Owner, Remedy, StepRecord, Transaction},
 };
 use std::time::{Duration, Instant};

@@ -7,7 +7,7 @@ mod input;
 pub(super) mod overlap;
 mod replay;
 
-use super::{Resources, execution::Shared, measure, settings::StepSettings};
+use super::{Resources, measure, settings::StepSettings, shared::Shared};
 use crate::{
     engine::{Chunking, Halt, Throttle},
     mutex::locked,
@@ -51,7 +51,6 @@ pub(super) struct StepRun {
     record: StepRecord,
     earlier: Option<StepRecord>,
     arguments_digest: String,
-    is_attempt: bool,
     /// Set if the step has ended without knowing whether its last commit has landed.
     is_in_doubt: bool,
     /// Where its checkpoint is.
@@ -77,7 +76,6 @@ impl StepRun {
             arguments,
             earlier,
             starts_over,
-            is_attempt,
             lineage,
             is_last_start,
             ..
@@ -137,8 +135,7 @@ impl StepRun {
             record,
             earlier,
             arguments_digest,
-            // A replay that fails has to be finished.
-            is_attempt: is_attempt && execution.replay.is_none(),
+
             home: launcher.repository.database(),
             reactor: Handle::current(),
             is_in_doubt: false,
@@ -251,7 +248,9 @@ impl StepRun {
 
     async fn end(mut self, is_complete: bool) -> Result<StepRecord, Halt> {
         let (name, failure) = (self.record.name.clone(), self.record.failure.clone());
-        self.record.failure_is_outcome = self.is_attempt
+        // A replay that fails has to be finished.
+        self.record.failure_is_outcome = self.entry.is_attempt
+            && self.scope.replay.is_none()
             && !self.is_in_doubt
             && failure.as_ref().is_some_and(|failure| !failure.is_refusal());
         if let Some(failure) = failure.clone().filter(|_| !self.record.failure_is_outcome) {

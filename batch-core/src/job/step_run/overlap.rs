@@ -9,7 +9,7 @@ use crate::{
     },
     mutex::locked,
     store::{
-        Action, Checkpoint, DataFile, Digest, Execution, Failure, Position, Remedy, Status,
+        Action, Checkpoint, DataFile, Digest, Execution, Failure, Notes, Position, Remedy, Status,
         grouped, name_in_code,
     },
 };
@@ -66,10 +66,9 @@ pub async fn remember_half_loaded(shared: &Shared) -> Result<(), BoxError> {
     {
         let Some(loaded) = Loaded::by(execution.id, &step.name, &step.checkpoint) else { continue };
         let key = format!("{} {}", execution.instance.uuid, Digest::of(step.name.as_bytes()));
-        let notes = launcher.repository.database();
-        notes
-            .note(&half_loaded_of(&execution.instance.job), &key, serde_json::to_value(loaded)?)
-            .await?;
+        let (database, scope) =
+            (launcher.repository.database(), half_loaded_of(&execution.instance.job));
+        Notes::of(&*database, &scope).put(&key, &loaded).await?;
     }
     Ok(())
 }

@@ -1,16 +1,17 @@
 //! Stages with their types erased. The loops over items here are all the engine's generic code.
 
-mod items;
 mod processor;
 mod reader;
 mod records;
 mod writer;
 
-pub use {items::*, processor::*, reader::*, records::*, writer::*};
+pub use super::items::*;
+pub use processor::*;
+pub use reader::*;
+pub use records::*;
+pub use writer::*;
 
-use super::{
-    Capabilities, Destination, Processor, Returning, State, Timing, Writer, sharing::Sharing,
-};
+use super::{Capabilities, Destination, Processor, Returning, State, Timing, Writer};
 use crate::{
     fault::{IntoError, short_type_name},
     store::Phase,
@@ -66,62 +67,60 @@ pub struct Stage {
 pub type Route = Box<dyn Fn(&dyn Items, &mut Vec<Entry>) + Send>;
 
 impl Stage {
+    /// A stage whose function takes `I`, returns `O` and fails with `E`, and which emits items of type `Emitted`.
+    pub(crate) fn new<I: 'static, O: 'static, E, Emitted: Send + 'static>(
+        work: Work,
+        role: Role,
+        is_async: bool,
+    ) -> Self {
+        Self {
+            work,
+            role,
+            wiring: Wiring::default(),
+            shape: (TypeId::of::<I>(), TypeId::of::<O>()),
+            error_type: short_type_name::<E>(),
+            passes_input_on: false,
+            new_items: || Box::new(Vec::<Emitted>::new()),
+            routes: Vec::new(),
+            sharing: None,
+            is_async,
+            state: None,
+        }
+    }
+
     pub(crate) fn of_items<I: 'static, P, Style: 'static, E>(processor: P) -> Self
     where
         P: Processor<I, Style, Output: 'static>,
         E: Emit<P::Output>,
     {
-        Self {
-            work: Work::Items(Box::new(Erased::<P, (I, Style, E)>(processor, PhantomData))),
-            role: Role::Processor(P::TIMING),
-            wiring: Wiring::default(),
-            shape: (TypeId::of::<I>(), TypeId::of::<P::Output>()),
-            error_type: short_type_name::<P::Error>(),
-            passes_input_on: E::PASSES_INPUT_ON,
-            new_items: || Box::new(Vec::<E::Item>::new()),
-            routes: Vec::new(),
-            sharing: None,
-            is_async: P::IS_ASYNC,
-            state: None,
-        }
+        let work = Work::Items(Box::new(Erased::<P, (I, Style, E)>(processor, PhantomData)));
+        let stage = Self::new::<I, P::Output, P::Error, E::Item>(
+            work,
+            Role::Processor(P::TIMING),
+            P::IS_ASYNC,
+        );
+        Self { passes_input_on: E::PASSES_INPUT_ON, ..stage }
     }
 
     pub(crate) fn of_slices<I: 'static, W, Kind: 'static, DeclaredError>(writer: W) -> Self
     where
         W: Writer<I, Error: IntoError<Kind>>,
     {
-        Self::calling::<I, W, Kind, DeclaredError, Check>(writer)
+        let work = Work::Slices(Box::new(Erased::<W, (I, Kind, Check)>(writer, PhantomData)));
+        let role = Role::Writer(W::DESTINATION.capabilities());
+        Self { passes_input_on: true, ..Self::new::<I, (), DeclaredError, ()>(work, role, true) }
     }
 
     /// No `recover` function fits its shape, since none could return what was never stored.
     pub(crate) fn returning<I: 'static, W: Returning<I, Error: IntoError<Kind>>, Kind: 'static>(
         writer: W,
     ) -> Self {
-        Self {
-            shape: (TypeId::of::<I>(), TypeId::of::<Map>()),
-            passes_input_on: false,
-            new_items: || Box::new(Vec::<W::Output>::new()),
-            ..Self::calling::<I, W, Kind, W::Error, Map>(writer)
-        }
-    }
-
-    fn calling<I: 'static, W, Kind: 'static, DeclaredError, C: Call<I, W>>(writer: W) -> Self
-    where
-        W: Writer<I, Error: IntoError<Kind>>,
-    {
-        Self {
-            work: Work::Slices(Box::new(Erased::<W, (I, Kind, C)>(writer, PhantomData))),
-            role: Role::Writer(W::DESTINATION.capabilities()),
-            wiring: Wiring::default(),
-            shape: (TypeId::of::<I>(), TypeId::of::<()>()),
-            error_type: short_type_name::<DeclaredError>(),
-            passes_input_on: true,
-            new_items: || Box::new(Vec::<()>::new()),
-            routes: Vec::new(),
-            sharing: None,
-            is_async: true,
-            state: None,
-        }
+        let work = Work::Slices(Box::new(Erased::<W, (I, Kind, Map)>(writer, PhantomData)));
+        Self::new::<I, Map, W::Error, W::Output>(
+            work,
+            Role::Writer(W::DESTINATION.capabilities()),
+            true,
+        )
     }
 
     pub(crate) fn writing_to(self, destination: Destination) -> Self {

@@ -6,7 +6,8 @@ use crate::{
     pipeline::{Context, Processor},
 };
 use async_trait::async_trait;
-use std::any::Any;
+use futures_util::future::LocalBoxFuture;
+use std::{any::Any, sync::Arc};
 
 #[async_trait(?Send)]
 pub trait DynProcessor: Any + Send {
@@ -115,3 +116,18 @@ pub enum FlatMap {}
 pub enum Filter {}
 
 pub enum Check {}
+
+/// Returns what [`DynProcessor::accept`] takes.
+pub type Calling<'a> = LocalBoxFuture<'a, Result<Box<dyn Any>, BoxError>>;
+
+pub trait ConcurrentCall: Send + Sync {
+    fn call<'a>(&'a self, item: &'a dyn Any, context: &'a Context<'a>) -> Calling<'a>;
+}
+
+#[derive(Clone)]
+pub struct Sharing {
+    pub replica: Arc<dyn Fn() -> Box<dyn DynProcessor> + Send + Sync>,
+    /// `None` unless it takes single items, and its calls can overlap.
+    pub concurrent: Option<Arc<dyn ConcurrentCall>>,
+    pub sends_errors: bool,
+}

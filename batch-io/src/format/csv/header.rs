@@ -2,7 +2,8 @@
 
 use super::split::{Split, Splitter};
 use crate::{
-    read::{Dialect, input::is_break},
+    dialect::Dialect,
+    read::input::is_break,
     value::{
         names::{Column, check_columns, match_columns},
         shape::Shape,

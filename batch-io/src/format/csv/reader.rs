@@ -5,9 +5,9 @@ use super::{
 };
 use crate::{
     FileReader, Text,
+    dialect::Dialect,
     error::{Flaw, Problem, needs},
     read::{
-        Dialect,
         input::{Input, is_break, line_breaks},
         syntax::{Cut, LineSyntax, Parses, Syntax, is_blank},
     },

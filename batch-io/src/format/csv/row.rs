@@ -1,12 +1,14 @@
 //! Hands a record's fields to the user's type, by name or by position.
 
 use crate::{
+    dialect::Dialect,
     error::{Flaw, Problem, quoted},
-    read::Dialect,
     value::{
-        field::Field,
+        field::{Field, delegate},
         members::Variant,
-        names::{self, Column},
+        names::{
+            Column, {self},
+        },
     },
 };
 use serde::{
@@ -138,22 +140,10 @@ impl<'de> Visitor<'de> for Nothing {
     }
 }
 
-macro_rules! lone_values {
-    ($($method:ident)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-            self.lone(|field| field.$method(visitor))
-        }
-    )*};
-}
-
 impl<'de> Deserializer<'de> for ByPosition<'_> {
     type Error = Flaw;
 
-    lone_values! {
-        deserialize_any deserialize_bool deserialize_f32 deserialize_f64 deserialize_option deserialize_unit
-        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
-        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
-    }
+    delegate!(scalars through lone, and deserialize_any deserialize_option deserialize_unit);
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         self.visit(None, visitor)

@@ -1,6 +1,6 @@
 //! Splits text into records and fields.
 
-use crate::read::Dialect;
+use crate::dialect::Dialect;
 use csv_core::ReadRecordResult;
 
 /// Far above any real table's, and what keeps a line of nothing but separators small.

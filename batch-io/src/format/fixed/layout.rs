@@ -1,8 +1,6 @@
-//! What `#[derive(FixedWidth)]` expands to.
+//! Where the fields are in a line, as `#[derive(FixedWidth)]` declares it.
 #![allow(missing_docs)]
 
-pub use super::{read::LineIn, write::LineOut};
-pub use crate::error::Flaw;
 use encoding_rs::{Encoding, UTF_8};
 
 pub struct Layout {

@@ -4,17 +4,17 @@ pub mod layout;
 mod read;
 mod write;
 
+pub use {read::LineIn, write::LineOut};
+
 use super::lines::end_only_line;
 use crate::{
     FileReader, FileWriter, Format, LineFormat, Place, Text, WriteError,
+    dialect::Dialect,
     error::Flaw,
-    read::{
-        Dialect,
-        syntax::{Cut, LineSyntax, Parses, Syntax},
-    },
+    read::syntax::{Cut, LineSyntax, Parses, Syntax},
     write::encoding,
 };
-use layout::{LineIn, LineOut};
+
 use std::path::Path;
 
 /// Reads lines into a type with `#[derive(FixedWidth)]`.

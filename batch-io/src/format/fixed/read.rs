@@ -2,8 +2,8 @@
 
 use super::layout::{Layout, Slot};
 use crate::{
+    dialect::Dialect,
     error::{Flaw, Problem, quoted},
-    read::Dialect,
     value::{field::Field, is},
 };
 use chrono::{NaiveDate, NaiveDateTime};

@@ -1,9 +1,9 @@
-use super::{extent, value};
+use super::{direct, extent};
 use crate::{
     FileReader, Text,
+    dialect::Dialect,
     error::{Flaw, Problem, needs, quoted},
     read::{
-        Dialect,
         input::Input,
         records::CUT_SHORT,
         syntax::{Cut, Parses, Syntax},
@@ -171,7 +171,7 @@ impl<T: DeserializeOwned> Parses<T> for JsonArray {
     /// Where brackets or quotes are amiss, what looks like one element may be several.
     #[inline]
     fn parse(&mut self, record: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
-        value::parse(dialect.text(record)?, dialect).map_err(|flaw| match *flaw.0 {
+        direct::parse(dialect.text(record)?, dialect).map_err(|flaw| match *flaw.0 {
             Problem::File(invalid)
                 if memchr::memchr(b'{', &record[1..]).is_none() && record[0] != b'[' =>
             {

@@ -1,8 +1,9 @@
 //! Reads a struct in one pass, if its keys are the fields' own and its plain values need no respelling.
 
-use super::value::{Json, Name};
+use super::value::{Json, Name, invalid};
 use crate::{
-    read::Dialect,
+    dialect::Dialect,
+    error::Flaw,
     value::{is, names::are_alike},
 };
 use serde::{
@@ -13,7 +14,7 @@ use serde_json::{de::StrRead, value::RawValue};
 
 /// `None` leaves the record, and any explaining, to [`Json`].
 #[inline]
-pub fn parse<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Option<T> {
+fn in_one_pass<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Option<T> {
     let mut parser = serde_json::Deserializer::from_str(text);
     T::deserialize(Direct(&mut parser, dialect)).ok().filter(|_| parser.end().is_ok())
 }
@@ -95,4 +96,17 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Of<'de, A> {
         let text = self.inner.next_value::<&RawValue>()?.get();
         seed.deserialize(Json { text, dialect: self.dialect }).map_err(|_| Error::custom(""))
     }
+}
+
+/// Text that is not JSON is a [`Problem::File`], since only the caller knows what it may have swallowed.
+#[inline]
+pub fn parse<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Result<T, Flaw> {
+    if let Some(item) = in_one_pass(text, dialect) {
+        return Ok(item);
+    }
+    // An object is checked as it is taken apart.
+    if !text.starts_with('{') {
+        serde_json::from_str::<&RawValue>(text).map_err(invalid)?;
+    }
+    T::deserialize(Json { text, dialect })
 }

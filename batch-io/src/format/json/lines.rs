@@ -1,9 +1,9 @@
-use super::{extent, value};
+use super::{direct, extent};
 use crate::{
     FileReader, Text,
+    dialect::Dialect,
     error::{Flaw, Problem},
     read::{
-        Dialect,
         input::Input,
         syntax::{Cut, LineSyntax, Parses, Syntax},
     },
@@ -60,7 +60,7 @@ impl<T: DeserializeOwned> Parses<T> for JsonLines {
         {
             extent(record, dialect)?;
         }
-        value::parse(dialect.text(record)?, dialect).map_err(|flaw| match *flaw.0 {
+        direct::parse(dialect.text(record)?, dialect).map_err(|flaw| match *flaw.0 {
             Problem::File(invalid) => Problem::Layout(invalid).into(),
             _ => flaw,
         })

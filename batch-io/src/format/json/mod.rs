@@ -11,8 +11,8 @@ pub use lines::{JsonLines, json_lines};
 pub use writer::{JsonArrayFormat, to_json, to_json_lines};
 
 use crate::{
+    dialect::Dialect,
     error::{Flaw, Problem},
-    read::Dialect,
 };
 
 /// One value that stands alone, such as a message's. Whatever is wrong with it is wrong with it alone.

@@ -1,36 +1,23 @@
 //! Reads a JSON value from its own text, so that no number passes through a float on its way.
 
 use crate::{
+    dialect::Dialect,
     error::{Flaw, Problem},
-    read::Dialect,
     value::{
-        field::{Field, IS_NULL, any_number, is_spelled, takes_blank_for_none},
+        field::{Field, IS_NULL, any_number, delegate, is_spelled, takes_blank_for_none},
         members::{Members, Variant, visit_all},
     },
 };
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, DeserializeOwned, MapAccess, Visitor},
+    de::{self, MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 use std::borrow::Cow;
 
-/// Text that is not JSON is a [`Problem::File`], since only the caller knows what it may have swallowed.
-#[inline]
-pub fn parse<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Result<T, Flaw> {
-    if let Some(item) = super::direct::parse(text, dialect) {
-        return Ok(item);
-    }
-    // An object is checked as it is taken apart.
-    if !text.starts_with('{') {
-        serde_json::from_str::<&RawValue>(text).map_err(invalid)?;
-    }
-    T::deserialize(Json { text, dialect })
-}
-
 #[cold]
-fn invalid(error: serde_json::Error) -> Flaw {
+pub fn invalid(error: serde_json::Error) -> Flaw {
     let place = format!(" at line {} column {}", error.line(), error.column());
     let (cause, column) = (error.to_string().replace(&place, ""), error.column());
     let line =
@@ -106,15 +93,6 @@ impl<'a> Json<'a> {
     }
 }
 
-macro_rules! scalars {
-    ($($method:ident)*) => {$(
-        #[inline]
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-            self.scalar(|field| field.$method(visitor))
-        }
-    )*};
-}
-
 impl<'de> Deserializer<'de> for Json<'de> {
     type Error = Flaw;
 
@@ -131,11 +109,7 @@ impl<'de> Deserializer<'de> for Json<'de> {
         }
     }
 
-    scalars! {
-        deserialize_bool deserialize_f32 deserialize_f64 deserialize_char deserialize_str deserialize_string
-        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
-        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
-    }
+    delegate!(scalars through scalar, and deserialize_char deserialize_str deserialize_string);
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {

@@ -4,9 +4,9 @@ use super::{
 };
 use crate::{
     FileReader, Text,
+    dialect::Dialect,
     error::{Flaw, Problem, needs},
     read::{
-        Dialect,
         input::{Declaration, Input},
         records::CUT_SHORT,
         syntax::{Cut, Parses, Syntax},

@@ -1,8 +1,8 @@
 //! One record's elements and attributes, in document order.
 
 use crate::{
+    dialect::Dialect,
     error::{Flaw, Problem},
-    read::Dialect,
 };
 use quick_xml::{
     Reader, XmlVersion,

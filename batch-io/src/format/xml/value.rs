@@ -2,8 +2,8 @@
 
 use super::tree::Tree;
 use crate::{
+    dialect::Dialect,
     error::Flaw,
-    read::Dialect,
     value::{
         field::{Field, delegate, is_spelled},
         members::{Members, Variant, visit_all},

@@ -4,11 +4,11 @@ mod openapi;
 mod operations;
 mod rejects;
 
-use super::{Shared, guard::Role};
+use super::{Shared, guard::Role, problem::Problem};
 use crate::{
-    arguments::nearest,
     inspect::job_json,
     json::{ExecutionJson, execution_json, report_json},
+    spelling::nearest,
 };
 use axum::{
     Extension, Json, Router,
@@ -17,7 +17,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use batch_core::{__private::locked, BoxError, Execution, JobDefinition, LaunchError, fault};
+use batch_core::{__private::locked, Execution, JobDefinition};
 use chrono::Utc;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -64,31 +64,6 @@ pub fn health() -> Router<Arc<Shared>> {
         }
     });
     Router::new().route("/health", health.clone()).route("/api/batch/health", health)
-}
-
-pub struct Problem(pub StatusCode, pub String);
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.0, Json(json!({"error": self.1}))).into_response()
-    }
-}
-
-impl From<BoxError> for Problem {
-    fn from(error: BoxError) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, fault::describe(&*error))
-    }
-}
-
-impl From<LaunchError> for Problem {
-    fn from(error: LaunchError) -> Self {
-        let status = match error {
-            LaunchError::Usage(_) => StatusCode::BAD_REQUEST,
-            LaunchError::Repository(_) => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::CONFLICT,
-        };
-        Self(status, error.to_string())
-    }
 }
 
 fn find_job(name: &str) -> Answer<&'static JobDefinition> {

@@ -1,7 +1,11 @@
 //! The requests that change something. Each calls what the command of its name calls.
 
-use super::{Answer, Problem, Service, Shared, find_execution, find_job};
-use crate::{configuration, json::execution_json, serve::trigger};
+use super::{Answer, Service, Shared, find_execution, find_job};
+use crate::{
+    configuration,
+    json::execution_json,
+    serve::{problem::Problem, trigger},
+};
 use axum::{
     Json,
     body::Bytes,

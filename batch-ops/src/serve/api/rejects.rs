@@ -1,7 +1,7 @@
 //! An execution's rejects: a page of them, or all as a file for a spreadsheet.
 
-use super::{Answer, Problem, Service, Shared, find_execution, page_size};
-use crate::rejects::{RejectFilter, RejectJson};
+use super::{Answer, Service, Shared, find_execution, page_size};
+use crate::{commands::RejectFilter, report::RejectJson, serve::problem::Problem};
 use axum::{
     Json,
     body::Body,

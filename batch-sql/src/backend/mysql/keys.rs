@@ -1,6 +1,6 @@
 //! How each type of MySQL and MariaDB serves as a key.
 
-use crate::backend::KeySql;
+use crate::dialect::KeySql;
 use sea_orm::{DbErr, QueryResult, Value};
 use sqlx::{Column, Row, TypeInfo, mysql::MySqlRow};
 

@@ -4,13 +4,13 @@ mod catalog;
 pub mod keys;
 
 use super::{
-    Backend, Batches, Dialect, Driver, Items, check_server_url, connect_in_time, forward,
-    write_in_batches,
+    Backend, Batches, Driver, check_server_url, connect_in_time, forward, write_in_batches,
 };
 use crate::{
+    dialect::Dialect,
     error::{failed, fatal},
+    items::Items,
     shape::{Catalog, Shape, Target},
-    template::Template,
     text::{code_of, words},
 };
 use async_trait::async_trait;
@@ -79,7 +79,7 @@ static DIALECT: Dialect = Dialect {
             changed.iter().map(|column| format!("t.{column} = v.{column}")).collect();
         let head = format!("UPDATE (SELECT {columns} FROM {table} WHERE FALSE");
         let tail = format!(") v STRAIGHT_JOIN {table} t ON {matching} SET {}", changes.join(", "));
-        Template::new(head, format!(" UNION ALL SELECT {row}"), Some(""), tail)
+        (head, format!(" UNION ALL SELECT {row}"), "", tail)
     },
     ..Dialect::STANDARD
 };

@@ -1,7 +1,7 @@
 //! Binds each column as one array, which the server takes much faster than a list of `VALUES`.
 
 use super::binary;
-use crate::{backend::Items, shape::Target};
+use crate::{items::Items, shape::Target};
 use batch_core::row::Rows;
 use sqlx::{
     Arguments, Encode, Postgres, Type,

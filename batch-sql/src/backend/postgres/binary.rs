@@ -1,6 +1,6 @@
 //! Values in PostgreSQL's binary form, which COPY and arrays both take.
 
-use crate::{backend::items::OTHER_TYPE, shape::Target, template::HOLE};
+use crate::{items::OTHER_TYPE, shape::Target, template::HOLE};
 use batch_core::row::{Cell, Kind};
 use sqlx::{Encode, Postgres, error::BoxDynError, postgres::PgArgumentBuffer};
 

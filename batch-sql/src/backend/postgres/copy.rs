@@ -2,8 +2,8 @@
 
 use super::binary;
 use crate::{
-    backend::Items,
     error::{driver_error, failed},
+    items::Items,
 };
 use batch_core::row::Rows;
 use sea_orm::DbErr;

@@ -6,12 +6,11 @@ mod catalog;
 pub mod copy;
 mod pooler;
 
-use super::{
-    Backend, Batches, Dialect, Driver, Items, KeySql, bindable, check_server_url, forward,
-    write_in_batches,
-};
+use super::{Backend, Batches, Driver, bindable, check_server_url, forward, write_in_batches};
 use crate::{
+    dialect::{Dialect, KeySql},
     error::failed,
+    items::Items,
     shape::{Catalog, Shape, Target},
 };
 use async_trait::async_trait;

@@ -2,9 +2,11 @@
 
 pub mod write;
 
-use super::{Backend, Batches, Dialect, Driver, Items, KeySql, forward};
+use super::{Backend, Batches, Driver, forward};
 use crate::{
+    dialect::{Dialect, KeySql},
     error::{cannot_connect, failed, fatal},
+    items::Items,
     shape::{Behaviour, Catalog, CatalogColumn, Events, Shape, Target},
 };
 use async_trait::async_trait;

@@ -3,11 +3,10 @@
 use super::DIALECT;
 use crate::{
     backend::{
-        self, Items,
-        items::{OTHER_TYPE, check_digits},
-        refuse_arrays,
+        refuse_arrays, {self},
     },
     error::failed,
+    items::{Items, OTHER_TYPE, check_digits},
     shape::Target,
 };
 use batch_core::{

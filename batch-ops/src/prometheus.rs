@@ -1,13 +1,8 @@
 //! The metrics in Prometheus's format: at `/metrics`, or pushed to a gateway.
 
-use super::{Shared, api::Problem};
-use axum::{Router, http::StatusCode, routing::get};
 use batch_core::{BoxError, fault};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::OnceLock, time::Duration};
 
 const SECONDS: [f64; 12] =
     [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 10800.0, 43200.0];
@@ -28,16 +23,8 @@ pub fn tidy() {
     recorder().inspect(|recorder| recorder.run_upkeep());
 }
 
-const OWN_RECORDER: &str = "the program has installed a recorder of its own, which has the metrics";
-
-pub(super) fn routes() -> Router<Arc<Shared>> {
-    let render = async || {
-        recorder()
-            .map(PrometheusHandle::render)
-            .ok_or(Problem(StatusCode::NOT_FOUND, OWN_RECORDER.to_owned()))
-    };
-    Router::new().route("/metrics", get(render))
-}
+pub const OWN_RECORDER: &str =
+    "the program has installed a recorder of its own, which has the metrics";
 
 /// A job has ended as it has, whether or not the gateway hears of it.
 pub async fn push(gateway: &str, job: &str) {

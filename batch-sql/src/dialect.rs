@@ -1,8 +1,10 @@
-use crate::template::Template;
 use sea_orm::{DbBackend, DbErr, QueryResult, Value};
 
 /// From the table, its columns, a row of values, how `t` matches `v`, and the columns to change.
-type Update = fn(&str, &str, &str, &str, &[String]) -> Template;
+type Update = fn(&str, &str, &str, &str, &[String]) -> Pieces;
+
+/// A statement for many rows: its start, one row, what stands between two rows, and its end.
+type Pieces = (String, String, &'static str, String);
 
 /// How a key column's value gets into a checkpoint and back. Each function takes SQL, and the column's kind.
 pub struct KeySql {
@@ -19,7 +21,7 @@ pub struct KeySql {
 type Probe = (fn(&str) -> String, fn(&QueryResult, usize) -> Result<String, DbErr>);
 
 impl KeySql {
-    pub(super) const PLAIN: Self = Self {
+    pub const PLAIN: Self = Self {
         probe: None,
         selected: |column, _| column.to_owned(),
         compared: |column, _| column.to_owned(),
@@ -83,7 +85,7 @@ pub struct Dialect {
 
 impl Dialect {
     /// What SQLite and PostgreSQL have in common.
-    pub(super) const STANDARD: Self = Self {
+    pub const STANDARD: Self = Self {
         kind: DbBackend::Sqlite,
         quote: '"',
         has_backslash_escapes: false,
@@ -118,12 +120,7 @@ impl Dialect {
                 ") UPDATE {table} AS t SET {} FROM batch_values AS v WHERE {matching}",
                 changes.join(", ")
             );
-            Template::new(
-                format!("WITH batch_values ({columns}) AS (VALUES "),
-                format!("({row})"),
-                Some(","),
-                tail,
-            )
+            (format!("WITH batch_values ({columns}) AS (VALUES "), format!("({row})"), ",", tail)
         },
     };
 

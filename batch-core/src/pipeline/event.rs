@@ -1,0 +1,162 @@
+//! What listeners are told, and the list through which a job or step tells them.
+
+use super::{Context, erased::Items};
+use crate::{
+    fault::{
+        BoxError, DynError, ErrorClass, {self},
+    },
+    store::{Failure, Phase, catching},
+};
+use async_trait::async_trait;
+use std::any::Any;
+
+/// When a listener is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Moment {
+    /// An execution starts.
+    BeforeJob,
+    /// Its body and all its steps have ended, in whatever way.
+    AfterJob,
+    /// A step starts or resumes.
+    BeforeStep,
+    /// It has ended, in whatever way.
+    AfterStep,
+    /// A chunk has been read, and is about to be finished.
+    BeforeChunk,
+    /// It is committed.
+    AfterChunk,
+    /// It has failed, and the step with it.
+    ChunkError,
+    /// A stage of this phase is about to be called.
+    Before(Phase),
+    /// It has succeeded.
+    After(Phase),
+    /// It has failed. The rules have yet to decide.
+    Error(Phase),
+    /// A record is skipped in this phase; its chunk is about to commit.
+    Skip(Phase),
+    /// An attempt has failed with an error that is retried, whether or not retries are left.
+    FailedAttempt,
+    /// The last attempt has failed.
+    Exhausted,
+}
+
+/// What an after-step or after-job hook returns to replace the exit status.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExitStatus(pub String);
+
+impl<T: Into<String>> From<T> for ExitStatus {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+pub type Notified = Result<Option<ExitStatus>, BoxError>;
+
+/// What a listener is told.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    /// Some items, and where those that it is about start and end.
+    pub(crate) items: Option<(&'a dyn Items, usize, usize)>,
+    pub(crate) error: Option<&'a DynError>,
+    pub(crate) context: Context<'a>,
+}
+
+impl<'a> Event<'a> {
+    pub(crate) fn new(context: Context<'a>) -> Self {
+        Self { items: None, error: None, context }
+    }
+
+    pub(crate) fn about(self, subject: &'a dyn Any) -> Self {
+        Self { context: Context { event: Some(subject), ..self.context }, ..self }
+    }
+
+    pub(crate) fn with_item(self, items: &'a dyn Items, item: usize) -> Self {
+        Self { items: Some((items, item, item + 1)), ..self }
+    }
+
+    pub(crate) fn with_error(self, error: &'a DynError) -> Self {
+        Self { error: Some(error), ..self }
+    }
+
+    /// The items that it is about, if they are of type `I`.
+    pub fn items<I: 'static>(&self) -> Option<&'a [I]> {
+        let (items, start, end) = self.items?;
+        (items as &dyn Any).downcast_ref::<Vec<I>>()?.get(start..end)
+    }
+
+    /// The item that it is about, if it is an `I`.
+    pub fn item<I: 'static>(&self) -> Option<&'a I> {
+        self.items()?.first()
+    }
+
+    /// The error, whatever its type.
+    pub fn error(&self) -> Option<&'a DynError> {
+        self.error
+    }
+
+    /// The `E` that the error is or wraps.
+    pub fn cause<E: ErrorClass>(&self) -> Option<&'a E> {
+        fault::links(self.error?).find_map(E::cast)
+    }
+
+    /// The transaction, and what the moment is about, such as a [`Reject`](crate::Reject).
+    pub fn context(&self) -> &Context<'a> {
+        &self.context
+    }
+}
+
+#[async_trait(?Send)]
+pub trait DynListener: Send {
+    async fn call(&mut self, moment: Moment, event: Event<'_>) -> Notified;
+}
+
+/// A job's or step's listeners. Both of a step's threads report to them.
+#[derive(Default)]
+pub(crate) struct Listeners {
+    pub(super) all: tokio::sync::Mutex<Vec<Box<dyn DynListener>>>,
+    pub(super) moments: Vec<Moment>,
+    pub uses_transaction: bool,
+}
+
+impl Listeners {
+    pub fn listen_for(&self, moment: Moment) -> bool {
+        self.moments.contains(&moment)
+    }
+
+    pub fn watch_calls(&self, phase: Phase) -> bool {
+        self.listen_for(Moment::Before(phase)) || self.listen_for(Moment::After(phase))
+    }
+
+    /// Of several exit statuses, the last to be returned counts.
+    pub async fn try_notify(&self, moment: Moment, event: Event<'_>) -> Result<Notified, Failure> {
+        if !self.listen_for(moment) {
+            return Ok(Ok(None));
+        }
+        catching(async {
+            let (mut all, mut status) = (self.all.lock().await, None);
+            let mut in_order: Vec<_> = all.iter_mut().collect();
+            if matches!(
+                moment,
+                Moment::AfterJob | Moment::AfterStep | Moment::AfterChunk | Moment::After(_)
+            ) {
+                in_order.reverse();
+            }
+            for listener in in_order {
+                status = listener.call(moment, event).await?.or(status);
+            }
+            Ok(status)
+        })
+        .await
+    }
+
+    pub async fn notify(
+        &self,
+        moment: Moment,
+        event: Event<'_>,
+    ) -> Result<Option<ExitStatus>, Failure> {
+        let notified = self.try_notify(moment, event).await.and_then(|notified| Ok(notified?));
+        notified.map_err(|failure| failure.at("a listener failed"))
+    }
+}
