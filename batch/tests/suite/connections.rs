@@ -164,105 +164,139 @@ async fn an_unlogged_table_that_a_crash_has_emptied_is_not_resumed() {
     db.run(&Script::default(), step).await.refused(&["60 records were committed", "now empty"]);
 }
 
-on_postgres! {
-    async fn a_connection_that_drops_in_a_write_or_before_commit_is_survived(db) {
-        for word in [ARRAY_OF_IDS, "\"sequence\":3", "COMMIT"] {
-            db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE items (id bigint UNIQUE)").await;
-            let script = Script::default();
-            let counts = load_through(&cutting(db, word, false).await, &script).await.completed().counts();
-            assert_eq!((db.ids("items").await, script.calls("process")), (all_ids(), all_ids()), "{word}");
-            assert_eq!((counts.written, counts.retries, counts.rollbacks), (100, 1, 1), "{word}");
+async fn a_connection_that_drops_in_a_write_or_before_commit_is_survived(db: &Db) {
+    for word in [ARRAY_OF_IDS, "\"sequence\":3", "COMMIT"] {
+        db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE items (id bigint UNIQUE)").await;
+        let script = Script::default();
+        let counts =
+            load_through(&cutting(db, word, false).await, &script).await.completed().counts();
+        assert_eq!(
+            (db.ids("items").await, script.calls("process")),
+            (all_ids(), all_ids()),
+            "{word}"
+        );
+        assert_eq!((counts.written, counts.retries, counts.rollbacks), (100, 1, 1), "{word}");
+    }
+}
+
+async fn a_step_of_one_transaction_starts_over_on_a_new_connection(db: &Db) {
+    db.create(&["items"]).await;
+    let launcher = Launcher::new(
+        SqlRepository::open(&cutting(db, ARRAY_OF_IDS, false).await, "BATCH_").await.unwrap(),
+    );
+    run_with(launcher.provide(Script::default()), load_numbers().chunk_all()).await.completed();
+    assert_eq!(db.ids("items").await, all_ids());
+}
+
+async fn a_commit_whose_answer_is_lost_is_not_repeated(db: &Db) {
+    db.create(&["items"]).await;
+    let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default())
+        .await
+        .completed()
+        .counts();
+    assert_eq!(db.ids("items").await, all_ids());
+    assert_eq!((counts.written, counts.commits, counts.retries, counts.rollbacks), (100, 10, 1, 0));
+}
+
+async fn an_attempt_whose_commit_is_in_doubt_is_not_taken_for_a_failure(db: &Db) {
+    db.create(&["items"]).await;
+    // The text arms the cut.
+    let step = || run_sql("INSERT INTO items VALUES (1) -- FROM STDIN", []);
+    let body = async |job: &Job| {
+        for turn in 0..3 {
+            assert!(job.attempt(step().key(turn)).await?.is_ok());
         }
-    }
+        Ok(())
+    };
+    let repository = SqlRepository::open(&db.url, "BATCH_").await.unwrap();
+    let data = batch::SqlDatabase::new(&cutting(db, "COMMIT", true).await, "BATCH_").unwrap();
+    let launcher = Launcher::new(repository).database(data);
+    Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).failed(&["run-sql:2 failed"]);
+    Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).completed();
+    assert_eq!(db.count("items").await, 3);
+}
 
-    async fn a_step_of_one_transaction_starts_over_on_a_new_connection(db) {
-        db.create(&["items"]).await;
-        let launcher = Launcher::new(SqlRepository::open(&cutting(db, ARRAY_OF_IDS, false).await, "BATCH_").await.unwrap());
-        run_with(launcher.provide(Script::default()), load_numbers().chunk_all()).await.completed();
-        assert_eq!(db.ids("items").await, all_ids());
-    }
-
-    async fn a_commit_whose_answer_is_lost_is_not_repeated(db) {
-        db.create(&["items"]).await;
-        let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default()).await.completed().counts();
-        assert_eq!(db.ids("items").await, all_ids());
-        assert_eq!((counts.written, counts.commits, counts.retries, counts.rollbacks), (100, 10, 1, 0));
-    }
-
-    async fn an_attempt_whose_commit_is_in_doubt_is_not_taken_for_a_failure(db) {
-        db.create(&["items"]).await;
-        // The text arms the cut.
-        let step = || run_sql("INSERT INTO items VALUES (1) -- FROM STDIN", []);
-        let body = async |job: &Job| {
-            for turn in 0..3 {
-                assert!(job.attempt(step().key(turn)).await?.is_ok());
-            }
-            Ok(())
-        };
-        let repository = SqlRepository::open(&db.url, "BATCH_").await.unwrap();
-        let data = batch::SqlDatabase::new(&cutting(db, "COMMIT", true).await, "BATCH_").unwrap();
-        let launcher = Launcher::new(repository).database(data);
-        Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).failed(&["run-sql:2 failed"]);
-        Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).completed();
-        assert_eq!(db.count("items").await, 3);
-    }
-
-    async fn a_commit_that_is_still_in_flight_is_not_doubled(db) {
-        db.execute(
-            "CREATE TABLE items (id bigint);
+async fn a_commit_that_is_still_in_flight_is_not_doubled(db: &Db) {
+    db.execute(
+        "CREATE TABLE items (id bigint);
              CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(1); RETURN NULL; END $$;
              CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON items INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.id = 25) EXECUTE FUNCTION dawdle()",
-        ).await;
-        let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default()).await.completed().counts();
-        assert_eq!((db.ids("items").await, counts.retries), (all_ids(), 1));
-    }
-
-    async fn every_connection_ended_by_the_server_is_opened_again(db) {
-        #[step(chunk = 10)]
-        fn copy(url: String) -> impl Pipeline {
-            let end_all = async move |item: &item::Model| {
-                if item.id == 35 {
-                    let sql = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
-                    Db::at(url.clone()).await.execute(sql).await;
-                }
-                Ok::<_, DbErr>(())
-            };
-            read(table::<item::Entity>().page_size(5)).check(end_all).write(async |item: &item::Model, tx: &Tx| add_row(tx, "copies", item.id).await)
-        }
-        db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items AS SELECT generate_series(1::bigint, 100) AS id").await;
-        db.run(&Script::default(), copy(db.url.clone())).await.completed();
-        assert_eq!(db.ids("copies").await, all_ids());
-    }
-
-    async fn no_retry_turns_the_reconnection_off(db) {
-        #[step(chunk = 10, retry(Transient), no_retry(ConnectionLost))]
-        fn brittle(#[resource] script: &Script) -> impl Pipeline {
-            read(script.reader(1..=100)).process(to_item).write(insert::<item::Entity>())
-        }
-        db.create(&["items"]).await;
-        let url = cutting(db, "COMMIT", true).await;
-        run_with(Launcher::new(SqlRepository::open(&url, "BATCH_").await.unwrap()).provide(Script::default()), brittle()).await.failed(&[]);
-        assert_eq!(db.run(&Script::default(), brittle()).await.completed().counts().written, 100);
-        assert_eq!(db.ids("items").await, all_ids());
-    }
+    ).await;
+    let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default())
+        .await
+        .completed()
+        .counts();
+    assert_eq!((db.ids("items").await, counts.retries), (all_ids(), 1));
 }
 
-on! { [postgres, mariadb]
-    async fn a_user_who_may_not_create_tables_is_given_the_ddl_and_can_then_work(db) {
-        let (user, rights) = (format!("clerk_{}", std::process::id()), "SELECT, INSERT, UPDATE");
-        let (account, all) = if db.is_postgres() { (user.clone(), "ALL TABLES IN SCHEMA public") } else { (format!("{user}@localhost"), "*") };
-        db.execute(&format!("CREATE USER {account}; CREATE TABLE items (id bigint); GRANT {rights} ON {all} TO {account}")).await;
-        if db.is_postgres() {
-            db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
-        }
-        let url = db.url.replace("postgres@", &format!("{user}@")).replace("root@", &format!("{user}@"));
-        let message = SqlRepository::open(&url, "BATCH_").await.err().unwrap().to_string();
-        db.execute(message.split_once("run this:").unwrap().1).await;
-        db.execute(&format!("GRANT {rights} ON {all} TO {account}")).await;
-        load_through(&url, &Script::default()).await.completed();
-        assert_eq!(db.ids("items").await, all_ids());
+async fn every_connection_ended_by_the_server_is_opened_again(db: &Db) {
+    #[step(chunk = 10)]
+    fn copy(url: String) -> impl Pipeline {
+        let end_all = async move |item: &item::Model| {
+            if item.id == 35 {
+                let sql = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+                Db::at(url.clone()).await.execute(sql).await;
+            }
+            Ok::<_, DbErr>(())
+        };
+        read(table::<item::Entity>().page_size(5))
+            .check(end_all)
+            .write(async |item: &item::Model, tx: &Tx| add_row(tx, "copies", item.id).await)
     }
+    db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items AS SELECT generate_series(1::bigint, 100) AS id").await;
+    db.run(&Script::default(), copy(db.url.clone())).await.completed();
+    assert_eq!(db.ids("copies").await, all_ids());
 }
+
+async fn no_retry_turns_the_reconnection_off(db: &Db) {
+    #[step(chunk = 10, retry(Transient), no_retry(ConnectionLost))]
+    fn brittle(#[resource] script: &Script) -> impl Pipeline {
+        read(script.reader(1..=100)).process(to_item).write(insert::<item::Entity>())
+    }
+    db.create(&["items"]).await;
+    let url = cutting(db, "COMMIT", true).await;
+    run_with(
+        Launcher::new(SqlRepository::open(&url, "BATCH_").await.unwrap())
+            .provide(Script::default()),
+        brittle(),
+    )
+    .await
+    .failed(&[]);
+    assert_eq!(db.run(&Script::default(), brittle()).await.completed().counts().written, 100);
+    assert_eq!(db.ids("items").await, all_ids());
+}
+
+on_postgres!(
+    a_connection_that_drops_in_a_write_or_before_commit_is_survived,
+    a_step_of_one_transaction_starts_over_on_a_new_connection,
+    a_commit_whose_answer_is_lost_is_not_repeated,
+    an_attempt_whose_commit_is_in_doubt_is_not_taken_for_a_failure,
+    a_commit_that_is_still_in_flight_is_not_doubled,
+    every_connection_ended_by_the_server_is_opened_again,
+    no_retry_turns_the_reconnection_off
+);
+
+async fn a_user_who_may_not_create_tables_is_given_the_ddl_and_can_then_work(db: &Db) {
+    let (user, rights) = (format!("clerk_{}", std::process::id()), "SELECT, INSERT, UPDATE");
+    let (account, all) = if db.is_postgres() {
+        (user.clone(), "ALL TABLES IN SCHEMA public")
+    } else {
+        (format!("{user}@localhost"), "*")
+    };
+    db.execute(&format!("CREATE USER {account}; CREATE TABLE items (id bigint); GRANT {rights} ON {all} TO {account}")).await;
+    if db.is_postgres() {
+        db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+    }
+    let url =
+        db.url.replace("postgres@", &format!("{user}@")).replace("root@", &format!("{user}@"));
+    let message = SqlRepository::open(&url, "BATCH_").await.err().unwrap().to_string();
+    db.execute(message.split_once("run this:").unwrap().1).await;
+    db.execute(&format!("GRANT {rights} ON {all} TO {account}")).await;
+    load_through(&url, &Script::default()).await.completed();
+    assert_eq!(db.ids("items").await, all_ids());
+}
+
+on!([postgres, mariadb], a_user_who_may_not_create_tables_is_given_the_ddl_and_can_then_work);
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs a server: see scripts/servers"]

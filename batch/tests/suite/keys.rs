@@ -224,32 +224,38 @@ async fn compare(db: &Db, kind: &str, values: &str, orders: &[(&str, &str)]) -> 
 const ORDERS: [(&str, &str); 4] =
     [("singles", "k"), ("twins", "k DESC, id"), ("singles", "k DESC"), ("singles", "part, k")];
 
-on! { [sqlite, postgres, mariadb]
-    async fn every_type_of_key_gives_the_rows_of_an_ordered_select(db) {
-        let kinds = if db.is_postgres() { POSTGRES } else if db.is_mariadb() { MARIADB } else { SQLITE };
-        if db.is_postgres() {
-            db.execute(
-                "CREATE TYPE mood AS ENUM ('sad', 'fine', 'happy'); CREATE DOMAIN positive AS integer CHECK (VALUE > 0); CREATE TYPE pair AS (a integer, b text);
+async fn every_type_of_key_gives_the_rows_of_an_ordered_select(db: &Db) {
+    let kinds = if db.is_postgres() {
+        POSTGRES
+    } else if db.is_mariadb() {
+        MARIADB
+    } else {
+        SQLITE
+    };
+    if db.is_postgres() {
+        db.execute(
+            "CREATE TYPE mood AS ENUM ('sad', 'fine', 'happy'); CREATE DOMAIN positive AS integer CHECK (VALUE > 0); CREATE TYPE pair AS (a integer, b text);
                  CREATE COLLATION without_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
-            ).await;
-        }
-        let mut wrong = Vec::new();
-        for (kind, values) in kinds {
-            wrong.extend(compare(db, kind, values, &ORDERS).await);
-        }
-        assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+        ).await;
     }
+    let mut wrong = Vec::new();
+    for (kind, values) in kinds {
+        wrong.extend(compare(db, kind, values, &ORDERS).await);
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
-on! { [postgres, mariadb]
-    async fn every_collation_of_key_gives_the_rows_of_an_ordered_select(db) {
-        let mut wrong = Vec::new();
-        for kind in collations(db).await {
-            wrong.extend(compare(db, &kind, TEXTS, &ORDERS[..2]).await);
-        }
-        assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+on!([sqlite, postgres, mariadb], every_type_of_key_gives_the_rows_of_an_ordered_select);
+
+async fn every_collation_of_key_gives_the_rows_of_an_ordered_select(db: &Db) {
+    let mut wrong = Vec::new();
+    for kind in collations(db).await {
+        wrong.extend(compare(db, &kind, TEXTS, &ORDERS[..2]).await);
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
+
+on!([postgres, mariadb], every_collation_of_key_gives_the_rows_of_an_ordered_select);
 
 mod device {
     use batch::entity::prelude::*;
@@ -267,24 +273,29 @@ mod device {
     impl ActiveModelBehavior for ActiveModel {}
 }
 
-on! { [mariadb]
-    async fn a_table_with_a_uuid_key_is_read_whole(db) {
-        db.execute("CREATE TABLE devices (id uuid PRIMARY KEY); INSERT INTO devices SELECT uuid() FROM seq_1_to_2500").await;
-        let step = lenient(read(table::<device::Entity>()).write(|_: &device::Model| Ok::<_, Planted>(()))).chunk(500);
-        assert_eq!(db.run(&Script::default(), step).await.completed().counts().written, 2500);
-    }
+async fn a_table_with_a_uuid_key_is_read_whole(db: &Db) {
+    db.execute("CREATE TABLE devices (id uuid PRIMARY KEY); INSERT INTO devices SELECT uuid() FROM seq_1_to_2500").await;
+    let step =
+        lenient(read(table::<device::Entity>()).write(|_: &device::Model| Ok::<_, Planted>(())))
+            .chunk(500);
+    assert_eq!(db.run(&Script::default(), step).await.completed().counts().written, 2500);
 }
 
-on_postgres! {
-    async fn a_reader_whose_key_does_not_compare_as_it_sorts_fails_and_does_not_end_early(db) {
-        // `ORDER BY` takes the type's own order, and a comparison takes this operator.
-        db.execute(
-            "CREATE TYPE size AS ENUM ('s', 'm', 'l', 'xl'); CREATE TABLE shirts (id bigint, k size);
+on!([mariadb], a_table_with_a_uuid_key_is_read_whole);
+
+async fn a_reader_whose_key_does_not_compare_as_it_sorts_fails_and_does_not_end_early(db: &Db) {
+    // `ORDER BY` takes the type's own order, and a comparison takes this operator.
+    db.execute(
+        "CREATE TYPE size AS ENUM ('s', 'm', 'l', 'xl'); CREATE TABLE shirts (id bigint, k size);
              INSERT INTO shirts VALUES (1, 's'), (2, 'm'), (3, 'l'), (4, 'xl');
              CREATE FUNCTION is_after(size, size) RETURNS boolean LANGUAGE sql AS 'SELECT $1::text > $2::text';
              CREATE OPERATOR > (LEFTARG = size, RIGHTARG = size, FUNCTION = is_after)"
-        ).await;
-        let failure = one_by_one(db, || sql("SELECT * FROM shirts").key("k")).await.unwrap_err();
-        assert!(failure.contains("2 row(s) in its key's range that comparing keys does not find"), "{failure}");
-    }
+    ).await;
+    let failure = one_by_one(db, || sql("SELECT * FROM shirts").key("k")).await.unwrap_err();
+    assert!(
+        failure.contains("2 row(s) in its key's range that comparing keys does not find"),
+        "{failure}"
+    );
 }
+
+on_postgres!(a_reader_whose_key_does_not_compare_as_it_sorts_fails_and_does_not_end_early);

@@ -121,39 +121,71 @@ async fn hear(db: &Db, script: Script, body: impl AsyncFnOnce(&Job) -> JobResult
     (Ran(launcher.launch(Launch::new("test"), body).await.unwrap()), diary)
 }
 
-on_sqlite! {
-    async fn each_hook_is_called_in_its_place_and_one_sets_the_exit_status(db) {
-        let script = Script::default().bad("read", [2]).bad("process", [3]);
-        let body = async |job: &Job| Ok(assert_eq!(job.run(heard()).await?.exit_status, "NEEDS REVIEW"));
-        let (ran, diary) = hear(db, script, body).await;
-        ran.completed();
-        // Reading and processing run ahead of writing, so each has its own order.
-        let ahead = [
-            "read", "read 1", "read", "read failed: bad item 2", "process 1", "processed 1",
-            "read", "read 3", "read", "read 4", "process 3", "process 3 failed: bad item 3", "process 4", "processed 4", "read",
-        ];
-        assert_eq!(diary.lines(&["read", "process"]), ahead);
-        let chunks = ["chunk", "write [1]", "written [1]", "chunk done, 1 written", "chunk", "write [4]", "written [4]", "chunk done, 2 written"];
-        assert_eq!(diary.lines(&["chunk", "writ"]), chunks);
-        assert_eq!(diary.lines(&["step"]), ["step heard", "step COMPLETED"]);
-        assert_eq!(db.column::<String>("SELECT EXIT_CODE FROM BATCH_STEP_EXECUTION").await, ["NEEDS REVIEW"]);
-    }
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn each_hook_is_called_in_its_place_and_one_sets_the_exit_status() {
+    let db = &Db::sqlite().await;
+    let script = Script::default().bad("read", [2]).bad("process", [3]);
+    let body =
+        async |job: &Job| Ok(assert_eq!(job.run(heard()).await?.exit_status, "NEEDS REVIEW"));
+    let (ran, diary) = hear(db, script, body).await;
+    ran.completed();
+    // Reading and processing run ahead of writing, so each has its own order.
+    let ahead = [
+        "read",
+        "read 1",
+        "read",
+        "read failed: bad item 2",
+        "process 1",
+        "processed 1",
+        "read",
+        "read 3",
+        "read",
+        "read 4",
+        "process 3",
+        "process 3 failed: bad item 3",
+        "process 4",
+        "processed 4",
+        "read",
+    ];
+    assert_eq!(diary.lines(&["read", "process"]), ahead);
+    let chunks = [
+        "chunk",
+        "write [1]",
+        "written [1]",
+        "chunk done, 1 written",
+        "chunk",
+        "write [4]",
+        "written [4]",
+        "chunk done, 2 written",
+    ];
+    assert_eq!(diary.lines(&["chunk", "writ"]), chunks);
+    assert_eq!(diary.lines(&["step"]), ["step heard", "step COMPLETED"]);
+    assert_eq!(
+        db.column::<String>("SELECT EXIT_CODE FROM BATCH_STEP_EXECUTION").await,
+        ["NEEDS REVIEW"]
+    );
+}
 
-    async fn a_failure_reaches_the_hooks_of_the_write_the_chunk_the_step_and_the_job(db) {
-        let body = async |job: &Job| {
-            job.listen(Auditor(Diary::clone(&*job.resource()?))).await?;
-            _ = job.attempt(heard()).await?;
-            Ok(job.run(note(1)).await?)
-        };
-        let (ran, diary) = hear(db, Script::default().broken("write", 3).broken("note", 1), body).await;
-        assert_eq!(ran.failed(&["note failed"]).0.execution.exit_status, "AUDITED");
-        let lines = diary.lines(&["job", "step", "write failed", "chunk failed"]);
-        assert!(lines[3].contains("broken item 3"), "{lines:?}");
-        assert_eq!(lines[..3], ["job test", "step heard", "write failed: broken item 3"]);
-        assert_eq!(lines[4..], ["step FAILED", r#"job FAILED, 2 written, ["heard", "note"]"#]);
-    }
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_failure_reaches_the_hooks_of_the_write_the_chunk_the_step_and_the_job() {
+    let db = &Db::sqlite().await;
+    let body = async |job: &Job| {
+        job.listen(Auditor(Diary::clone(&*job.resource()?))).await?;
+        _ = job.attempt(heard()).await?;
+        Ok(job.run(note(1)).await?)
+    };
+    let (ran, diary) = hear(db, Script::default().broken("write", 3).broken("note", 1), body).await;
+    assert_eq!(ran.failed(&["note failed"]).0.execution.exit_status, "AUDITED");
+    let lines = diary.lines(&["job", "step", "write failed", "chunk failed"]);
+    assert!(lines[3].contains("broken item 3"), "{lines:?}");
+    assert_eq!(lines[..3], ["job test", "step heard", "write failed: broken item 3"]);
+    assert_eq!(lines[4..], ["step FAILED", r#"job FAILED, 2 written, ["heard", "note"]"#]);
+}
 
-    async fn a_hook_that_fails_fails_its_step(db) {
-        db.run(&Script::default(), never_accepted()).await.failed(&["never-accepted failed", "broken item 9"]);
-    }
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_hook_that_fails_fails_its_step() {
+    let db = &Db::sqlite().await;
+    db.run(&Script::default(), never_accepted())
+        .await
+        .failed(&["never-accepted failed", "broken item 9"]);
 }

@@ -77,151 +77,201 @@ async fn run(db: &Db, script: &Script) -> Ran {
     launch(db, script, body).await
 }
 
-on_every_database! {
-    async fn a_failure_at_any_station_ends_in_the_same_bytes(db) {
-        for (stage, id, is_read_again) in [("read", 1, true), ("encode", 4, true), ("flush", 3, true), ("sync", 0, true), ("footer", 0, false), ("renamed", 0, false)] {
-            let db = &db.another().await;
-            let script = Script::default().broken(stage, id);
-            run(db, &script).await.failed(&["broken item"]);
-            assert_eq!((script.calls("afterwards").len(), db.path("out").exists()), (0, stage == "renamed"), "{stage}");
-            let script = Script::default();
-            assert_eq!(run(db, &script).await.completed().counts().written, 5);
-            assert_eq!((db.read("out"), !script.calls("read").is_empty()), ("1,2,3,4,5,end".to_owned(), is_read_again), "{stage}");
-            assert!(!db.path("out.part").exists());
-        }
-    }
-
-        async fn an_output_that_was_collected_after_a_crash_is_not_missed_or_written_again(db) {
-        for moment in 0.. {
-            let (db, injector) = (&db.another().await, batch::__private::CrashInjector::at(moment));
-            let launcher = db.launcher().await.provide(Script::default());
-            let body = async |job: &Job| Ok(job.run(export(&db.path("out"))).await.map(drop)?);
-            launcher.clone().crash_injector(injector.clone()).launch(Launch::new("test"), body).await.ok();
-            if !injector.has_fired() {
-                break;
-            }
-            let is_collected = std::fs::rename(db.path("out"), db.path("collected")).is_ok();
-            Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).completed();
-            assert_eq!(db.path("out").exists(), !is_collected, "moment {moment}");
-            assert_eq!(db.read(if is_collected { "collected" } else { "out" }), "1,2,3,4,5,end");
-        }
-    }
-
-async fn a_rename_that_fails_is_done_by_the_restart(db) {
-        #[step]
-        fn blocked(output: PathBuf, #[resource] script: &Script) -> impl Pipeline {
-            let folder = output.clone();
-            read(script.reader(1..=1)).check(move |_: &i64| std::fs::create_dir(&folder)).write(to_json_lines(output))
-        }
-        db.run(&Script::default(), blocked(db.path("out"))).await.failed(&["cannot give the output the name"]);
-        std::fs::remove_dir(db.path("out")).unwrap();
-        db.run(&Script::default(), blocked(db.path("out"))).await.completed();
-        assert_eq!(db.read("out"), "1\n");
-    }
-
-    async fn bytes_beyond_the_checkpoint_are_cut_off(db) {
-        run(db, &Script::default().broken("read", 3)).await.failed(&[]);
-        db.file("out.part", db.read("out.part") + "3,4,and half of");
-        run(db, &Script::default()).await.completed();
-        assert_eq!(db.read("out"), "1,2,3,4,5,end");
-    }
-
-    async fn a_part_that_is_short_changed_or_missing_is_refused(db) {
-        db.file("out", "yesterday's");
-        run(db, &Script::default().broken("read", 3)).await.failed(&[]);
-        for content in ["1,", "7,2,"] {
-            db.file("out.part", content);
-            run(db, &Script::default()).await.refused(&["out.part"]);
-        }
-        std::fs::remove_file(db.path("out.part")).unwrap();
-        run(db, &Script::default()).await.refused(&["out.part is missing"]);
-        assert_eq!(db.read("out"), "yesterday's");
-    }
-
-    async fn a_part_that_another_process_holds_is_not_taken_over(db) {
-        let held = batch::__private::storage::open_locked(&db.file("out.part", "theirs")).unwrap();
-        run(db, &Script::default()).await.refused(&["another process is writing"]);
-        assert_eq!(db.read("out.part"), "theirs");
-        drop(held);
-        run(db, &Script::default()).await.completed();
-    }
-
-    async fn a_skipped_item_leaves_no_bytes(db) {
-        run(db, &Script::default().bad("encode", [1, 4])).await.completed();
-        assert_eq!(db.read("out"), "2,3,5,end");
+async fn a_failure_at_any_station_ends_in_the_same_bytes(db: &Db) {
+    for (stage, id, is_read_again) in [
+        ("read", 1, true),
+        ("encode", 4, true),
+        ("flush", 3, true),
+        ("sync", 0, true),
+        ("footer", 0, false),
+        ("renamed", 0, false),
+    ] {
+        let db = &db.another().await;
+        let script = Script::default().broken(stage, id);
+        run(db, &script).await.failed(&["broken item"]);
+        assert_eq!(
+            (script.calls("afterwards").len(), db.path("out").exists()),
+            (0, stage == "renamed"),
+            "{stage}"
+        );
+        let script = Script::default();
+        assert_eq!(run(db, &script).await.completed().counts().written, 5);
+        assert_eq!(
+            (db.read("out"), !script.calls("read").is_empty()),
+            ("1,2,3,4,5,end".to_owned(), is_read_again),
+            "{stage}"
+        );
+        assert!(!db.path("out.part").exists());
     }
 }
 
-on_sqlite! {
-    async fn chunks_that_wait_for_one_commit_are_saved_when_a_later_one_fails(db) {
-        #[step(chunk = 2, skip(Planted::Bad(..)))]
-        fn lines(output: &Path, #[resource] script: &Script) -> impl Pipeline {
-            read(script.reader(1..=6)).process(script.processor()).write(to_json_lines(output))
+async fn an_output_that_was_collected_after_a_crash_is_not_missed_or_written_again(db: &Db) {
+    for moment in 0.. {
+        let (db, injector) = (&db.another().await, batch::__private::CrashInjector::at(moment));
+        let launcher = db.launcher().await.provide(Script::default());
+        let body = async |job: &Job| Ok(job.run(export(&db.path("out"))).await.map(drop)?);
+        launcher
+            .clone()
+            .crash_injector(injector.clone())
+            .launch(Launch::new("test"), body)
+            .await
+            .ok();
+        if !injector.has_fired() {
+            break;
         }
-        let ran = db.run(&Script::default().bad("process", [2]).broken("process", 6), lines(&db.path("out"))).await.failed(&[]);
-        assert_eq!(db.skipped(&ran).await, [(2, Phase::Process)]);
-        let script = Script::default();
-        db.run(&script, lines(&db.path("out"))).await.completed();
-        assert_eq!((script.calls("read"), db.read("out")), (vec![5, 6], "1\n3\n4\n5\n6\n".to_owned()));
+        let is_collected = std::fs::rename(db.path("out"), db.path("collected")).is_ok();
+        Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).completed();
+        assert_eq!(db.path("out").exists(), !is_collected, "moment {moment}");
+        assert_eq!(db.read(if is_collected { "collected" } else { "out" }), "1,2,3,4,5,end");
     }
+}
 
-    async fn a_named_header_is_written_even_without_items(db) {
-        #[step]
-        fn nothing(output: &Path) -> impl Pipeline {
-            read(iter(Vec::<(i32, i32)>::new())).write(to_csv(output).separator(';').header(["a", "b"]))
-        }
-        db.run(&Script::default(), nothing(&db.path("out"))).await.completed();
-        assert_eq!(db.read("out"), "a;b\n");
+async fn a_rename_that_fails_is_done_by_the_restart(db: &Db) {
+    #[step]
+    fn blocked(output: PathBuf, #[resource] script: &Script) -> impl Pipeline {
+        let folder = output.clone();
+        read(script.reader(1..=1))
+            .check(move |_: &i64| std::fs::create_dir(&folder))
+            .write(to_json_lines(output))
     }
+    db.run(&Script::default(), blocked(db.path("out")))
+        .await
+        .failed(&["cannot give the output the name"]);
+    std::fs::remove_dir(db.path("out")).unwrap();
+    db.run(&Script::default(), blocked(db.path("out"))).await.completed();
+    assert_eq!(db.read("out"), "1\n");
+}
+
+async fn bytes_beyond_the_checkpoint_are_cut_off(db: &Db) {
+    run(db, &Script::default().broken("read", 3)).await.failed(&[]);
+    db.file("out.part", db.read("out.part") + "3,4,and half of");
+    run(db, &Script::default()).await.completed();
+    assert_eq!(db.read("out"), "1,2,3,4,5,end");
+}
+
+async fn a_part_that_is_short_changed_or_missing_is_refused(db: &Db) {
+    db.file("out", "yesterday's");
+    run(db, &Script::default().broken("read", 3)).await.failed(&[]);
+    for content in ["1,", "7,2,"] {
+        db.file("out.part", content);
+        run(db, &Script::default()).await.refused(&["out.part"]);
+    }
+    std::fs::remove_file(db.path("out.part")).unwrap();
+    run(db, &Script::default()).await.refused(&["out.part is missing"]);
+    assert_eq!(db.read("out"), "yesterday's");
+}
+
+async fn a_part_that_another_process_holds_is_not_taken_over(db: &Db) {
+    let held = batch::__private::storage::open_locked(&db.file("out.part", "theirs")).unwrap();
+    run(db, &Script::default()).await.refused(&["another process is writing"]);
+    assert_eq!(db.read("out.part"), "theirs");
+    drop(held);
+    run(db, &Script::default()).await.completed();
+}
+
+async fn a_skipped_item_leaves_no_bytes(db: &Db) {
+    run(db, &Script::default().bad("encode", [1, 4])).await.completed();
+    assert_eq!(db.read("out"), "2,3,5,end");
+}
+
+on_every_database!(
+    a_failure_at_any_station_ends_in_the_same_bytes,
+    an_output_that_was_collected_after_a_crash_is_not_missed_or_written_again,
+    a_rename_that_fails_is_done_by_the_restart,
+    bytes_beyond_the_checkpoint_are_cut_off,
+    a_part_that_is_short_changed_or_missing_is_refused,
+    a_part_that_another_process_holds_is_not_taken_over,
+    a_skipped_item_leaves_no_bytes
+);
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn chunks_that_wait_for_one_commit_are_saved_when_a_later_one_fails() {
+    let db = &Db::sqlite().await;
+    #[step(chunk = 2, skip(Planted::Bad(..)))]
+    fn lines(output: &Path, #[resource] script: &Script) -> impl Pipeline {
+        read(script.reader(1..=6)).process(script.processor()).write(to_json_lines(output))
+    }
+    let ran = db
+        .run(&Script::default().bad("process", [2]).broken("process", 6), lines(&db.path("out")))
+        .await
+        .failed(&[]);
+    assert_eq!(db.skipped(&ran).await, [(2, Phase::Process)]);
+    let script = Script::default();
+    db.run(&script, lines(&db.path("out"))).await.completed();
+    assert_eq!((script.calls("read"), db.read("out")), (vec![5, 6], "1\n3\n4\n5\n6\n".to_owned()));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_named_header_is_written_even_without_items() {
+    let db = &Db::sqlite().await;
+    #[step]
+    fn nothing(output: &Path) -> impl Pipeline {
+        read(iter(Vec::<(i32, i32)>::new())).write(to_csv(output).separator(';').header(["a", "b"]))
+    }
+    db.run(&Script::default(), nothing(&db.path("out"))).await.completed();
+    assert_eq!(db.read("out"), "a;b\n");
+}
+
+async fn a_commit_that_fails_takes_its_lines_out_of_the_file(db: &Db) {
+    #[step(skip(ForeignKeyViolation))]
+    fn both(output: &Path) -> impl Pipeline {
+        read(iter(1..=3)).process(to_item).write(to_csv(output)).write(insert::<item::Entity>())
+    }
+    db.execute(
+        "CREATE TABLE allowed (id bigint PRIMARY KEY); INSERT INTO allowed VALUES (2), (3);
+             CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
+    )
+    .await;
+    db.run(&Script::default(), both(&db.path("out"))).await.completed();
+    assert_eq!((db.ids("items").await, db.read("out")), (vec![2, 3], "id\n2\n3\n".to_owned()));
 }
 
 // MySQL defers no constraint.
-on! { [sqlite, postgres, pgbouncer]
-    async fn a_commit_that_fails_takes_its_lines_out_of_the_file(db) {
-        #[step(skip(ForeignKeyViolation))]
-        fn both(output: &Path) -> impl Pipeline {
-            read(iter(1..=3)).process(to_item).write(to_csv(output)).write(insert::<item::Entity>())
-        }
-        db.execute(
-            "CREATE TABLE allowed (id bigint PRIMARY KEY); INSERT INTO allowed VALUES (2), (3);
-             CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
-        ).await;
-        db.run(&Script::default(), both(&db.path("out"))).await.completed();
-        assert_eq!((db.ids("items").await, db.read("out")), (vec![2, 3], "id\n2\n3\n".to_owned()));
-    }
-}
+on!([sqlite, postgres, pgbouncer], a_commit_that_fails_takes_its_lines_out_of_the_file);
 
 #[cfg(unix)]
-on_sqlite! {
-    async fn what_replaces_a_private_file_is_private_too(db) {
-        use std::os::unix::fs::PermissionsExt;
-        #[derive(Debug, serde::Serialize, serde::Deserialize)]
-        struct Row {
-            id: i64,
-        }
-        for name in ["out-00001.jsonl", "out.parquet"] {
-            std::fs::set_permissions(db.file(name, ""), std::fs::Permissions::from_mode(0o400)).unwrap();
-        }
-        let script = Script::default().broken("process", 4);
-        let rows = read(iter(1..=4)).process(script.processor()).process(|&id: &i64| Ok::<_, Planted>(Row { id }));
-        let both = rows.write(to_json_lines(db.path("out.jsonl")).roll_after(1)).write(to_parquet(db.path("out.parquet")));
-        db.run(&script, lenient(both)).await.failed(&["broken"]);
-        let files = std::fs::read_dir(db.path("")).unwrap().map(Result::unwrap).filter(|file| file.file_name().to_string_lossy().starts_with("out"));
-        let modes: Vec<_> = files.map(|file| (file.file_name(), file.metadata().unwrap().permissions().mode() & 0o077)).collect();
-        assert!(modes.len() >= 5 && modes.iter().all(|(_, mode)| *mode == 0), "{modes:?}");
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn what_replaces_a_private_file_is_private_too() {
+    let db = &Db::sqlite().await;
+    use std::os::unix::fs::PermissionsExt;
+    #[derive(Debug, serde::Serialize, serde::Deserialize)]
+    struct Row {
+        id: i64,
     }
+    for name in ["out-00001.jsonl", "out.parquet"] {
+        std::fs::set_permissions(db.file(name, ""), std::fs::Permissions::from_mode(0o400))
+            .unwrap();
+    }
+    let script = Script::default().broken("process", 4);
+    let rows = read(iter(1..=4))
+        .process(script.processor())
+        .process(|&id: &i64| Ok::<_, Planted>(Row { id }));
+    let both = rows
+        .write(to_json_lines(db.path("out.jsonl")).roll_after(1))
+        .write(to_parquet(db.path("out.parquet")));
+    db.run(&script, lenient(both)).await.failed(&["broken"]);
+    let files = std::fs::read_dir(db.path(""))
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|file| file.file_name().to_string_lossy().starts_with("out"));
+    let modes: Vec<_> = files
+        .map(|file| (file.file_name(), file.metadata().unwrap().permissions().mode() & 0o077))
+        .collect();
+    assert!(modes.len() >= 5 && modes.iter().all(|(_, mode)| *mode == 0), "{modes:?}");
 }
 
-on_sqlite! {
-    async fn a_writer_that_is_switched_on_or_off_half_way_is_refused(db) {
-        for (was_on, cause) in [(true, "is now switched off"), (false, "out.txt would lack the records")] {
-            let db = &db.another().await;
-            let run = async |is_on, script: Script| {
-                let pipeline = read(iter(1..=4).replayable()).process(script.processor());
-                db.run(&script, lenient(pipeline.write(to_lines(db.path("out.txt")).when(is_on)))).await
-            };
-            run(was_on, Script::default().broken("process", 3)).await.failed(&["broken item 3"]);
-            run(!was_on, Script::default()).await.refused(&[cause]);
-        }
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_writer_that_is_switched_on_or_off_half_way_is_refused() {
+    let db = &Db::sqlite().await;
+    for (was_on, cause) in
+        [(true, "is now switched off"), (false, "out.txt would lack the records")]
+    {
+        let db = &db.another().await;
+        let run = async |is_on, script: Script| {
+            let pipeline = read(iter(1..=4).replayable()).process(script.processor());
+            db.run(&script, lenient(pipeline.write(to_lines(db.path("out.txt")).when(is_on)))).await
+        };
+        run(was_on, Script::default().broken("process", 3)).await.failed(&["broken item 3"]);
+        run(!was_on, Script::default()).await.refused(&[cause]);
     }
 }

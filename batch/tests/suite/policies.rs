@@ -213,33 +213,36 @@ async fn waits_follow_the_back_off() {
     assert!(started.elapsed() >= Duration::from_millis((20 + 60 + 70) * 3 / 4));
 }
 
-on_every_database! {
-    async fn a_recovered_write_leaves_nothing_of_its_attempts(db) {
-        #[step(retry(Planted::Flaky(..), limit = 1, recover = move |id: &i64, _: &DynError| log.call("recover", *id)))]
-        fn recovering(#[resource] script: &Script, #[resource] log: Script) -> impl Pipeline {
-            read(script.reader(1..=5)).write(script.writer())
-        }
-        db.create(&["items"]).await;
-        let script = Script::default().fail("write", [2, 4], Flaky, ALWAYS);
-        assert_eq!(db.run(&script, recovering()).await.completed().counts().written, 5);
-        assert_eq!((db.ids("items").await, script.calls("recover")), (vec![1, 3, 5], vec![2, 4]));
+async fn a_recovered_write_leaves_nothing_of_its_attempts(db: &Db) {
+    #[step(retry(Planted::Flaky(..), limit = 1, recover = move |id: &i64, _: &DynError| log.call("recover", *id)))]
+    fn recovering(#[resource] script: &Script, #[resource] log: Script) -> impl Pipeline {
+        read(script.reader(1..=5)).write(script.writer())
     }
-
-    async fn a_recovered_tx_processor_leaves_nothing_of_its_attempts(db) {
-        #[step(retry(Planted::Flaky(..), limit = 1, recover = |id: &i64, _: &Planted| Ok::<_, Planted>(-id)))]
-        fn recovering(#[resource] script: &Script) -> impl Pipeline {
-            let booking = script.clone();
-            let book = async move |id: &i64, tx: &Tx| -> Result<i64, StageError> {
-                add_row(tx, "side", *id).await?;
-                Ok(booking.call("book", *id).map(|()| *id)?)
-            };
-            read(script.reader(1..=3)).process(book).write(script.writer())
-        }
-        db.create(&["items", "side"]).await;
-        db.run(&Script::default().fail("book", [2], Flaky, ALWAYS), recovering()).await.completed();
-        assert_eq!((db.ids("items").await, db.ids("side").await), (vec![-2, 1, 3], vec![1, 3]));
-    }
+    db.create(&["items"]).await;
+    let script = Script::default().fail("write", [2, 4], Flaky, ALWAYS);
+    assert_eq!(db.run(&script, recovering()).await.completed().counts().written, 5);
+    assert_eq!((db.ids("items").await, script.calls("recover")), (vec![1, 3, 5], vec![2, 4]));
 }
+
+async fn a_recovered_tx_processor_leaves_nothing_of_its_attempts(db: &Db) {
+    #[step(retry(Planted::Flaky(..), limit = 1, recover = |id: &i64, _: &Planted| Ok::<_, Planted>(-id)))]
+    fn recovering(#[resource] script: &Script) -> impl Pipeline {
+        let booking = script.clone();
+        let book = async move |id: &i64, tx: &Tx| -> Result<i64, StageError> {
+            add_row(tx, "side", *id).await?;
+            Ok(booking.call("book", *id).map(|()| *id)?)
+        };
+        read(script.reader(1..=3)).process(book).write(script.writer())
+    }
+    db.create(&["items", "side"]).await;
+    db.run(&Script::default().fail("book", [2], Flaky, ALWAYS), recovering()).await.completed();
+    assert_eq!((db.ids("items").await, db.ids("side").await), (vec![-2, 1, 3], vec![1, 3]));
+}
+
+on_every_database!(
+    a_recovered_write_leaves_nothing_of_its_attempts,
+    a_recovered_tx_processor_leaves_nothing_of_its_attempts
+);
 
 #[tokio::test]
 async fn a_share_that_is_met_exactly_is_allowed() {

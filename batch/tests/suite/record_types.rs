@@ -54,24 +54,24 @@ async fn a_trailer_that_matches_is_no_record() {
     assert_eq!((parsed.ran.counts().read, parsed.all().len()), (3, 3));
 }
 
-on_sqlite! {
-    async fn a_wrong_trailer_fails_the_step_before_its_file_is_published(db) {
-        let step = || lenient(read(payments(db.path("in.csv"))).write(to_json_lines(db.path("out"))));
-        for (ending, words) in [
-            ("TRAILER,4,6.50\n", "in.csv:5: the trailer counts 4 records, and the file has 3"),
-            ("TRAILER,3,6.51\n", "the trailer's sum is 6.51, and the records add up to 6.50"),
-            ("TRAILER,three,6.50\n", "the trailer: field 2: \"three\" is not a whole number"),
-            ("TRAILER,3,6.50\n4,0\n", "in.csv:6: a record follows the trailer"),
-            ("", "the file ends without its trailer"),
-        ] {
-            db.file("in.csv", format!("{PAYMENTS}{ending}"));
-            assert_eq!(db.run(&Script::default(), step()).await.failed(&[words]).counts().records(), 2);
-            assert!(!db.path("out").exists());
-        }
-        db.file("in.csv", format!("{PAYMENTS}TRAILER,3,6.50"));
-        db.run(&Script::default(), step()).await.completed();
-        assert_eq!(db.read("out").lines().count(), 3);
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_wrong_trailer_fails_the_step_before_its_file_is_published() {
+    let db = &Db::sqlite().await;
+    let step = || lenient(read(payments(db.path("in.csv"))).write(to_json_lines(db.path("out"))));
+    for (ending, words) in [
+        ("TRAILER,4,6.50\n", "in.csv:5: the trailer counts 4 records, and the file has 3"),
+        ("TRAILER,3,6.51\n", "the trailer's sum is 6.51, and the records add up to 6.50"),
+        ("TRAILER,three,6.50\n", "the trailer: field 2: \"three\" is not a whole number"),
+        ("TRAILER,3,6.50\n4,0\n", "in.csv:6: a record follows the trailer"),
+        ("", "the file ends without its trailer"),
+    ] {
+        db.file("in.csv", format!("{PAYMENTS}{ending}"));
+        assert_eq!(db.run(&Script::default(), step()).await.failed(&[words]).counts().records(), 2);
+        assert!(!db.path("out").exists());
     }
+    db.file("in.csv", format!("{PAYMENTS}TRAILER,3,6.50"));
+    db.run(&Script::default(), step()).await.completed();
+    assert_eq!(db.read("out").lines().count(), 3);
 }
 
 #[tokio::test]
@@ -132,17 +132,17 @@ async fn a_bad_line_takes_its_own_order_with_it_and_no_other() {
     parsed.ran.completed();
 }
 
-on_sqlite! {
-    async fn an_order_that_the_files_end_has_cut_is_never_loaded_in_part(db) {
-        let orders = || {
-            let file = csv::<Line>(db.path("in.csv")).trailer(Trailer::<u64, _>::tagged("T"));
-            lenient(read(file.records_from("ORDER")).write(to_json_lines(db.path("out"))))
-        };
-        db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\n");
-        db.run(&Script::default(), orders()).await.failed(&["without its trailer"]);
-        db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\nITEM,b,1\nORDER,3\nITEM,\"c\n\nd\n");
-        db.run(&Script::default(), orders()).await.failed(&["quote"]);
-        db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\nITEM,b,1\nITEM,c,1\nT,5\n");
-        db.run(&Script::default(), orders()).await.refused(&["made longer"]);
-    }
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_order_that_the_files_end_has_cut_is_never_loaded_in_part() {
+    let db = &Db::sqlite().await;
+    let orders = || {
+        let file = csv::<Line>(db.path("in.csv")).trailer(Trailer::<u64, _>::tagged("T"));
+        lenient(read(file.records_from("ORDER")).write(to_json_lines(db.path("out"))))
+    };
+    db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\n");
+    db.run(&Script::default(), orders()).await.failed(&["without its trailer"]);
+    db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\nITEM,b,1\nORDER,3\nITEM,\"c\n\nd\n");
+    db.run(&Script::default(), orders()).await.failed(&["quote"]);
+    db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\nITEM,b,1\nITEM,c,1\nT,5\n");
+    db.run(&Script::default(), orders()).await.refused(&["made longer"]);
 }

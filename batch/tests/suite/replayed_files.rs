@@ -50,28 +50,40 @@ async fn load_any_format(job: &Job, input: PathBuf) -> JobResult {
     Ok(())
 }
 
-on_sqlite! {
-    async fn repaired_rejects_of_every_format_are_written_once(db) {
-        db.create(&["items"]).await;
-        let texts = || ["1", "x2", "x3", "4"].map(|id| Text { id: id.to_owned() }).into();
-        write_all(texts(), to_json(db.path("in.json"))).await.all();
-        write_all(texts(), to_json_lines(db.path("in.jsonl"))).await.all();
-        write_all(texts(), batch::to_xml(db.path("in.xml"), "rows", "row")).await.all();
-        write_all(texts(), to_fixed_width(db.path("in.dat"))).await.all();
-        write_all(texts(), to_parquet(db.path("in.parquet"))).await.all();
-        db.file("in.csv", "First\nNext;1\nFirst\nNext;x2\nFirst\nNext;x3\nFirst\nNext;4\n");
-        for extension in ["json", "jsonl", "xml", "dat", "parquet", "csv"] {
-            let (launcher, input) = (db.launcher().await, db.path(&format!("in.{extension}")));
-            let ran = run_job(&launcher, "load-any-format", &[("input", input.to_str().unwrap())]).await.unwrap().completed();
-            let format = ran.0.steps[0].checkpoint.export.clone().unwrap();
-            let entry = |reject: &Reject| format.entry(&Replay::reject_id(&ran.0.execution.instance.uuid, "step", reject.number), &reject.record);
-            let entries: Vec<_> = db.rejects(&ran).await.iter().flat_map(entry).collect();
-            let repaired = db.file("repaired", format.heading() + &String::from_utf8(entries).unwrap().replace("x2", "02").replace("x3", "03"));
-            for _ in 0..2 {
-                Ran(launcher.replay(&ran.0, "step", &repaired, Vec::new()).await.unwrap()).completed();
-                assert_eq!(db.ids("items").await, [1, 2, 3, 4], "{extension}");
-            }
-            db.execute("DELETE FROM items").await;
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn repaired_rejects_of_every_format_are_written_once() {
+    let db = &Db::sqlite().await;
+    db.create(&["items"]).await;
+    let texts = || ["1", "x2", "x3", "4"].map(|id| Text { id: id.to_owned() }).into();
+    write_all(texts(), to_json(db.path("in.json"))).await.all();
+    write_all(texts(), to_json_lines(db.path("in.jsonl"))).await.all();
+    write_all(texts(), batch::to_xml(db.path("in.xml"), "rows", "row")).await.all();
+    write_all(texts(), to_fixed_width(db.path("in.dat"))).await.all();
+    write_all(texts(), to_parquet(db.path("in.parquet"))).await.all();
+    db.file("in.csv", "First\nNext;1\nFirst\nNext;x2\nFirst\nNext;x3\nFirst\nNext;4\n");
+    for extension in ["json", "jsonl", "xml", "dat", "parquet", "csv"] {
+        let (launcher, input) = (db.launcher().await, db.path(&format!("in.{extension}")));
+        let ran = run_job(&launcher, "load-any-format", &[("input", input.to_str().unwrap())])
+            .await
+            .unwrap()
+            .completed();
+        let format = ran.0.steps[0].checkpoint.export.clone().unwrap();
+        let entry = |reject: &Reject| {
+            format.entry(
+                &Replay::reject_id(&ran.0.execution.instance.uuid, "step", reject.number),
+                &reject.record,
+            )
+        };
+        let entries: Vec<_> = db.rejects(&ran).await.iter().flat_map(entry).collect();
+        let repaired = db.file(
+            "repaired",
+            format.heading()
+                + &String::from_utf8(entries).unwrap().replace("x2", "02").replace("x3", "03"),
+        );
+        for _ in 0..2 {
+            Ran(launcher.replay(&ran.0, "step", &repaired, Vec::new()).await.unwrap()).completed();
+            assert_eq!(db.ids("items").await, [1, 2, 3, 4], "{extension}");
         }
+        db.execute("DELETE FROM items").await;
     }
 }

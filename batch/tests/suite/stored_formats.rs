@@ -85,30 +85,50 @@ async fn record(db: &Db, fixture: &Path) {
     FILES.iter().for_each(|file| _ = fs::copy(db.path(file), fixture.join(file)).unwrap());
 }
 
-on! {
-    [sqlite, postgres, mariadb]
+async fn each_versions_unfinished_run_finishes(db: &Db) {
+    if let Ok(version) = std::env::var("BATCH_RECORD_FIXTURE") {
+        record(db, &Path::new(FIXTURES).join(version)).await;
+    }
+    let folders = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
+    let fixtures: Vec<_> = folders.filter(|path| path.is_dir()).collect();
+    assert!(!fixtures.is_empty());
+    for fixture in fixtures {
+        let (db, script) = (&db.another().await, Script::default());
+        db.execute(&fs::read_to_string(fixture.join(dump_of(db).0)).unwrap()).await;
+        FILES.iter().for_each(|file| _ = fs::copy(fixture.join(file), db.path(file)).unwrap());
 
-    async fn each_versions_unfinished_run_finishes(db) {
-        if let Ok(version) = std::env::var("BATCH_RECORD_FIXTURE") {
-            record(db, &Path::new(FIXTURES).join(version)).await;
-        }
-        let folders = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
-        let fixtures: Vec<_> = folders.filter(|path| path.is_dir()).collect();
-        assert!(!fixtures.is_empty());
-        for fixture in fixtures {
-            let (db, script) = (&db.another().await, Script::default());
-            db.execute(&fs::read_to_string(fixture.join(dump_of(db).0)).unwrap()).await;
-            FILES.iter().for_each(|file| _ = fs::copy(fixture.join(file), db.path(file)).unwrap());
-
-            let ran = run(db, script.clone()).await.completed();
-            assert_eq!((ran.0.execution.id, &*ran.0.execution.exit_status), (2, "(34, 5, 8)"));
-            assert!(script.calls("process").iter().all(|id| *id > 5), "it has not resumed");
-            assert_eq!((db.ids("items").await, db.ids("parts").await), (vec![1, 3, 4, 5, 6, 7, 8], Vec::from_iter(1..=8)));
-            assert_eq!(db.read("out.jsonl"), (4..=8).map(|id| format!("{{\"id\":{id}}}\n")).collect::<String>());
-            let load = ran.0.steps.iter().find(|step| step.name == "stored-load").unwrap();
-            assert_eq!(Vec::from_iter(load.checkpoint.skips.values()), [&2], "both skips count against one limit");
-            let rejects = db.launcher().await.rejects(&ran.0.execution, load).await.unwrap().next().await.unwrap().unwrap();
-            assert_eq!(Vec::from_iter(rejects.iter().map(|reject| (reject.line, &reject.record[..]))), [(Some(3), &b"x"[..]), (Some(9), b"z")]);
-        }
+        let ran = run(db, script.clone()).await.completed();
+        assert_eq!((ran.0.execution.id, &*ran.0.execution.exit_status), (2, "(34, 5, 8)"));
+        assert!(script.calls("process").iter().all(|id| *id > 5), "it has not resumed");
+        assert_eq!(
+            (db.ids("items").await, db.ids("parts").await),
+            (vec![1, 3, 4, 5, 6, 7, 8], Vec::from_iter(1..=8))
+        );
+        assert_eq!(
+            db.read("out.jsonl"),
+            (4..=8).map(|id| format!("{{\"id\":{id}}}\n")).collect::<String>()
+        );
+        let load = ran.0.steps.iter().find(|step| step.name == "stored-load").unwrap();
+        assert_eq!(
+            Vec::from_iter(load.checkpoint.skips.values()),
+            [&2],
+            "both skips count against one limit"
+        );
+        let rejects = db
+            .launcher()
+            .await
+            .rejects(&ran.0.execution, load)
+            .await
+            .unwrap()
+            .next()
+            .await
+            .unwrap()
+            .unwrap();
+        assert_eq!(
+            Vec::from_iter(rejects.iter().map(|reject| (reject.line, &reject.record[..]))),
+            [(Some(3), &b"x"[..]), (Some(9), b"z")]
+        );
     }
 }
+
+on!([sqlite, postgres, mariadb], each_versions_unfinished_run_finishes);

@@ -85,14 +85,17 @@ async fn a_character_that_the_encoding_lacks_is_a_reject() {
     assert_eq!(read_as_backslash.rejects.len(), 1);
 }
 
-on_sqlite! {
-    async fn utf16_has_one_byte_order_mark_after_a_restart(db) {
-        let step = |script: &Script| lenient(read(script.reader(1..=5)).write(to_lines(db.path("out")).encoding("utf-16be")));
-        db.run(&Script::default(), step(&Script::default().broken("read", 4))).await.failed(&[]);
-        db.run(&Script::default(), step(&Script::default())).await.completed();
-        let expected: Vec<_> = "\u{feff}1\n2\n3\n4\n5\n".encode_utf16().flat_map(u16::to_be_bytes).collect();
-        assert_eq!(std::fs::read(db.path("out")).unwrap(), expected);
-    }
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn utf16_has_one_byte_order_mark_after_a_restart() {
+    let db = &Db::sqlite().await;
+    let step = |script: &Script| {
+        lenient(read(script.reader(1..=5)).write(to_lines(db.path("out")).encoding("utf-16be")))
+    };
+    db.run(&Script::default(), step(&Script::default().broken("read", 4))).await.failed(&[]);
+    db.run(&Script::default(), step(&Script::default())).await.completed();
+    let expected: Vec<_> =
+        "\u{feff}1\n2\n3\n4\n5\n".encode_utf16().flat_map(u16::to_be_bytes).collect();
+    assert_eq!(std::fs::read(db.path("out")).unwrap(), expected);
 }
 
 #[tokio::test]

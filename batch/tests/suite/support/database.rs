@@ -6,15 +6,14 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-/// Makes each function a test on each of these databases. Those on a server are ignored by default.
+/// Makes each `async fn(&Db)` a test on each of these databases. A function that no list names is
+/// reported as dead code. Tests on a server are ignored by default.
 macro_rules! on {
-    ($databases:tt $(async fn $name:ident($db:ident) $body:block)*) => {$(
-        async fn $name($db: &Db) $body
-
+    ($databases:tt, $($name:ident),+ $(,)?) => {$(
         mod $name {
             on!(@each $name $databases);
         }
-    )*};
+    )+};
     (@each $name:ident [$($database:ident),*]) => {$(on!(@one $name $database);)*};
     (@one $name:ident sqlite) => {
         #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -32,21 +31,11 @@ macro_rules! on {
 }
 
 macro_rules! on_every_database {
-    ($($tests:tt)*) => { on! { [sqlite, postgres, pgbouncer, mariadb] $($tests)* } };
-}
-
-macro_rules! on_sqlite {
-    ($(async fn $name:ident($db:ident) $body:block)*) => {$(
-        #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-        async fn $name() {
-            let $db = &Db::sqlite().await;
-            $body
-        }
-    )*};
+    ($($names:tt)+) => { on!([sqlite, postgres, pgbouncer, mariadb], $($names)+); };
 }
 
 macro_rules! on_postgres {
-    ($($tests:tt)*) => { on! { [postgres] $($tests)* } };
+    ($($names:tt)+) => { on!([postgres], $($names)+); };
 }
 
 pub struct Db {
