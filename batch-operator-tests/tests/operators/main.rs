@@ -1,4 +1,5 @@
-//! What operators do between runs, to whole processes. Where a refusal prints commands, the tests run those.
+//! What operators do between runs, to whole processes. Where a refusal prints commands, the tests
+//! run those.
 
 #[macro_use]
 #[path = "../../../batch/tests/suite/support/database.rs"]

@@ -38,11 +38,16 @@ impl Db {
     }
 
     pub async fn with_tables(&self) -> &Self {
-        self.execute("CREATE TABLE payments (instance bigint, id bigint, amount bigint); CREATE TABLE notes (instance bigint)").await;
+        self.execute(
+            "CREATE TABLE payments (instance bigint, id bigint, amount bigint); \
+             CREATE TABLE notes (instance bigint)",
+        )
+        .await;
         self
     }
 
-    /// Writes a file with a payment for each number. A negative one is a refund, which the load rejects.
+    /// Writes a file with a payment for each number. A negative one is a refund, which the load
+    /// rejects.
     pub fn payments(&self, name: &str, numbers: impl IntoIterator<Item = i64>) {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         let rows: String =

@@ -166,7 +166,11 @@ async fn an_unlogged_table_that_a_crash_has_emptied_is_not_resumed() {
 
 async fn a_connection_that_drops_in_a_write_or_before_commit_is_survived(db: &Db) {
     for word in [ARRAY_OF_IDS, "\"sequence\":3", "COMMIT"] {
-        db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE items (id bigint UNIQUE)").await;
+        db.execute(
+            "DROP SCHEMA public CASCADE; CREATE SCHEMA public; \
+             CREATE TABLE items (id bigint UNIQUE)",
+        )
+        .await;
         let script = Script::default();
         let counts =
             load_through(&cutting(db, word, false).await, &script).await.completed().counts();
@@ -219,9 +223,12 @@ async fn an_attempt_whose_commit_is_in_doubt_is_not_taken_for_a_failure(db: &Db)
 async fn a_commit_that_is_still_in_flight_is_not_doubled(db: &Db) {
     db.execute(
         "CREATE TABLE items (id bigint);
-             CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(1); RETURN NULL; END $$;
-             CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON items INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.id = 25) EXECUTE FUNCTION dawdle()",
-    ).await;
+         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ \
+         BEGIN PERFORM pg_sleep(1); RETURN NULL; END $$;
+         CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON items INITIALLY DEFERRED \
+         FOR EACH ROW WHEN (NEW.id = 25) EXECUTE FUNCTION dawdle()",
+    )
+    .await;
     let counts = load_through(&cutting(db, "COMMIT", true).await, &Script::default())
         .await
         .completed()
@@ -234,7 +241,8 @@ async fn every_connection_ended_by_the_server_is_opened_again(db: &Db) {
     fn copy(url: String) -> impl Pipeline {
         let end_all = async move |item: &item::Model| {
             if item.id == 35 {
-                let sql = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+                let sql = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity \
+                     WHERE datname = current_database() AND pid <> pg_backend_pid()";
                 Db::at(url.clone()).await.execute(sql).await;
             }
             Ok::<_, DbErr>(())
@@ -243,7 +251,11 @@ async fn every_connection_ended_by_the_server_is_opened_again(db: &Db) {
             .check(end_all)
             .write(async |item: &item::Model, tx: &Tx| add_row(tx, "copies", item.id).await)
     }
-    db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items AS SELECT generate_series(1::bigint, 100) AS id").await;
+    db.execute(
+        "CREATE TABLE copies (id bigint); \
+         CREATE TABLE items AS SELECT generate_series(1::bigint, 100) AS id",
+    )
+    .await;
     db.run(&Script::default(), copy(db.url.clone())).await.completed();
     assert_eq!(db.ids("copies").await, all_ids());
 }
@@ -283,7 +295,11 @@ async fn a_user_who_may_not_create_tables_is_given_the_ddl_and_can_then_work(db:
     } else {
         (format!("{user}@localhost"), "*")
     };
-    db.execute(&format!("CREATE USER {account}; CREATE TABLE items (id bigint); GRANT {rights} ON {all} TO {account}")).await;
+    db.execute(&format!(
+        "CREATE USER {account}; CREATE TABLE items (id bigint); \
+         GRANT {rights} ON {all} TO {account}"
+    ))
+    .await;
     if db.is_postgres() {
         db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
     }

@@ -48,7 +48,9 @@ async fn every_way_to_save_a_file_gives_the_same_rows() {
         CLEAN.replace('\n', ",\n"),
         CLEAN.replace(",10.50,", ", 10.50 ,"),
         CLEAN.replacen("2026-03-02", "2026/03/02", 1).replace("2026-03-02", "2 Mar 2026"),
-        "note,extra,day,code,unit_price\nMüller,x,2026-03-02,007,1234567890123456.78\n,y,2026-03-02,#2,10.50\n".to_owned(),
+        "note,extra,day,code,unit_price\nMüller,x,2026-03-02,007,1234567890123456.78\n\
+         ,y,2026-03-02,#2,10.50\n"
+            .to_owned(),
     ];
     for content in variants.map(String::into_bytes).into_iter().chain([utf16]) {
         let Parsed { ran, rows, rejects } = parse_with(&content, &[]).await;
@@ -69,7 +71,8 @@ async fn every_way_to_save_a_file_gives_the_same_rows() {
 async fn a_reject_has_its_first_line_its_record_and_its_cause() {
     for line_break in ["\n", "\r\n"] {
         let content = format!(
-            "title\n{HEADER}a,1,2026-03-02,\"two\nlines\"\n\nb,x,2026-03-02,\"more\nlines\"\nc,1\nd,1,2026-03-02,12\"\ne,,2026-03-02,\nf,1,2026-03-02,\""
+            "title\n{HEADER}a,1,2026-03-02,\"two\nlines\"\n\nb,x,2026-03-02,\"more\nlines\"\nc,1\n\
+             d,1,2026-03-02,12\"\ne,,2026-03-02,\nf,1,2026-03-02,\""
         );
         let parsed = parse_with(content.replace('\n', line_break), &[]).await;
         assert_eq!(

@@ -1,4 +1,5 @@
-//! For every format: write, crash anywhere, restart, and read the same items back through crashes too.
+//! For every format: write, crash anywhere, restart, and read the same items back through crashes
+//! too.
 
 use crate::support::*;
 use batch::{

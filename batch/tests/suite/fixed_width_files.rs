@@ -63,7 +63,8 @@ async fn bytes_are_those_of_the_files_encoding() {
 async fn padding_and_implied_decimals_go_both_ways() {
     let nothing = Payment { due: None, count: None, ..payment("", "0.00") };
     let rows = vec![payment("Müller", "10.50"), payment(" Li", "-0.07"), nothing];
-    let lines = "P00700Müller00001050***12 020326  \nP00700 Li   -0000007***12 020326  \nP00700      00000000              \n";
+    let lines = "P00700Müller00001050***12 020326  \nP00700 Li   -0000007***12 020326  \n\
+         P00700      00000000              \n";
     assert_eq!(written("out", rows.clone(), to_fixed_width).await.text(), lines);
     let read =
         parse("in", lines.replace("-0000007", "0000007-") + "\n\x1a", &[], fixed_width::<Payment>)

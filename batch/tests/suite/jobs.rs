@@ -141,7 +141,14 @@ async fn parameters_identify_the_instance_and_none_carries_over(db: &Db) {
         Err(LaunchError::AlreadyComplete(_))
     ));
     assert_eq!(script.calls("note"), [1020, -227]);
-    assert_eq!(db.count("BATCH_JOB_EXECUTION_PARAMS WHERE PARAMETER_NAME = 'size' AND PARAMETER_VALUE = '2' AND IDENTIFYING = 'N'").await, 2);
+    assert_eq!(
+        db.count(
+            "BATCH_JOB_EXECUTION_PARAMS WHERE PARAMETER_NAME = 'size' AND PARAMETER_VALUE = '2' \
+         AND IDENTIFYING = 'N'"
+        )
+        .await,
+        2
+    );
 }
 
 async fn a_job_that_is_not_restartable_is_not_resumed(db: &Db) {

@@ -19,7 +19,8 @@ const TEXTS: &str = "'b'|'A'|'a'|'B '|'é'|'e'|'ß'|'ss'|''|'_'|'10'|'9'|'ch'|'d
 const BYTES: &str = "x'ff'|x'00'|x'0000'|x'80'|x'41'|x'7f01'";
 const FLOATS: &str = "0.1|-0.3|16777217|1.17549e-37|3.3e38|0";
 const DATES: &str = "'2026-03-02'|'1000-01-01'|'9999-12-31'|'2026-03-01'";
-const MOMENTS: &str = "'2026-03-02 00:00:00.000001'|'2026-03-02 00:00:00'|'1971-01-01 12:00:00'|'2026-10-25 01:30:00.5'";
+const MOMENTS: &str = "'2026-03-02 00:00:00.000001'|'2026-03-02 00:00:00'|'1971-01-01 12:00:00'|'2026-10-25 \
+     01:30:00.5'";
 const UUIDS: &str = "'ffffffff-0000-1000-8000-000000000001'|'00000000-ffff-1000-8000-000000000002'|'0198a000-0000-7000-8000-000000000000'|'12345678-0000-4000-8000-ffffffffffff'";
 const WIDE: &str = "123456789012345678901234567890.000000000000000001|123456789012345678901234567890.000000000000000002|-0.5|0|10|9";
 const LONGS: &str = "9223372036854775807|-9223372036854775807|9007199254740993|9007199254740992|0";
@@ -125,11 +126,13 @@ const MARIADB: &[Kind] = &[
 async fn collations(db: &Db) -> Vec<String> {
     let (all, sample): (_, &[&str]) = match (db.is_postgres(), db.is_mariadb()) {
         (true, _) => (
-            "SELECT 'text COLLATE ' || quote_ident(collname) FROM pg_collation WHERE collencoding IN (-1, 6)",
+            "SELECT 'text COLLATE ' || quote_ident(collname) FROM pg_collation \
+             WHERE collencoding IN (-1, 6)",
             &["\"C\"", "\"POSIX\"", "ucs_basic", "\"cs-x-icu\"", "\"de-x-icu\""],
         ),
         (_, true) => (
-            "SELECT CONCAT('varchar(9) COLLATE ', FULL_COLLATION_NAME) FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY",
+            "SELECT CONCAT('varchar(9) COLLATE ', FULL_COLLATION_NAME) \
+             FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY",
             &[
                 "utf8mb4_bin",
                 "utf8mb4_nopad_bin",
@@ -153,9 +156,14 @@ async fn collations(db: &Db) -> Vec<String> {
     kinds
 }
 
-/// `twins` has each value in two rows. Values that the column takes for equal to an earlier one are left out.
+/// `twins` has each value in two rows. Values that the column takes for equal to an earlier one are
+/// left out.
 async fn fill(db: &Db, kind: &str, values: &str) {
-    db.execute(&format!("DROP TABLE IF EXISTS singles; DROP TABLE IF EXISTS twins; CREATE TABLE singles (id bigint, part bigint, k {kind})")).await;
+    db.execute(&format!(
+        "DROP TABLE IF EXISTS singles; DROP TABLE IF EXISTS twins; \
+         CREATE TABLE singles (id bigint, part bigint, k {kind})"
+    ))
+    .await;
     // A letter that the character set lacks becomes a question mark.
     let (insert, same) = if db.is_mariadb() {
         ("INSERT IGNORE", "DELETE b FROM singles a, singles b WHERE a.k = b.k AND a.id < b.id")
@@ -167,8 +175,10 @@ async fn fill(db: &Db, kind: &str, values: &str) {
         .map(|(id, value)| format!("({id}, {}, {value})", id % 2))
         .collect();
     db.execute(&format!(
-        "{insert} INTO singles VALUES {}; {same}; CREATE TABLE twins (id bigint, part bigint, k {kind});
-         INSERT INTO twins SELECT id, part, k FROM singles; INSERT INTO twins SELECT -id, part, k FROM singles",
+        "{insert} INTO singles VALUES {}; {same}; \
+         CREATE TABLE twins (id bigint, part bigint, k {kind});
+         INSERT INTO twins SELECT id, part, k FROM singles; \
+         INSERT INTO twins SELECT -id, part, k FROM singles",
         rows.join(", ")
     ))
     .await;
@@ -234,9 +244,13 @@ async fn every_type_of_key_gives_the_rows_of_an_ordered_select(db: &Db) {
     };
     if db.is_postgres() {
         db.execute(
-            "CREATE TYPE mood AS ENUM ('sad', 'fine', 'happy'); CREATE DOMAIN positive AS integer CHECK (VALUE > 0); CREATE TYPE pair AS (a integer, b text);
-                 CREATE COLLATION without_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
-        ).await;
+            "CREATE TYPE mood AS ENUM ('sad', 'fine', 'happy'); \
+             CREATE DOMAIN positive AS integer CHECK (VALUE > 0); \
+             CREATE TYPE pair AS (a integer, b text);
+             CREATE COLLATION without_case (provider = icu, locale = 'und-u-ks-level2', \
+             deterministic = false)",
+        )
+        .await;
     }
     let mut wrong = Vec::new();
     for (kind, values) in kinds {
@@ -274,7 +288,11 @@ mod device {
 }
 
 async fn a_table_with_a_uuid_key_is_read_whole(db: &Db) {
-    db.execute("CREATE TABLE devices (id uuid PRIMARY KEY); INSERT INTO devices SELECT uuid() FROM seq_1_to_2500").await;
+    db.execute(
+        "CREATE TABLE devices (id uuid PRIMARY KEY); \
+         INSERT INTO devices SELECT uuid() FROM seq_1_to_2500",
+    )
+    .await;
     let step =
         lenient(read(table::<device::Entity>()).write(|_: &device::Model| Ok::<_, Planted>(())))
             .chunk(500);
@@ -287,10 +305,12 @@ async fn a_reader_whose_key_does_not_compare_as_it_sorts_fails_and_does_not_end_
     // `ORDER BY` takes the type's own order, and a comparison takes this operator.
     db.execute(
         "CREATE TYPE size AS ENUM ('s', 'm', 'l', 'xl'); CREATE TABLE shirts (id bigint, k size);
-             INSERT INTO shirts VALUES (1, 's'), (2, 'm'), (3, 'l'), (4, 'xl');
-             CREATE FUNCTION is_after(size, size) RETURNS boolean LANGUAGE sql AS 'SELECT $1::text > $2::text';
-             CREATE OPERATOR > (LEFTARG = size, RIGHTARG = size, FUNCTION = is_after)"
-    ).await;
+         INSERT INTO shirts VALUES (1, 's'), (2, 'm'), (3, 'l'), (4, 'xl');
+         CREATE FUNCTION is_after(size, size) RETURNS boolean LANGUAGE sql \
+         AS 'SELECT $1::text > $2::text';
+         CREATE OPERATOR > (LEFTARG = size, RIGHTARG = size, FUNCTION = is_after)",
+    )
+    .await;
     let failure = one_by_one(db, || sql("SELECT * FROM shirts").key("k")).await.unwrap_err();
     assert!(
         failure.contains("2 row(s) in its key's range that comparing keys does not find"),

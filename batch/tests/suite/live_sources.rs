@@ -85,7 +85,8 @@ async fn a_file_that_is_replaced_by_a_rename_is_read_to_its_end_as_it_was_or_fai
 async fn with_orders(db: &Db, count: i64) {
     let rows: Vec<_> = (1..=count).map(|id| format!("({id}, {id}, 'NEW')")).collect();
     db.execute(&format!(
-        "CREATE TABLE orders (id bigint PRIMARY KEY, amount bigint, status varchar(9)); CREATE TABLE stored (id bigint, amount bigint);
+        "CREATE TABLE orders (id bigint PRIMARY KEY, amount bigint, status varchar(9)); \
+         CREATE TABLE stored (id bigint, amount bigint);
          INSERT INTO orders VALUES {}",
         rows.join(", ")
     ))
@@ -120,7 +121,8 @@ async fn a_numbered_query_whose_rows_have_left_is_not_resumed_by_their_numbers(d
 async fn rows_whose_key_changes_during_the_run_are_each_read_once(db: &Db) {
     with_orders(db, 300).await;
     // Rows that are read move ahead of the reader, and rows still to be read move past its end.
-    let shuffle = "UPDATE orders SET amount = CASE WHEN id = :id THEN amount + 100 ELSE 1000 END WHERE id = :id OR id = 301 - :id";
+    let shuffle = "UPDATE orders SET amount = CASE WHEN id = :id THEN amount + 100 ELSE 1000 END \
+         WHERE id = :id OR id = 301 - :id";
     copy(db, sql("SELECT id, amount FROM orders").key("amount").key("id"), shuffle, 0)
         .await
         .completed();
@@ -220,8 +222,9 @@ async fn a_query_that_a_standby_cancels_goes_on_after_its_last_row(db: &Db) {
     with_orders(db, 5000).await;
     db.execute(
         "CREATE FUNCTION cancel_first(id bigint) RETURNS bigint STABLE LANGUAGE plpgsql AS $$ BEGIN
-               IF id = 4000 AND current_query() NOT LIKE '%$1%' THEN RAISE serialization_failure; END IF; RETURN id;
-             END $$",
+         IF id = 4000 AND current_query() NOT LIKE '%$1%' THEN RAISE serialization_failure; \
+         END IF; RETURN id;
+         END $$",
     )
     .await;
     let rows = sql::<Payment>("SELECT id, cancel_first(id) AS amount FROM orders").key("id");

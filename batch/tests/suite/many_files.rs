@@ -142,9 +142,11 @@ async fn no_file_is_larger_than_its_limit_or_smaller_than_it_need_be() {
 async fn a_commit_that_fails_takes_back_the_files_that_it_began() {
     let db = &Db::sqlite().await;
     db.execute(
-        "CREATE TABLE allowed (id bigint PRIMARY KEY); INSERT INTO allowed VALUES (1), (2), (3), (6);
-             CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
-    ).await;
+        "CREATE TABLE allowed (id bigint PRIMARY KEY); \
+         INSERT INTO allowed VALUES (1), (2), (3), (6);
+         CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
+    )
+    .await;
     let both = read(iter(1..=6))
         .process(to_item)
         .write(to_csv(db.path("out/ids")).roll_after(2))

@@ -102,13 +102,31 @@ async fn after_a_deadlock_nothing_commits_by_itself(db: &Db) {
             add_row(tx, "items", *id).await
         })
     }
-    db.execute("CREATE TABLE items (id bigint); CREATE TABLE heavy (id bigint); CREATE TABLE locks (id bigint PRIMARY KEY, hits bigint); INSERT INTO locks VALUES (1, 0), (2, 0)").await;
+    db.execute(
+        "CREATE TABLE items (id bigint); CREATE TABLE heavy (id bigint); \
+         CREATE TABLE locks (id bigint PRIMARY KEY, hits bigint); \
+         INSERT INTO locks VALUES (1, 0), (2, 0)",
+    )
+    .await;
     for swallows in [true, false] {
         // The server ends the transaction that has written less.
         let rival = db.connection.begin().await.unwrap();
-        rival.execute_unprepared("INSERT INTO heavy SELECT seq FROM seq_1_to_99; SELECT 1 FROM locks WHERE id = 2 FOR UPDATE").await.unwrap();
+        rival
+            .execute_unprepared(
+                "INSERT INTO heavy SELECT seq FROM seq_1_to_99; \
+             SELECT 1 FROM locks WHERE id = 2 FOR UPDATE",
+            )
+            .await
+            .unwrap();
         let close_the_circle = async {
-            while db.count("information_schema.PROCESSLIST WHERE DB = database() AND INFO LIKE 'UPDATE locks%id = 2'").await == 0 {}
+            while db
+                .count(
+                    "information_schema.PROCESSLIST WHERE DB = database() \
+                 AND INFO LIKE 'UPDATE locks%id = 2'",
+                )
+                .await
+                == 0
+            {}
             rival.execute_unprepared("SELECT 1 FROM locks WHERE id = 1 FOR UPDATE").await.unwrap();
             rival.commit().await.unwrap();
         };

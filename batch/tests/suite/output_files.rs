@@ -219,7 +219,7 @@ async fn a_commit_that_fails_takes_its_lines_out_of_the_file(db: &Db) {
     }
     db.execute(
         "CREATE TABLE allowed (id bigint PRIMARY KEY); INSERT INTO allowed VALUES (2), (3);
-             CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
+         CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
     )
     .await;
     db.run(&Script::default(), both(&db.path("out"))).await.completed();

@@ -44,7 +44,12 @@ fn values(ids: impl Iterator<Item = i64>) -> String {
 }
 
 async fn only_the_failed_range_runs_again_and_from_its_checkpoint(db: &Db) {
-    db.execute(&format!("CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint PRIMARY KEY); INSERT INTO items VALUES {}", values(1..=100))).await;
+    db.execute(&format!(
+        "CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint PRIMARY KEY); \
+         INSERT INTO items VALUES {}",
+        values(1..=100)
+    ))
+    .await;
     let body = async |job: &Job| {
         let outcome = job
             .partition(table::<item::Entity>().ranges(item::Column::Id, 4), copy_range)
@@ -366,8 +371,11 @@ async fn partitions_that_outnumber_the_connections_wait(db: &Db) {
     let role = format!("few_{}", db.url.rsplit('/').next().unwrap());
     db.execute(&format!(
         "CREATE ROLE {role} LOGIN CONNECTION LIMIT 7; GRANT ALL ON SCHEMA public TO {role};
-             CREATE TABLE copies (id bigint); CREATE TABLE items AS SELECT generate_series(1, 60)::bigint id; GRANT ALL ON copies, items TO {role}"
-    )).await;
+         CREATE TABLE copies (id bigint); \
+         CREATE TABLE items AS SELECT generate_series(1, 60)::bigint id; \
+         GRANT ALL ON copies, items TO {role}"
+    ))
+    .await;
     let repository =
         SqlRepository::open(&db.url.replace("postgres@", &format!("{role}@")), "BATCH_")
             .await

@@ -67,13 +67,17 @@ struct Id {
 async fn with_orders(db: &Db) {
     let decimal = db.decimal();
     db.execute(&format!(
-        "CREATE TABLE orders (id bigint PRIMARY KEY, total {decimal}, day date); CREATE TABLE order_lines (id bigint PRIMARY KEY, order_id bigint);
-         INSERT INTO orders VALUES (1, '1234567890123456.7801', '2026-03-02'), (2, '2', '2026-03-01'), (3, '3', '2026-03-02'), (4, '4', '2026-03-01'), (5, '5', '2026-03-03');
+        "CREATE TABLE orders (id bigint PRIMARY KEY, total {decimal}, day date); \
+         CREATE TABLE order_lines (id bigint PRIMARY KEY, order_id bigint);
+         INSERT INTO orders VALUES (1, '1234567890123456.7801', '2026-03-02'), (2, '2', \
+         '2026-03-01'), (3, '3', '2026-03-02'), (4, '4', '2026-03-01'), (5, '5', '2026-03-03');
          INSERT INTO order_lines VALUES (1, 3), (2, 1), (3, 3), (4, 1), (5, 2)"
-    )).await;
+    ))
+    .await;
 }
 
-/// Reads with a failure at the fourth row and a restart. Returns the last run, and what was written.
+/// Reads with a failure at the fourth row and a restart. Returns the last run, and what was
+/// written.
 async fn twice<Row: Debug + Send + 'static>(
     db: &Db,
     reader: impl Fn() -> Query<Row>,
@@ -104,7 +108,11 @@ fn discarding<Row: Debug + Send + 'static>(rows: Query<Row>) -> impl Step {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_key_that_is_not_utf8_does_not_end_the_read() {
     let db = &Db::sqlite().await;
-    db.execute("CREATE TABLE names (id bigint, name text); INSERT INTO names VALUES (1, 'a'), (2, CAST(x'62e9' AS text)), (3, 'c'), (4, 'd')").await;
+    db.execute(
+        "CREATE TABLE names (id bigint, name text); \
+         INSERT INTO names VALUES (1, 'a'), (2, CAST(x'62e9' AS text)), (3, 'c'), (4, 'd')",
+    )
+    .await;
     let rows = sql::<Id>("SELECT * FROM names").key("name").page_size(2);
     db.run(&Script::default(), discarding(rows)).await.failed(&["not UTF-8"]);
 }
@@ -279,7 +287,11 @@ async fn keys_that_only_the_database_takes_for_equal_lose_no_row(db: &Db) {
         (_, true) => ("varchar(9)", "'2 '"),
         _ => ("text COLLATE RTRIM", "'2 '"),
     };
-    db.execute(&format!("CREATE TABLE codes (id bigint, code {kind}); INSERT INTO codes VALUES (1, '1'), (2, '2'), (3, {twin}), (4, '3')")).await;
+    db.execute(&format!(
+        "CREATE TABLE codes (id bigint, code {kind}); \
+         INSERT INTO codes VALUES (1, '1'), (2, '2'), (3, {twin}), (4, '3')"
+    ))
+    .await;
     twice(db, || sql::<Id>("SELECT * FROM codes").key("code"), |row| row.id)
         .await
         .0
@@ -315,7 +327,8 @@ async fn a_functions_or_procedures_rows_are_read(db: &Db) {
     with_orders(db).await;
     let (definition, call) = match db.is_postgres() {
         true => (
-            "CREATE FUNCTION above(low bigint) RETURNS SETOF orders LANGUAGE sql AS 'SELECT * FROM orders WHERE id > low ORDER BY id'",
+            "CREATE FUNCTION above(low bigint) RETURNS SETOF orders LANGUAGE sql AS 'SELECT * \
+             FROM orders WHERE id > low ORDER BY id'",
             "SELECT * FROM above(:low)",
         ),
         false => (

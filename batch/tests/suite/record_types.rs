@@ -109,7 +109,8 @@ async fn a_header_record_is_checked_and_is_no_record() {
 
 #[tokio::test]
 async fn a_bad_line_takes_its_own_order_with_it_and_no_other() {
-    let content = "ITEM,stray,1\nORDER,1\nITEM,a,1\nORDER,x\nITEM,b,2\nORDER,3\nITEM,c,n/a\nITEM,d,4\nORDER,4\nTRAILER,9\n";
+    let content = "ITEM,stray,1\nORDER,1\nITEM,a,1\nORDER,x\nITEM,b,2\nORDER,3\nITEM,c,n/a\nITEM,d,4\n\
+         ORDER,4\nTRAILER,9\n";
     let trailer = || Trailer::tagged("TRAILER").count(|lines: &u64| *lines);
     let parsed = parse("in.csv", content, &[], |path| {
         csv::<Line>(path).trailer(trailer()).records_from("ORDER")

@@ -178,7 +178,12 @@ async fn a_repository_that_lags_behind_the_data_doubles_no_row(db: &Db) {
     };
     run(Script::default().broken("write", 7)).await.failed(&[]);
     // As a kill between the two commits leaves it.
-    history.execute("DELETE FROM BATCH_STEP_EXECUTION_CONTEXT; DELETE FROM BATCH_STEP_EXECUTION; UPDATE BATCH_JOB_EXECUTION SET STATUS = 'STARTED'").await;
+    history
+        .execute(
+            "DELETE FROM BATCH_STEP_EXECUTION_CONTEXT; DELETE FROM BATCH_STEP_EXECUTION; \
+         UPDATE BATCH_JOB_EXECUTION SET STATUS = 'STARTED'",
+        )
+        .await;
     assert_eq!(run(Script::default()).await.completed().counts().written, 10);
     assert_eq!(db.ids("items").await, (1..=10).collect::<Vec<_>>());
 }
@@ -226,13 +231,19 @@ async fn a_launch_among_a_hundred_thousand_old_executions_reads_none_of_them(db:
     let launcher = db.launcher().await;
     // Their contexts do not parse, so touching one fails the launch.
     db.execute(
-        "INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION, ENDING)
-             WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000), keyed (i) AS (SELECT a.i * 100 + b.i FROM n a, n b WHERE b.i <= 100)
-             SELECT 'test', i, i, i, 0, 'COMPLETED' FROM keyed;
-             INSERT INTO BATCH_JOB_EXECUTION (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS)
-             SELECT JOB_INSTANCE_ID, CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, 'COMPLETED', 'COMPLETED', '' FROM BATCH_JOB_INSTANCE;
-             INSERT INTO BATCH_JOB_EXECUTION_CONTEXT SELECT JOB_EXECUTION_ID, '', '' FROM BATCH_JOB_EXECUTION",
-    ).await;
+        "INSERT INTO BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, \
+         GENERATION, ENDING)
+         WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n \
+         WHERE i < 1000), keyed (i) AS (SELECT a.i * 100 + b.i FROM n a, n b WHERE b.i <= 100)
+         SELECT 'test', i, i, i, 0, 'COMPLETED' FROM keyed;
+         INSERT INTO BATCH_JOB_EXECUTION (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, \
+         STATUS, EXIT_CODE, PROCESS)
+         SELECT JOB_INSTANCE_ID, CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, \
+         'COMPLETED', 'COMPLETED', '' FROM BATCH_JOB_INSTANCE;
+         INSERT INTO BATCH_JOB_EXECUTION_CONTEXT SELECT JOB_EXECUTION_ID, '', '' \
+         FROM BATCH_JOB_EXECUTION",
+    )
+    .await;
     assert_eq!(
         run_with(launcher.provide(Script::default()), load(2, 0))
             .await

@@ -1,4 +1,5 @@
-//! What each released version has stored must open, and its unfinished run must finish. See `fixtures/README.md`.
+//! What each released version has stored must open, and its unfinished run must finish. See
+//! `fixtures/README.md`.
 
 use crate::support::*;
 use std::{fs, process::Command};
@@ -6,7 +7,8 @@ use std::{fs, process::Command};
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 const FILES: [&str; 2] = ["in.csv", "out.jsonl.part"];
 
-// The steps' names and arguments are part of the fixtures. The folder is a resource, so that they can move.
+// The steps' names and arguments are part of the fixtures. The folder is a resource, so that they
+// can move.
 
 #[step(chunk = 2, skip(ParseError))]
 fn stored_load(
@@ -39,8 +41,8 @@ fn stored_part(first: i64, #[resource] script: &Script) -> impl Pipeline {
 
 #[job]
 async fn stored(job: &Job, day: NaiveDate) -> JobResult {
-    let tables = "CREATE TABLE items (id bigint); CREATE TABLE parts (id bigint); CREATE TABLE sources (id bigint); \
-                  INSERT INTO sources VALUES (4), (5), (6), (7), (8)";
+    let tables = "CREATE TABLE items (id bigint); CREATE TABLE parts (id bigint); \
+         CREATE TABLE sources (id bigint); INSERT INTO sources VALUES (4), (5), (6), (7), (8)";
     job.run(run_sql(tables, [])).await?;
     let firsts = job.once("firsts", async || Ok([1, 5])).await?;
     let parts = job.partition(firsts, stored_part);

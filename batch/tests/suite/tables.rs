@@ -159,7 +159,11 @@ async fn a_chunk_may_have_more_values_than_a_statement_can_bind(db: &Db) {
 }
 
 async fn a_restart_reads_the_row_that_failed_and_none_that_came_later(db: &Db) {
-    db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint PRIMARY KEY); INSERT INTO items VALUES (10), (9)").await;
+    db.execute(
+        "CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint PRIMARY KEY); \
+         INSERT INTO items VALUES (10), (9)",
+    )
+    .await;
     db.run(&Script::default().broken("process", 10), copy_ids(20))
         .await
         .failed(&["items, record 2"]);
@@ -169,7 +173,11 @@ async fn a_restart_reads_the_row_that_failed_and_none_that_came_later(db: &Db) {
 }
 
 async fn a_key_that_is_not_unique_or_is_null_loses_no_row(db: &Db) {
-    db.execute("CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint); INSERT INTO items VALUES (1), (2), (2), (3), (NULL)").await;
+    db.execute(
+        "CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint); \
+         INSERT INTO items VALUES (1), (2), (2), (3), (NULL)",
+    )
+    .await;
     db.run(&Script::default(), copy_ids(2)).await.failed(&["NULL in its key"]);
     db.execute("DELETE FROM items WHERE id IS NULL").await;
     db.run(&Script::default(), copy_ids(2)).await.failed(&["must be unique"]);
@@ -183,7 +191,11 @@ async fn a_step_does_not_read_its_own_inserts(db: &Db) {
             .process(|item: &item::Model| to_item(&(item.id + 100)))
             .write(insert::<item::Entity>())
     }
-    db.execute("CREATE TABLE items (id bigint PRIMARY KEY); INSERT INTO items VALUES (1), (2), (3), (4), (5), (6), (7), (8), (9), (10)").await;
+    db.execute(
+        "CREATE TABLE items (id bigint PRIMARY KEY); \
+         INSERT INTO items VALUES (1), (2), (3), (4), (5), (6), (7), (8), (9), (10)",
+    )
+    .await;
     assert_eq!(db.run(&Script::default(), double()).await.completed().counts().written, 9);
 }
 
@@ -233,9 +245,9 @@ async fn a_page_that_times_out_is_no_records_skip(db: &Db) {
     }
     db.execute(
         "CREATE TABLE source (id bigint PRIMARY KEY); INSERT INTO source VALUES (1), (2), (3);
-             CREATE FUNCTION in_time(id bigint) RETURNS bool LANGUAGE plpgsql
-             AS 'BEGIN IF id = 2 THEN RAISE query_canceled; END IF; RETURN true; END';
-             CREATE VIEW items AS SELECT id FROM source WHERE in_time(id)",
+         CREATE FUNCTION in_time(id bigint) RETURNS bool LANGUAGE plpgsql
+         AS 'BEGIN IF id = 2 THEN RAISE query_canceled; END IF; RETURN true; END';
+         CREATE VIEW items AS SELECT id FROM source WHERE in_time(id)",
     )
     .await;
     assert_eq!(
@@ -252,10 +264,15 @@ async fn a_column_of_another_type_gets_the_value_and_not_its_bits(db: &Db) {
 
 async fn rules_and_views_apply_as_they_do_to_insert(db: &Db) {
     for definition in [
-        "CREATE TABLE items (id bigint); CREATE RULE divert AS ON INSERT TO items DO INSTEAD INSERT INTO real VALUES (NEW.id)",
+        "CREATE TABLE items (id bigint); \
+         CREATE RULE divert AS ON INSERT TO items DO INSTEAD INSERT INTO real VALUES (NEW.id)",
         "CREATE VIEW items AS SELECT id FROM real",
     ] {
-        db.execute(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE real (id bigint); {definition}")).await;
+        db.execute(&format!(
+            "DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE real (id bigint); \
+             {definition}"
+        ))
+        .await;
         db.run(&Script::default(), insert_ids(2)).await.completed();
         assert_eq!(db.ids("real").await, [1, 2]);
     }
@@ -271,8 +288,8 @@ async fn row_security_applies_and_defaults_are_kept(db: &Db) {
     db.launcher().await.stopper();
     db.execute(&format!(
         "CREATE USER {user}; CREATE TABLE items (id bigint, source text DEFAULT 'import');
-             ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON items USING (true);
-             GRANT ALL ON ALL TABLES IN SCHEMA public TO {user}"
+         ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON items USING (true);
+         GRANT ALL ON ALL TABLES IN SCHEMA public TO {user}"
     ))
     .await;
     let repository =
@@ -287,9 +304,12 @@ async fn a_misleading_hint_skips_no_good_row(db: &Db) {
     // Buffered, COPY finds the later violation first; and the trigger's error names no line.
     db.execute(
         "CREATE TABLE items (id bigint PRIMARY KEY CHECK (id <> 9)); INSERT INTO items VALUES (2);
-             CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'COPY items, line 1'; END $$;
-             CREATE TRIGGER picky AFTER INSERT ON items FOR EACH ROW WHEN (NEW.id = 5) EXECUTE FUNCTION refuse()",
-    ).await;
+         CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ \
+         BEGIN RAISE 'COPY items, line 1'; END $$;
+         CREATE TRIGGER picky AFTER INSERT ON items FOR EACH ROW WHEN (NEW.id = 5) \
+         EXECUTE FUNCTION refuse()",
+    )
+    .await;
     let ran = db.run(&Script::default(), insert_ids(10)).await.completed();
     assert_eq!(db.skipped(&ran).await, [2, 5, 9].map(|number| (number, Phase::Write)));
     assert_eq!(db.ids("items").await, [1, 2, 3, 4, 6, 7, 8, 10]);

@@ -114,7 +114,11 @@ async fn a_bookmark_that_version_1_has_stored_moves_on() {
         )
         .await
         .completed();
-        db.execute("UPDATE BATCH_CHECKPOINT SET STATE = json_set(json_remove(STATE, '$.files'), '$.input', NULL)").await;
+        db.execute(
+            "UPDATE BATCH_CHECKPOINT SET STATE = json_set(json_remove(STATE, '$.files'), \
+             '$.input', NULL)",
+        )
+        .await;
     }
     assert_eq!(db.ids("items").await, [1, 2]);
 }

@@ -32,8 +32,10 @@ fn run_each(statements: &[&str]) -> impl Pipeline {
 
 async fn with_deferred_key(db: &Db) {
     db.execute(
-        "CREATE TABLE allowed (id bigint PRIMARY KEY); INSERT INTO allowed VALUES (1), (2), (3), (4), (6);
-         CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED); CREATE TABLE audit (id bigint)",
+        "CREATE TABLE allowed (id bigint PRIMARY KEY); \
+         INSERT INTO allowed VALUES (1), (2), (3), (4), (6);
+         CREATE TABLE items (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED); \
+         CREATE TABLE audit (id bigint)",
     )
     .await;
 }
@@ -89,13 +91,26 @@ async fn an_orphan_does_not_overwrite_a_later_item_once_its_parent_has_come(db: 
 
 async fn each_error_has_its_class(db: &Db) {
     db.execute("CREATE TABLE parents (id integer PRIMARY KEY)").await;
-    let table = "CREATE TABLE items (id integer PRIMARY KEY, size integer NOT NULL CHECK (size > 0), parent integer REFERENCES parents (id))";
+    let table = "CREATE TABLE items (id integer PRIMARY KEY, size integer NOT NULL CHECK (size > 0), \
+         parent integer REFERENCES parents (id))";
     db.execute(&match db.is_postgres() {
-        true => format!("{table}; CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
-                             CREATE TRIGGER picky AFTER INSERT ON items FOR EACH ROW WHEN (NEW.id = 13) EXECUTE FUNCTION refuse()"),
-        false if db.is_mariadb() => format!("{table}; CREATE TRIGGER picky AFTER INSERT ON items FOR EACH ROW IF NEW.id = 13 THEN SIGNAL SQLSTATE '45000'; END IF"),
-        false => format!("{table} STRICT; CREATE TRIGGER picky AFTER INSERT ON items WHEN NEW.id = 13 BEGIN SELECT RAISE(ABORT, 'no'); END"),
-    }).await;
+        true => format!(
+            "{table}; CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ \
+             BEGIN RAISE 'no'; END $$;
+             CREATE TRIGGER picky AFTER INSERT ON items FOR EACH ROW WHEN (NEW.id = 13) \
+             EXECUTE FUNCTION refuse()"
+        ),
+        false if db.is_mariadb() => format!(
+            "{table}; CREATE TRIGGER picky AFTER INSERT ON items \
+             FOR EACH ROW IF NEW.id = 13 THEN SIGNAL SQLSTATE '45000'; END IF"
+        ),
+        false => format!(
+            "{table} STRICT; \
+             CREATE TRIGGER picky AFTER INSERT ON items WHEN NEW.id = 13 BEGIN \
+             SELECT RAISE(ABORT, 'no'); END"
+        ),
+    })
+    .await;
     let rows = [
         "1, 1, NULL",
         "1, 1, NULL",
@@ -142,7 +157,11 @@ async fn an_update_that_finds_no_row_is_a_stale_write(db: &Db) {
             node::ActiveModel { id: Set(*id), parent: Set(Some(9)) }.update(tx).await.map(drop)
         })
     }
-    db.execute("CREATE TABLE nodes (id bigint PRIMARY KEY, parent bigint); INSERT INTO nodes VALUES (2, NULL)").await;
+    db.execute(
+        "CREATE TABLE nodes (id bigint PRIMARY KEY, parent bigint); \
+         INSERT INTO nodes VALUES (2, NULL)",
+    )
+    .await;
     let ran = db.run(&Script::default(), update()).await.completed();
     assert_eq!(
         (db.skipped(&ran).await, db.count("nodes WHERE parent = 9").await),
@@ -208,9 +227,12 @@ on_every_database!(
 async fn an_error_that_ends_the_transaction_has_the_chunk_written_again() {
     let db = &Db::sqlite().await;
     db.execute(
-        "CREATE TABLE items (id integer UNIQUE ON CONFLICT ROLLBACK); CREATE TABLE audit (id bigint);
-             CREATE TRIGGER picky BEFORE INSERT ON items WHEN NEW.id = 5 BEGIN SELECT RAISE(ROLLBACK, 'no'); END",
-    ).await;
+        "CREATE TABLE items (id integer UNIQUE ON CONFLICT ROLLBACK); \
+         CREATE TABLE audit (id bigint);
+         CREATE TRIGGER picky BEFORE INSERT ON items WHEN NEW.id = 5 BEGIN \
+         SELECT RAISE(ROLLBACK, 'no'); END",
+    )
+    .await;
     db.run(&Script::default(), load_ids(&[1, 2, 2, 3, 4, 5, 6, 1, 7])).await.completed();
     assert_eq!(
         (db.ids("items").await, db.ids("audit").await),
@@ -231,7 +253,10 @@ async fn a_real_deadlock_costs_one_retry_in_a_new_transaction(db: &Db) {
     #[step(retry(Deadlock))]
     fn locking(#[resource] script: &Script) -> impl Pipeline {
         read(script.reader(1..=2)).write(async |id: &i64, tx: &Tx| {
-            let sql = format!("SET LOCAL deadlock_timeout = '400ms'; UPDATE locks SET hits = hits + 1 WHERE id = {id}");
+            let sql = format!(
+                "SET LOCAL deadlock_timeout = '400ms'; \
+                 UPDATE locks SET hits = hits + 1 WHERE id = {id}"
+            );
             tx.execute_unprepared(&sql).await.map(drop)
         })
     }
@@ -269,10 +294,14 @@ async fn a_real_serialization_failure_costs_one_retry(db: &Db) {
     fn counting(url: String, #[resource] script: &Script) -> impl Pipeline {
         let mut rival = Some(url);
         read(script.reader(1..=1)).write(async move |id: &i64, tx: &Tx| {
-            tx.execute_unprepared("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; SELECT count(*) FROM side").await?;
+            tx.execute_unprepared(
+                "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; SELECT count(*) FROM side",
+            )
+            .await?;
             add_row(tx, "items", *id).await?;
             if let Some(url) = rival.take() {
-                let skew = "BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO side SELECT count(*) FROM items; COMMIT";
+                let skew = "BEGIN ISOLATION LEVEL SERIALIZABLE; \
+                     INSERT INTO side SELECT count(*) FROM items; COMMIT";
                 Db::at(url).await.execute(skew).await;
             }
             Ok::<_, DbErr>(())
@@ -294,10 +323,12 @@ async fn a_conflict_at_commit_is_retried_and_cuts_the_file_back(db: &Db) {
     }
     db.execute(
         "CREATE TABLE items (id bigint); CREATE SEQUENCE commits;
-             CREATE FUNCTION conflict() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-               IF nextval('commits') = 1 THEN RAISE serialization_failure; END IF; RETURN NULL; END $$;
-             CREATE CONSTRAINT TRIGGER late AFTER INSERT ON items INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION conflict()",
-    ).await;
+         CREATE FUNCTION conflict() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+         IF nextval('commits') = 1 THEN RAISE serialization_failure; END IF; RETURN NULL; END $$;
+         CREATE CONSTRAINT TRIGGER late AFTER INSERT ON items INITIALLY DEFERRED FOR EACH ROW \
+         EXECUTE FUNCTION conflict()",
+    )
+    .await;
     assert_eq!(
         db.run(&Script::default(), both(&db.path("out.csv"))).await.completed().counts().retries,
         1
@@ -345,9 +376,11 @@ on_postgres!(
 async fn a_listeners_row_falls_with_its_chunk_and_is_stored_once_after_the_restart(db: &Db) {
     // The commit fails at the last moment, after the listener has run.
     db.execute(
-        "CREATE TABLE items (id bigint CHECK (id <> 2)); CREATE TABLE allowed (id bigint PRIMARY KEY);
-             CREATE TABLE audit (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
-    ).await;
+        "CREATE TABLE items (id bigint CHECK (id <> 2)); \
+         CREATE TABLE allowed (id bigint PRIMARY KEY);
+         CREATE TABLE audit (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
+    )
+    .await;
     db.run(&Script::default(), load_ids(&[1, 2, 3])).await.failed(&[]);
     assert_eq!((db.count("items").await, db.count("audit").await), (0, 0));
     db.execute("INSERT INTO allowed VALUES (2)").await;

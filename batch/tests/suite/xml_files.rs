@@ -24,8 +24,13 @@ async fn every_way_to_save_a_document_gives_the_same_rows() {
         |encoding: &str| format!("<?xml version=\"1.0\" encoding=\"{encoding}\"?>\r\n{plain}");
     let texts = [
         declared("UTF-16"),
-        format!("<!DOCTYPE a [<!ENTITY x \"y\">]><!-- <trade/> --><a><header id='7'/><b>text{TRADE}</b></a>\n\n"),
-        "<t:Trade xmlns:t='urn:x' ID='1' xsi:type='a'>\n <t:Note><![CDATA[Zürich &]]> G&#101;nf</t:Note>\n <x><y/></x><t:Price> 10.50 </t:Price>\n</t:Trade>".to_owned(),
+        format!(
+            "<!DOCTYPE a [<!ENTITY x \"y\">]><!-- <trade/> \
+             --><a><header id='7'/><b>text{TRADE}</b></a>\n\n"
+        ),
+        "<t:Trade xmlns:t='urn:x' ID='1' xsi:type='a'>\n <t:Note><![CDATA[Zürich &]]> \
+         G&#101;nf</t:Note>\n <x><y/></x><t:Price> 10.50 </t:Price>\n</t:Trade>"
+            .to_owned(),
         plain.replace("&amp;", "&"),
     ];
     let latin = declared("ISO-8859-1").chars().map(|letter| letter as u8).collect();

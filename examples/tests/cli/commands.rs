@@ -49,7 +49,8 @@ async fn export_and_convert_keep_every_digit(db: &Db) {
     );
     db.batch(IMPORT).exits(0, &[]);
     db.batch("run export-trades --output out.csv").exits(0, &[]);
-    let row = "7,007,\"A,B\",1000,12345678901234.5670,2026-03-02,\"said \"\"é\"\"\",12345678901234567.0000\n";
+    let row = "7,007,\"A,B\",1000,12345678901234.5670,2026-03-02,\"said \
+         \"\"é\"\"\",12345678901234567.0000\n";
     assert_eq!(db.read("out.csv"), HEADER.replace('\n', ",value\n") + row);
     db.batch("run convert-trades --input in.csv --output out.jsonl").exits(0, &[]);
     let line = r#"{"id":7,"account":"007","symbol":"A,B","quantity":1000,"price":"12345678901234.5670","traded_on":"2026-03-02","note":"said \"é\"","value":"12345678901234567.0000"}"#;

@@ -1,4 +1,5 @@
-//! The dashboard in a real Chromium. With BATCH_SCREENSHOTS set to a folder, it leaves pictures there.
+//! The dashboard in a real Chromium. With BATCH_SCREENSHOTS set to a folder, it leaves pictures
+//! there.
 
 use crate::{program::*, served::*, server::OwnServer};
 use base64::prelude::*;
@@ -16,8 +17,9 @@ impl Browser {
         let driver = OwnServer::start("chromedriver", &[]);
         let mut browser =
             Self { client, session: format!("{}/session", driver.address), _driver: driver };
-        let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                     --disable-component-update --disable-sync --window-size=1280,1080 --hide-scrollbars";
+        let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run \
+             --disable-background-networking --disable-component-update --disable-sync \
+             --window-size=1280,1080 --hide-scrollbars";
         let options = json!({"args": flags.split_whitespace().collect::<Vec<_>>(), "prefs": {"download.default_directory": db.path("")}});
         let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "WARNING"}}}});
         browser.session +=

@@ -8,7 +8,8 @@ use std::{
 
 const TRADE: &str = "A,X,2,1.25,2026-03-02";
 
-/// Sends `start`, then `endless` over and over until the program has had enough, in a memory of 512 MB.
+/// Sends `start`, then `endless` over and over until the program has had enough, in a memory of 512
+/// MB.
 fn pipe(db: &Db, line: &str, start: &str, endless: &str) -> Ended {
     let program = db.command(line);
     let mut shell = Command::new("sh");

@@ -15,7 +15,8 @@ const ROWS: u32 = 60_000;
 async fn prepare(db: &Db, rows: u32) {
     let decimal = db.decimal();
     let columns = format!(
-        "id bigint, account text, symbol text, quantity integer, price {decimal}, traded_on date, note text, value {decimal}"
+        "id bigint, account text, symbol text, quantity integer, price {decimal}, traded_on date, \
+         note text, value {decimal}"
     );
     db.execute(&format!("CREATE TABLE trades ({columns})")).await;
     db.trades("in.csv", 1..=rows);
@@ -140,7 +141,8 @@ async fn a_frozen_owner_is_taken_over_once_its_lease_ends_and_commits_nothing_wh
     prepare(db, ROWS).await;
     let frozen = db.start(SLOWLY);
     db.until(3, "trades").await;
-    let is_reporting = "pg_stat_activity WHERE datname = current_database() AND application_name = '' AND state = 'idle in transaction'";
+    let is_reporting = "pg_stat_activity WHERE datname = current_database() AND application_name = '' \
+         AND state = 'idle in transaction'";
     loop {
         frozen.signal("STOP");
         db.batch(QUICKLY).exits(5, &[]);
@@ -162,10 +164,12 @@ async fn a_killed_owners_running_statement_does_not_hold_up_the_restart(db: &Db)
     prepare(db, 10).await;
     db.execute(
         "CREATE UNIQUE INDEX ON trades (id); CREATE SEQUENCE naps;
-             CREATE FUNCTION nap() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-               IF nextval('naps') = 1 THEN PERFORM pg_sleep(3600); END IF; RETURN NULL; END $$;
-             CREATE TRIGGER nap AFTER INSERT ON trades FOR EACH ROW WHEN (NEW.id = 5) EXECUTE FUNCTION nap()",
-    ).await;
+         CREATE FUNCTION nap() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+         IF nextval('naps') = 1 THEN PERFORM pg_sleep(3600); END IF; RETURN NULL; END $$;
+         CREATE TRIGGER nap AFTER INSERT ON trades FOR EACH ROW WHEN (NEW.id = 5) \
+         EXECUTE FUNCTION nap()",
+    )
+    .await;
     let killed = db.start(SLOWLY);
     db.until(1, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")
         .await;

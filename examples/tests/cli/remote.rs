@@ -1,4 +1,5 @@
-//! Partitions in other processes: through a real Temporal, and as the pods of a real Kubernetes Job.
+//! Partitions in other processes: through a real Temporal, and as the pods of a real Kubernetes
+//! Job.
 
 use crate::{program::*, server::OwnServer};
 use std::{process::Command, time::Duration};
@@ -30,8 +31,10 @@ async fn temporal_carries_a_stop_a_failure_and_only_its_own_version(db: &Db) {
     };
     db.trades("in.csv", 1..=30_000);
     db.execute(
-        "CREATE TABLE trades (id bigint CHECK (id <> 29000), account text, symbol text, quantity integer, price numeric, traded_on date, note text, value numeric)",
-    ).await;
+        "CREATE TABLE trades (id bigint CHECK (id <> 29000), account text, symbol text, \
+         quantity integer, price numeric, traded_on date, note text, value numeric)",
+    )
+    .await;
 
     let mut other_version = std::fs::read(env!("CARGO_BIN_EXE_batch-examples")).unwrap();
     other_version.push(0);

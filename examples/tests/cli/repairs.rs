@@ -30,7 +30,11 @@ async fn a_repaired_file_is_taken_under_another_name_if_its_start_is_the_same(db
 }
 
 async fn a_failed_write_names_its_line_without_a_skip_rule(db: &Db) {
-    db.execute("CREATE TABLE trades (id bigint PRIMARY KEY CHECK (id <> 2), account text, symbol text, quantity integer, price numeric(18,4), traded_on date, note text, value numeric(24,4))").await;
+    db.execute(
+        "CREATE TABLE trades (id bigint PRIMARY KEY CHECK (id <> 2), account text, symbol text, \
+         quantity integer, price numeric(18,4), traded_on date, note text, value numeric(24,4))",
+    )
+    .await;
     db.trades("in.csv", 1..=3);
     db.batch("run upsert-trades --input in.csv").exits(1, &["failed: in.csv:3: "]);
     assert_eq!(db.count("trades").await, 0);
@@ -39,8 +43,11 @@ async fn a_failed_write_names_its_line_without_a_skip_rule(db: &Db) {
 async fn one_record_is_skipped_past_any_limit(db: &Db) {
     fail_at_line_six(db);
     db.batch("restart 1 --skip-record load-trade=6 --reason twice").exits(2, &["load-trades"]);
-    db.batch("restart 1 --set load-trades.skip-limit=0 --skip-record load-trades=6 --skip-record load-trades=2 --reason twice")
-        .exits(0, &["WITH SKIPS", "load-trades=2 had no effect"]);
+    db.batch(
+        "restart 1 --set load-trades.skip-limit=0 --skip-record load-trades=6 \
+         --skip-record load-trades=2 --reason twice",
+    )
+    .exits(0, &["WITH SKIPS", "load-trades=2 had no effect"]);
     assert_eq!(ids(db).await, [1, 2, 3, 4, 6]);
     db.batch("rejects 1").exits(0, &["in.csv:6: SkippedByOperator"]);
     db.batch("show 2").exits(0, &["--skip-record load-trades=6, by ", ": twice"]);

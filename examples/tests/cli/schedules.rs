@@ -31,7 +31,8 @@ async fn four_replicas_fire_each_tick_once(db: &Db) {
         (scheduled.timestamp(), &first["schedule"]),
         (seconds(db).await[0], &json!("record-tick"))
     );
-    assert_eq!(db.count("(SELECT 1 AS one FROM BATCH_JOB_EXECUTION GROUP BY JOB_INSTANCE_ID HAVING count(*) > 1) AS twice").await, 0);
+    assert_eq!(db.count("(SELECT 1 AS one FROM BATCH_JOB_EXECUTION GROUP BY JOB_INSTANCE_ID HAVING count(*) > 1) \
+         AS twice").await, 0);
 }
 
 async fn replicas_that_give_a_tick_other_parameters_still_fire_it_once(db: &Db) {
@@ -93,7 +94,11 @@ async fn what_has_failed_or_was_stopped_by_an_operator_or_ran_from_the_command_l
     let by_hand = db.start("run record-tick --scheduled-time 2026-03-02T02:00:00Z --parts 900");
     db.until(1, "ticks").await;
     drop(by_hand);
-    db.file("batch.toml", "[schedules.failing]\njob = \"import-trades\"\ncron = \"* * * * * *\"\nparameters = { input = \"absent\" }");
+    db.file(
+        "batch.toml",
+        "[schedules.failing]\njob = \"import-trades\"\ncron = \"* * * * * *\"\n\
+         parameters = { input = \"absent\" }",
+    );
     let replicas = [Served::start(db, "").await, Served::start(db, "").await];
     let launch = json!({"parameters": {"scheduled_time": "2026-03-03T02:00:00Z", "parts": 900}});
     let id = replicas[0].api(202, "POST /jobs/record-tick/launch", launch).await["execution_id"]

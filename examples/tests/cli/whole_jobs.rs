@@ -88,13 +88,15 @@ async fn monitoring_queries_for_spring_batch_work(db: &Db) {
     };
     let todays = format!(
         "SELECT concat_ws(' ', i.JOB_NAME, e.STATUS, e.EXIT_CODE)
-             FROM BATCH_JOB_EXECUTION e JOIN BATCH_JOB_INSTANCE i ON i.JOB_INSTANCE_ID = e.JOB_INSTANCE_ID
-             WHERE DATE(e.END_TIME) = CURRENT_DATE AND {seconds} BETWEEN 0.001 AND 600 ORDER BY e.START_TIME DESC"
+         FROM BATCH_JOB_EXECUTION e JOIN BATCH_JOB_INSTANCE i \
+         ON i.JOB_INSTANCE_ID = e.JOB_INSTANCE_ID
+         WHERE DATE(e.END_TIME) = CURRENT_DATE AND {seconds} BETWEEN 0.001 AND 600 \
+         ORDER BY e.START_TIME DESC"
     );
     assert_eq!(db.column::<String>(&todays).await, ["import-trades FAILED FAILED"]);
-    let failed_steps =
-        "SELECT concat_ws(' ', STEP_NAME, READ_COUNT, WRITE_COUNT, READ_SKIP_COUNT + PROCESS_SKIP_COUNT + WRITE_SKIP_COUNT, ROLLBACK_COUNT, EXIT_MESSAGE)
-             FROM BATCH_STEP_EXECUTION WHERE JOB_EXECUTION_ID = 1 AND STATUS = 'FAILED'";
+    let failed_steps = "SELECT concat_ws(' ', STEP_NAME, READ_COUNT, WRITE_COUNT, \
+         READ_SKIP_COUNT + PROCESS_SKIP_COUNT + WRITE_SKIP_COUNT, ROLLBACK_COUNT, EXIT_MESSAGE)
+         FROM BATCH_STEP_EXECUTION WHERE JOB_EXECUTION_ID = 1 AND STATUS = 'FAILED'";
     let found = db.column::<String>(failed_steps).await;
     assert!(
         found[0].starts_with("load-trades 1000 1000 0 1 ")

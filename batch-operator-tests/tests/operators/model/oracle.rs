@@ -1,4 +1,5 @@
-//! What each instance must have left, from what the operator has done and nothing that batch has stored.
+//! What each instance must have left, from what the operator has done and nothing that batch has
+//! stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +33,8 @@ pub struct Instance {
     pub left: BTreeSet<String>,
     /// The contents that `--accept-file` has declared its work file.
     pub accepted: Vec<Content>,
-    /// Whether `--accept-file` has declared its input repaired, which the steps that had completed need not see.
+    /// Whether `--accept-file` has declared its input repaired, which the steps that had completed
+    /// need not see.
     pub has_repaired_input: bool,
     /// What it had loaded when `--pass` or `--later keep` left the load as it was.
     pub kept: Option<Rows>,
@@ -80,7 +82,8 @@ impl Oracle {
     pub fn judge(&self, observed: &Observed<'_>) -> Result<(), String> {
         let own = &self.instances[&observed.instance];
         let rows = observed.rows.get(&observed.instance).cloned().unwrap_or_default();
-        // A command that ends well says that the file is loaded, unless the operator has said to finish without it.
+        // A command that ends well says that the file is loaded, unless the operator has said to
+        // finish without it.
         let is_left = own.left.contains(&own.path) && !own.is_completed;
         let due: Vec<_> = match observed.input.filter(|_| !is_left && !own.has_repaired_input) {
             Some(input) => vec![input],

@@ -125,7 +125,8 @@ impl Session {
                 pair.split_once('=').is_some_and(|(old, new)| family(old) == family(new))
             })
         };
-        // A step may be renamed and moved at once, so the refusal may name another step than its former self.
+        // A step may be renamed and moved at once, so the refusal may name another step than its
+        // former self.
         let former_self = self.advised.iter().find_map(|command| {
             let new = value(command, "--new-step ")?;
             let id = command.split(' ').nth(1)?;
@@ -364,7 +365,8 @@ impl Session {
         if keeps_load || value("--pass").is_some_and(|step| step.starts_with("load")) {
             own.kept = Some(loaded);
         }
-        // What is kept may stem from the content before the redo, and so may the file that was archived.
+        // What is kept may stem from the content before the redo, and so may the file that was
+        // archived.
         own.has_repaired_input |= keeps_load;
         if value("--redo").is_some() {
             if is_redone("load") {
@@ -444,7 +446,8 @@ impl Session {
                     self.story("a printed command is not valid")
                 );
             }
-            // A failure that is no refusal has a cause outside batch, such as a file that is gone or unreadable.
+            // A failure that is no refusal has a cause outside batch, such as a file that is gone
+            // or unreadable.
             if self
                 .log
                 .last()

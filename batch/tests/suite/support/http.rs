@@ -21,7 +21,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// `answer` gets the request and how many came before it. It returns the status, any header lines, and the body.
+    /// `answer` gets the request and how many came before it. It returns the status, any header
+    /// lines, and the body.
     pub fn start(
         answer: impl Fn(&Request, usize) -> (u16, String, String) + Send + Sync + 'static,
     ) -> Self {
