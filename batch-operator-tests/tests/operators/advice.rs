@@ -26,7 +26,7 @@ async fn a_job_that_is_not_restartable_is_not_told_to_restart() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("in.csv", 1..=4);
     let failed = db.enter("FAIL=id-3 run pay-once --input in.csv").exits(1, &["not restartable"]);
-    assert_eq!(db.enter("restart 1").exits(6, &[]).commands(), failed.commands());
+    assert_eq!(db.enter("restart 1").exits(6, &["not restartable"]).commands(), failed.commands());
     db.execute("DELETE FROM payments").await;
     failed.commands().iter().for_each(|command| _ = db.enter(command).exits(0, &[]));
     assert_eq!(db.paid().await, ids(1..=4));
@@ -45,7 +45,9 @@ async fn after_the_last_start_that_a_limit_allows_the_printed_command_allows_ano
 async fn a_history_in_memory_shows_the_rejects_themselves_and_a_command_that_needs_none() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("in.csv", (1..=12).map(|id| -id));
-    let failed = db.enter("run pay-daily --input in.csv --repository-url memory").exits(1, &[]);
+    let failed = db
+        .enter("run pay-daily --input in.csv --repository-url memory")
+        .exits(1, &["more than 1 record"]);
     let completed = db
         .enter(&failed.commands()[0].replace("skip-limit=10", "skip-limit=20"))
         .exits(0, &["in.csv:2: ", "1,-1", "in.csv:13: ", "12,-12"]);

@@ -32,12 +32,14 @@ async fn a_renamed_step_is_refused_before_it_writes_and_the_printed_rename_resum
 
 async fn an_instance_keeps_its_identity_when_the_job_gains_parameters_with_defaults(db: &Db) {
     db.with_tables().await;
-    for (name, first, accident, code) in
-        [("done", 1, "", 0), ("run", 11, "FAIL=id-13", 1), ("restart", 21, "FAIL=notify", 1)]
-    {
+    for (name, first, accident, code, end) in [
+        ("done", 1, "", 0, "COMPLETED"),
+        ("run", 11, "FAIL=id-13", 1, "id-13 is broken"),
+        ("restart", 21, "FAIL=notify", 1, "notify is broken"),
+    ] {
         db.payments(&format!("{name}.csv"), first..first + 4);
         db.enter(&format!("DEPLOYED=no-archive {accident} run pay --input {name}.csv"))
-            .exits(code, &[]);
+            .exits(code, &[end]);
     }
     db.upgrade("pay", "pay-in-currency").await;
     db.enter("run pay-in-currency --input done.csv").exits(4, &[]);
@@ -103,7 +105,7 @@ async fn a_rename_that_the_code_declares_needs_no_operator() {
 async fn a_completed_step_under_another_name_does_not_run_again_and_keeps_its_rejects() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("in.csv", [1, -2, 3]);
-    db.enter(&format!("FAIL=notify {PAY}")).exits(1, &[]);
+    db.enter(&format!("FAIL=notify {PAY}")).exits(1, &["notify is broken"]);
     let refused =
         db.enter(&format!("DEPLOYED=load-renamed {PAY}")).exits(6, &["load, which has completed"]);
     db.enter(&format!("DEPLOYED=load-renamed {}", refused.command("--rename"))).exits(0, &[]);
@@ -116,8 +118,10 @@ async fn renamed_partitions_go_on_with_their_work() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("a.csv", 1..=3);
     db.payments("b.csv", 4..=8);
-    db.enter("FAIL=id-7 run pay-files --pattern '*.csv'").exits(1, &[]);
-    let refused = db.enter("DEPLOYED=load-renamed restart 1").exits(6, &[]);
+    db.enter("FAIL=id-7 run pay-files --pattern '*.csv'").exits(1, &["id-7 is broken"]);
+    let refused = db
+        .enter("DEPLOYED=load-renamed restart 1")
+        .exits(6, &["load-file-renamed:partitions was refused"]);
     db.enter(&format!("DEPLOYED=load-renamed {}", refused.command("--rename")))
         .exits(0, &["2 of 2 COMPLETED"]);
     assert_eq!(db.paid().await, ids(1..=8));
@@ -135,7 +139,7 @@ async fn no_job_completes_over_a_removed_steps_unfinished_work_until_it_is_passe
     assert_eq!(db.count("notes").await, 0);
     let new = db
         .enter(&format!("DEPLOYED=no-load,no-archive {}", refused.command("--new-step notify")))
-        .exits(6, &[]);
+        .exits(6, &["finish was refused"]);
     let left = db
         .enter(&format!("DEPLOYED=no-load,no-archive {}", new.command("--new-step finish")))
         .exits(6, &["no longer runs this step"]);
@@ -165,7 +169,7 @@ async fn a_step_that_is_added_before_begun_work_waits_for_the_operators_word() {
 async fn steps_that_have_run_may_change_places() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("a.csv", 1..=4);
-    db.enter("FAIL=id-3 run relay --input a.csv").exits(1, &[]);
+    db.enter("FAIL=id-3 run relay --input a.csv").exits(1, &["id-3 is broken"]);
     db.enter("DEPLOYED=notify-last restart 1").exits(0, &[]);
     assert_eq!((db.paid().await, db.count("notes").await), (ids(1..=4), 1));
 }
@@ -174,7 +178,7 @@ async fn steps_that_have_run_may_change_places() {
 async fn a_branch_that_overtakes_another_on_a_restart_is_no_change() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("in.csv", 1..=4);
-    db.enter("FAIL=notify,id-3 run branches --input in.csv").exits(1, &[]);
+    db.enter("FAIL=notify,id-3 run branches --input in.csv").exits(1, &["is broken"]);
     db.enter("restart 1").exits(0, &[]);
     assert_eq!(db.paid().await, ids(1..=4));
 }
@@ -185,7 +189,7 @@ async fn an_instance_keeps_its_identity_when_parameters_with_defaults_are_remove
     db.with_tables().await.payments("done.csv", 1..=4);
     db.payments("half.csv", 5..=8);
     db.enter("run pay-in-currency --input done.csv").exits(0, &[]);
-    db.enter("FAIL=id-7 run pay-in-currency --input half.csv").exits(1, &[]);
+    db.enter("FAIL=id-7 run pay-in-currency --input half.csv").exits(1, &["id-7 is broken"]);
     db.upgrade("pay-in-currency", "pay").await;
     db.enter("run pay --input done.csv").exits(4, &[]);
     db.enter("run pay --input half.csv").exits(0, &[]);

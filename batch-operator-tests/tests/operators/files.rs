@@ -74,7 +74,7 @@ async fn a_pattern_of_many_files_resumes_after_some_are_collected_and_notices_ne
     db.with_tables().await;
     (1..=40).for_each(|id| db.payments(&format!("in/{id:02}.csv"), [id]));
     let run = "DEPLOYED=no-archive run pay --input 'in/*.csv'";
-    db.enter(&format!("FAIL=id-35 {run}")).exits(1, &[]);
+    db.enter(&format!("FAIL=id-35 {run}")).exits(1, &["id-35 is broken"]);
     (1..=10).for_each(|id| fs::remove_file(db.path(&format!("in/{id:02}.csv"))).unwrap());
     db.payments("in/11.csv", [77]);
     db.enter(run).exits(6, &["in/11.csv is already committed, and has changed"]);
@@ -146,9 +146,9 @@ async fn a_new_delivery_is_noticed_after_a_kill_that_the_history_has_not_heard_o
 async fn a_corrected_delivery_is_loaded_by_the_printed_redo() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("in.csv", 1..=3);
-    db.enter(&format!("FAIL=notify {PAY}")).exits(1, &[]);
+    db.enter(&format!("FAIL=notify {PAY}")).exits(1, &["notify is broken"]);
     db.payments("in.csv", [1, 2, 4]);
-    let refused = db.enter(PAY).exits(6, &[]);
+    let refused = db.enter(PAY).exits(6, &["in.csv is not the file"]);
     db.execute("DELETE FROM payments").await;
     db.enter(&refused.command("--redo load")).exits(0, &[]);
     assert_eq!((db.paid().await, db.path("in.csv").exists()), (vec![1, 2, 4], false));
@@ -158,7 +158,7 @@ async fn a_corrected_delivery_is_loaded_by_the_printed_redo() {
 async fn an_input_that_is_gone_is_no_change() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("in.csv", 1..=3);
-    db.enter(&format!("FAIL=notify {PAY}")).exits(1, &[]);
+    db.enter(&format!("FAIL=notify {PAY}")).exits(1, &["notify is broken"]);
     fs::remove_file(db.path("in.csv")).unwrap();
     db.enter(PAY).exits(0, &["in.csv is gone"]);
     assert_eq!(db.paid().await, ids(1..=3));
@@ -170,7 +170,7 @@ async fn another_path_takes_the_place_of_a_loaded_file_only_with_its_content() {
     db.with_tables().await.payments("in.csv", 1..=3);
     db.payments("b.csv", 4..=6);
     db.payments("copy.csv", 1..=3);
-    db.enter(&format!("FAIL=notify {PAY}")).exits(1, &[]);
+    db.enter(&format!("FAIL=notify {PAY}")).exits(1, &["notify is broken"]);
     db.enter("restart 1 --param input=b.csv --reason slip")
         .exits(6, &["b.csv does not have that content"]);
     db.enter("restart 1 --param input=copy.csv --reason moved").exits(0, &[]);
@@ -188,10 +188,11 @@ async fn the_commands_printed_for_another_path_load_both_files_or_only_the_other
         db.execute("DELETE FROM payments").await;
         db.payments(&format!("in-{execution}.csv"), 1..=3);
         db.payments(&format!("b-{execution}.csv"), 4..=6);
-        db.enter(&format!("FAIL=notify run pay --input in-{execution}.csv")).exits(1, &[]);
+        db.enter(&format!("FAIL=notify run pay --input in-{execution}.csv"))
+            .exits(1, &["notify is broken"]);
         let refused = db
             .enter(&format!("restart {execution} --param input=b-{execution}.csv --reason slip"))
-            .exits(6, &[]);
+            .exits(6, &["does not have that content"]);
         if way.start > 0 {
             db.execute("DELETE FROM payments").await;
         }
@@ -209,9 +210,9 @@ async fn an_instance_takes_the_path_of_another_that_has_rows_only_as_the_printed
         db.execute("DELETE FROM payments").await;
         db.payments(&a, [1, 2, -3, -4]);
         db.payments(&b, [5, 6, -7, -8]);
-        [&a, &b]
-            .into_iter()
-            .for_each(|name| drop(db.enter(&format!("run pay --input {name}")).exits(1, &[])));
+        [&a, &b].into_iter().for_each(|name| {
+            drop(db.enter(&format!("run pay --input {name}")).exits(1, &["more than 1 record"]))
+        });
         db.payments(&a, 5..=8);
         let refused = db
             .enter(&format!("restart {} --param input={a} --reason repaired", first + 1))
@@ -229,7 +230,7 @@ async fn a_work_file_that_another_instance_has_replaced_is_refused_and_written_a
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("a.csv", 1..=3);
     db.payments("b.csv", 4..=6);
-    db.enter("FAIL=notify run relay --input a.csv").exits(1, &[]);
+    db.enter("FAIL=notify run relay --input a.csv").exits(1, &["notify is broken"]);
     db.enter("run relay --input b.csv").exits(0, &[]);
     let refused =
         db.enter("restart 1").exits(6, &["work.csv is not the file that stage has written"]);
@@ -244,9 +245,12 @@ async fn a_work_file_that_another_instance_has_replaced_is_refused_and_written_a
 async fn a_work_file_that_was_repaired_by_hand_is_accepted_on_record() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("a.csv", [1, 2, -3, -4]);
-    db.enter("run relay --input a.csv").exits(1, &[]);
+    db.enter("run relay --input a.csv").exits(1, &["more than 1 record"]);
     db.payments("work.csv", 1..=4);
-    db.enter(&db.enter("restart 1").exits(6, &[]).command("--accept-file")).exits(0, &[]);
+    db.enter(
+        &db.enter("restart 1").exits(6, &["work.csv is not the file"]).command("--accept-file"),
+    )
+    .exits(0, &[]);
     db.enter("show 3").exits(0, &["--accept-file", "the file is repaired"]);
     assert_eq!(db.paid().await, ids(1..=4));
 }
@@ -255,7 +259,7 @@ async fn a_work_file_that_was_repaired_by_hand_is_accepted_on_record() {
 async fn a_published_file_that_no_remaining_step_reads_may_be_collected_or_replaced() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("a.csv", 1..=3);
-    db.enter("FAIL=finish run relay --input a.csv").exits(1, &[]);
+    db.enter("FAIL=finish run relay --input a.csv").exits(1, &["finish is broken"]);
     db.payments("work.csv", 7..=9);
     db.enter("FAIL=finish restart 1").exits(1, &["finish is broken"]);
     fs::remove_file(db.path("work.csv")).unwrap();
@@ -305,7 +309,8 @@ async fn slices_take_a_repair_only_where_it_is_still_to_be_read() {
 async fn a_redo_is_refused_until_the_operator_says_what_becomes_of_later_steps() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("a.csv", 1..=3);
-    db.enter("DEPLOYED=notify-last FAIL=notify run relay --input a.csv").exits(1, &[]);
+    db.enter("DEPLOYED=notify-last FAIL=notify run relay --input a.csv")
+        .exits(1, &["notify is broken"]);
     db.payments("a.csv", [1, 2, 4]);
     let refused =
         db.enter("restart 1 --redo stage --reason corrected").exits(6, &["may depend on it: load"]);
@@ -325,7 +330,7 @@ async fn work_in_another_database_is_neither_resumed_nor_taken_for_done() {
     let run = |on: &Db, before: &str| {
         db.enter(&format!("{before} {PAY} --repository-url {} --database-url {}", db.url, on.url))
     };
-    run(&first, "FAIL=notify").exits(1, &[]);
+    run(&first, "FAIL=notify").exits(1, &["notify is broken"]);
     run(&second, "").exits(6, &["not in this database"]);
     run(&first, "").exits(0, &[]);
     let refused = run(&second, "").exits(6, &["not in this database"]);

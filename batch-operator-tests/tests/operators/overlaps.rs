@@ -47,7 +47,7 @@ async fn records_are_not_appended_twice_and_a_redo_names_the_file_to_undo() {
     let db = &Db::sqlite().await;
     db.payments("a.csv", 1..=2);
     db.payments("b.csv", 1..=2);
-    db.enter("FAIL=finish run append --input a.csv").exits(1, &[]);
+    db.enter("FAIL=finish run append --input a.csv").exits(1, &["finish is broken"]);
     db.enter("run append --input b.csv").exits(6, &["would be loaded twice"]);
     assert_eq!(db.read("all.csv"), "id,amount\n1,1\n2,2\n");
     db.payments("a.csv", 1..=3);
@@ -59,7 +59,7 @@ async fn the_printed_path_is_taken_from_an_instance_that_has_only_written_a_work
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("a.csv", 1..=4);
     db.payments("b.csv", 1..=4);
-    db.enter("FAIL=id-3 run relay-afresh --input a.csv").exits(1, &[]);
+    db.enter("FAIL=id-3 run relay-afresh --input a.csv").exits(1, &["id-3 is broken"]);
     let refused = db.enter("run relay-afresh --input b.csv").exits(6, &["would be loaded twice"]);
     db.enter(&refused.commands()[0]).exits(0, &[]);
     assert_eq!(db.paid().await, ids(1..=4));

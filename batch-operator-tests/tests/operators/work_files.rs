@@ -12,7 +12,7 @@ async fn a_published_file_that_is_gone_is_not_left_out_of_a_pattern() {
         {
             let db = &db.another().await;
             db.with_tables().await.payments("in.csv", 1..=6);
-            db.enter("FAIL=tidy run relay-in-parts --input in.csv").exits(1, &[]);
+            db.enter("FAIL=tidy run relay-in-parts --input in.csv").exits(1, &["tidy is broken"]);
             std::fs::remove_file(db.path("parts/part-00002.csv")).unwrap();
             let refused = db
                 .enter(&format!("{deployed} restart 1"))
@@ -35,7 +35,7 @@ async fn a_tasklet_may_delete_a_published_file_in_a_folder_that_it_names() {
 async fn two_steps_that_read_one_pattern_get_the_same_files() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("a.csv", 1..=2);
-    db.enter("FAIL=finish run read-twice --pattern '*.csv'").exits(1, &[]);
+    db.enter("FAIL=finish run read-twice --pattern '*.csv'").exits(1, &["finish is broken"]);
     db.payments("b.csv", 3..=4);
     let refused = db.enter("restart 1").exits(6, &["b.csv has come"]);
     db.execute("DELETE FROM payments").await;
@@ -78,7 +78,7 @@ async fn a_program_that_has_rewritten_a_work_file_may_fail_or_be_killed() {
 async fn a_work_file_that_is_replaced_after_a_program_has_failed_is_refused() {
     let db = &Db::sqlite().await;
     db.with_tables().await.payments("in.csv", 1..=2);
-    db.enter(&format!("SCRIPT=false {BY_SCRIPT}")).exits(1, &[]);
+    db.enter(&format!("SCRIPT=false {BY_SCRIPT}")).exits(1, &["ended with exit status: 1"]);
     db.payments("work.csv", 8..=9);
     let later = std::time::SystemTime::now() + std::time::Duration::from_secs(1);
     std::fs::File::open(db.path("work.csv")).unwrap().set_modified(later).unwrap();
@@ -90,10 +90,13 @@ async fn a_work_file_that_is_replaced_after_a_program_has_failed_is_refused() {
 async fn an_input_that_changes_while_a_program_runs_is_a_new_delivery_unless_the_program_mentions_it()
  {
     let db = &Db::sqlite().await;
-    for (script, code) in [("/bin/cp next.csv in.c?v", 6), ("/bin/cp next.csv in.csv", 0)] {
+    for (script, code, end) in [
+        ("/bin/cp next.csv in.c?v", 6, "in.csv is not the file that stage has read"),
+        ("/bin/cp next.csv in.csv", 0, "COMPLETED"),
+    ] {
         let db = &db.another().await;
         db.with_tables().await.payments("in.csv", 1..=2);
         db.payments("next.csv", 3..=5);
-        db.enter(&format!("'SCRIPT={script}' {BY_SCRIPT}")).exits(code, &[]);
+        db.enter(&format!("'SCRIPT={script}' {BY_SCRIPT}")).exits(code, &[end]);
     }
 }

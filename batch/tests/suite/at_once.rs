@@ -185,7 +185,12 @@ async fn calls_overlap_up_to_the_limit_and_a_slow_one_holds_up_no_other_chunk() 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_writers_calls_overlap_within_one_chunk_and_end_soon_after_a_failure() {
     let db = &Db::sqlite().await;
-    #[step(chunk = 50, concurrency = 5, skip(Planted::Bad(..)), retry(Planted::Flaky(..), limit = 1))]
+    #[step(
+        chunk = 50,
+        concurrency = 5,
+        skip(Planted::Bad(..)),
+        retry(Planted::Flaky(..), limit = 1)
+    )]
     fn send(
         #[resource] script: Script,
         #[resource] keys: Arc<Mutex<Vec<String>>>,

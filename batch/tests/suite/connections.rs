@@ -42,15 +42,17 @@ async fn cutting(db: &Db, word: &'static str, after_forwarding: bool) -> String 
                         read = client.read(&mut request) => {
                             let Ok(length @ 1..) = read else { break };
                             let text = String::from_utf8_lossy(&request[..length]);
-                            is_due |= (text.contains(ARRAY_OF_IDS) || text.contains("FROM STDIN")) && copies.fetch_add(1, SeqCst) == 2;
+                            let writes = text.contains(ARRAY_OF_IDS) || text.contains("FROM STDIN");
+                            is_due |= writes && copies.fetch_add(1, SeqCst) == 2;
                             let cuts = is_due && text.contains(word);
-                            if (after_forwarding || !cuts) && upstream.write_all(&request[..length]).await.is_err() {
+                            let forwards = after_forwarding || !cuts;
+                            if forwards && upstream.write_all(&request[..length]).await.is_err() {
                                 break;
                             }
                             if cuts {
                                 // The server's side stays open, as when a network drops packets.
                                 drop(client);
-                                while upstream.read(&mut reply).await.is_ok_and(|length| length > 0) {}
+                                while let Ok(1..) = upstream.read(&mut reply).await {}
                                 break;
                             }
                         }
@@ -149,7 +151,9 @@ async fn crash_in_mid_run(kind: &'static str) {
 async fn an_unlogged_table_that_a_crash_has_emptied_is_not_resumed() {
     let (server, db) = own_database("postgres").await;
     db.execute("CREATE UNLOGGED TABLE items (id bigint)").await;
-    db.run(&Script::default().broken("process", 55), load_numbers()).await.failed(&[]);
+    db.run(&Script::default().broken("process", 55), load_numbers())
+        .await
+        .failed(&["broken item 55"]);
     server.crash_and_restart();
     db.run(&Script::default(), load_numbers())
         .await
@@ -273,7 +277,7 @@ async fn no_retry_turns_the_reconnection_off(db: &Db) {
         brittle(),
     )
     .await
-    .failed(&[]);
+    .failed(&["record 21-30: error communicating with database"]);
     assert_eq!(db.run(&Script::default(), brittle()).await.completed().counts().written, 100);
     assert_eq!(db.ids("items").await, all_ids());
 }

@@ -138,7 +138,7 @@ async fn what_is_ambiguous_fails_the_step_and_names_the_option_that_settles_it()
         let content = [HEADER.as_bytes(), line].concat();
         let remedy = parse_with(&content, &[]).await.ran.failed(&["in.csv:2: "]).remedy();
         assert!(
-            matches!(&remedy, Remedy::Set(choices) if choices.iter().any(|choice| choice == setting)),
+            matches!(&remedy, Remedy::Set(choices) if choices.contains(&setting.to_owned())),
             "{remedy:?}"
         );
         assert_eq!(parse_with(&content, &[setting]).await.rows, [settled]);
@@ -282,7 +282,7 @@ async fn the_largest_record_can_be_changed_either_way() {
 async fn no_row_is_misread_for_a_guess_about_the_layout() {
     let unclear = parse("in.csv", "Meier;12,50\n", &[], csv::<(String, Decimal)>).await;
     assert_eq!(
-        unclear.ran.failed(&[]).remedy(),
+        unclear.ran.failed(&["its fields may be separated by"]).remedy(),
         Remedy::Set(vec!["separator=,".to_owned(), "separator=;".to_owned()])
     );
     parse("in.csv", "1,\"Ann\n2,Bob\n3,Cy\"\n", &[], csv::<(u8, String)>)

@@ -34,10 +34,8 @@ async fn a_service_starts_watches_stops_and_shuts_down(db: &Db) {
         .unwrap();
     for name in ["a", "b"] {
         let rival = start(&launcher, name).await;
-        assert!(
-            matches!(&rival, Err(LaunchError::RunningElsewhere(Some(running))) if running.id == first.execution_id()),
-            "{rival:?}"
-        );
+        let Err(LaunchError::RunningElsewhere(Some(running))) = &rival else { panic!("{rival:?}") };
+        assert_eq!(running.id, first.execution_id());
     }
     first.stop();
     let stopped = Ran(first.wait().await.unwrap());

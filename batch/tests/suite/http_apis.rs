@@ -355,7 +355,7 @@ async fn a_link_with_any_letters_is_followed_and_its_encoded_key_is_not_stored()
 async fn a_page_that_has_changed_repeats_or_leads_elsewhere_is_not_read_on() {
     let db = &Db::sqlite().await;
     let shifting = Server::start(|_, earlier| (200, String::new(), format!("[{earlier},7,8]")));
-    load_pages(db, api(&shifting).pages(""), 8).await.failed(&[]);
+    load_pages(db, api(&shifting).pages(""), 8).await.failed(&["broken item 8"]);
     load_pages(db, api(&shifting).pages(""), 0)
         .await
         .refused(&["no longer starts with the 2 items"]);

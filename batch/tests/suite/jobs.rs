@@ -112,9 +112,14 @@ async fn a_step_that_the_body_drops_is_stopped_and_the_job_is_not_complete(db: &
     db.create(&["items"]).await;
     let script = Script::default();
     let body = async |job: &Job| {
+        let three_writes = async {
+            while script.calls("write").len() < 3 {
+                tokio::task::yield_now().await
+            }
+        };
         tokio::select! {
             _ = job.run(load(i64::MAX, 0).chunk(1)) => {}
-            () = async { while script.calls("write").len() < 3 { tokio::task::yield_now().await } } => {}
+            () = three_writes => {}
         }
         Ok(())
     };
@@ -129,9 +134,8 @@ async fn parameters_identify_the_instance_and_none_carries_over(db: &Db) {
     let script = Script::default();
     let launcher = db.launcher().await.provide(script.clone());
     let run = async |flags: &[(&str, &str)]| run_job(&launcher, "with-parameters", flags).await;
-    assert!(
-        matches!(run(&[("a", "1"), ("size", "3")]).await, Err(LaunchError::Usage(why)) if why.contains("must be even"))
-    );
+    let odd = run(&[("a", "1"), ("size", "3")]).await;
+    assert!(matches!(odd, Err(LaunchError::Usage(why)) if why.contains("must be even")));
     assert!(matches!(run(&[("a", "one")]).await, Err(LaunchError::Usage(_))));
     assert_eq!(db.count("BATCH_JOB_INSTANCE").await, 0);
     run(&[("a", "1")]).await.unwrap().completed();
@@ -153,7 +157,7 @@ async fn parameters_identify_the_instance_and_none_carries_over(db: &Db) {
 
 async fn a_job_that_is_not_restartable_is_not_resumed(db: &Db) {
     let launcher = db.launcher().await.provide(Script::default().broken("note", 0));
-    run_job(&launcher, "one-shot", &[]).await.unwrap().failed(&[]);
+    run_job(&launcher, "one-shot", &[]).await.unwrap().failed(&["broken item 0"]);
     assert!(matches!(
         run_job(&launcher, "one-shot", &[]).await,
         Err(LaunchError::NotRestartable(_))

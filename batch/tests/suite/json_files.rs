@@ -89,7 +89,7 @@ async fn a_problem_of_the_whole_file_fails_the_step_and_skips_nothing() {
 async fn an_array_inside_an_object_is_named_by_an_option() {
     let content = format!(r#"{{"page": {{"of": [1]}}, "data": [{ROW}], "more": [false]}}"#);
     assert_eq!(
-        array(&content, &[]).await.ran.failed(&[]).remedy(),
+        array(&content, &[]).await.ran.failed(&["the file is an object"]).remedy(),
         Remedy::Set(vec!["element=data".to_owned()])
     );
     assert_eq!(array(&content, &["element=data"]).await.all().len(), 1);

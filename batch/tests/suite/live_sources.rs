@@ -116,6 +116,7 @@ async fn a_numbered_query_whose_rows_have_left_is_not_resumed_by_their_numbers(d
     with_orders(db, 300).await;
     copy(db, sql(NUMBERED).key("n"), MARK_DONE, 105).await.failed(&["broken item 105"]);
     copy(db, sql(NUMBERED).key("n"), MARK_DONE, 0).await.refused(&["numbers its rows"]);
+    assert_eq!(db.ids("stored").await, Vec::from_iter(1..=100));
 }
 
 async fn rows_whose_key_changes_during_the_run_are_each_read_once(db: &Db) {

@@ -106,6 +106,7 @@ async fn files_that_an_unfinished_instance_has_loaded_are_not_loaded_again() {
         .launch(instance(2), async |job| Ok(job.run(step).await.map(drop)?))
         .await;
     Ran(other.unwrap()).refused(&["would be loaded twice"]);
+    assert_eq!(db.count("items WHERE id = 1").await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -116,7 +117,7 @@ async fn an_output_rolls_over_exactly_through_a_restart() {
             .roll_after(100)
             .footer(|file| Ok(format!("T{}", file.written)))
     };
-    write(db, 400, 325, 50, file()).await.failed(&[]);
+    write(db, 400, 325, 50, file()).await.failed(&["broken item 325"]);
     assert!(names_in(&db.path("out")).iter().all(|name| name.ends_with(".part")));
     db.file("out/ids-00005.csv", "of a longer run");
     write(db, 400, 0, 70, file()).await.completed();
@@ -162,7 +163,7 @@ async fn appending_changes_the_file_only_when_the_step_completes() {
     let db = &Db::sqlite().await;
     let file = || to_csv(db.path("out")).title("T").append();
     db.file("out", "T\nid\n9");
-    write(db, 5, 4, 2, file()).await.failed(&[]);
+    write(db, 5, 4, 2, file()).await.failed(&["broken item 4"]);
     db.file("out", db.read("out") + "\n8");
     write(db, 5, 0, 2, file()).await.refused(&["has changed since the step began to append"]);
     assert_eq!(db.read("out"), "T\nid\n9\n8");
@@ -178,6 +179,7 @@ async fn nothing_is_appended_under_other_columns() {
     write(db, 5, 0, 2, to_csv(db.path("out")).append())
         .await
         .failed(&["does not have the header id"]);
+    assert_eq!(db.read("out"), "code\n9\n");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

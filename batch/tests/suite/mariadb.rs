@@ -52,6 +52,7 @@ async fn a_table_that_cannot_roll_back_is_refused(db: &Db) {
     let raw =
         read(iter([item::Model { id: 1 }])).write(execute("insert into notes(id) values (:id)"));
     db.run(&Script::default(), lenient(raw)).await.failed(&["`notes` cannot roll back"]);
+    assert_eq!(db.count("notes").await, 0);
 }
 
 async fn a_key_of_zero_is_not_replaced_by_a_generated_one(db: &Db) {

@@ -143,7 +143,7 @@ async fn a_rename_that_fails_is_done_by_the_restart(db: &Db) {
 }
 
 async fn bytes_beyond_the_checkpoint_are_cut_off(db: &Db) {
-    run(db, &Script::default().broken("read", 3)).await.failed(&[]);
+    run(db, &Script::default().broken("read", 3)).await.failed(&["broken item 3"]);
     db.file("out.part", db.read("out.part") + "3,4,and half of");
     run(db, &Script::default()).await.completed();
     assert_eq!(db.read("out"), "1,2,3,4,5,end");
@@ -151,7 +151,7 @@ async fn bytes_beyond_the_checkpoint_are_cut_off(db: &Db) {
 
 async fn a_part_that_is_short_changed_or_missing_is_refused(db: &Db) {
     db.file("out", "yesterday's");
-    run(db, &Script::default().broken("read", 3)).await.failed(&[]);
+    run(db, &Script::default().broken("read", 3)).await.failed(&["broken item 3"]);
     for content in ["1,", "7,2,"] {
         db.file("out.part", content);
         run(db, &Script::default()).await.refused(&["out.part"]);
@@ -194,7 +194,7 @@ async fn chunks_that_wait_for_one_commit_are_saved_when_a_later_one_fails() {
     let ran = db
         .run(&Script::default().bad("process", [2]).broken("process", 6), lines(&db.path("out")))
         .await
-        .failed(&[]);
+        .failed(&["broken item 6"]);
     assert_eq!(db.skipped(&ran).await, [(2, Phase::Process)]);
     let script = Script::default();
     db.run(&script, lines(&db.path("out"))).await.completed();

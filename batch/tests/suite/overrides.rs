@@ -114,6 +114,7 @@ async fn a_changed_parameter_does_not_start_a_step_afresh_under_another_key() {
     for action in [other_input(db), None] {
         restart(&launcher, &ran, action).await.refused(&["another key", "in.csv"]);
     }
+    assert_eq!(db.ids("items").await, [1, 2]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

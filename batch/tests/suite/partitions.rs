@@ -338,6 +338,10 @@ async fn a_stop_ends_every_partition_and_starts_no_other() {
     #[step(chunk = 1)]
     fn stopping(first: i64, #[resource] stopper: batch::Stopper) -> impl Pipeline {
         let stop = async move |id: &i64| {
+            // The first partition must not end before the stop, or a third could start in time.
+            while *id == 3 && !stopper.is_stopped() {
+                tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+            }
             to_item(id).inspect(|_| {
                 if *id == 13 {
                     stopper.stop()
@@ -361,7 +365,9 @@ async fn a_stop_ends_every_partition_and_starts_no_other() {
         report.execution.status == Status::Stopped
             && report.steps.iter().all(|step| !step.status.is_running())
     );
+    assert_eq!(report.steps.iter().filter(|step| step.partition_of.is_some()).count(), 2);
     let unconnected = Launcher::new(MemoryRepository::default()).stopper();
+    unconnected.stop();
     Ran(db.launcher().await.provide(unconnected).launch(Launch::new("test"), body).await.unwrap())
         .completed();
     assert_eq!(db.ids("items").await, Vec::from_iter(0..90));

@@ -73,7 +73,12 @@ async fn a_file_that_is_hopelessly_past_its_share_fails_early() {
 
 #[tokio::test]
 async fn the_most_specific_class_decides() {
-    #[step(skip(Planted), no_skip(Planted::Broken(id) if *id > 5), retry(Planted), no_retry(Planted::Bad(..)))]
+    #[step(
+        skip(Planted),
+        no_skip(Planted::Broken(id) if *id > 5),
+        retry(Planted),
+        no_retry(Planted::Bad(..))
+    )]
     fn carved(#[resource] script: &Script) -> impl Pipeline {
         plain(script, 9)
     }
@@ -181,7 +186,11 @@ async fn recover_stands_in_once_retries_are_spent_and_listeners_hear_each_attemp
         if *id == 3 { Err(Bad(3)) } else { Ok(-id) }
     }
 
-    #[step(skip(Planted::Bad(..)), retry(Planted::Flaky(..), limit = 1, recover = fall_back), listener(Attempts(script.clone())))]
+    #[step(
+        skip(Planted::Bad(..)),
+        retry(Planted::Flaky(..), limit = 1, recover = fall_back),
+        listener(Attempts(script.clone()))
+    )]
     fn recovering(#[resource] script: &Script) -> impl Pipeline {
         plain(script, 4)
     }
@@ -214,7 +223,9 @@ async fn waits_follow_the_back_off() {
 }
 
 async fn a_recovered_write_leaves_nothing_of_its_attempts(db: &Db) {
-    #[step(retry(Planted::Flaky(..), limit = 1, recover = move |id: &i64, _: &DynError| log.call("recover", *id)))]
+    #[step(
+        retry(Planted::Flaky(..), limit = 1, recover = move |id: &i64, _: &DynError| log.call("recover", *id))
+    )]
     fn recovering(#[resource] script: &Script, #[resource] log: Script) -> impl Pipeline {
         read(script.reader(1..=5)).write(script.writer())
     }
@@ -225,7 +236,9 @@ async fn a_recovered_write_leaves_nothing_of_its_attempts(db: &Db) {
 }
 
 async fn a_recovered_tx_processor_leaves_nothing_of_its_attempts(db: &Db) {
-    #[step(retry(Planted::Flaky(..), limit = 1, recover = |id: &i64, _: &Planted| Ok::<_, Planted>(-id)))]
+    #[step(
+        retry(Planted::Flaky(..), limit = 1, recover = |id: &i64, _: &Planted| Ok::<_, Planted>(-id))
+    )]
     fn recovering(#[resource] script: &Script) -> impl Pipeline {
         let booking = script.clone();
         let book = async move |id: &i64, tx: &Tx| -> Result<i64, StageError> {

@@ -76,6 +76,39 @@ async fn with_orders(db: &Db) {
     .await;
 }
 
+/// One instance that reads a query, a row a chunk, over several runs.
+struct Reading {
+    launcher: Launcher,
+    written: Arc<Mutex<Vec<i64>>>,
+}
+
+impl Reading {
+    fn of(db: &Db) -> Self {
+        let launcher = Launcher::new(batch::store::MemoryRepository::default())
+            .database(batch::SqlDatabase::new(&db.url, "BATCH_").unwrap());
+        Self { launcher, written: Arc::default() }
+    }
+
+    /// Starts or resumes it, with a writer that breaks once `limit` rows are written.
+    async fn up_to<Row: Debug + Send + 'static>(
+        &self,
+        limit: usize,
+        rows: Query<Row>,
+        id: fn(&Row) -> i64,
+    ) -> Ran {
+        let kept = self.written.clone();
+        let keep = move |row: &Row| match kept.lock().unwrap() {
+            kept if kept.len() == limit => Err(Planted::Broken(id(row))),
+            mut kept => Ok(kept.push(id(row))),
+        };
+        run_with(self.launcher.clone(), lenient(read(rows.page_size(2)).write(keep)).chunk(1)).await
+    }
+
+    fn written(&self) -> Vec<i64> {
+        self.written.lock().unwrap().clone()
+    }
+}
+
 /// Reads with a failure at the fourth row and a restart. Returns the last run, and what was
 /// written.
 async fn twice<Row: Debug + Send + 'static>(
@@ -83,22 +116,18 @@ async fn twice<Row: Debug + Send + 'static>(
     reader: impl Fn() -> Query<Row>,
     id: fn(&Row) -> i64,
 ) -> (Ran, Vec<i64>) {
-    let (launcher, written) = (
-        Launcher::new(batch::store::MemoryRepository::default()),
-        Arc::new(Mutex::new(Vec::new())),
-    );
-    let launcher = launcher.database(batch::SqlDatabase::new(&db.url, "BATCH_").unwrap());
-    let run = async |limit| {
-        let kept = written.clone();
-        let keep = move |row: &Row| match kept.lock().unwrap() {
-            kept if kept.len() == limit => Err(Planted::Broken(id(row))),
-            mut kept => Ok(kept.push(id(row))),
-        };
-        run_with(launcher.clone(), lenient(read(reader().page_size(2)).write(keep)).chunk(1)).await
-    };
-    run(3).await.failed(&[]);
-    let ran = run(99).await;
-    (ran, written.lock().unwrap().clone())
+    let reading = Reading::of(db);
+    reading.up_to(3, reader(), id).await.failed(&["record 4: broken item"]);
+    (reading.up_to(99, reader(), id).await, reading.written())
+}
+
+/// Checks that a first run and its restart both fail with these words, and skip nothing.
+async fn always_fails(db: &Db, query: &str, words: &[&str]) {
+    let reading = Reading::of(db);
+    for _ in 0..2 {
+        let ran = reading.up_to(99, sql::<Id>(query), |row| row.id).await;
+        assert_eq!(ran.failed(words).counts().skipped(), 0);
+    }
 }
 
 fn discarding<Row: Debug + Send + 'static>(rows: Query<Row>) -> impl Step {
@@ -119,7 +148,8 @@ async fn a_key_that_is_not_utf8_does_not_end_the_read() {
 
 async fn a_row_as_json_drops_no_column(db: &Db) {
     let rows = sql::<serde_json::Value>("SELECT 1 AS id, interval '1 day' AS wait");
-    db.run(&Script::default(), discarding(rows)).await.failed(&["`wait` has no form in JSON"]);
+    let ran = db.run(&Script::default(), discarding(rows)).await;
+    assert_eq!(ran.failed(&["`wait` has no form in JSON"]).counts().written, 0);
 }
 
 on_postgres!(a_row_as_json_drops_no_column);
@@ -271,7 +301,7 @@ async fn raw_sql_takes_bound_values_and_gives_any_type_of_row(db: &Db) {
         .1,
         [6, 3, 4, 5]
     );
-    twice(db, || sql::<Id>(text), |row| row.id).await.0.failed(&["`:day`; give it a value"]);
+    always_fails(db, text, &["`:day`; give it a value"]).await;
 }
 
 async fn without_a_key_only_a_replayable_query_resumes(db: &Db) {
@@ -292,16 +322,22 @@ async fn keys_that_only_the_database_takes_for_equal_lose_no_row(db: &Db) {
          INSERT INTO codes VALUES (1, '1'), (2, '2'), (3, {twin}), (4, '3')"
     ))
     .await;
-    twice(db, || sql::<Id>("SELECT * FROM codes").key("code"), |row| row.id)
-        .await
-        .0
-        .failed(&["must be unique"]);
+    let rows = || sql::<Id>("SELECT * FROM codes").key("code");
+    twice(db, rows, |row| row.id).await.0.failed(&["must be unique"]);
+
+    // A restart that went on after the first twin's key would pass over the second.
+    let reading = Reading::of(db);
+    reading.up_to(2, rows(), |row| row.id).await.failed(&["record 3: broken item"]);
+    reading.up_to(99, rows(), |row| row.id).await.failed(&["must be unique"]);
+    let (first, second) = if reading.written() == [1, 2] { (2, 3) } else { (3, 2) };
+    db.execute(&format!("UPDATE codes SET code = '2.5' WHERE id = {second}")).await;
+    reading.up_to(99, rows(), |row| row.id).await.completed();
+    assert_eq!(reading.written(), [1, first, second, 4]);
 }
 
 async fn a_column_that_no_row_fits_is_one_failure(db: &Db) {
     with_orders(db).await;
-    let (ran, _) = twice(db, || sql::<Id>("SELECT id AS other FROM orders"), |row| row.id).await;
-    assert_eq!(ran.failed(&["id"]).counts().skipped(), 0);
+    always_fails(db, "SELECT id AS other FROM orders", &["no column found for name: id"]).await;
 }
 
 on_every_database!(
@@ -319,8 +355,7 @@ on_every_database!(
 
 async fn a_column_of_another_type_is_one_failure(db: &Db) {
     with_orders(db).await;
-    let (ran, _) = twice(db, || sql::<Id>("SELECT day AS id FROM orders"), |row| row.id).await;
-    assert_eq!(ran.failed(&["mismatched types"]).counts().skipped(), 0);
+    always_fails(db, "SELECT day AS id FROM orders", &["mismatched types"]).await;
 }
 
 async fn a_functions_or_procedures_rows_are_read(db: &Db) {

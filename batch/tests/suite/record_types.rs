@@ -109,8 +109,8 @@ async fn a_header_record_is_checked_and_is_no_record() {
 
 #[tokio::test]
 async fn a_bad_line_takes_its_own_order_with_it_and_no_other() {
-    let content = "ITEM,stray,1\nORDER,1\nITEM,a,1\nORDER,x\nITEM,b,2\nORDER,3\nITEM,c,n/a\nITEM,d,4\n\
-         ORDER,4\nTRAILER,9\n";
+    let content = "ITEM,stray,1\nORDER,1\nITEM,a,1\nORDER,x\nITEM,b,2\n\
+                   ORDER,3\nITEM,c,n/a\nITEM,d,4\nORDER,4\nTRAILER,9\n";
     let trailer = || Trailer::tagged("TRAILER").count(|lines: &u64| *lines);
     let parsed = parse("in.csv", content, &[], |path| {
         csv::<Line>(path).trailer(trailer()).records_from("ORDER")
@@ -142,8 +142,10 @@ async fn an_order_that_the_files_end_has_cut_is_never_loaded_in_part() {
     };
     db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\n");
     db.run(&Script::default(), orders()).await.failed(&["without its trailer"]);
+    assert!(!db.read("out.part").contains("ITEM"), "the second order may have more items");
     db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\nITEM,b,1\nORDER,3\nITEM,\"c\n\nd\n");
     db.run(&Script::default(), orders()).await.failed(&["quote"]);
     db.file("in.csv", "ORDER,1\nORDER,2\nITEM,a,1\nITEM,b,1\nITEM,c,1\nT,5\n");
     db.run(&Script::default(), orders()).await.refused(&["made longer"]);
+    assert!(!db.path("out").exists());
 }

@@ -111,9 +111,10 @@ async fn dropping_the_partitions_stops_their_workers(db: &Db) {
             tokio::spawn(
                 async move { worker.work(&told.recv().await.unwrap(), "1").await.unwrap() },
             );
+        let first_row = async { while db.count("items").await == 0 {} };
         tokio::select! {
             _ = job.partition([()], |()| endless()) => unreachable!(),
-            () = async { while db.count("items").await == 0 {} } => Ok(assert_eq!(working.await?, Worked::Released)),
+            () = first_row => Ok(assert_eq!(working.await?, Worked::Released)),
         }
     };
     assert_eq!(

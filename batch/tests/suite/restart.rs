@@ -109,7 +109,7 @@ async fn a_last_line_that_has_grown_is_refused(db: &Db) {
     db.create(&["items"]).await;
     db.run(&Script::default().broken("end", 0), until_the_end(&db.file("in.csv", "id\n1\n2")))
         .await
-        .failed(&[]);
+        .failed(&["broken item 0"]);
     db.run(&Script::default(), until_the_end(&db.file("in.csv", "id\n1\n23\n")))
         .await
         .refused(&["made longer"]);
@@ -121,7 +121,8 @@ async fn a_last_line_that_has_grown_is_refused(db: &Db) {
 
 async fn the_same_file_under_another_name_is_not_loaded_twice(db: &Db) {
     db.create(&["items"]).await;
-    let first = launch(db, "a", &db.file("a.csv", SEVENTH_IS_BAD)).await.failed(&[]);
+    let first =
+        launch(db, "a", &db.file("a.csv", SEVENTH_IS_BAD)).await.failed(&["a.csv:8: column `id`"]);
     let copy = db.file("b.csv", SEVENTH_IS_BAD.replace('x', "7"));
     let refused = launch(db, "b", &copy).await.refused(&["b.csv starts with the 5 records"]);
     assert_eq!(
@@ -160,7 +161,7 @@ async fn an_iterator_resumes_only_if_it_is_declared_replayable(db: &Db) {
             .write(script.writer())
     }
     db.create(&["items"]).await;
-    db.run(&Script::default().broken("write", 3), from_iterator()).await.failed(&[]);
+    db.run(&Script::default().broken("write", 3), from_iterator()).await.failed(&["broken item 3"]);
     db.run(&Script::default().broken("replayable", 0), from_iterator())
         .await
         .refused(&[".replayable()"]);
@@ -176,7 +177,7 @@ async fn a_repository_that_lags_behind_the_data_doubles_no_row(db: &Db) {
         run_with(history.launcher().await.database(data).provide(script), load(10, 0).chunk(2))
             .await
     };
-    run(Script::default().broken("write", 7)).await.failed(&[]);
+    run(Script::default().broken("write", 7)).await.failed(&["broken item 7"]);
     // As a kill between the two commits leaves it.
     history
         .execute(
@@ -209,7 +210,7 @@ async fn resuming_into_another_database_is_refused(db: &Db) {
         let data = SqlDatabase::open(&data.url, "BATCH_").await.unwrap();
         run_with(history.launcher().await.database(data).provide(script), load(4, 0).chunk(2)).await
     };
-    run(db, Script::default().broken("write", 3)).await.failed(&[]);
+    run(db, Script::default().broken("write", 3)).await.failed(&["broken item 3"]);
     run(&other, Script::default()).await.refused(&["not in this database"]);
     run(&other, Script::default()).await.refused(&["not in this database"]);
     run(db, Script::default()).await.completed();
@@ -220,10 +221,12 @@ async fn tables_of_spring_batch_or_of_a_newer_version_are_left_alone(db: &Db) {
     db.execute("CREATE TABLE BATCH_JOB_INSTANCE (JOB_INSTANCE_ID bigint)").await;
     let message = SqlRepository::open(&db.url, "BATCH_").await.err().unwrap().to_string();
     assert!(message.contains("Spring Batch") && message.contains("--table-prefix"), "{message}");
+    assert!(db.connection.execute_unprepared("SELECT 1 FROM BATCH_JOB_EXECUTION").await.is_err());
     SqlRepository::open(&db.url, "OURS_").await.unwrap();
     db.execute("UPDATE OURS_SCHEMA SET VERSION = 99").await;
     let message = SqlRepository::open(&db.url, "OURS_").await.err().unwrap().to_string();
     assert!(message.contains("version 99"), "{message}");
+    assert_eq!(db.count("OURS_SCHEMA WHERE VERSION <> 99").await, 0);
 }
 
 async fn a_launch_among_a_hundred_thousand_old_executions_reads_none_of_them(db: &Db) {

@@ -55,7 +55,14 @@ enum DeliveryError {
     Exhausted(#[from] Exhausted),
 }
 
-#[retry(Planted, limit = 1, backoff(initial = "1ms"), key = id, recoverable(Planted::Bad(..)), recover = park)]
+#[retry(
+    Planted,
+    limit = 1,
+    backoff(initial = "1ms"),
+    key = id,
+    recoverable(Planted::Bad(..)),
+    recover = park
+)]
 async fn deliver(script: &Script, id: i64) -> Result<&'static str, DeliveryError> {
     Ok(script.call("call", id).map(|()| "handled")?)
 }

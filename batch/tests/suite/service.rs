@@ -42,10 +42,8 @@ async fn the_router_can_be_nested_and_the_hook_hears_of_launches_and_runs_that_f
         .unwrap();
     let mut failed = [told.recv().await.unwrap(), told.recv().await.unwrap()];
     failed.sort();
-    assert!(
-        matches!(&failed, [(_, Some(1), ran), (_, None, refused)] if ran.contains("sent nothing") && refused.contains("no such region")),
-        "{failed:?}"
-    );
+    let [(_, Some(1), ran), (_, None, refused)] = &failed else { panic!("{failed:?}") };
+    assert!(ran.contains("sent nothing") && refused.contains("no such region"), "{failed:?}");
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());

@@ -20,7 +20,12 @@ fn audited(last: i64, #[resource] script: &Script) -> impl Pipeline {
     read(script.reader(1..=last)).process(script.processor()).write(script.writer())
 }
 
-#[step(chunk = 10, skip(Planted::Flaky(..), limit = unlimited), retry(Planted::Flaky(..)), listener(audit_writing))]
+#[step(
+    chunk = 10,
+    skip(Planted::Flaky(..), limit = unlimited),
+    retry(Planted::Flaky(..)),
+    listener(audit_writing)
+)]
 fn retried_then_skipped(#[resource] script: &Script) -> impl Pipeline {
     read(script.reader(0..=29)).write(script.writer())
 }
@@ -210,7 +215,11 @@ async fn a_failing_listener_policy_or_stage_fails_at_once_and_names_the_record(d
         }
     }
 
-    #[step(chunk = 2, skip_policy = move |_: &DynError, _: &Counts| judge.call("policy", 3).map(|()| true).unwrap(), listener(Fussy(script.clone())))]
+    #[step(
+        chunk = 2,
+        skip_policy = move |_: &DynError, _: &Counts| judge.call("policy", 3).map(|()| true).unwrap(),
+        listener(Fussy(script.clone()))
+    )]
     fn fragile(#[resource] script: &Script, #[resource] judge: Script) -> impl Pipeline {
         let panicking = script.clone();
         let check = move |id: &i64| Ok::<_, Planted>(panicking.call("panic", *id).unwrap());

@@ -157,7 +157,7 @@ async fn an_upsert_neither_takes_the_row_of_another_key_nor_doubles_one(db: &Db)
     let by_count = upsert::<stock::Entity>().key([stock::Column::Count]);
     db.run(&Script::default(), lenient(read(iter([stocked(2, 1)])).write(by_count)))
         .await
-        .failed(&[]);
+        .failed(&["needs a unique index on (count)"]);
     assert_eq!(counts(db).await, [1]);
 }
 
@@ -362,7 +362,8 @@ async fn a_sequence_that_has_run_out_is_no_items_fault(db: &Db) {
     )
     .await;
     let step = lenient(read(iter(1..=2)).process(to_item).write(insert::<item::Entity>()));
-    db.run(&Script::default(), step).await.failed(&["maximum value"]);
+    let ran = db.run(&Script::default(), step).await.failed(&["maximum value"]);
+    assert_eq!(ran.counts().skipped(), 0);
 }
 
 on_postgres!(a_sequence_that_has_run_out_is_no_items_fault);

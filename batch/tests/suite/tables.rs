@@ -174,13 +174,19 @@ async fn a_restart_reads_the_row_that_failed_and_none_that_came_later(db: &Db) {
 
 async fn a_key_that_is_not_unique_or_is_null_loses_no_row(db: &Db) {
     db.execute(
-        "CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint); \
-         INSERT INTO items VALUES (1), (2), (2), (3), (NULL)",
+        "CREATE TABLE copies (id bigint); CREATE TABLE items (id bigint, place bigint);
+         INSERT INTO items VALUES (10, 1), (20, 2), (20, 3), (NULL, 4), (50, 5)",
     )
     .await;
     db.run(&Script::default(), copy_ids(2)).await.failed(&["NULL in its key"]);
-    db.execute("DELETE FROM items WHERE id IS NULL").await;
-    db.run(&Script::default(), copy_ids(2)).await.failed(&["must be unique"]);
+    db.execute("UPDATE items SET id = 40 WHERE place = 4").await;
+    // A restart that went on after the first twin's key would pass over the second.
+    for _ in 0..2 {
+        db.run(&Script::default(), copy_ids(2)).await.failed(&["must be unique"]);
+    }
+    db.execute("UPDATE items SET id = 30 WHERE place = 3").await;
+    db.run(&Script::default(), copy_ids(2)).await.completed();
+    assert_eq!(db.ids("copies").await, [10, 20, 30, 40, 50]);
 }
 
 async fn a_step_does_not_read_its_own_inserts(db: &Db) {
@@ -281,6 +287,7 @@ async fn rules_and_views_apply_as_they_do_to_insert(db: &Db) {
 async fn a_generated_column_is_not_overridden(db: &Db) {
     db.execute("CREATE TABLE items (id bigint GENERATED ALWAYS AS IDENTITY)").await;
     db.run(&Script::default(), insert_ids(1)).await.failed(&["GENERATED ALWAYS"]);
+    assert_eq!(db.count("items").await, 0);
 }
 
 async fn row_security_applies_and_defaults_are_kept(db: &Db) {
@@ -367,5 +374,8 @@ async fn a_query_that_cannot_read_exact_decimals_says_so_and_skips_nothing() {
         job.run(insert_prices(vec![Decimal::ONE])).await?;
         Ok(_ = job.run(look_up()).await?)
     };
-    launch(db, &Script::default(), body).await.failed(&["\"amount\"", "select it as a `String`"]);
+    let ran = launch(db, &Script::default(), body)
+        .await
+        .failed(&["\"amount\"", "select it as a `String`"]);
+    assert_eq!(ran.0.step("look-up").unwrap().counts().skipped(), 0);
 }

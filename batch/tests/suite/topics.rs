@@ -67,7 +67,7 @@ async fn a_restart_ends_where_its_first_start_would_have_and_no_instance_reads_t
     topic.produce(numbers(1..=8)).await;
     on_day(&launcher, 1, step(3)).await.failed(&["[0]:2, record 3"]);
     topic.produce(numbers(9..=12)).await;
-    on_day(&launcher, 2, step(5)).await.failed(&[]);
+    on_day(&launcher, 2, step(5)).await.failed(&["broken item 5"]);
     assert_eq!(on_day(&launcher, 1, step(0)).await.completed().counts().read, 6);
     on_day(&launcher, 2, step(0)).await.completed();
     assert_eq!(db.ids("items").await, Vec::from_iter(1..=12));
@@ -464,6 +464,7 @@ async fn sasl_and_tls_pass_through_and_a_refused_login_is_not_retried() {
         .await
         .failed(&["Kafka refuses the connection"]);
     assert!(!format!("{refused:?} {wrong:?}").contains("guessed"));
+    assert_eq!(refused.counts().retries, 0);
     db.run(&script, load(kafka.topic(&topic.name), &script)).await.completed();
     assert_eq!(db.ids("items").await, [1, 2, 3]);
 }

@@ -91,8 +91,8 @@ async fn an_orphan_does_not_overwrite_a_later_item_once_its_parent_has_come(db: 
 
 async fn each_error_has_its_class(db: &Db) {
     db.execute("CREATE TABLE parents (id integer PRIMARY KEY)").await;
-    let table = "CREATE TABLE items (id integer PRIMARY KEY, size integer NOT NULL CHECK (size > 0), \
-         parent integer REFERENCES parents (id))";
+    let table = "CREATE TABLE items (id integer PRIMARY KEY, \
+                 size integer NOT NULL CHECK (size > 0), parent integer REFERENCES parents (id))";
     db.execute(&match db.is_postgres() {
         true => format!(
             "{table}; CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ \
@@ -381,7 +381,8 @@ async fn a_listeners_row_falls_with_its_chunk_and_is_stored_once_after_the_resta
          CREATE TABLE audit (id bigint REFERENCES allowed DEFERRABLE INITIALLY DEFERRED)",
     )
     .await;
-    db.run(&Script::default(), load_ids(&[1, 2, 3])).await.failed(&[]);
+    let cause = if db.is_postgres() { "violates foreign key" } else { "FOREIGN KEY constraint" };
+    db.run(&Script::default(), load_ids(&[1, 2, 3])).await.failed(&[cause]);
     assert_eq!((db.count("items").await, db.count("audit").await), (0, 0));
     db.execute("INSERT INTO allowed VALUES (2)").await;
     db.run(&Script::default(), load_ids(&[1, 2, 3])).await.completed();

@@ -91,7 +91,9 @@ async fn utf16_has_one_byte_order_mark_after_a_restart() {
     let step = |script: &Script| {
         lenient(read(script.reader(1..=5)).write(to_lines(db.path("out")).encoding("utf-16be")))
     };
-    db.run(&Script::default(), step(&Script::default().broken("read", 4))).await.failed(&[]);
+    db.run(&Script::default(), step(&Script::default().broken("read", 4)))
+        .await
+        .failed(&["broken item 4"]);
     db.run(&Script::default(), step(&Script::default())).await.completed();
     let expected: Vec<_> =
         "\u{feff}1\n2\n3\n4\n5\n".encode_utf16().flat_map(u16::to_be_bytes).collect();

@@ -40,10 +40,9 @@ async fn a_job_is_launched_stopped_restarted_and_listed(db: &Db) {
         .api(202, "POST /jobs/import-trades/launch", json!({"parameters": {"input": "absent.csv"}}))
         .await;
     assert!(served.until(3, "FAILED").await["failure"].as_str().unwrap().contains("absent.csv"));
-    assert_eq!(
-        served.api(200, "POST /jobs/import-trades/abandon/3", json!({"reason": "a typo"})).await["status"],
-        "ABANDONED"
-    );
+    let reason = json!({"reason": "a typo"});
+    let abandoned = served.api(200, "POST /jobs/import-trades/abandon/3", reason).await;
+    assert_eq!(abandoned["status"], "ABANDONED");
     for (query, ids) in
         [("size=2", vec![3, 2]), ("page=1&size=2", vec![1]), ("page=2&size=2", vec![])]
     {
@@ -228,7 +227,10 @@ async fn the_log_can_be_json_with_spans_and_the_summary_has_the_times(db: &Db) {
     let of_step = lines.iter().find(|line| line["written"] == 20_000).unwrap();
     assert_eq!(
         of_step["spans"],
-        json!([{"name": "job", "job": "import-trades", "execution": 1}, {"name": "step", "step": "load-trades"}])
+        json!([
+            {"name": "job", "job": "import-trades", "execution": 1},
+            {"name": "step", "step": "load-trades"},
+        ])
     );
 }
 
@@ -247,10 +249,10 @@ on!(
 async fn a_gateway_keeps_the_last_success_through_a_failure() {
     let (db, gateway) = (Db::sqlite().await, OwnServer::start("pushgateway", &[]));
     db.trades("in.csv", 1..=3);
-    for (input, code) in [("in.csv", 0), ("absent.csv", 1)] {
+    for (input, code, end) in [("in.csv", 0, "COMPLETED"), ("absent.csv", 1, "No such file")] {
         let ended = db
             .batch(&format!("run import-trades --input {input} --push-gateway {}", gateway.address))
-            .exits(code, &[]);
+            .exits(code, &[end]);
         assert!(!ended.stderr.contains("cannot push"), "{ended:?}");
     }
     let metrics = batch::http::client()

@@ -15,8 +15,11 @@ async fn the_sample_is_loaded_and_what_was_skipped_is_shown(db: &Db) {
         ],
     );
     let mut shown = db.batch("--json show 1").exits(0, &[]).json();
-    let step = json!({"name": "load-trades", "status": "COMPLETED", "read": 38, "written": 36, "filtered": 0, "read_skips": 2,
-                      "process_skips": 1, "write_skips": 1, "retries": 0, "commits": 1, "rollbacks": 0});
+    let step = json!({
+        "name": "load-trades", "status": "COMPLETED", "read": 38, "written": 36, "filtered": 0,
+        "read_skips": 2, "process_skips": 1, "write_skips": 1,
+        "retries": 0, "commits": 1, "rollbacks": 0,
+    });
     shown["steps"][0].as_object_mut().unwrap().retain(|key, _| step.get(key).is_some());
     assert_eq!(
         (&shown["job"], &shown["exit_status"], &shown["steps"]),
@@ -53,7 +56,11 @@ async fn export_and_convert_keep_every_digit(db: &Db) {
          \"\"é\"\"\",12345678901234567.0000\n";
     assert_eq!(db.read("out.csv"), HEADER.replace('\n', ",value\n") + row);
     db.batch("run convert-trades --input in.csv --output out.jsonl").exits(0, &[]);
-    let line = r#"{"id":7,"account":"007","symbol":"A,B","quantity":1000,"price":"12345678901234.5670","traded_on":"2026-03-02","note":"said \"é\"","value":"12345678901234567.0000"}"#;
+    let line = concat!(
+        r#"{"id":7,"account":"007","symbol":"A,B","quantity":1000,"#,
+        r#""price":"12345678901234.5670","traded_on":"2026-03-02","#,
+        r#""note":"said \"é\"","value":"12345678901234567.0000"}"#
+    );
     assert_eq!(db.read("out.jsonl"), format!("{line}\n"));
 }
 
@@ -98,7 +105,7 @@ async fn a_completed_instance_runs_only_with_again(db: &Db) {
 
 async fn a_changed_input_is_refused_until_the_instance_is_abandoned(db: &Db) {
     db.trades("in.csv", (1..=1000).chain(1..=101));
-    db.batch(IMPORT).exits(1, &[]);
+    db.batch(IMPORT).exits(1, &["more than 100 records"]);
     db.trades("in.csv", 2001..=4000);
     db.batch(&format!("{IMPORT} --again")).exits(6, &["in.csv has changed", "abandon 2"]);
     db.batch("abandon 2").exits(0, &["abandoned"]);

@@ -20,8 +20,13 @@ impl Browser {
         let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run \
              --disable-background-networking --disable-component-update --disable-sync \
              --window-size=1280,1080 --hide-scrollbars";
-        let options = json!({"args": flags.split_whitespace().collect::<Vec<_>>(), "prefs": {"download.default_directory": db.path("")}});
-        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "WARNING"}}}});
+        let wanted = json!({"capabilities": {"alwaysMatch": {
+            "goog:chromeOptions": {
+                "args": flags.split_whitespace().collect::<Vec<_>>(),
+                "prefs": {"download.default_directory": db.path("")},
+            },
+            "goog:loggingPrefs": {"browser": "WARNING"},
+        }}});
         browser.session +=
             &format!("/{}", browser.call("", wanted).await["sessionId"].as_str().unwrap());
         browser
@@ -98,7 +103,7 @@ async fn an_operator_signs_in_launches_stops_restarts_and_looks_into_rejects() {
         _ => format!("{id},ACC1,AAPL,2,1.25,2026-03-02,\n"),
     };
     db.file("trades.csv", HEADER.to_owned() + &(1..=40_000).map(row).collect::<String>());
-    db.batch("run split-trades --input absent.csv").exits(1, &[]);
+    db.batch("run split-trades --input absent.csv").exits(1, &["absent.csv"]);
     let served = Served::start(db, "--set load-slice.chunk=5").await;
     let browser = Browser::open(db, served.client.clone()).await;
     browser.call("/url", json!({"url": served.url})).await;

@@ -141,8 +141,8 @@ async fn a_frozen_owner_is_taken_over_once_its_lease_ends_and_commits_nothing_wh
     prepare(db, ROWS).await;
     let frozen = db.start(SLOWLY);
     db.until(3, "trades").await;
-    let is_reporting = "pg_stat_activity WHERE datname = current_database() AND application_name = '' \
-         AND state = 'idle in transaction'";
+    let is_reporting = "pg_stat_activity WHERE datname = current_database() \
+                        AND application_name = '' AND state = 'idle in transaction'";
     loop {
         frozen.signal("STOP");
         db.batch(QUICKLY).exits(5, &[]);

@@ -32,6 +32,9 @@ impl Ended {
     /// Checks the exit code, and that the output has all of `words`.
     #[track_caller]
     pub fn exits(self, code: i32, words: &[&str]) -> Self {
+        // Every other code stands for a single cause.
+        let has_many_causes = matches!(code, 1 | 2 | 6);
+        assert!(!(has_many_causes && words.is_empty()), "name the cause, or any would pass");
         let said = format!("{}{}", self.stdout, self.stderr);
         assert!(
             self.code == Some(code) && words.iter().all(|word| said.contains(word)),

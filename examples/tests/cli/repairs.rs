@@ -57,6 +57,10 @@ async fn skipping_a_record_with_a_stray_quote_takes_no_others_with_it(db: &Db) {
     db.file("in.csv", format!("{HEADER}1,\"A,X,2,1.25,2026-03-02,\n2,A,X,2,1.25,2026-03-02,\n"));
     db.batch(IMPORT).exits(1, &["quote"]);
     db.batch("restart 1 --skip-record load-trades=2 --reason bad").exits(1, &["quote"]);
+    assert_eq!(db.count("BATCH_REJECT").await, 0);
+    db.file("in.csv", db.read("in.csv").replace('"', ""));
+    db.batch("restart 2").exits(0, &[]);
+    assert_eq!(db.count("trades WHERE id = 2").await, 1);
 }
 
 async fn a_replay_that_fails_half_way_resolves_nothing_that_only_a_part_file_holds(db: &Db) {
@@ -199,15 +203,14 @@ async fn an_output_never_replaces_the_database(db: &Db) {
     db.trades("in.csv", 1..=1);
     db.batch("run convert-trades --input in.csv --output own.db --database-url sqlite://own.db")
         .exits(1, &["a database that is in use"]);
+    db.batch("history --database-url sqlite://own.db").exits(0, &["convert-trades", "FAILED"]);
 }
 
 async fn a_history_in_memory_forgets_each_run(db: &Db) {
     db.trades("in.csv", 1..=1);
     for status in ["COMPLETED", "COMPLETED WITH SKIPS"] {
-        assert_eq!(
-            db.batch(&format!("{IMPORT} --repository-url memory --json")).exits(0, &[]).json()["exit_status"],
-            status
-        );
+        let ended = db.batch(&format!("{IMPORT} --repository-url memory --json")).exits(0, &[]);
+        assert_eq!(ended.json()["exit_status"], status);
     }
     db.batch("run import-trades --input absent.csv --repository-url memory")
         .exits(1, &["cannot be resumed"]);

@@ -31,8 +31,9 @@ async fn four_replicas_fire_each_tick_once(db: &Db) {
         (scheduled.timestamp(), &first["schedule"]),
         (seconds(db).await[0], &json!("record-tick"))
     );
-    assert_eq!(db.count("(SELECT 1 AS one FROM BATCH_JOB_EXECUTION GROUP BY JOB_INSTANCE_ID HAVING count(*) > 1) \
-         AS twice").await, 0);
+    let twice = "SELECT 1 AS one FROM BATCH_JOB_EXECUTION \
+                 GROUP BY JOB_INSTANCE_ID HAVING count(*) > 1";
+    assert_eq!(db.count(&format!("({twice}) AS twice")).await, 0);
 }
 
 async fn replicas_that_give_a_tick_other_parameters_still_fire_it_once(db: &Db) {
@@ -152,6 +153,9 @@ async fn a_job_runs_once_at_start_and_the_jobs_own_schedule_is_listed(db: &Db) {
     );
     let served = Served::start(db, "").await;
     served.until(1, "COMPLETED").await;
+    // The scheduler looks at its schedules every second.
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    assert_eq!((db.count("BATCH_JOB_EXECUTION").await, db.count("ticks").await), (1, 2));
     let listed = served.get("/schedules").await;
     assert_eq!(
         (&listed[0]["next_run"], &listed[1]["cron"], &listed[1]["zone"]),

@@ -80,7 +80,7 @@ async fn the_flow_takes_each_of_its_branches(db: &Db) {
 
 async fn monitoring_queries_for_spring_batch_work(db: &Db) {
     db.trades("in.csv", (1..=1000).chain(1..=101));
-    db.batch("run import-trades --input in.csv").exits(1, &[]);
+    db.batch("run import-trades --input in.csv").exits(1, &["more than 100 records"]);
     let seconds = match db.is_postgres() {
         true => "EXTRACT(EPOCH FROM e.END_TIME - e.START_TIME)",
         false if db.is_mariadb() => "TIMESTAMPDIFF(MICROSECOND, e.START_TIME, e.END_TIME) / 1e6",

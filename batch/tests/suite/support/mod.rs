@@ -143,6 +143,7 @@ impl Ran {
     /// Checks that it failed, with a message that has all of `words`.
     #[track_caller]
     pub fn failed(self, words: &[&str]) -> Self {
+        assert!(!words.is_empty(), "name the cause, or any failure would pass");
         assert_eq!(self.0.execution.status, Status::Failed);
         let message = self.0.execution.failure.as_ref().unwrap().to_string();
         assert!(
