@@ -10,13 +10,13 @@ from pathlib import Path
 from harness import Database, Workplace, build, output, require
 
 
-def old_executions(count: int, database: Database) -> str:
-    """The statements that fill the history with completed runs of `many-steps`."""
+def old_executions(job: str, count: int, database: Database) -> str:
+    """The statements that fill the history with completed runs of this job."""
     analyze = "analyze table BATCH_JOB_INSTANCE, BATCH_JOB_EXECUTION, BATCH_JOB_EXECUTION_CONTEXT" if database.name == "MariaDB" else "analyze"
     return f"""
         insert into BATCH_JOB_INSTANCE (JOB_NAME, JOB_KEY, INSTANCE_UUID, IDENTITY_KEY, GENERATION, ENDING, PURPOSE)
         with recursive n (i) as (select 0 union all select i + 1 from n where i < 999), keyed (i) as (select a.i * 1000 + b.i from n a, n b)
-        select 'many-steps', i, i, i, 0, 'COMPLETED', 'OLD' from keyed where i < {count};
+        select '{job}', i, i, i, 0, 'COMPLETED', 'OLD' from keyed where i < {count};
         insert into BATCH_JOB_EXECUTION (JOB_INSTANCE_ID, CREATE_TIME, START_TIME, LAST_UPDATED, STATUS, EXIT_CODE, PROCESS, OF_JOB)
         select JOB_INSTANCE_ID, current_timestamp, current_timestamp, current_timestamp, 'COMPLETED', 'COMPLETED', '', JOB_NAME
         from BATCH_JOB_INSTANCE where PURPOSE = 'OLD';
@@ -47,7 +47,7 @@ def main() -> None:
     cli.add_argument("--profile", default="release", help="cargo's profile")
     args = cli.parse_args()
 
-    binary = build(args.profile)
+    binary = build(args.profile, "batch-shape-bench")
     few, many, old = (max(1, round(count * args.scale)) for count in (100, 1000, 100_000))
     print(f"| Repository | A step of {few:,}, ms | A step of {many:,}, ms | Ratio | A launch, ms | After {old:,} executions, ms | Ratio |")
     print("|---|--:|--:|--:|--:|--:|--:|")
@@ -57,7 +57,7 @@ def main() -> None:
             milliseconds(binary, database, 1, 1)
             fresh = milliseconds(binary, database, 1, args.runs * 5)
             of_few, of_many = (milliseconds(binary, database, steps, args.runs) / steps for steps in (few, many))
-            database.execute(old_executions(old, database))
+            database.execute(old_executions("many-steps", old, database))
             aged = milliseconds(binary, database, 1, args.runs * 5)
             print(f"| {database.name} | {of_few:.2f} | {of_many:.2f} | {of_many / of_few:.2f} | {fresh:.1f} | {aged:.1f} | {aged / fresh:.2f} |")
 

@@ -108,7 +108,7 @@ def main() -> None:
     cli.add_argument("--traffic", action="store_true", help="measures the repository's traffic instead")
     cli.add_argument("--profile", default="release", help="cargo's profile")
     args = cli.parse_args()
-    binary = build(args.profile, features="temporal")
+    binary = build(args.profile, "batch-shape-bench" if args.traffic else "batch-examples", "temporal")
     with Workplace() as place:
         cluster = Cluster(place, binary)
         if args.traffic:

@@ -15,7 +15,7 @@ def main() -> None:
     cli.add_argument("--scale", type=float, default=1, help="multiplies the sizes")
     cli.add_argument("--profile", default="release", help="cargo's profile")
     args = cli.parse_args()
-    binary = build(args.profile)
+    binary = build(args.profile, "batch-shape-bench")
 
     def seconds(database: Database, job: str, count: int, *flags: str | Path) -> float:
         command = [binary, "run", job, f"--count={count}", *flags, "--json", "--database-url", database.url()]

@@ -105,12 +105,12 @@ def pages(place: Workplace, binary: Path, scale: float) -> None:
     old, rejects = round(100_000 * scale), round(1_000_000 * scale)
     source, _ = make_input(Input(rejects, 0.5, 0.5), place.folder)
     paths = ["/", "/metrics", "/api/batch/jobs", "/api/batch/schedules", "/api/batch/executions/1"]
-    paths += [f"/api/batch/jobs/many-steps/executions?{query}" for query in ("size=20", "size=500", f"page={old // 20 - 1}")]
+    paths += [f"/api/batch/jobs/export-trades/executions?{query}" for query in ("size=20", "size=500", f"page={old // 20 - 1}")]
     paths += [f"/api/batch/executions/1/rejects?{query}" for query in ("size=500", f"after=0-{rejects - 50}", "class=BadQuantity", "search=absent")]
     for database in list[Database]([place.sqlite, place.postgres, place.mariadb]):
         database.reset()
         output(binary, "run", "import-trades", "--input", source, "--set=load-trades.skip-limit=unlimited", "--json", "--database-url", database.url())
-        database.execute(old_executions(old, database))
+        database.execute(old_executions("export-trades", old, database))
         replica, slowest = Replica(place, binary, database, place.folder), {}
         for path in paths:
             times = []

@@ -8,10 +8,8 @@ mod import_customers;
 mod import_orders;
 mod import_payments;
 mod import_trades;
-mod many_steps;
 mod publish_trades;
 mod record_tick;
-mod scaling;
 mod send_invoices;
 mod split_trades;
 #[cfg(feature = "kafka")]

@@ -1,5 +1,8 @@
-//! The job of `bench/shapes.py`: a CSV file into the table `loaded`, through one pipeline or another.
+//! Jobs that exist only to be timed. This file has the job of `bench/shapes.py`, which loads a CSV
+//! file into the table `loaded` through one pipeline or another.
 
+mod many_steps;
+mod scaling;
 mod tables;
 
 use batch::prelude::*;

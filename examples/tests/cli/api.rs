@@ -77,7 +77,7 @@ async fn nothing_but_health_answers_without_a_token_and_a_reader_changes_nothing
         format!(
             "{} /api/batch{}",
             methods.as_object().unwrap().keys().next().unwrap().to_uppercase(),
-            path.replace("{name}", "many-steps").replace("{id}", "1")
+            path.replace("{name}", "import-trades").replace("{id}", "1")
         )
     });
     for line in lines.chain(
@@ -120,7 +120,8 @@ async fn a_token_is_made_if_none_is_given_and_an_empty_one_is_refused(db: &Db) {
 
 async fn each_refusal_is_json_with_its_status_and_cause(db: &Db) {
     let served = Served::start(db, "--parallel 1").await;
-    let launch = "POST /jobs/many-partitions/launch";
+    let launch = "POST /jobs/record-tick/launch";
+    let tick = |parts: Value| json!({"scheduled-time": "2026-03-02T02:00:00Z", "parts": parts});
     for (status, line, body, words) in [
         (404, "GET /jobs/import-trade/executions", NONE, "did you mean `import-trades`"),
         (400, "GET /jobs/import-trades/executions?size=501", NONE, "1 to 500"),
@@ -128,13 +129,13 @@ async fn each_refusal_is_json_with_its_status_and_cause(db: &Db) {
         (400, "GET /executions/x", NONE, "`x`"),
         (404, "GET /executions/9/rejects", NONE, "no execution 9"),
         (405, "DELETE /jobs", NONE, "Method Not Allowed"),
-        (400, launch, NONE, "count"),
-        (400, launch, json!({"count": 1}), "unknown field `count`"),
-        (400, launch, json!({"parameters": {"count": 1.5}}), "count"),
+        (400, "POST /jobs/import-trades/launch", NONE, "input"),
+        (400, launch, json!({"parts": 1}), "unknown field `parts`"),
+        (400, launch, json!({"parameters": tick(json!(1.5))}), "parts"),
         (
             400,
             launch,
-            json!({"parameters": {"count": 1}, "set": ["idle.chnuk=1"]}),
+            json!({"parameters": tick(json!(1)), "set": ["store-tick.chnuk=1"]}),
             "did you mean `chunk`",
         ),
         (413, launch, json!("x".repeat(70_000)), "limit"),
@@ -142,8 +143,8 @@ async fn each_refusal_is_json_with_its_status_and_cause(db: &Db) {
         let error = served.api(status, line, body).await;
         assert!(error["error"].as_str().unwrap().contains(words), "{line}: {error}");
     }
-    served.api(202, launch, json!({"parameters": {"count": 1, "seconds": 60}})).await;
-    served.api(429, launch, json!({"parameters": {"count": 2}})).await;
+    served.api(202, launch, json!({"parameters": tick(json!(1200))})).await;
+    served.api(429, launch, json!({"parameters": tick(json!(2))})).await;
 }
 
 async fn rejects_are_paged_searched_and_downloaded_as_text(db: &Db) {

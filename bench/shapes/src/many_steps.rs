@@ -1,4 +1,4 @@
-//! One step in a loop. The benchmark times a step's own cost with it.
+//! One step in a loop. `bench/overhead.py` times a step's own cost with it.
 
 use batch::prelude::*;
 use std::convert::Infallible;

@@ -1,4 +1,4 @@
-//! A job for each way to do more at once. The benchmark times them.
+//! A job for each way to do more at once. `bench/scale.py` times them.
 
 use batch::prelude::*;
 use std::{convert::Infallible, time::Duration};
