@@ -1,7 +1,7 @@
 //! What the commands with many options are asked to do.
 
 use crate::{exit::CommandError, spelling::nearest};
-use batch_core::{Reject, Report, StepRecord};
+use batch_core::{__private::name_in_code, Reject, Report, StepRecord};
 use serde::Deserialize;
 use std::{path::PathBuf, str::FromStr};
 
@@ -16,10 +16,13 @@ pub struct RejectsCommand {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(feature = "serve", derive(schemars::JsonSchema))]
 pub struct RejectFilter {
     pub step: Option<String>,
+    #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::phase"))]
     pub phase: Option<String>,
     pub class: Option<String>,
+    /// Text in the record or the message.
     pub search: Option<String>,
 }
 
@@ -50,8 +53,7 @@ impl RejectFilter {
                 nearest(name, report.steps.iter().map(|step| &*step.name))
             ))
         };
-        let in_code =
-            report.steps.iter().filter(|step| crate::report::name_in_code(&step.name) == name);
+        let in_code = report.steps.iter().filter(|step| name_in_code(&step.name) == name);
         let found: Vec<_> = report.step(name).map_or_else(|| in_code.collect(), |step| vec![step]);
         if found.is_empty() { Err(unknown()) } else { Ok(found) }
     }

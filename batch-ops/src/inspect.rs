@@ -10,24 +10,39 @@ use crate::{
     terminal,
 };
 use batch_core::{
-    __private::{Arity, ParameterDefinition, grouped},
+    __private::{Arity, grouped},
     JobDefinition, Report,
     storage::shown,
     store::{DataRecord, FileRole, FileUse},
 };
+use serde::Serialize;
 use serde_json::{Value, json};
 
 const FILES_SHOWN: usize = 50;
 
-pub fn job_json(job: &JobDefinition) -> Value {
-    let parameters = job.parameters.iter().map(|parameter| {
-let ParameterDefinition { name, help, identifying, type_name, arity, default, .. } = parameter;
-        json!({
-            "name": name, "type": type_name(), "required": parameter.is_required(), "identifying": identifying,
-            "many": *arity == Arity::Many, "help": help, "default": default.and_then(|default| default().ok()),
-        })
-});
-    json!({"name": job.name, "about": job.about, "parameters": parameters.collect::<Vec<_>>()})
+#[derive(Serialize)]
+#[cfg_attr(feature = "serve", derive(schemars::JsonSchema), schemars(rename = "Parameter"))]
+pub struct ParameterJson {
+    name: &'static str,
+    r#type: &'static str,
+    required: bool,
+    identifying: bool,
+    many: bool,
+    help: &'static str,
+    default: Option<Value>,
+}
+
+pub fn parameters_json(job: &JobDefinition) -> Vec<ParameterJson> {
+    let parameters = job.parameters.iter().map(|parameter| ParameterJson {
+        name: parameter.name,
+        r#type: (parameter.type_name)(),
+        required: parameter.is_required(),
+        identifying: parameter.identifying,
+        many: parameter.arity == Arity::Many,
+        help: parameter.help,
+        default: parameter.default.and_then(|default| default().ok()),
+    });
+    parameters.collect()
 }
 
 pub fn jobs(jobs: &[&JobDefinition], as_json: bool) -> Result<Exit, CommandError> {
@@ -36,7 +51,8 @@ pub fn jobs(jobs: &[&JobDefinition], as_json: bool) -> Result<Exit, CommandError
     }
     for job in jobs {
         if as_json {
-            terminal::print_json(&job_json(job))?;
+            let (name, about, parameters) = (job.name, job.about, parameters_json(job));
+            terminal::print_json(&json!({"name": name, "about": about, "parameters": parameters}))?;
             continue;
         }
         terminal::print(

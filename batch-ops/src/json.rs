@@ -10,10 +10,12 @@ use serde_json::Value;
 use std::{collections::BTreeMap, path::Path};
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "serve", derive(schemars::JsonSchema), schemars(rename = "Execution"))]
 pub struct ExecutionJson<'a> {
     pub job: &'a str,
     pub instance_id: i64,
     pub execution_id: i64,
+    #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::status"))]
     pub status: Status,
     pub exit_status: &'a str,
     pub parameters: BTreeMap<&'a str, Value>,
@@ -32,6 +34,7 @@ pub struct ExecutionJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<Vec<StepJson<'a>>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "serve", schemars(skip))]
     pub files: Vec<FileJson<'a>>,
 }
 
@@ -56,26 +59,31 @@ pub fn files_json(record: &DataRecord) -> Vec<FileJson<'_>> {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "serve", derive(schemars::JsonSchema), schemars(rename = "Step"))]
 pub struct StepJson<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     partition_of: Option<&'a str>,
+    #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::status"))]
     status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     exit_status: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<&'a str>,
     #[serde(flatten)]
+    #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::of::<Counts>"))]
     counts: Counts,
     execution_id: i64,
     /// What earlier executions had committed.
     records_before: u64,
     started: DateTime<Utc>,
     ended: Option<DateTime<Utc>>,
+    #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::of::<Seconds>"))]
     seconds: Seconds,
     #[serde(skip_serializing_if = "Option::is_none")]
     share_read: Option<f64>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::reasons"))]
     rejects: &'a [Reason],
 }
 

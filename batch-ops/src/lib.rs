@@ -26,6 +26,8 @@ mod report;
 )]
 mod schedule;
 #[cfg(feature = "serve")]
+mod schemas;
+#[cfg(feature = "serve")]
 pub mod serve;
 mod signals;
 mod spelling;

@@ -12,6 +12,7 @@ use crate::{
     terminal,
 };
 use batch_core::{
+    __private::name_in_code,
     Launch, LaunchError, Launcher, Report,
     store::{Action, Execution},
 };
@@ -124,7 +125,7 @@ impl Operator<'_> {
         for step in self
             .invocation
             .steps_set()
-            .filter(|set| report.steps.iter().all(|step| report::name_in_code(&step.name) != *set))
+            .filter(|set| report.steps.iter().all(|step| name_in_code(&step.name) != *set))
         {
             terminal::remark(&format!(
                 "warning: --set had no effect, since the step {step} did not run"

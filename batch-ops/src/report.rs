@@ -20,8 +20,6 @@ use std::{
     io::{self, BufWriter, Write},
 };
 
-pub use batch_core::__private::name_in_code;
-
 const REJECTS_SHOWN: usize = 10;
 const PARTITIONS_SHOWN: usize = 20;
 
@@ -194,8 +192,10 @@ fn summarized(steps: &[StepRecord]) -> Vec<(String, String, Counts)> {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "serve", derive(schemars::JsonSchema), schemars(rename = "Reject"))]
 pub struct RejectJson<'a> {
     step: &'a str,
+    #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::phase"))]
     phase: Phase,
     class: &'a str,
     message: &'a str,

@@ -6,6 +6,7 @@ use toml::Value;
 
 /// Has `serve` launch a job at times. `#[job(schedule = ..)]` and `batch.toml` make these too.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "serve", derive(schemars::JsonSchema))]
 pub struct Schedule {
     /// The job's name.
     pub job: String,
@@ -27,6 +28,7 @@ pub struct Schedule {
 /// What becomes of ticks that passed while no replica ran, or while an earlier run went on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "serve", derive(schemars::JsonSchema))]
 pub enum Missed {
     /// Each fires if the job takes its `scheduled_time`, and else the last.
     #[default]

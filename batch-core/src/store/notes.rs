@@ -25,7 +25,8 @@ impl<'a> Notes<'a> {
 
     /// Stores a value in place of any, and returns a version that the key has not had before.
     pub async fn put(self, key: &str, value: &impl Serialize) -> Result<i64, BoxError> {
-        self.database.note(self.scope, key, serde_json::to_value(value)?).await
+        let value = serde_json::to_value(value)?;
+        self.database.note(self.scope, key, value).await
     }
 
     /// Changes a value. False if it no longer has this version.

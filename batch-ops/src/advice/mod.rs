@@ -5,14 +5,9 @@ mod refusal;
 
 pub use launch::after_launch_error;
 
-use crate::{
-    arguments::Invocation,
-    connections::Connections,
-    report::{name_in_code, silence},
-    terminal,
-};
+use crate::{arguments::Invocation, connections::Connections, report::silence, terminal};
 use batch_core::{
-    __private::{grouped, lacks_password, later_steps, password_variable},
+    __private::{grouped, lacks_password, later_steps, name_in_code, password_variable},
     Failure, JobDefinition, Report, Status,
     store::Remedy,
 };

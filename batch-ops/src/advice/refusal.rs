@@ -1,8 +1,9 @@
 //! The ways on from a step that was refused. The safest comes first.
 
 use super::{Advisor, way};
-use crate::{connections::Connections, report::name_in_code};
+use crate::connections::Connections;
 use batch_core::{
+    __private::name_in_code,
     Failure, StepRecord,
     storage::shown,
     store::{FileRole, Milestone, Remedy},

@@ -10,6 +10,7 @@ use crate::{
 };
 use async_trait::async_trait;
 use batch_core::{
+    __private::name_in_code,
     BoxError, Dispatcher, Execution, PartitionId, StepRecord, Worked,
     fault::{self, Refusal},
     store::Digest,
@@ -68,9 +69,7 @@ impl Operator<'_> {
         let mut steps = self.connections.repository().steps(execution).await?;
         steps.retain(|step| step.name.ends_with("partitions") && step.checkpoint.value.is_array());
         let is_wanted = |step: &&StepRecord| {
-            name.is_none_or(|name| {
-                name == step.name || name == crate::report::name_in_code(&step.name)
-            })
+            name.is_none_or(|name| name == step.name || name == name_in_code(&step.name))
         };
         let missing = || {
             let hint = name

@@ -10,7 +10,7 @@ use super::{
 use batch_core::{
     __private::{hide_passwords, locked},
     BoxError, Execution, JobDefinition, LaunchError, Settings, fault,
-    store::{Action, Lock, Override, Trigger},
+    store::{Action, Lock, Notes, Override, Trigger},
 };
 use chrono::{DateTime, Utc};
 use std::{
@@ -67,10 +67,9 @@ async fn take_turn(
     started: DateTime<Utc>,
 ) -> Result<Duration, BoxError> {
     let (repository, key) = (shared.launcher.repository(), timetable.key());
-    let cursor = async || {
-        let stored = repository.database().checkpoint(CURSORS, &key).await?;
-        Ok::<_, BoxError>(stored.map(|cursor| serde_json::from_value(cursor.value)).transpose()?)
-    };
+    let database = repository.database();
+    let cursors = Notes::of(&*database, CURSORS);
+    let cursor = || cursors.get(&key);
     let due = |cursor: Option<_>| {
         cursor.map_or(Due::Drop(started), |handled| timetable.due(handled, Utc::now()))
     };
@@ -103,8 +102,7 @@ async fn take_turn(
                 "{name}: the ticks from {first} {to} {handled} are missed; `missed = \"all\"` would fire each"
             );
         }
-        let noted = repository.database().note(CURSORS, &key, serde_json::to_value(handled)?).await;
-        noted.map(|_| Duration::ZERO)
+        cursors.put(&key, &handled).await.map(|_| Duration::ZERO)
     };
     let turn = turn.await;
     repository.unlock(Lock::Schedule(&timetable.name)).await;

@@ -4,9 +4,9 @@ mod openapi;
 mod operations;
 mod rejects;
 
-use super::{Shared, guard::Role, problem::Problem};
+use super::{Schedule, Shared, guard::Role, problem::Problem};
 use crate::{
-    inspect::job_json,
+    inspect::{ParameterJson, parameters_json},
     json::{ExecutionJson, execution_json, report_json},
     spelling::nearest,
 };
@@ -18,8 +18,8 @@ use axum::{
     routing::{get, post},
 };
 use batch_core::{__private::locked, Execution, JobDefinition};
-use chrono::Utc;
-use serde::Deserialize;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
 
@@ -93,24 +93,38 @@ fn page_size(wanted: Option<u32>, default: u32) -> Answer<u32> {
     })
 }
 
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Job")]
+struct ListedJob<'a> {
+    name: &'a str,
+    about: &'a str,
+    parameters: Vec<ParameterJson>,
+    last_execution: Option<ExecutionJson<'a>>,
+    next_run: Option<DateTime<Utc>>,
+}
+
 async fn jobs(State(shared): Service) -> Answer {
     let mut jobs = Vec::new();
     for job in JobDefinition::all()? {
         let last = shared.launcher.repository().executions(Some(job.name), 0, 1).await?;
         let timetables =
             shared.timetables.iter().filter(|timetable| timetable.job.name == job.name);
-        let mut described = job_json(job);
-        described["last_execution"] = json!(last.first().map(execution_json));
-        described["next_run"] =
-            json!(timetables.filter_map(|timetable| timetable.next_after(Utc::now())).min());
-        jobs.push(described);
+        jobs.push(json!(ListedJob {
+            name: job.name,
+            about: job.about,
+            parameters: parameters_json(job),
+            last_execution: last.first().map(execution_json),
+            next_run: timetables.filter_map(|timetable| timetable.next_after(Utc::now())).min(),
+        }));
     }
     Ok(Json(jobs.into()))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 struct Page {
+    /// Counts from 0.
     page: Option<u32>,
+    #[schemars(range(min = 1, max = LARGEST_PAGE))]
     size: Option<u32>,
 }
 
@@ -137,12 +151,19 @@ async fn execution(State(shared): Service, Path(id): Path<i64>) -> Answer<Respon
     Ok(Json(ExecutionJson { resumed_by, ..report_json(&report) }).into_response())
 }
 
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Schedule")]
+struct ListedSchedule<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    schedule: &'a Schedule,
+    next_run: Option<DateTime<Utc>>,
+}
+
 async fn schedules(State(shared): Service) -> Json<Value> {
     let schedules = shared.timetables.iter().map(|timetable| {
-        let mut described = json!(timetable.schedule);
-        described["name"] = json!(timetable.name);
-        described["next_run"] = json!(timetable.next_after(Utc::now()));
-        described
+        let next_run = timetable.next_after(Utc::now());
+        json!(ListedSchedule { name: &timetable.name, schedule: &timetable.schedule, next_run })
     });
     Json(schedules.collect())
 }

@@ -1,165 +1,77 @@
-//! The API's description. The tests hold real answers against it.
+//! The API's description, with schemas derived from the types that the handlers use.
+//! `bench/serve.py fuzz` holds real answers against it.
 
-use super::LARGEST_PAGE;
-use serde_json::{Map, Value, json};
+use super::{ExecutionJson, ListedJob, ListedSchedule, Page, Role, operations::*, rejects};
+use crate::{commands::RejectFilter, report::RejectJson, schemas::object};
+use schemars::{JsonSchema, Schema, schema_for};
+use serde_json::{Value, json};
 
-fn schema(name: &str) -> Value {
-    json!({"$ref": format!("#/components/schemas/{name}")})
-}
-
-fn list(items: Value) -> Value {
-    json!({"type": "array", "items": items})
-}
-
-/// A property whose name ends in `?` may be left out.
-fn object(properties: Value) -> Value {
-    let all = properties.as_object().cloned().unwrap_or_default();
-    let required: Vec<_> = all.keys().filter(|name| !name.ends_with('?')).collect();
-    let typed =
-        |value: &Value| if value.is_object() { value.clone() } else { json!({"type": value}) };
-    let properties: Map<_, _> = all
-        .iter()
-        .map(|(name, value)| (name.trim_end_matches('?').to_owned(), typed(value)))
-        .collect();
-    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
-}
-
-fn content(about: &str, schema: Value) -> Value {
+fn content(about: &str, schema: Schema) -> Value {
     json!({"description": about, "content": {"application/json": {"schema": schema}}})
 }
 
-fn parameter(place: &str, name: &str, about: &str, schema: Value) -> Value {
-    json!({"in": place, "name": name, "description": about, "required": place == "path", "schema": schema})
+fn in_path(name: &str, about: &str, schema: Schema) -> Value {
+    json!({"in": "path", "name": name, "description": about, "required": true, "schema": schema})
 }
 
-fn get(summary: &str, parameters: &[&Value], answer: Value) -> Value {
-    json!({"get": {"summary": summary, "parameters": parameters, "responses": {"200": answer, "default": content("A refusal", schema("Error"))}}})
+/// Each field is an `Option`. A URL can leave it out, but has no `null`.
+fn query<T: JsonSchema>() -> Vec<Value> {
+    let mut fields = schema_for!(T).remove("properties").unwrap_or_default();
+    let parameter = |(name, schema): (&String, &mut Value)| {
+        schema["type"] = schema["type"].get(0).cloned().unwrap_or("string".into());
+        json!({"in": "query", "name": name, "schema": schema})
+    };
+    fields.as_object_mut().into_iter().flatten().map(parameter).collect()
 }
 
-fn post(summary: &str, parameters: &[&Value], body: Option<Value>, status: &str) -> Value {
-    let responses = json!({status: content("The execution", schema("Execution")), "default": content("A refusal", schema("Error"))});
-    let mut operation =
-        json!({"summary": summary, "parameters": parameters, "responses": responses});
-    body.into_iter()
-        .for_each(|body| operation["requestBody"] = content("It may be left out", object(body)));
-    json!({"post": operation})
-}
-
-fn paths() -> Value {
-    let text = || json!({"type": "string"});
-    let name = &parameter("path", "name", "The job", text());
-    let id =
-        &parameter("path", "id", "The execution", json!({"type": "integer", "format": "int64"}));
-    let page = &parameter(
-        "query",
-        "page",
-        "Counts from 0",
-        json!({"type": "integer", "minimum": 0, "maximum": u32::MAX}),
-    );
-    let size = &parameter(
-        "query",
-        "size",
-        "The most on a page",
-        json!({"type": "integer", "minimum": 1, "maximum": LARGEST_PAGE}),
-    );
-    let after = &parameter(
-        "query",
-        "after",
-        "The `next` of the page before",
-        json!({"type": "string", "pattern": "^[0-9]{1,9}-[0-9]{1,18}$"}),
-    );
-    let (step, phase) = (
-        &parameter("query", "step", "Only this step's", text()),
-        &parameter("query", "phase", "Only this phase's", schema("Phase")),
-    );
-    let (class, search) = (
-        &parameter("query", "class", "Only this class", text()),
-        &parameter("query", "search", "In the record or message", text()),
-    );
-    let set = json!({"type": "array", "items": text(), "description": "Each as --set takes it: STEP.OPTION=VALUE"});
-
-    let executions = object(
-        json!({"content": list(schema("Execution")), "page": "integer", "size": "integer", "total": "integer"}),
-    );
-    let rejects = object(json!({"content": list(schema("Reject")), "next": ["string", "null"]}));
-    let status = |word| content("The state", object(json!({"status": {"const": word}})));
-    json!({
-        "/jobs": get("The jobs, with their last and next runs", &[], content("The jobs", list(schema("Job")))),
-        "/jobs/{name}/executions": get("A job's executions, the newest first", &[name, page, size], content("A page", executions)),
-        "/jobs/{name}/launch": post("Starts an instance, or resumes it", &[name], Some(json!({"parameters?": "object", "again?": "boolean", "set?": set})), "202"),
-        "/jobs/{name}/stop/{id}": post("Stops an execution after its current chunk", &[name, id], None, "202"),
-        "/jobs/{name}/restart/{id}": post("Resumes an execution's instance", &[name, id], Some(json!({"set?": set})), "202"),
-        "/jobs/{name}/abandon/{id}": post("Gives an execution's instance up", &[name, id], Some(json!({"reason?": ["string", "null"]})), "200"),
-        "/executions/{id}": get("An execution with its steps", &[id], content("The execution", schema("Execution"))),
-        "/executions/{id}/rejects": get(
-            "What its instance has skipped. A page may be short or empty; the last has no `next`",
-            &[id, step, phase, class, search, after, size],
-            content("A page", rejects),
-        ),
-        "/executions/{id}/rejects.csv": get("The same, for a spreadsheet", &[id, step, phase, class, search], json!({"description": "All of them", "content": {"text/csv": {}}})),
-        "/schedules": get("The schedules", &[], content("The schedules", list(schema("Schedule")))),
-        "/token": get("What the token may do", &[], content("Its role", object(json!({"role": {"enum": ["operator", "reader"]}})))),
-        "/health": {"get": {"summary": "Whether the repository answers", "security": [], "responses": {"200": status("UP"), "503": status("DOWN")}}},
-    })
-}
-
-fn schemas() -> Value {
-    let (time, later) = (
-        json!({"type": "string", "format": "date-time"}),
-        json!({"type": ["string", "null"], "format": "date-time"}),
-    );
-    let mut step = json!({
-        "name": "string", "partition_of?": "string", "status": schema("Status"), "exit_status?": "string", "failure?": "string",
-        "execution_id": "integer", "started": time, "ended": later, "share_read?": "number", "records_before": "integer",
-        "seconds": object(json!({"read": "number", "process": "number", "write": "number", "commit": "number"})),
-        "rejects?": list(object(json!({"phase": schema("Phase"), "class": "string", "count": "integer"}))),
-    });
-    for counter in [
-        "read",
-        "written",
-        "filtered",
-        "read_skips",
-        "process_skips",
-        "write_skips",
-        "retries",
-        "commits",
-        "rollbacks",
-    ] {
-        step[counter] = json!("integer");
-    }
-    let parameter = json!({"name": "string", "type": "string", "required": "boolean", "identifying": "boolean", "many": "boolean", "help": "string", "default": {}});
-    json!({
-        "Error": object(json!({"error": "string"})),
-        "Status": {"enum": ["STARTED", "STOPPING", "STOPPED", "FAILED", "COMPLETED", "ABANDONED"]},
-        "Phase": {"enum": ["read", "process", "write"]},
-        "Step": object(step),
-        "Execution": object(json!({
-            "job": "string", "instance_id": "integer", "execution_id": "integer", "status": schema("Status"), "exit_status": "string",
-            "parameters": "object", "started": time, "ended": later, "heartbeat": time, "process": "string", "schedule?": "string",
-            "failure?": "string", "overrides?": list(json!({"type": "string"})), "resumed_by?": "integer", "steps?": list(schema("Step")),
-        })),
-        "Job": object(json!({
-            "name": "string", "about": "string", "parameters": list(object(parameter)),
-            "last_execution": {"anyOf": [schema("Execution"), {"type": "null"}]}, "next_run": later,
-        })),
-        "Reject": object(json!({
-            "step": "string", "phase": schema("Phase"), "class": "string", "message": "string", "record": "string",
-            "line": ["integer", "null"], "number": "integer", "source": "string", "resolved": "boolean",
-        })),
-        "Schedule": object(json!({
-            "name": "string", "job": "string", "cron": ["string", "null"], "zone": "string", "parameters": "array",
-            "missed": {"enum": ["once", "all", "drop"]}, "overlap": "boolean", "at_start": "boolean", "next_run": later,
-        })),
-    })
+fn operation(summary: &str, parameters: &[&[Value]], status: &str, answer: &Value) -> Value {
+    let refusal = content("A refusal", object(json!({"error": {"type": "string"}})));
+    json!({"summary": summary, "parameters": parameters.concat(), "responses": {status: answer, "default": refusal}})
 }
 
 pub fn document() -> Value {
+    let mut settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
+    settings.definitions_path = "/components/schemas".into();
+    let mut types = settings.into_generator();
+    let execution = types.subschema_for::<ExecutionJson>();
+    let (number, run) = (json!({"type": "integer"}), &content("The execution", execution.clone()));
+    let executions = json!({"content": {"type": "array", "items": execution}, "page": number, "size": number, "total": number});
+    let rejects = json!({"content": types.subschema_for::<Vec<RejectJson>>(), "next": {"type": ["string", "null"]}});
+
+    let name = &[in_path("name", "The job", types.subschema_for::<String>())];
+    let id = &[in_path("id", "The execution", types.subschema_for::<i64>())];
+    let filter = &query::<RejectFilter>();
+    let get = |summary, parameters: &[&[Value]], answer| json!({"get": operation(summary, parameters, "200", &answer)});
+    let post = |summary, parameters: &[&[Value]], status, body: Schema| {
+        let mut post = operation(summary, parameters, status, run);
+        post["requestBody"] = content("It may be left out", body);
+        json!({"post": post})
+    };
+    let status = |word| content("The state", object(json!({"status": {"const": word}})));
+    let paths = json!({
+        "/jobs": get("The jobs, with their last and next runs", &[], content("The jobs", types.subschema_for::<Vec<ListedJob>>())),
+        "/jobs/{name}/executions": get("A job's executions, the newest first", &[name, &query::<Page>()], content("A page", object(executions))),
+        "/jobs/{name}/launch": post("Starts an instance, or resumes it", &[name], "202", schema_for!(LaunchBody)),
+        "/jobs/{name}/stop/{id}": {"post": operation("Stops an execution after its current chunk", &[name, id], "202", run)},
+        "/jobs/{name}/restart/{id}": post("Resumes an execution's instance", &[name, id], "202", schema_for!(RestartBody)),
+        "/jobs/{name}/abandon/{id}": post("Gives an execution's instance up", &[name, id], "200", schema_for!(AbandonBody)),
+        "/executions/{id}": get("An execution with its steps", &[id], run.clone()),
+        "/executions/{id}/rejects": get(
+            "What its instance has skipped. A page may be short or empty; the last has no `next`",
+            &[id, filter, &query::<rejects::Page>()],
+            content("A page", object(rejects)),
+        ),
+        "/executions/{id}/rejects.csv": get("The same, for a spreadsheet", &[id, filter], json!({"description": "All of them", "content": {"text/csv": {}}})),
+        "/schedules": get("The schedules", &[], content("The schedules", types.subschema_for::<Vec<ListedSchedule>>())),
+        "/token": get("What the token may do", &[], content("Its role", object(json!({"role": types.subschema_for::<Role>()})))),
+        "/health": {"get": {"summary": "Whether the repository answers", "security": [], "responses": {"200": status("UP"), "503": status("DOWN")}}},
+    });
     json!({
         "openapi": "3.1.0",
         "info": {"title": "batch", "version": env!("CARGO_PKG_VERSION")},
         "servers": [{"url": "."}],
         "security": [{"token": []}],
-        "paths": paths(),
-        "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}, "schemas": schemas()},
+        "paths": paths,
+        "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}, "schemas": types.take_definitions(true)},
     })
 }

@@ -25,23 +25,25 @@ const USER: &str = "the API";
 
 type Done = Answer<(StatusCode, Json<Value>)>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct LaunchBody {
+pub struct LaunchBody {
     parameters: BTreeMap<String, Box<RawValue>>,
     again: bool,
+    /// Each as `--set` takes it: `STEP.OPTION=VALUE`.
     set: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct RestartBody {
+pub struct RestartBody {
+    /// Each as `--set` takes it: `STEP.OPTION=VALUE`.
     set: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct AbandonBody {
+pub struct AbandonBody {
     reason: Option<String>,
 }
 

@@ -24,9 +24,12 @@ const SEARCH_TIME: Duration = Duration::from_millis(40);
 /// A page's records end after so many bytes in all, since one may have megabytes.
 const PAGE_BYTES: usize = 4 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 pub struct Page {
+    /// The `next` of the page before.
+    #[schemars(pattern("^[0-9]{1,9}-[0-9]{1,18}$"))]
     after: Option<String>,
+    #[schemars(range(min = 1, max = super::LARGEST_PAGE))]
     size: Option<u32>,
 }
 
