@@ -93,7 +93,7 @@ pub mod __private {
         passwords::{hide_passwords, lacks_password, password_variable, without_passwords},
         pipeline::{Handler, Outcome, StepStruct},
         rules::{pause, pause_blocking},
-        store::{checkpoint::grouped, export::guard_formulas, record::name_in_code},
+        store::{checkpoint::grouped, record::name_in_code},
     };
     pub use inventory;
 }

@@ -15,6 +15,7 @@ mod compression;
 mod dialect;
 
 mod error;
+mod export;
 mod file_names;
 mod format;
 #[cfg(feature = "http")]
@@ -46,9 +47,10 @@ pub use write::{FileWriter, Format, LineFormat, Place};
 
 pub use {chrono, rust_decimal};
 
-/// What `#[derive(FixedWidth)]` needs. It may change in any version.
+/// What `#[derive(FixedWidth)]` and our other crates need. It may change in any version.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::export::{export_entry, export_heading, guard_formulas, unguarded};
     pub mod fixed {
         pub use crate::{
             error::Flaw,

@@ -240,16 +240,12 @@ impl Globals {
             prefix: self.text("table-prefix").unwrap_or(Tables::default().prefix),
             migrate: self.parse("auto-migrate", "true or false")?.unwrap_or(true) || must_migrate,
         };
-        let default = PoolOptions::default();
-        let pool = PoolOptions {
-            size: self
-                .parse("pool-size", "a number from 1")?
-                .map_or(default.size, NonZeroUsize::get),
-            min_idle: self.parse("pool-min-idle", "a number")?.unwrap_or(default.min_idle),
-            timeout: self
-                .parse::<humantime::Duration>("pool-timeout", "a time such as 30s")?
-                .map_or(default.timeout, Into::into),
-        };
+        let mut pool = PoolOptions::default();
+        pool.size =
+            self.parse("pool-size", "a number from 1")?.map_or(pool.size, NonZeroUsize::get);
+        pool.min_idle = self.parse("pool-min-idle", "a number")?.unwrap_or(pool.min_idle);
+        let timeout = self.parse::<humantime::Duration>("pool-timeout", "a time such as 30s")?;
+        pool.timeout = timeout.map_or(pool.timeout, Into::into);
         let database = self.text("database-url").unwrap_or_else(|| "sqlite://batch.db".to_owned());
         Ok(Places {
             repository: self.text("repository-url").unwrap_or_else(|| database.clone()),

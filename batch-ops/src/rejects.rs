@@ -9,6 +9,7 @@ use crate::{
     terminal,
 };
 use batch_core::{__private::grouped, Reject, Report, StepRecord, store::Replay};
+use batch_io::__private::{export_entry, export_heading};
 use std::{
     fs::File,
     io::{self, BufWriter, Write},
@@ -111,12 +112,12 @@ impl Operator<'_> {
         };
         let format = step.checkpoint.export.as_ref().ok_or_else(unsupported)?;
         let (mut out, mut written) = (BufWriter::new(file), 0);
-        out.write_all(format.heading().as_bytes())?;
+        out.write_all(export_heading(format).as_bytes())?;
         let (instance, stored_as) = (&report.execution.instance.uuid, step.stored_as());
         let visit = |reject: Reject| {
             if is_wanted(&reject) {
                 let reject_id = Replay::reject_id(instance, &stored_as, reject.number);
-                out.write_all(&format.entry(&reject_id, &reject.record))?;
+                out.write_all(&export_entry(format, &reject_id, &reject.record))?;
                 written += 1;
             }
             Ok(true)

@@ -208,7 +208,8 @@ pub struct RejectJson<'a> {
 
 impl<'a> RejectJson<'a> {
     pub fn of(step: &'a StepRecord, reject: &'a Reject) -> Self {
-        let Reject { number, line, source, phase, class, message, record, is_resolved } = reject;
+        let Reject { number, line, source, phase, class, message, record, is_resolved, .. } =
+            reject;
         let record = String::from_utf8_lossy(record);
         Self {
             step: &step.name,

@@ -305,28 +305,13 @@ const INSTANCES_PER_QUERY: usize = 500;
 const REJECT_BYTES_PER_PAGE: usize = 4 << 20;
 
 fn reject(row: &QueryResult) -> Result<Reject, DbErr> {
-    let (number, line, source, phase, class, message, record, resolved_by): (
-        i64,
-        Option<i64>,
-        _,
-        String,
-        _,
-        _,
-        _,
-        Option<i64>,
-    ) = row.try_get_many_by_index()?;
-    let (number, line, is_resolved) =
-        (number.unsigned_abs(), line.map(i64::unsigned_abs), resolved_by.is_some());
-    Ok(Reject {
-        number,
-        line,
-        source,
-        phase: from_word(&phase)?,
-        class,
-        message,
-        record,
-        is_resolved,
-    })
+    let (number, line, source, phase): (i64, Option<i64>, String, String) =
+        row.try_get_many_by_index()?;
+    let mut reject = Reject::new(source, number.unsigned_abs(), from_word(&phase)?);
+    (reject.class, reject.message) = (row.try_get_by_index(4)?, row.try_get_by_index(5)?);
+    (reject.line, reject.record) = (line.map(i64::unsigned_abs), row.try_get_by_index(6)?);
+    reject.is_resolved = row.try_get_by_index::<Option<i64>>(7)?.is_some();
+    Ok(reject)
 }
 
 impl Handle for Lookup {

@@ -4,7 +4,7 @@ use crate::{
     error::cannot_connect,
     session::{Address, Reconnecting, Session},
 };
-use batch_core::{__private::locked, fault::*};
+use batch_core::__private::locked;
 use sea_orm::DbErr;
 use std::{
     sync::{Arc, Mutex, MutexGuard},
@@ -17,6 +17,7 @@ const IDLE_FOR: Duration = Duration::from_secs(60);
 
 /// Limits a database's read-only connections. A running step has connections of its own besides.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct PoolOptions {
     /// The most that are open; 10 by default.
     pub size: usize,

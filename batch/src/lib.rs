@@ -76,7 +76,7 @@ pub mod store {
     pub use batch_core::storage::Stamp;
     pub use batch_core::store::{
         Action, DataFile, DataQuery, DatabaseId, ExportFormat, FileRole, Instance,
-        MemoryRepository, Override, Parameter, Reason, Remedy, Replay, Repository, Trigger,
+        MemoryRepository, Override, Parameter, Reason, Replay, Repository, Trigger,
     };
 }
 

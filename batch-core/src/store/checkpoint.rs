@@ -58,6 +58,7 @@ pub struct Checkpoint {
 
 /// How many of a step's rejects have one phase and class.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Reason {
     /// Where they failed.
     pub phase: Phase,
@@ -118,6 +119,7 @@ pub enum Milestone {
 
 /// A step's counters. `read = written + filtered + process_skips + write_skips`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Counts {
     /// Records that became items.
     pub read: u64,
@@ -154,6 +156,12 @@ impl Counts {
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
         self.with_each(earlier, u64::saturating_sub)
+    }
+
+    /// The same without retries and rollbacks, which differ between runs that have the same result.
+    #[must_use]
+    pub fn without_retries(self) -> Self {
+        Self { retries: 0, rollbacks: 0, ..self }
     }
 
     fn with_each(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
@@ -234,6 +242,7 @@ impl fmt::Display for Phase {
 
 /// A skipped record, as it is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Reject {
     /// The record's number in the input, from 1.
     pub number: u64,
@@ -254,6 +263,12 @@ pub struct Reject {
 }
 
 impl Reject {
+    /// One without a line, an error or a record yet, such as for the test of a skip listener.
+    pub fn new(source: impl Into<String>, number: u64, phase: Phase) -> Self {
+        let (line, class, message, record, is_resolved) = Default::default();
+        Self { number, line, source: source.into(), phase, class, message, record, is_resolved }
+    }
+
     /// `trades.csv:48211`, or `trades, record 48210`.
     pub fn place(&self) -> String {
         place(&self.source, self.line, self.number)

@@ -1,4 +1,4 @@
-//! The file in which a person repairs rejects.
+//! The kind of file in which a person repairs rejects, as a checkpoint stores it.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,82 +19,8 @@ pub enum ExportFormat {
 
 impl ExportFormat {
     /// The name of the column that says which reject a record is.
-    pub const TICKET: &str = "batch_reject";
+    pub const ID_COLUMN: &str = "batch_reject";
 
     /// What starts the line that says so.
     pub const MARKER: &str = "# batch_reject ";
-
-    /// The file's start. Its mark says UTF-8 to a spreadsheet, and to a step that expects otherwise.
-    pub fn heading(&self) -> String {
-        match self {
-            Self::Table { .. } => {
-                let header = self.entry(Self::TICKET, self.header().as_bytes());
-                format!("\u{feff}{}", String::from_utf8_lossy(&header))
-            }
-            Self::Marked => "\u{feff}".to_owned(),
-        }
-    }
-
-    fn header(&self) -> &str {
-        if let Self::Table { header, .. } = self { header } else { "" }
-    }
-
-    /// One record, with its line break.
-    pub fn entry(&self, reject_id: &str, record: &[u8]) -> Vec<u8> {
-        let mut entry = match self {
-            Self::Table { separator, .. } => {
-                let mut entry = format!("{reject_id}{separator}").into_bytes();
-                guard_formulas(record, &cell_ends(separator), &mut entry);
-                entry
-            }
-            Self::Marked => [Self::MARKER.as_bytes(), reject_id.as_bytes(), b"\n", record].concat(),
-        };
-        entry.push(b'\n');
-        entry
-    }
-
-    /// A record of a table as it was before its formulas were guarded.
-    pub fn unguarded(record: &[u8], separator: &str) -> Vec<u8> {
-        let (ends, mut plain) = (cell_ends(separator), Vec::with_capacity(record.len()));
-        for cell in record.split_inclusive(|byte| ends.contains(byte)) {
-            let (lead, rest) = split_lead(cell);
-            plain.extend_from_slice(lead);
-            plain.extend_from_slice(
-                rest.strip_prefix(b"'").filter(|_| is_formula(rest)).unwrap_or(rest),
-            );
-        }
-        plain
-    }
-}
-
-/// A spreadsheet may split at another separator than the file's own.
-fn cell_ends(separator: &str) -> Vec<u8> {
-    separator.bytes().next_back().into_iter().chain(*b",;\t\r\n").collect()
-}
-
-/// Copies `text`, with an apostrophe before each cell that a spreadsheet would run as a formula.
-///
-/// A cell ends at any of `ends`. Numbers are left as they are.
-pub fn guard_formulas(text: &[u8], ends: &[u8], out: &mut Vec<u8>) {
-    for cell in text.split_inclusive(|byte| ends.contains(byte)) {
-        let (lead, rest) = split_lead(cell);
-        let is_of_number = |byte: &u8| matches!(byte, b'0'..=b'9' | b'.' | b',' | b'"');
-        let is_number = matches!(rest, [b'-' | b'+', b'0'..=b'9', digits @ ..]
-            if digits.iter().all(|byte| is_of_number(byte) || ends.contains(byte)));
-        out.extend_from_slice(lead);
-        out.extend((is_formula(rest) && !is_number).then_some(b'\''));
-        out.extend_from_slice(rest);
-    }
-}
-
-/// Splits off the quotes and blanks that a spreadsheet may look past.
-fn split_lead(cell: &[u8]) -> (&[u8], &[u8]) {
-    cell.split_at(
-        cell.iter().take_while(|byte| **byte == b'"' || byte.is_ascii_whitespace()).count(),
-    )
-}
-
-/// One that already has apostrophes gets another, so that taking one away restores every text.
-fn is_formula(cell: &[u8]) -> bool {
-    cell.iter().find(|&&byte| byte != b'\'').is_some_and(|first| b"=+-@".contains(first))
 }

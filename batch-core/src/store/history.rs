@@ -89,6 +89,7 @@ impl Parameter {
 
 /// One run of an instance.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Execution {
     /// Its id.
     pub id: i64,
@@ -134,6 +135,31 @@ pub struct Trigger {
 }
 
 impl Execution {
+    /// One that this process starts now, without parameters.
+    #[doc(hidden)]
+    pub fn new(id: i64, instance: Instance) -> Self {
+        let (parameters, failure, ended, overrides, replay, trigger, is_awaited, is_exclusive) =
+            Default::default();
+        let (status, now) = (Status::Started, Utc::now());
+        Self {
+            id,
+            instance,
+            parameters,
+            status,
+            exit_status: status.exit_status(0),
+            failure,
+            process: format!("process {}", std::process::id()),
+            started: now,
+            heartbeat: now,
+            ended,
+            overrides,
+            replay,
+            trigger,
+            is_awaited,
+            is_exclusive,
+        }
+    }
+
     /// The exit status of one that a service is to resume, since its process has died or was shut down.
     pub const INTERRUPTED: &str = "INTERRUPTED";
 
@@ -162,6 +188,7 @@ impl Execution {
 
 /// One step in one execution.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct StepRecord {
     /// The step's name.
     pub name: String,

@@ -19,6 +19,7 @@ pub struct Override {
 /// What an [`Override`] does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Action {
     /// Records a `STEP.OPTION=VALUE` that was given to the launcher's settings.
     Set(String),

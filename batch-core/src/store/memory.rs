@@ -188,21 +188,13 @@ impl Repository for MemoryRepository {
         }
         let executions = &mut contents.executions;
         let execution = Execution {
-            id: executions.len() as i64 + 1,
-            instance: instance.clone(),
             parameters: launch.parameters.clone(),
             overrides: launch.overrides.clone(),
             replay: launch.replay.clone(),
             trigger: launch.trigger.clone(),
             is_awaited: launch.trigger.is_some(),
             is_exclusive: launch.exclusive,
-            status: Status::Started,
-            exit_status: Status::Started.exit_status(0),
-            failure: None,
-            process: format!("process {}", std::process::id()),
-            started: chrono::Utc::now(),
-            heartbeat: chrono::Utc::now(),
-            ended: None,
+            ..Execution::new(executions.len() as i64 + 1, instance.clone())
         };
         executions.push(execution.clone());
         Ok(execution)

@@ -7,7 +7,7 @@ pub(crate) mod checkpoint;
 mod data;
 mod database;
 mod digest;
-pub(crate) mod export;
+mod export;
 mod failure;
 mod file_pages;
 

@@ -220,7 +220,9 @@ impl Pending {
         self.add(layout, |at, out| {
             format.end(at, out)?;
             let Some(footer) = &layout.footer else { return Ok(()) };
-            let of_file = Counts { written: at.items_before, ..Counts::default() }.into();
+            let mut counts = Counts::default();
+            counts.written = at.items_before;
+            let of_file = counts.into();
             let line = footer(outcome.filter(|_| !layout.rolls()).unwrap_or(&of_file));
             let line = line.map_err(|error| {
                 WriteError::of_code(format!("the footer: {}", batch_core::fault::describe(&*error)))

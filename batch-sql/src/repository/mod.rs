@@ -139,7 +139,9 @@ impl SqlRepository {
     pub(crate) fn steps_in(rows: &[QueryResult]) -> Result<Vec<StepRecord>, DbErr> {
         let records = rows.iter().map(|row| {
             let (status, context): (String, String) = row.try_get_many_by_index()?;
-            Ok(StepRecord { status: from_word(&status)?, ..from_json(&context)? })
+            let mut step: StepRecord = from_json(&context)?;
+            step.status = from_word(&status)?;
+            Ok(step)
         });
         Ok(StepRecord::newest_of_each(records.collect::<Result<Vec<_>, DbErr>>()?))
     }
@@ -342,25 +344,17 @@ fn instance(row: &QueryResult) -> Result<Instance, DbErr> {
 }
 
 fn execution(row: &QueryResult) -> Result<Execution, DbErr> {
-    let ExecutionContext { parameters, failure, overrides, replay, trigger, is_exclusive } =
-        from_json(&row.try_get_by_index::<String>(13)?)?;
-    Ok(Execution {
-        instance: instance(row)?,
-        id: row.try_get_by_index(6)?,
-        status: from_word(&row.try_get_by_index::<String>(7)?)?,
-        exit_status: row.try_get_by_index(8)?,
-        process: row.try_get_by_index(9)?,
-        started: row.try_get_by_index(10)?,
-        heartbeat: row.try_get_by_index(11)?,
-        ended: row.try_get_by_index(12)?,
-        is_awaited: row.try_get_by_index::<i16>(14)? == 1,
-        is_exclusive,
-        parameters,
-        failure,
-        overrides,
-        replay,
-        trigger,
-    })
+    let mut own = Execution::new(row.try_get_by_index(6)?, instance(row)?);
+    own.status = from_word(&row.try_get_by_index::<String>(7)?)?;
+    (own.exit_status, own.process) = (row.try_get_by_index(8)?, row.try_get_by_index(9)?);
+    (own.started, own.heartbeat) = (row.try_get_by_index(10)?, row.try_get_by_index(11)?);
+    own.ended = row.try_get_by_index(12)?;
+    own.is_awaited = row.try_get_by_index::<i16>(14)? == 1;
+    let context: ExecutionContext = from_json(&row.try_get_by_index::<String>(13)?)?;
+    (own.parameters, own.overrides) = (context.parameters, context.overrides);
+    (own.failure, own.replay, own.trigger) = (context.failure, context.replay, context.trigger);
+    own.is_exclusive = context.is_exclusive;
+    Ok(own)
 }
 
 fn only(rows: &[QueryResult]) -> Result<&QueryResult, DbErr> {

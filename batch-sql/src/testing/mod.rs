@@ -3,10 +3,20 @@
 mod conformance;
 
 use crate::{SqlDatabase, Tx, backend::sqlite::DIALECT, session::values};
-use batch_core::{
-    __private::CrashInjector, BoxError, Context, Counts, Failure, JobDefinition, Launch, Launcher,
-    Reject, Report, Resources, Status, Step, Tasklet, store::MemoryRepository,
-};
+use batch_core::__private::CrashInjector;
+use batch_core::BoxError;
+use batch_core::Context;
+use batch_core::Failure;
+use batch_core::JobDefinition;
+use batch_core::Launch;
+use batch_core::Launcher;
+use batch_core::Reject;
+use batch_core::Report;
+use batch_core::Resources;
+use batch_core::Status;
+use batch_core::Step;
+use batch_core::Tasklet;
+use batch_core::store::MemoryRepository;
 use sea_orm::{ConnectionTrait, DbBackend, Statement};
 use std::{
     collections::BTreeMap,
@@ -189,9 +199,10 @@ impl TestKit {
     /// Everything that a job leaves behind, by name.
     async fn snapshot(&self, report: &Report) -> Result<BTreeMap<String, Vec<String>>, BoxError> {
         let mut parts = BTreeMap::new();
-        let steps = report.steps.iter().map(|step| {
-            (&step.name, step.exit_status(), Counts { retries: 0, rollbacks: 0, ..*step.counts() })
-        });
+        let steps = report
+            .steps
+            .iter()
+            .map(|step| (&step.name, step.exit_status(), step.counts().without_retries()));
         parts.insert("the steps".to_owned(), steps.map(|step| format!("{step:?}")).collect());
         let failure = report
             .execution

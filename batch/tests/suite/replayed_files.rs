@@ -69,7 +69,8 @@ async fn repaired_rejects_of_every_format_are_written_once() {
             .completed();
         let format = ran.0.steps[0].checkpoint.export.clone().unwrap();
         let entry = |reject: &Reject| {
-            format.entry(
+            batch::__private::export_entry(
+                &format,
                 &Replay::reject_id(&ran.0.execution.instance.uuid, "step", reject.number),
                 &reject.record,
             )
@@ -77,7 +78,7 @@ async fn repaired_rejects_of_every_format_are_written_once() {
         let entries: Vec<_> = db.rejects(&ran).await.iter().flat_map(entry).collect();
         let repaired = db.file(
             "repaired",
-            format.heading()
+            batch::__private::export_heading(&format)
                 + &String::from_utf8(entries).unwrap().replace("x2", "02").replace("x3", "03"),
         );
         for _ in 0..2 {

@@ -95,11 +95,9 @@ on_every_database!(a_page_of_rejects_ends_early_where_records_are_large);
 
 async fn lookups_share_as_many_connections_as_the_pool_has_and_say_when_none_comes_free(db: &Db) {
     let pooled = |timeout| {
-        SqlDatabase::new(&db.url, "BATCH_").unwrap().pool(PoolOptions {
-            size: 3,
-            min_idle: 1,
-            timeout,
-        })
+        let mut options = PoolOptions::default();
+        (options.size, options.timeout) = (3, timeout);
+        SqlDatabase::new(&db.url, "BATCH_").unwrap().pool(options)
     };
     let ask_nine = async |database: &SqlDatabase| {
         let statement = sea_orm::Statement::from_string(

@@ -57,7 +57,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
         _ => compare_with_the_csv_crate(bytes),
     }
-    let exported =
-        ExportFormat::Table { header: String::new(), separator: "|".to_owned() }.entry("", bytes);
-    assert_eq!(ExportFormat::unguarded(&exported[1..exported.len() - 1], "|"), bytes);
+    let format = ExportFormat::Table { header: String::new(), separator: "|".to_owned() };
+    let exported = batch::__private::export_entry(&format, "", bytes);
+    assert_eq!(batch::__private::unguarded(&exported[1..exported.len() - 1], "|"), bytes);
 });

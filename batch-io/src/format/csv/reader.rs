@@ -7,6 +7,7 @@ use crate::{
     FileReader, Text,
     dialect::Dialect,
     error::{Flaw, Problem, needs},
+    export::unguarded,
     read::{
         input::{Input, is_break, line_breaks},
         syntax::{Cut, LineSyntax, Parses, Syntax, is_blank},
@@ -85,7 +86,7 @@ impl Syntax for Csv {
         if let Some(header) = &mut self.header
             && dialect.is_replay
         {
-            header.columns.retain(|column| column.field != ExportFormat::TICKET);
+            header.columns.retain(|column| column.field != ExportFormat::ID_COLUMN);
         }
         Ok(self.header.as_ref().map_or(0, |header| header.length))
     }
@@ -136,7 +137,7 @@ impl Syntax for Csv {
 
     fn reject_id(&self) -> Option<String> {
         let column =
-            self.header.as_ref()?.names.iter().position(|name| name == ExportFormat::TICKET)?;
+            self.header.as_ref()?.names.iter().position(|name| name == ExportFormat::ID_COLUMN)?;
         Some(String::from_utf8_lossy(self.splitter.fields().nth(column)?).into_owned())
     }
 }
@@ -145,7 +146,7 @@ impl<T: DeserializeOwned> Parses<T> for Csv {
     #[inline]
     fn parse(&mut self, record: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
         if dialect.is_replay && self.header.is_some() {
-            self.splitter.split(&ExportFormat::unguarded(record, &self.splitter.separator), true);
+            self.splitter.split(&unguarded(record, &self.splitter.separator), true);
         }
         let header = self.header.as_ref();
         let row = self.row(record, header, dialect)?;

@@ -1,10 +1,11 @@
 use crate::{
     FileWriter, Format, LineFormat, Place, WriteError,
+    export::guard_formulas,
     file_names::{has_extension, uncompressed},
     value::cells::{Cells, Sink},
     write::other_columns,
 };
-use batch_core::{__private::guard_formulas, row::Cell};
+use batch_core::row::Cell;
 use serde::Serialize;
 use std::{collections::HashMap, ops::Range, path::Path};
 

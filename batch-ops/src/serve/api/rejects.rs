@@ -9,7 +9,8 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use batch_core::{__private::guard_formulas, BoxError, Reject, Report};
+use batch_core::{BoxError, Reject, Report};
+use batch_io::__private::guard_formulas;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
@@ -120,7 +121,7 @@ pub async fn download(
 
 fn rows<'r>(step: &str, rejects: impl Iterator<Item = &'r Reject>) -> Result<Vec<u8>, BoxError> {
     let (mut table, mut guarded) = (csv::Writer::from_writer(Vec::new()), Vec::new());
-    for Reject { number, line, source, phase, class, message, record, is_resolved } in rejects {
+    for Reject { number, line, source, phase, class, message, record, is_resolved, .. } in rejects {
         table.serialize((
             step,
             source,

@@ -84,8 +84,8 @@ fn left_by(world: &World, reported: Option<&StepRecord>) -> Outcome {
         });
     // What was reported must outlast a power cut.
     state.cut_power();
-    let (stored, counts) = (state.stored(), Counts { retries: 0, rollbacks: 0, ..counts });
-    assert_eq!(Counts { retries: 0, rollbacks: 0, ..stored.checkpoint.counts }, counts);
+    let (stored, counts) = (state.stored(), counts.without_retries());
+    assert_eq!(stored.checkpoint.counts.without_retries(), counts);
     let reject = |reject: &Reject| {
         (reject.number, reject.phase, String::from_utf8_lossy(&reject.record).into())
     };

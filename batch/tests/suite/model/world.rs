@@ -215,7 +215,9 @@ impl Database for World {
         let rest = self.start.rejects.iter().filter(|reject| reject.number > after);
         let is_resolved =
             |own: &Reject| own.is_resolved || state.stored().resolved.contains(&own.number);
-        Ok(rest.map(|own| Reject { is_resolved: is_resolved(own), ..own.clone() }).collect())
+        let mut rejects: Vec<_> = rest.cloned().collect();
+        rejects.iter_mut().for_each(|own| own.is_resolved = is_resolved(own));
+        Ok(rejects)
     }
 }
 

@@ -8,11 +8,11 @@ mod script;
 mod server;
 
 pub use batch::{
-    __private::{Handle, Settings},
+    __private::{Handle, Settings, store::Remedy},
     Context, JobDefinition, Launch, LaunchError, Launcher, Phase, Position, Report, SqlRepository,
     Status, Step,
     prelude::*,
-    store::{Remedy, Repository},
+    store::Repository,
 };
 pub use database::Db;
 pub use files::*;
