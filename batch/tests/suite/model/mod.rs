@@ -10,11 +10,15 @@ mod sequential;
 mod stages;
 mod world;
 
-use batch::{
-    __private::store::Replay,
-    Counts, Execution, Launch, Launcher, Reject, Status, StepRecord,
-    store::{MemoryRepository, Repository},
-};
+use batch::__private::store::Replay;
+use batch::Execution;
+use batch::Launch;
+use batch::Launcher;
+use batch::Reject;
+use batch::Status;
+use batch::StepRecord;
+use batch::store::MemoryRepository;
+use batch::store::Repository;
 use case::{Case, Failing};
 use sequential::{Outcome, model};
 use std::sync::Arc;
