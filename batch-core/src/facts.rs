@@ -1,4 +1,4 @@
-//! What the types of a pipeline, a listener or a rule say about it, for the compile-time check.
+//! Type-level descriptions of a pipeline, a listener or a rule, for the compile-time check.
 //!
 //! Lists are nested pairs: `(A, (B, ()))`.
 
@@ -12,7 +12,7 @@ pub struct Processes<I, O, E, Earlier>(PhantomData<(I, O, E, Earlier)>);
 pub struct Writes<I, E, Earlier>(PhantomData<(I, E, Earlier)>);
 pub struct WritesEach<I, E, Earlier>(PhantomData<(I, E, Earlier)>);
 
-/// Adds the type of the last stage's work, by which it is found again to be shared.
+/// Records the type of the last stage's work, so that the stage can be found by downcast and shared between calls.
 pub struct Calls<Work, Stages>(PhantomData<(Work, Stages)>);
 
 /// Wrappers that keep the search from opening an item as if it were an error.
@@ -123,7 +123,7 @@ impl<S: Stages> InPhase<S> for phase::write {
 /// The stages of a pipeline.
 pub struct Of<S>(pub(crate) PhantomData<S>);
 
-/// A listener or recovery whose trait has been asked for once, so that a wrong one gives one error.
+/// A listener or `recover` function whose trait bound has been checked once, so that a mistake gives only one error.
 pub struct Known<Facts, Owner>(Box<dyn FnOnce(Owner) -> Owner>, PhantomData<Facts>);
 
 impl<Facts, Owner> Known<Facts, Owner> {
@@ -141,15 +141,15 @@ pub enum AnyError {}
 
 /// A `bool` as a type.
 pub trait Flag {
-    /// Its value.
+    /// The flag's value.
     const IS_SET: bool;
-    /// Set if either is.
+    /// A flag that is set if `Self` or `Other` is set.
     type Or<Other: Flag>: Flag;
 }
 
 /// A [`Flag`] that is set.
 pub enum Yes {}
-/// A [`Flag`] that is not.
+/// A [`Flag`] that is not set.
 pub enum No {}
 
 impl Flag for Yes {

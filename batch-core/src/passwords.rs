@@ -1,4 +1,4 @@
-//! Keeps the passwords in URLs out of all that is stored or shown.
+//! Keeps the passwords in URLs out of everything that is stored or shown.
 
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ fn ends_url(letter: char) -> bool {
 fn hide_in_login(url: &str) -> String {
     let authority = url.split(['/', '?', '#']).next().unwrap_or(url);
     let login_end = authority.rfind('@').or_else(|| {
-        // A password with a `/` that is not escaped stands where a port would.
+        // If the password has an unescaped `/`, the authority ends early and the password looks like an invalid port.
         let (host, port) = authority.split_once(':')?;
         url.rfind('@').filter(|_| !host.starts_with('[') && port.parse::<u16>().is_err())
     });
@@ -57,7 +57,7 @@ pub fn lacks_password(text: &str) -> bool {
     hide_passwords(&filled) != filled && hide_passwords(text) == text
 }
 
-/// Every text in a value, at any depth.
+/// Every string in a JSON value, at any depth.
 pub(crate) fn texts_in(value: &Value) -> Vec<&str> {
     match value {
         Value::String(text) => vec![text],
@@ -67,7 +67,7 @@ pub(crate) fn texts_in(value: &Value) -> Vec<&str> {
     }
 }
 
-/// The value with each of its texts changed.
+/// A copy of the JSON value, with `change` applied to each string.
 pub(crate) fn with_texts(value: &Value, change: &impl Fn(&str) -> String) -> Value {
     match value {
         Value::String(text) => change(text).into(),
@@ -79,22 +79,22 @@ pub(crate) fn with_texts(value: &Value, change: &impl Fn(&str) -> String) -> Val
     }
 }
 
-/// The value without the passwords in its texts.
+/// A copy of the JSON value, with the passwords in its strings hidden.
 pub fn without_passwords(value: &Value) -> Value {
     with_texts(value, &hide_passwords)
 }
 
-/// The environment variable that gives a parameter again, with its password.
+/// The name of the environment variable that supplies a parameter's whole value, including the password.
 pub fn password_variable(parameter: &str) -> String {
     format!("BATCH_PARAM_{}", parameter.to_uppercase().replace('-', "_"))
 }
 
-/// URLs with their passwords, which are put back where a stored value has them hidden.
+/// Known URLs with their passwords, used to put the passwords back into stored values.
 #[derive(Clone, Default)]
 pub(crate) struct Passwords(Vec<String>);
 
 impl Passwords {
-    /// Takes each URL in the text that has a password.
+    /// Remembers each URL in the text that has a password.
     pub fn learn(&mut self, text: &str) {
         let urls = text.split(ends_url).filter(|url| hide_passwords(url) != *url);
         self.0.extend(urls.map(str::to_owned));
@@ -105,7 +105,7 @@ impl Passwords {
         with_texts(value, &|text| self.0.iter().fold(text.to_owned(), put_back))
     }
 
-    /// The opposite of [`Passwords::restore`]. Other passwords stay, since nothing could put them back.
+    /// The opposite of [`Passwords::restore`]. Unknown passwords are not hidden, since they could not be restored.
     pub fn hide(&self, value: &Value) -> Value {
         let take_out = |text: String, url: &String| text.replace(url, &hide_passwords(url));
         with_texts(value, &|text| self.0.iter().fold(text.to_owned(), take_out))

@@ -25,7 +25,7 @@ macro_rules! classes {
             $(impl Raises<$parent> for $class {} $(impl Raises<$root> for $class {})?)?
         )*
 
-        /// The name of the class that `link` is, if it is one of those that carry no details.
+        /// The name of the built-in class that `link` is, if that class has no fields.
         pub(super) fn bare_class_name(link: &DynError) -> Option<&'static str> {
             $(if link.is::<$class>() {
                 return Some(stringify!($class));
@@ -36,7 +36,7 @@ macro_rules! classes {
 }
 
 classes! {
-    /// Anything that may pass if tried again.
+    /// Any failure that may go away if the operation is tried again.
     Transient = "a temporary failure";
     /// Two transactions waited for each other, and the database ended this one.
     Deadlock: Transient = "a deadlock";
@@ -52,7 +52,7 @@ classes! {
     Timeout: Transient = "the operation timed out";
     /// The other side asked for fewer requests.
     RateLimited: Transient = "too many requests";
-    /// The other side takes no connections or requests for now.
+    /// The other side is temporarily not accepting connections or requests.
     Unavailable: Transient = "the service is unavailable";
 
     /// Anything that is wrong with one item.
@@ -73,7 +73,7 @@ classes! {
     CheckViolation: ConstraintViolation: BadItem = "a check constraint is violated";
 }
 
-/// A record that cannot be turned into an item. It lies under [`BadItem`].
+/// A record that cannot be turned into an item. It is a subclass of [`BadItem`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseError {
     message: String,
@@ -92,7 +92,7 @@ impl ParseError {
         self.line
     }
 
-    /// The record as the source has it.
+    /// The record's raw bytes, as they are in the input.
     pub fn record(&self) -> &[u8] {
         &self.record
     }
@@ -112,13 +112,13 @@ impl Error for ParseError {
 
 impl Raises<BadItem> for ParseError {}
 
-/// A problem that is no item's fault. No rule or policy skips an error that wraps it.
+/// A problem that is not caused by any item. No rule or policy skips an error that wraps a `Fatal`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Fatal(pub String);
 
 impl Fatal {
-    /// Classifies an error that has its own message.
+    /// A `Fatal` without text, to serve as the class of an error that has its own message.
     pub fn class() -> &'static DynError {
         static CLASS: Fatal = Fatal(String::new());
         &CLASS
@@ -140,15 +140,15 @@ pub struct NeedsSetting {
     pub settings: Vec<String>,
 }
 
-/// An error, with the time that the other side has asked for before the next attempt.
+/// An error, with the time that the other side has asked us to wait before the next attempt.
 ///
-/// A step's retry waits at least so long.
+/// A step's retry waits at least that long.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct RetryAfter {
     /// How long to wait.
     pub wait: std::time::Duration,
-    /// What decides the class.
+    /// The underlying error, which decides the class.
     #[source]
     pub cause: super::BoxError,
 }

@@ -3,7 +3,7 @@
 use super::{builtin::*, *};
 use std::io;
 
-/// An error that shows rules what it wraps. Usually derived.
+/// An error that lets skip and retry rules see the error or class that it wraps. Usually derived.
 ///
 /// `Via` is any type of the implementing crate, which lets it describe another crate's error.
 /// An implementation takes effect at run time once its [`Lens`] is submitted to `inventory`.
@@ -11,7 +11,7 @@ pub trait Fault<Via = ()>: Error + 'static {
     /// Everything that [`Fault::wrapped`] may return, as a list: `(A, (B, ()))`.
     type Wraps;
 
-    /// Whether it is a database's, after which a write is undone and a transaction may be broken.
+    /// Whether this is a database error. After such an error, the write is undone and the transaction may be broken.
     const IS_SQL: bool = false;
 
     /// The error or class inside this value.
@@ -43,7 +43,7 @@ impl Lens {
 
 inventory::collect!(Lens);
 
-/// Ends the walk on a chain that loops.
+/// Limits the walk, in case a chain of errors has a cycle.
 const MOST_LINKS: usize = 256;
 
 /// The error, then what it wraps, then its `source()`, each with its own chain.
@@ -69,7 +69,7 @@ pub fn is<E: Error + 'static>(error: &DynError) -> bool {
     find::<E>(error).is_some()
 }
 
-/// Whether the error is or wraps a database's.
+/// Whether the error is or wraps a database error.
 pub fn is_database_error(error: &DynError) -> bool {
     links(error).any(|link| inventory::iter::<Lens>().any(|lens| (lens.is_sql)(link)))
 }
@@ -102,7 +102,7 @@ pub(crate) fn builtin_name(error: &DynError) -> Option<&'static str> {
     })
 }
 
-/// Whether any item would have met the error, so that skipping this one would only lose it.
+/// Whether the error does not depend on the item, so that skipping would only lose a good record.
 pub(crate) fn blames_no_item(error: &DynError) -> bool {
     links(error).any(|link| {
         link.is::<Fatal>()

@@ -15,7 +15,7 @@ pub enum Untyped {}
     note = "give it `#[derive(Debug, thiserror::Error)]`, or use `anyhow::Error` or `Box<dyn Error>`"
 )]
 pub trait IntoError<Kind>: 'static {
-    /// False if the result may be used only on the thread that made it.
+    /// False if the boxed error may be used only on the thread that created it.
     const SEND: bool = true;
 
     /// Erases the type, and keeps the whole chain within reach of rules.
@@ -62,7 +62,7 @@ impl IntoError<Untyped> for Box<dyn Error> {
     }
 }
 
-/// The engine runs stages that return this on the thread that handles their errors.
+/// Wraps an error that is not `Send`. The engine runs a stage that returns such errors on the thread that handles them.
 #[derive(Debug)]
 struct ThreadBound(SendWrapper<Box<dyn Error>>);
 
@@ -127,9 +127,9 @@ impl AsDynError for dyn Error + Send + Sync {
 /// A `Result`, under whatever alias.
 #[diagnostic::on_unimplemented(message = "this function must return a `Result`, not `{Self}`")]
 pub trait Fallible {
-    /// What success holds.
+    /// The `Ok` type.
     type Value;
-    /// What failure holds.
+    /// The `Err` type.
     type Error;
 }
 

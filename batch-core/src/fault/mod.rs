@@ -30,10 +30,10 @@ pub trait Raises<C, Via = ()> {}
     note = "name a built-in class, or give this type `#[derive(Debug, thiserror::Error)]`"
 )]
 pub trait ErrorClass {
-    /// Every error of this type.
+    /// The class of all errors of this type.
     fn class() -> Class;
 
-    /// The link as this type.
+    /// Downcasts one link of an error chain to this type.
     fn cast(link: &DynError) -> Option<&Self>;
 }
 
@@ -70,13 +70,14 @@ impl Class {
 
     /// The errors that `describes` accepts. A pattern is more specific than its type.
     ///
-    /// Skips are counted under its `text`, and shown under the part of that before any bracket.
+    /// Skips are counted under the pattern's `text`. Messages show the part of `text` before the first bracket.
     pub fn pattern(text: &'static str, describes: fn(&DynError) -> bool) -> Self {
         let name = text.split(['(', '{']).next().unwrap_or(text).trim_end();
         Self { name, key: text, describes, is_pattern: true }
     }
 
-    /// What a checkpoint counts its skips under. A type's leaves its modules out, so that moving it resets no limit.
+    /// The key under which a checkpoint counts this class's skips.
+    /// A type's key leaves out the module path, so that moving the type does not reset a skip limit.
     pub(crate) fn key(&self) -> String {
         match self.key.split_once("::") {
             Some((its_crate, _)) if !self.is_pattern => format!("{its_crate}::{}", self.name),

@@ -1,8 +1,10 @@
+//! One value of a row, and its text form.
+
 use arrayvec::ArrayString;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use std::{fmt::Write, str::Utf8Error};
 
-/// Room for the longest value that is not text already: a decimal with 255 places.
+/// A buffer for the longest text form of a cell that is not text: a decimal with 255 places.
 type Spelling = ArrayString<260>;
 
 /// One value of a row. Its text or bytes are borrowed.
@@ -41,20 +43,20 @@ pub enum Cell<'a> {
     Time(NaiveTime),
     /// A day with a time, in no zone.
     Timestamp(NaiveDateTime),
-    /// A moment.
+    /// A date and time in UTC.
     TimestampUtc(DateTime<Utc>),
     /// A day, with or without a time, that is in ISO 8601 already.
     DateText(&'a str),
     /// A UUID's bytes.
     Uuid([u8; 16]),
-    /// Text. A field of another type reads it as it would read it in a CSV file.
+    /// Text. A field of another type parses the text as it would parse a CSV value.
     Text(&'a str),
     /// Bytes.
     Bytes(&'a [u8]),
 }
 
 impl Cell<'_> {
-    /// Passes its plain spelling to `use_text`. It fails for bytes that are not UTF-8.
+    /// Passes the cell's value as plain text to `use_text`. Fails for bytes that are not UTF-8.
     #[inline]
     pub fn as_text<T>(self, use_text: impl FnOnce(&str) -> T) -> Result<T, Utf8Error> {
         Ok(match self {

@@ -1,4 +1,5 @@
-//! Rows whose columns are known at run time. Formats and databases exchange values in them, without an allocation for each.
+//! Rows whose columns are known at run time.
+//! Formats and databases exchange values in them, without an allocation for each.
 
 mod cell;
 mod rows;

@@ -1,7 +1,9 @@
+//! A batch of rows whose text is stored in one buffer.
+
 use super::{Cell, Schema};
 use std::{ops::Range, sync::Arc};
 
-/// Some rows of one [`Schema`]. All their text is in one buffer, so that a value needs no allocation of its own.
+/// A batch of rows with one [`Schema`]. All text is in one buffer, so that a value needs no allocation of its own.
 ///
 /// ```
 /// use batch_core::row::{Cell, Column, Kind, Rows, Schema};
@@ -16,13 +18,13 @@ use std::{ops::Range, sync::Arc};
 #[derive(Clone, Debug)]
 pub struct Rows {
     schema: Arc<Schema>,
-    /// Row by row.
+    /// The cells, row by row.
     slots: Vec<Slot>,
     text: String,
     bytes: Vec<u8>,
 }
 
-/// A cell, with a place in a buffer for what it has borrowed.
+/// A stored cell. Borrowed text or bytes are replaced by their range in a buffer.
 #[derive(Clone, Debug)]
 enum Slot {
     Plain(Cell<'static>),
@@ -33,12 +35,12 @@ enum Slot {
 }
 
 impl Rows {
-    /// No rows yet.
+    /// An empty batch with this schema.
     pub fn new(schema: impl Into<Arc<Schema>>) -> Self {
         Self { schema: schema.into(), slots: Vec::new(), text: String::new(), bytes: Vec::new() }
     }
 
-    /// Their columns.
+    /// The columns of the rows.
     #[inline]
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schema
@@ -59,7 +61,7 @@ impl Rows {
                 self.bytes.extend_from_slice(bytes);
                 Slot::Bytes(self.bytes.len() - bytes.len()..self.bytes.len())
             }
-            // These borrow nothing, but only taking them apart shows that to the compiler.
+            // These variants borrow nothing, but the compiler accepts them as `'static` only if they are rebuilt.
             Cell::Null => Slot::Plain(Cell::Null),
             Cell::Bool(truth) => Slot::Plain(Cell::Bool(truth)),
             Cell::Integer(number) => Slot::Plain(Cell::Integer(number)),
@@ -97,7 +99,7 @@ impl Rows {
         size_of_val(&self.slots[..]) + self.text.len() + self.bytes.len()
     }
 
-    /// Keeps only so many rows. With 0, the buffers are ready to be used again.
+    /// Keeps only the first `rows` rows. With 0, the buffers are also cleared for reuse.
     pub fn truncate(&mut self, rows: usize) {
         self.slots.truncate(rows * self.schema.columns.len());
         if rows == 0 {
@@ -129,7 +131,7 @@ impl Rows {
     }
 }
 
-/// One of some [`Rows`].
+/// One row of a [`Rows`] batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a> {
     rows: &'a Rows,
@@ -137,13 +139,13 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// Its columns.
+    /// The row's columns.
     #[inline]
     pub fn schema(self) -> &'a Schema {
         &self.rows.schema
     }
 
-    /// Its value in the column with this index.
+    /// The row's value in the column with this index.
     ///
     /// # Panics
     ///
@@ -153,13 +155,13 @@ impl<'a> Row<'a> {
         self.rows.cell(&self.slots[column])
     }
 
-    /// Its values, in the order of the columns.
+    /// The row's values, in the order of the columns.
     #[inline]
     pub fn cells(self) -> impl Iterator<Item = Cell<'a>> {
         self.slots.iter().map(|slot| self.rows.cell(slot))
     }
 
-    /// The length of its text and bytes, with eight for each other value.
+    /// The row's size in bytes: the length of its text and bytes, plus 8 for each other value.
     #[inline]
     pub fn size(self) -> usize {
         let size = |slot: &Slot| match slot {
@@ -172,7 +174,7 @@ impl<'a> Row<'a> {
         self.slots.iter().map(size).sum()
     }
 
-    /// The row as a JSON object, in which numbers have all their digits. A reject holds its row so.
+    /// The row as a JSON object, in which numbers keep all their digits. A reject stores its row in this form.
     pub fn to_json(self) -> String {
         let quoted = |text: &str| serde_json::Value::from(text).to_string();
         let json = |cell| match cell {

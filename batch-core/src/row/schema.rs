@@ -1,4 +1,6 @@
-/// The columns of some rows.
+//! The names and types of the columns of rows.
+
+/// The columns of a batch of rows.
 ///
 /// ```
 /// use batch_core::row::{Column, Kind, Schema};
@@ -9,7 +11,7 @@
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Schema {
-    /// In the order of a row's cells.
+    /// The columns, in the order of a row's cells.
     pub columns: Vec<Column>,
 }
 
@@ -23,9 +25,9 @@ impl FromIterator<Column> for Schema {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Column {
-    /// Its name.
+    /// The column's name.
     pub name: String,
-    /// The type of its values.
+    /// The type of the column's values.
     pub kind: Kind,
     /// Whether a value may be missing.
     pub is_optional: bool,
@@ -46,7 +48,7 @@ pub enum Kind {
     Bool,
     /// A whole number.
     Integer {
-        /// Its width: 8, 16, 32 or 64.
+        /// The width in bits: 8, 16, 32 or 64.
         bits: i8,
         /// Whether it may be negative.
         is_signed: bool,
@@ -63,7 +65,7 @@ pub enum Kind {
     Time,
     /// A day with a time.
     Timestamp {
-        /// If not, it has no zone.
+        /// Whether the time is in UTC. If not, it has no time zone.
         is_utc: bool,
     },
     /// A UUID.

@@ -1,8 +1,10 @@
+//! The waits between retry attempts.
+
 use std::time::Duration;
 
 /// The waits between attempts: each is `factor` times the one before, up to `max`.
 ///
-/// Up to a quarter of a wait is left out at random, so that rivals do not collide again.
+/// Each wait is shortened at random by up to a quarter, so that competing callers do not collide again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Backoff {
     /// The wait before the first retry.

@@ -19,7 +19,7 @@ pub(crate) use recovery::Recovery;
 pub(crate) use retry::{RetryRules, Tries, Verdict};
 pub(crate) use skip::{Allowance, SkipRules};
 
-/// The policy that skips, or retries, whatever can be.
+/// The policy that skips every error that can be skipped, or retries every error that can be retried.
 #[derive(Clone, Copy, Debug)]
 pub struct Always;
 

@@ -1,3 +1,5 @@
+//! The functions that can replace a stage's call once its retries are spent.
+
 use super::recovery::{Call, Recovering, Recovery};
 use crate::{
     facts::Known,
@@ -19,11 +21,11 @@ use std::{
     note = "`Item` and `Output` are the failing stage's; a writer's output is `()`"
 )]
 pub trait Recover<Shape>: Sized + Send + Sync + 'static {
-    /// The input of the stages that it stands in for.
+    /// The input type of the stages that the function stands in for.
     type Item;
-    /// Their output.
+    /// The output type of those stages.
     type Output;
-    /// The error that it is given.
+    /// The error type that the function takes.
     #[doc(hidden)]
     type Cause;
 

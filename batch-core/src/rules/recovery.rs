@@ -19,7 +19,7 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// Whether it fits a stage of this input and output, and this error.
+    /// Whether the function fits a stage with these input and output types, and takes this error.
     pub(crate) fn fits(&self, shape: (TypeId, TypeId), error: &DynError) -> bool {
         self.shape == shape && (self.takes)(error)
     }

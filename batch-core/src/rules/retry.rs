@@ -1,3 +1,5 @@
+//! Retry rules and policies, and how they decide on an error.
+
 use super::{Always, Backoff, Never, Recovery};
 use crate::{
     fault::{self, Class, DynError, NeedsSetting, ParseError, Refusal, most_specific},
@@ -5,7 +7,7 @@ use crate::{
 };
 use std::{sync::Arc, time::Duration};
 
-/// Classes of error to try again, how often and how patiently.
+/// The classes of error to retry, with the retry limit and the waits between attempts.
 pub struct RetryRule {
     classes: Vec<Class>,
     limit: u32,
@@ -67,15 +69,15 @@ impl RetryPolicy for Never {
     }
 }
 
-/// A failed attempt, as a retry listener hears of it.
+/// A failed attempt, as it is passed to a retry listener.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Attempt {
     /// Which attempt failed, from 1.
     pub number: u32,
-    /// The wait before the next one, or `None` if the retries are spent.
+    /// The wait before the next attempt, or `None` if the retries are spent.
     pub retry_in: Option<Duration>,
-    /// Where it failed. A commit counts as writing.
+    /// The phase in which the attempt failed. A commit counts as writing.
     pub phase: Phase,
     /// The record's number in the input, from 1, unless a whole chunk failed.
     pub record: Option<u64>,
@@ -108,7 +110,7 @@ impl RetryRules {
         self.rules.iter().filter_map(|rule| rule.recovery.as_ref()).any(|recovery| !recovery.send)
     }
 
-    /// Counts a failure and decides. `fallback` covers an error that no rule or exception names.
+    /// Counts a failure and decides whether to retry. `fallback` covers an error that no rule or exception names.
     pub fn judge(
         &self,
         error: &DynError,
@@ -131,7 +133,8 @@ impl RetryRules {
         }
         if let Some(policy) = &self.policy {
             return match policy.retry_after(error, tries.failures.saturating_add(1)) {
-                // The earlier failures may have been other errors.
+                // The earlier failures may have been other errors, so ask whether the policy would ever retry this
+                // error.
                 None if tries.failures == 0 || policy.retry_after(error, 1).is_none() => {
                     Verdict::NotRetried
                 }

@@ -20,7 +20,7 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// Retries nothing yet.
+    /// A `Retry` without rules, which retries nothing.
     pub fn new() -> Self {
         Self::default()
     }
@@ -31,7 +31,7 @@ impl Retry {
         self
     }
 
-    /// Carves a class out of a wider rule.
+    /// Excludes a class from a wider rule.
     pub fn no_retry(mut self, class: Class) -> Self {
         self.rules.except.push(class);
         self
@@ -43,7 +43,7 @@ impl Retry {
         self
     }
 
-    /// The attempts at one operation, which tell spent retries from other ends.
+    /// Starts the attempts at one operation. Their result distinguishes spent retries from other outcomes.
     pub fn attempts<E>(&self) -> impl Attempts<E, Cause = E> {
         InPlace { retry: self, tries: Tries::default() }
     }
@@ -58,7 +58,7 @@ pub type Next<T, E, Cause> = ControlFlow<Attempted<T, E, Cause>, Duration>;
 
 /// The attempts at one operation that fails with `E`.
 pub trait Attempts<E>: Sized {
-    /// What is left when no attempts are.
+    /// The value that is returned when the attempts are spent.
     type Cause;
 
     /// What to do before the first call.
@@ -92,7 +92,8 @@ pub trait Attempts<E>: Sized {
     }
 }
 
-/// The loop, as a macro: behind an async closure, rustc could not prove a function's future `Send`.
+/// The retry loop.
+/// It is a macro because, with an async closure, rustc could not prove that a function's future is `Send`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __attempt {
@@ -149,14 +150,14 @@ impl<E> Attempts<E> for InPlace<'_> {
 #[derive(Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Attempted<T, E, Cause = E> {
-    /// With a result that is the caller's.
+    /// With a success or an error, which is returned to the caller as it is.
     Finished(Result<T, E>),
     /// With no attempts left.
     Exhausted(Cause),
 }
 
 impl<T, E, Cause> Attempted<T, E, Cause> {
-    /// The result, or what `recover` makes of spent attempts.
+    /// Returns the result, or calls `recover` if the attempts are spent.
     pub fn or_recover(self, recover: impl FnOnce(Cause) -> Result<T, E>) -> Result<T, E> {
         match self {
             Self::Finished(result) => result,

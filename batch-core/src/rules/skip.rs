@@ -1,3 +1,5 @@
+//! Skip rules, their limits, and skip policies.
+
 use super::{Always, Never};
 use crate::{
     fault::{Class, DynError, blames_no_item, most_specific},
@@ -8,7 +10,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 /// How many records a rule may skip over the whole instance.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Limit {
-    /// This many; the next one fails the step.
+    /// This many records. One more skip fails the step.
     Count(u64),
     /// This percentage of all the records in the input.
     Percent(f64),
@@ -83,7 +85,7 @@ impl SkipRule {
     }
 }
 
-/// Decides on each skip, in place of rules. It is never asked about what is no item's fault.
+/// Decides on each skip, in place of rules. It is never asked about an error that no item has caused.
 #[diagnostic::on_unimplemented(
     message = "this is not a skip policy",
     label = "expected `fn(&DynError, &Counts) -> bool`",

@@ -119,13 +119,14 @@ pub struct StatefulRetry<C> {
 }
 
 impl<C: RetryCache> StatefulRetry<C> {
-    /// Marks a class that needs no rollback: it is retried, and spent, within one delivery.
+    /// Marks a class of error that needs no rollback, so that all its retries happen within one delivery.
     pub fn recoverable(mut self, class: Class) -> Self {
         self.recoverable.push(class);
         self
     }
 
-    /// The attempts in one delivery of an item. Once spent, they stay so until [`Self::forget`].
+    /// The attempts in one delivery of an item.
+    /// Once the item's attempts are spent, they stay spent until [`Self::forget`].
     pub fn attempts<'a, E>(&'a self, key: &'a str) -> impl Attempts<E, Cause = Exhausted> {
         Delivery { retry: self, key }
     }
@@ -162,7 +163,8 @@ impl<C: RetryCache, E> Attempts<E> for Delivery<'_, C> {
         known.attempts = known.attempts.saturating_add(1);
         match retry.judge(error, &mut known.tries) {
             Verdict::RetryIn(delay) => known.not_before = Instant::now().checked_add(delay),
-            // An error that is not retried spends the attempts too, or its message would circle for ever.
+            // An error that is not retried also spends the attempts.
+            // Otherwise its message would be redelivered for ever.
             Verdict::Exhausted(_) | Verdict::NotRetried => {
                 known.last_error_if_spent = Some(fault::describe(error))
             }
@@ -170,7 +172,7 @@ impl<C: RetryCache, E> Attempts<E> for Delivery<'_, C> {
         cache.put(self.key, known);
         let is_recoverable =
             fault::most_specific(error, recoverable.iter().map(|class| (class, ()))).is_some();
-        // A cache that keeps nothing must not make a recoverable error loop.
+        // The state is read back from the cache, so that a cache which keeps nothing cannot cause an endless loop.
         match cache.get(self.key).filter(|_| is_recoverable) {
             Some(known) => known.next(),
             None => ControlFlow::Break(Attempted::Finished(result)),

@@ -1,4 +1,4 @@
-//! What a place that holds files has to do.
+//! The `Storage` trait, and the types that its methods use.
 
 use glob::MatchOptions;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-/// Wildcards match neither a separator nor the dot that hides a file.
+/// Options for file patterns: a wildcard matches neither a path separator nor the leading dot of a hidden file.
 pub const MATCHING: MatchOptions = MatchOptions {
     case_sensitive: true,
     require_literal_separator: true,
@@ -17,10 +17,10 @@ pub const MATCHING: MatchOptions = MatchOptions {
 
 /// A place that holds files.
 ///
-/// Its methods block, since decompressors and parsers pull their bytes through [`Read`], each on a thread of its step's own.
-/// The defaults are right for a storage without links or folders.
+/// The methods block, since decompressors and parsers pull their bytes through [`Read`] on threads that belong to their
+/// step. The default methods are right for a storage without links or folders.
 pub trait Storage: Sync {
-    /// What has this name, if anything does.
+    /// The file, folder or stream at this path, or `None` if nothing is there.
     fn entry(&self, path: &Path) -> io::Result<Option<Entry>>;
 
     /// The files that a pattern matches under [`MATCHING`], in the order of their names.
@@ -35,10 +35,11 @@ pub trait Storage: Sync {
     /// Opens or creates a file, with the permissions of `model` if that exists. Its name survives a power cut.
     fn write(&self, path: &Path, model: &Path) -> io::Result<Box<dyn OutputFile>>;
 
-    /// Creates a file if need be, and locks it until the result is dropped or the process ends. `None` if another has the lock.
+    /// Creates a file if necessary, and locks it until the result is dropped or the process ends.
+    /// Returns `None` if someone else holds the lock.
     fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send>>>;
 
-    /// Gives a file another name in one step, in place of any file of that name.
+    /// Renames a file atomically, replacing any file at `to`.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     /// Deletes a file.
@@ -54,7 +55,7 @@ pub trait Storage: Sync {
         Ok(())
     }
 
-    /// One spelling for each name, which stays the same when the file is created or moved away.
+    /// The normalized form of a path, which stays the same when the file is created or moved away.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         Ok(path.to_owned())
     }
@@ -64,13 +65,13 @@ pub trait Storage: Sync {
         path.to_owned()
     }
 
-    /// Whether two names that exist are those of one file.
+    /// Whether two existing paths refer to the same file.
     fn is_same_file(&self, one: &Path, other: &Path) -> io::Result<bool> {
         Ok(one == other)
     }
 }
 
-/// What a name stands for.
+/// What is at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
     /// A plain file.
@@ -81,15 +82,16 @@ pub enum Entry {
     Stream,
 }
 
-/// What a storage says of a file without reading it.
+/// A file's metadata, which the storage can give without reading the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
-    /// Its length in bytes.
+    /// The file's length in bytes.
     pub length: u64,
-    /// In nanoseconds since 1970.
+    /// When the file was last written, in nanoseconds since 1970.
     #[serde(default)]
     pub(crate) modified: u64,
-    /// Tells a file that was written to from another that has taken its name. 0 where there are none.
+    /// Distinguishes a file that was modified from a different file that has taken its name. 0 if the storage has no
+    /// inodes.
     #[serde(default)]
     pub(crate) inode: u64,
 }
@@ -123,7 +125,7 @@ impl InputFile {
         Self { bytes: Box::new(bytes), stamp }
     }
 
-    /// Its length and time when it was opened.
+    /// The file's length and modification time when it was opened.
     pub fn stamp(&self) -> Option<Stamp> {
         self.stamp
     }
@@ -143,7 +145,7 @@ impl Seek for InputFile {
 
 /// A file that is open for writing.
 pub trait OutputFile: Write + Send {
-    /// Drops all that follows so many bytes, and goes on writing there.
+    /// Truncates the file to `length` bytes, and continues writing from there.
     fn cut_back(&mut self, length: u64) -> io::Result<()>;
 
     /// Makes what has been written survive a power cut. Once it has failed, it always fails.

@@ -74,7 +74,7 @@ impl Storage for Local {
         missing.into_iter().try_for_each(|folder| self.sync_folder_of(folder))
     }
 
-    /// Only Unix has a way to, and needs it.
+    /// Only Unix can sync a folder, and only Unix needs to.
     fn sync_folder_of(&self, path: &Path) -> io::Result<()> {
         if cfg!(unix) {
             File::open(absolute(path)?.with_file_name(""))?.sync_all()?;
@@ -100,7 +100,7 @@ impl Storage for Local {
     }
 }
 
-/// `None` unless it is a plain file.
+/// Returns `None` unless the metadata is that of a plain file.
 fn stamp(file: &Metadata) -> Option<Stamp> {
     #[cfg(unix)]
     let inode = std::os::unix::fs::MetadataExt::ino(file);
@@ -110,7 +110,7 @@ fn stamp(file: &Metadata) -> Option<Stamp> {
     file.is_file().then_some(Stamp { inode, ..stamp })
 }
 
-/// A restart has to write to the file again.
+/// Adds write permission, since a restart has to write to the file again.
 fn writable(mut permissions: fs::Permissions) -> fs::Permissions {
     #[cfg(unix)]
     {
@@ -122,7 +122,8 @@ fn writable(mut permissions: fs::Permissions) -> fs::Permissions {
     permissions
 }
 
-/// Opens or creates a file with a lock that dies with the process. `None` if another holds it.
+/// Opens or creates a file, with a lock that is released when the process ends.
+/// Returns `None` if someone else holds the lock.
 pub fn open_locked(path: &Path) -> io::Result<Option<File>> {
     let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
     match file.try_lock() {
@@ -130,7 +131,7 @@ pub fn open_locked(path: &Path) -> io::Result<Option<File>> {
         Err(TryLockError::WouldBlock) => return Ok(None),
         Err(TryLockError::Error(error)) => return Err(error),
     }
-    // The last holder may have renamed or removed it just before letting go.
+    // The previous holder may have renamed or removed the file just before releasing the lock.
     let ours = same_file::Handle::from_file(file.try_clone()?)?;
     Ok(same_file::Handle::from_path(path).is_ok_and(|named| named == ours).then_some(file))
 }
@@ -140,7 +141,8 @@ struct Output {
     /// The bytes written since the last sync in the background began.
     unsynced: usize,
     syncing: Option<JoinHandle<io::Result<()>>>,
-    /// The system reports a failed sync once, and may have dropped the data.
+    /// The operating system reports a failed sync only once and may have dropped the data, so the failure is
+    /// remembered.
     sync_has_failed: bool,
 }
 

@@ -1,6 +1,7 @@
 //! Where files are. Readers, writers and the instance's record reach a file only through [`Storage`].
 //!
-//! A plain path is on this machine. A path such as `scheme://bucket/name` is in the storage that has registered that [`Scheme`].
+//! A plain path is on this machine.
+//! A path such as `scheme://bucket/name` is in the storage that has registered that [`Scheme`].
 
 mod interface;
 mod local;

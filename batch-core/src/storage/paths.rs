@@ -8,15 +8,15 @@ use std::{
 
 /// Registers a storage for the paths that start with `name://`, through `inventory::submit!`.
 pub struct Scheme {
-    /// Such as `s3`.
+    /// The scheme's name, such as `s3`.
     pub name: &'static str,
-    /// It is given whole paths, with the scheme.
+    /// The storage. Its methods are given whole paths, including the scheme.
     pub storage: &'static dyn Storage,
 }
 
 inventory::collect!(Scheme);
 
-/// The scheme that a path starts with. One letter would be a drive's.
+/// The scheme that a path starts with. A single letter is a Windows drive, not a scheme.
 pub fn scheme_of(path: &Path) -> Option<&str> {
     let (scheme, _) = path.to_str()?.split_once("://")?;
     (scheme.len() > 1 && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())).then_some(scheme)
@@ -36,7 +36,8 @@ pub fn entry(path: &Path) -> io::Result<Option<Entry>> {
     of(path)?.entry(path)
 }
 
-/// Whether anything has this name. A storage that cannot tell gives an error, since "no" could pass for "collected".
+/// Whether anything exists at this path. If the storage cannot tell, the result is an error, since `false` could be
+/// taken to mean that the file was collected.
 pub fn exists(path: &Path) -> io::Result<bool> {
     Ok(entry(path)?.is_some())
 }
@@ -51,17 +52,17 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     if path == "-" { Ok(path.to_owned()) } else { of(path)?.resolve(path) }
 }
 
-/// One spelling for each file, through whichever link it is named.
+/// One normalized path for each file, also when the file is named through a link.
 pub fn canonical(path: &Path) -> io::Result<PathBuf> {
     resolve(&of(path)?.follow_link(path))
 }
 
-/// The path as it would be written in any other current folder.
+/// The path in a form that does not depend on the current folder.
 pub fn absolute(path: &Path) -> io::Result<PathBuf> {
     if scheme_of(path).is_some() { Ok(path.to_owned()) } else { std::path::absolute(path) }
 }
 
-/// The path as messages show it: from the current folder, if it lies there.
+/// The path as messages show it: relative to the current folder, if it is inside that folder.
 pub fn shown(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     path.strip_prefix(here).unwrap_or(path).display().to_string()

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The pattern, if the path has `*` or `?` and is no file's name. Brackets stand for themselves.
+/// The path as a glob pattern, if it has `*` or `?` and no file has that exact name. Brackets match literally.
 pub fn pattern_of(path: &Path) -> Option<String> {
     let text = absolute(path).ok()?.into_os_string().into_string().ok()?;
     let is_pattern = path.to_str()?.contains(['*', '?']) && !exists(path).unwrap_or(false);
@@ -18,7 +18,7 @@ pub fn pattern_of(path: &Path) -> Option<String> {
 pub fn matching(pattern: &str) -> Result<Vec<PathBuf>, BoxError> {
     let (mut paths, mut files) = (of(pattern.as_ref())?.list(pattern)?, HashSet::new());
     paths.retain(|path| {
-        // Through a link, one file has two names.
+        // A link gives one file two names, and only the first name is kept.
         let is_new = canonical(path).map_or(true, |file| files.insert(file));
         is_new && !path.extension().is_some_and(|end| end.eq_ignore_ascii_case("part"))
     });

@@ -1,3 +1,5 @@
+//! What a step commits: its checkpoint, counts, positions and rejects.
+
 use super::{DataFile, DataQuery, ExportFormat, data::one_or_several};
 use crate::fault::{BoxError, Refusal};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -6,7 +8,7 @@ use std::{collections::BTreeMap, fmt};
 /// What a step has committed, over all executions of its instance.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    /// Grows with every change, which tells whether a commit of unknown outcome landed.
+    /// Grows with every commit. After a lost connection, it shows whether the last commit succeeded.
     pub sequence: u64,
     /// How far the step has come.
     pub milestone: Milestone,
@@ -14,19 +16,19 @@ pub struct Checkpoint {
     pub arguments: String,
     /// The committed work.
     pub counts: Counts,
-    /// Skips by the class that allowed them, for the limits.
+    /// The number of skips for each class that a rule names, to check the skip limits.
     pub skips: BTreeMap<String, u64>,
-    /// The rejects, by phase and class.
+    /// The number of rejects, by phase and class.
     pub reasons: Vec<Reason>,
     /// Where the reader resumes.
     pub reader: Option<Position>,
     /// Where each writer resumes.
     pub writers: Vec<Position>,
-    /// The last of the files that the step has touched. [`Checkpoint::all_files`] gives the others too.
+    /// The most recent files that the step has touched. [`Checkpoint::all_files`] gives the earlier files too.
     #[serde(default, alias = "input", deserialize_with = "one_or_several")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<DataFile>,
-    /// How many pages of earlier files are stored beside it.
+    /// How many pages of earlier files are stored as notes beside the checkpoint.
     #[serde(default)]
     pub file_pages: u32,
     /// The query that the step reads.
@@ -35,10 +37,11 @@ pub struct Checkpoint {
     /// The tables and files that the step adds to, as far as its writers name them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<String>,
-    /// Whether the step only replaces files, so that running it again doubles nothing.
+    /// Whether the step only replaces files, so that running it again duplicates no records.
     #[serde(default)]
     pub only_replaces: bool,
-    /// The number and the hash of a few records of the first chunk that it has written from a file.
+    /// The number and hash of a few records from the first chunk that the step wrote, if the input is a file.
+    /// They identify a repaired copy of that file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_records: Vec<(u64, String)>,
     /// What a tasklet returned.
@@ -60,16 +63,16 @@ pub struct Checkpoint {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reason {
-    /// Where they failed.
+    /// The phase in which the records failed.
     pub phase: Phase,
     /// The class of their errors.
     pub class: String,
-    /// How many they are.
+    /// The number of rejects.
     pub count: u64,
 }
 
 impl Checkpoint {
-    /// How a note is stored.
+    /// A checkpoint that holds only `value`, which is how a note is stored.
     pub fn of_note(value: serde_json::Value) -> Self {
         Self { value, ..Self::default() }
     }
@@ -82,7 +85,8 @@ impl Checkpoint {
         }
     }
 
-    /// Whether it has users' own values, or keys of a step with `redact`, which must reach no log.
+    /// Whether the checkpoint must be kept out of logs, because it holds users' own values or belongs to a step with
+    /// `redact`.
     pub fn is_private(&self) -> bool {
         let has_state = self.state.is_some() || self.tally.is_some() || !self.scans.is_empty();
         self.is_redacted || has_state || !self.value.is_null()
@@ -93,16 +97,16 @@ impl Checkpoint {
         self.counts.records() + self.counts.commits > 0 || self.milestone > Milestone::Reading
     }
 
-    /// In place of an instance's UUID, for the rows that outlast instances.
+    /// The name that bookmarks are stored under in place of an instance's UUID, since they outlast instances.
     pub const BOOKMARKS: &str = "bookmarks";
 
-    /// How a bookmark is stored.
+    /// A checkpoint that holds only a reader's position, which is how a bookmark is stored.
     pub fn of_bookmark(position: &Position) -> Self {
         Self { reader: Some(position.clone()), ..Self::default() }
     }
 }
 
-/// The stations of a step, in order.
+/// How far a step has come. A step reaches the milestones in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Milestone {
@@ -158,7 +162,7 @@ impl Counts {
         self.with_each(earlier, u64::saturating_sub)
     }
 
-    /// The same without retries and rollbacks, which differ between runs that have the same result.
+    /// These counts without retries and rollbacks, which can differ between runs that have the same result.
     #[must_use]
     pub fn without_retries(self) -> Self {
         Self { retries: 0, rollbacks: 0, ..self }
@@ -208,7 +212,7 @@ pub struct Position(serde_json::Value);
 impl Position {
     /// Stores any serde data.
     pub fn of(state: &impl Serialize) -> Result<Self, BoxError> {
-        // In a list, so that a state of `None` is not read back as no position.
+        // The state is wrapped in a list, so that a state of `None` is not read back as a missing position.
         Ok(Self(serde_json::Value::Array(vec![serde_json::to_value(state)?])))
     }
 
@@ -246,24 +250,24 @@ impl fmt::Display for Phase {
 pub struct Reject {
     /// The record's number in the input, from 1.
     pub number: u64,
-    /// Its first line, from 1, counting the header, if the input has lines.
+    /// The record's first line, from 1, counting the header, if the input has lines.
     pub line: Option<u64>,
     /// The input's name.
     pub source: String,
-    /// Where it failed.
+    /// The phase in which the record failed.
     pub phase: Phase,
-    /// The class of its error.
+    /// The class of the error.
     pub class: String,
     /// The error and its causes.
     pub message: String,
     /// The record as the input has it.
     pub record: Vec<u8>,
-    /// Whether a replay has since got it through.
+    /// Whether a replay has since processed the record successfully.
     pub is_resolved: bool,
 }
 
 impl Reject {
-    /// One without a line, an error or a record yet, such as for the test of a skip listener.
+    /// A reject with no line, error or record, for example to test a skip listener.
     pub fn new(source: impl Into<String>, number: u64, phase: Phase) -> Self {
         let (line, class, message, record, is_resolved) = Default::default();
         Self { number, line, source: source.into(), phase, class, message, record, is_resolved }

@@ -11,15 +11,15 @@ use std::path::{Path, PathBuf};
 /// A file that a step has read, published or moved, and what it held then.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataFile {
-    /// Where it was.
+    /// The file's path at that time.
     pub path: PathBuf,
     /// What the step did with it.
     #[serde(default)]
     pub role: FileRole,
-    /// Its length and time.
+    /// The file's length and modification time.
     #[serde(flatten)]
     pub stamp: Stamp,
-    /// The [`Digest`] hash of its bytes, once it has been read to its end.
+    /// The [`Digest`] hash of the file's content, once the file has been read to its end.
     pub hash: Option<String>,
 }
 
@@ -27,29 +27,30 @@ pub struct DataFile {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FileRole {
-    /// It has read the file, or begun to.
+    /// The step has read the file, or has begun to read it.
     #[default]
     Read,
-    /// The path is a pattern, whose files it has listed.
+    /// The path is a pattern, and the step has listed the files that match it.
     Listed,
-    /// A writer has given the file its name.
+    /// A writer has published the file under its final name.
     Published,
     /// A tasklet has rewritten the file.
     Changed,
-    /// It has moved a file here.
+    /// The step has moved a file to this path.
     MovedHere,
-    /// It has moved the file away.
+    /// The step has moved the file away from this path.
     MovedAway,
 }
 
 impl DataFile {
-    /// One without a hash yet. `None` for a name that is not text, which cannot be stored.
+    /// A `DataFile` without a hash.
+    /// Returns `None` if the path cannot be resolved, or is not UTF-8 and so cannot be stored.
     pub fn new(path: &Path, role: FileRole, stamp: Stamp) -> Option<Self> {
         let path = resolve(path).ok().filter(|path| path.to_str().is_some())?;
         Some(Self { path, role, stamp, hash: None })
     }
 
-    /// Reads and hashes what is at the path. `None` unless that is a plain file.
+    /// Reads and hashes the file at the path. Returns `None` unless there is a plain file.
     pub fn at(path: &Path, role: FileRole) -> Result<Option<Self>, BoxError> {
         let Some(file) = Stamp::at(path).and_then(|stamp| Self::new(path, role, stamp)) else {
             return Ok(None);
@@ -70,7 +71,8 @@ impl DataFile {
         Ok(Some(Self { hash: Some(Digest::of(&names)), ..file }))
     }
 
-    /// Whether both have one content: by their hashes, or by their times if one was not read to its end.
+    /// Whether both files have the same content.
+    /// It compares their lengths and hashes, or their lengths and modification times if a hash is missing.
     pub fn is_like(&self, other: &Self) -> bool {
         self.stamp.length == other.stamp.length
             && match (&self.hash, &other.hash) {
@@ -113,27 +115,28 @@ pub(super) fn one_or_several<'de, D: Deserializer<'de>>(
 /// The query that a step reads, and the database that answers it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataQuery {
-    /// The start of its text, for people.
+    /// The start of the query's text, for messages.
     pub text: String,
-    /// The [`Digest`] hash of its whole text. Bound values are left out, since they may hold the time.
+    /// The [`Digest`] hash of the query's whole text.
+    /// Bound values are left out, since they may include the current time.
     pub hash: String,
     /// The database.
     pub database: DatabaseId,
 }
 
-/// What tells a database from others, whichever host serves it.
+/// The identity of a database, which does not depend on the host that serves it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DatabaseId {
-    /// Its name in the program, unless it is the job's own.
+    /// The database's name in the program. `None` for the job's own database.
     pub named: Option<String>,
-    /// The id in batch's own tables, if it has those.
+    /// The id that is stored in batch's own tables, if the database has those tables.
     pub stored: Option<String>,
-    /// The best that the server itself offers.
+    /// The best identity that the server itself offers, used when there is no stored id.
     pub of_server: String,
 }
 
 impl DatabaseId {
-    /// Whether `now` is the same database. It may have got batch's tables meanwhile.
+    /// Whether `now` is the same database, even if batch's tables have been created in it since.
     pub fn is_still(&self, now: &Self) -> bool {
         match &self.stored {
             Some(_) => self.stored == now.stored,
@@ -143,7 +146,7 @@ impl DatabaseId {
 }
 
 impl DataQuery {
-    /// How `now` differs, if it does.
+    /// A message that says how `now` differs from this query, or `None` if they are the same.
     pub fn change_in(&self, now: &Self) -> Option<String> {
         if self.hash != now.hash {
             return Some(format!(

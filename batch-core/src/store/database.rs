@@ -1,3 +1,5 @@
+//! The traits through which a step stores its checkpoints and rejects in a database.
+
 use super::{Checkpoint, Position, Reject, Replay};
 use crate::fault::BoxError;
 use async_trait::async_trait;
@@ -28,12 +30,12 @@ pub trait Database: Any + Send + Sync {
         fresh: &Checkpoint,
     ) -> Result<(Box<dyn Transaction>, Checkpoint), BoxError>;
 
-    /// Makes sure that it can hold checkpoints. It is called before each step's first claim.
+    /// Makes sure that the database can hold checkpoints. It is called before each step's first claim.
     async fn prepare(&self) -> Result<(), BoxError> {
         Ok(())
     }
 
-    /// Whether any step has used it. Unlike [`Database::prepare`], it creates nothing.
+    /// Whether any step has used the database. Unlike [`Database::prepare`], this creates nothing.
     async fn has_checkpoints(&self) -> Result<bool, BoxError> {
         Ok(true)
     }
@@ -41,9 +43,10 @@ pub trait Database: Any + Send + Sync {
     /// Reads a step's checkpoint without claiming it.
     async fn checkpoint(&self, instance: &str, step: &str) -> Result<Option<Checkpoint>, BoxError>;
 
-    /// The checkpoints of these steps in several instances, and of their other steps that are half-way.
+    /// The checkpoints of these steps in these instances, and of any other step of these instances that has read only a
+    /// part of its input.
     ///
-    /// Each comes after its instance's UUID and its step's name.
+    /// Each result is the instance's UUID, the step's name and the checkpoint.
     async fn checkpoints(
         &self,
         instances: &[&str],
@@ -59,7 +62,7 @@ pub trait Database: Any + Send + Sync {
         Ok(found)
     }
 
-    /// Every row that is stored under this name in place of an instance's UUID, by its key.
+    /// Every note of one scope, with its key. The scope's name is stored in place of an instance's UUID.
     async fn notes(&self, _instance: &str) -> Result<Vec<(String, Checkpoint)>, BoxError> {
         Ok(Vec::new())
     }
@@ -69,22 +72,22 @@ pub trait Database: Any + Send + Sync {
         Ok(())
     }
 
-    /// Its name, if other machines can use it too.
+    /// The database's name, if other machines can use the database too.
     fn shared_name(&self) -> Option<String> {
         None
     }
 
-    /// How many more connections it would take, if it has a limit.
+    /// How many more connections the database would accept, if it has a limit.
     async fn spare_connections(&self) -> Result<Option<usize>, BoxError> {
         Ok(None)
     }
 
-    /// Stores a value as that of a checkpoint, in place of any, and returns a version that no other has had.
+    /// Stores a note, replacing any note with this key, and returns a version that the key has not had before.
     async fn note(&self, _instance: &str, _key: &str, _value: Value) -> Result<i64, BoxError> {
         Err("this database keeps no notes".into())
     }
 
-    /// Changes a note's value. False if it no longer has this version.
+    /// Changes a note's value. Returns false if the note no longer has this version.
     async fn amend(
         &self,
         _instance: &str,
@@ -97,7 +100,7 @@ pub trait Database: Any + Send + Sync {
 
     /// Reads up to `limit` of a step's rejects in input order, after record number `after`.
     ///
-    /// It may give fewer where they are large, so only none at all is the end.
+    /// A page may be shorter if the rejects are large, so only an empty page marks the end.
     async fn rejects(
         &self,
         instance: &str,
@@ -113,7 +116,7 @@ pub trait Transaction: Any + Send + Sync {
     /// Begins. Unless `durable`, the commit need not wait for the disk.
     async fn begin(&self, durable: bool) -> Result<(), BoxError>;
 
-    /// Sets a savepoint, inside any that is set.
+    /// Sets a savepoint, nested inside any savepoint that is already set.
     async fn savepoint(&self) -> Result<(), BoxError>;
 
     /// Keeps what was done since the savepoint.
@@ -128,15 +131,16 @@ pub trait Transaction: Any + Send + Sync {
     /// Stores rejects of this step.
     async fn store(&self, rejects: &[Reject]) -> Result<(), BoxError>;
 
-    /// Marks the replayed step's rejects with these numbers as resolved. Fails if one already is.
+    /// Marks the replayed step's rejects with these numbers as resolved. Fails if any of them is already resolved.
     async fn resolve(&self, replay: &Replay, numbers: &[u64]) -> Result<(), BoxError>;
 
-    /// Stores a note of this step's instance, in place of any with that key.
+    /// Stores a note of this step's instance, replacing any note with that key.
     async fn note(&self, _key: &str, _value: Value) -> Result<(), BoxError> {
         Err("this database keeps no notes".into())
     }
 
-    /// Moves a bookmark, which is a checkpoint of [`Checkpoint::BOOKMARKS`]. False if it is not at `from`.
+    /// Moves a bookmark, which is a checkpoint stored under [`Checkpoint::BOOKMARKS`].
+    /// Returns false if the bookmark is not at `from`.
     async fn move_bookmark(
         &self,
         _name: &str,

@@ -4,7 +4,7 @@ use crate::storage;
 use std::{io, path::Path};
 use twox_hash::XxHash3_128;
 
-/// The length and hash of some bytes, taken as they pass.
+/// The length and hash of a stream of bytes, computed incrementally.
 #[derive(Clone, Default)]
 pub struct Digest {
     hasher: XxHash3_128,
@@ -23,23 +23,23 @@ impl Digest {
         digest.update_from(storage::read(path.as_ref())?).map(|()| digest.hash())
     }
 
-    /// Takes in more bytes.
+    /// Adds more bytes.
     pub fn update(&mut self, bytes: &[u8]) {
         self.hasher.write(bytes);
         self.length += bytes.len() as u64;
     }
 
-    /// Takes in all that `input` has.
+    /// Reads `input` to its end, and adds its bytes.
     pub fn update_from(&mut self, input: impl io::Read) -> io::Result<()> {
         io::copy(&mut io::BufReader::with_capacity(1 << 17, input), self).map(drop)
     }
 
-    /// How many bytes it has taken in.
+    /// How many bytes have been added.
     pub fn length(&self) -> u64 {
         self.length
     }
 
-    /// Their hash, in hexadecimal.
+    /// The hash of the bytes so far, in hexadecimal.
     pub fn hash(&self) -> String {
         format!("{:032x}", self.hasher.finish_128())
     }

@@ -10,7 +10,7 @@ pub enum ExportFormat {
     Table {
         /// The input's own header.
         header: String,
-        /// What stands between its fields.
+        /// The separator between the input's fields.
         separator: String,
     },
     /// Each record below a line that has [`ExportFormat::MARKER`] and its reject id.
@@ -21,6 +21,6 @@ impl ExportFormat {
     /// The name of the column that says which reject a record is.
     pub const ID_COLUMN: &str = "batch_reject";
 
-    /// What starts the line that says so.
+    /// The start of the line that gives a record's reject id in a marked export.
     pub const MARKER: &str = "# batch_reject ";
 }

@@ -24,7 +24,7 @@ pub struct Failure {
     pub remedy: Remedy,
 }
 
-/// Version 1 of the history has them in its messages.
+/// Hides passwords while deserializing, since version 1 of the history stored them in its messages.
 fn without_passwords<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     String::deserialize(from).map(|cause| hide_passwords(&cause))
 }
@@ -36,7 +36,7 @@ impl Failure {
         Self { remedy, ..self }
     }
 
-    /// A failure that is repaired, then resumed.
+    /// A failure whose remedy is to repair the cause and resume.
     pub fn new(cause: impl Into<String>) -> Self {
         Self { step: None, cause: hide_passwords(&cause.into()), remedy: Remedy::Repair }
     }
@@ -54,7 +54,7 @@ impl Failure {
         Self::new(fault::describe(error)).with_remedy(remedy)
     }
 
-    /// Whether resuming was refused, as opposed to tried.
+    /// Whether the step or job was refused, as opposed to having run and failed.
     pub fn is_refusal(&self) -> bool {
         !matches!(
             self.remedy,
@@ -66,7 +66,7 @@ impl Failure {
         )
     }
 
-    /// Says where it happened.
+    /// Puts the place where the failure happened before its cause.
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {
         Self { cause: format!("{place}: {}", self.cause), ..self }
     }
@@ -100,13 +100,13 @@ impl fmt::Display for Failure {
     }
 }
 
-/// The way on from a [`Failure`].
+/// What an operator can do to continue after a [`Failure`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Remedy {
     /// Repair the cause, and resume.
     Repair,
-    /// The same; a chunk of one record would tell which is at fault.
+    /// Repair the cause, and resume. A chunk size of 1 would show which record is at fault.
     FindRecord,
     /// Repair the input, or resume with this higher skip limit.
     RaiseLimit(String),
@@ -122,23 +122,23 @@ pub enum Remedy {
     OtherDatabase,
     /// Wait for the process that holds a file, or end it.
     Wait,
-    /// An input that the instance has read holds other content: leave that alone, accept it, or redo the step.
+    /// An input file that the instance has read has other content: leave the file alone, accept it, or redo the step.
     ChangedInput(PathBuf),
-    /// A file is not the one that an earlier step has published.
+    /// A file differs from what an earlier step has published at that path.
     ChangedOutput {
         /// The file.
         path: PathBuf,
         /// The step that has published it.
         by: String,
     },
-    /// A pattern matches other files than an earlier step has published or read.
+    /// A pattern matches different files from those that an earlier step has published or read.
     ChangedListing {
         /// The pattern.
         pattern: PathBuf,
-        /// That step.
+        /// The earlier step.
         by: String,
     },
-    /// The query, its database or its rows are not those that the step began on: accept that, or redo the step.
+    /// The query, its database or its rows have changed since the step began: accept the change, or redo the step.
     ChangedQuery,
     /// Another step has committed the first records of this input.
     Overlap {
@@ -146,10 +146,12 @@ pub enum Remedy {
         execution: i64,
         /// Whether that instance can still be finished.
         is_unfinished: bool,
-        /// Whether the input has the very bytes that the step has committed, so that it could go on with this input.
+        /// Whether the input starts with exactly the bytes that the other step has committed, so that the other step
+        /// could resume with this input.
         is_identical: bool,
     },
-    /// The step is new, and this earlier one has not come: say whether it was renamed or removed, or comes later.
+    /// The step has no history, and the job has not reached the earlier step named here: say whether the earlier step
+    /// was renamed or removed, or comes later.
     UnknownStep(String),
     /// The job no longer runs this unfinished step: pass it, or bring it back.
     StepLeftBehind,
@@ -162,7 +164,7 @@ pub(crate) async fn catching<T>(work: impl Future<Output = T>) -> Result<T, Fail
     AssertUnwindSafe(work).catch_unwind().await.map_err(|payload| Failure::of_panic(&*payload))
 }
 
-/// Does the same for a skip or retry policy.
+/// Runs a skip or retry policy, and turns its panic into a failure.
 pub(crate) fn calling_policy<T>(policy: impl FnOnce() -> T) -> Result<T, Failure> {
     catch_unwind(AssertUnwindSafe(policy))
         .map_err(|payload| Failure::of_panic(&*payload).at("a policy failed"))

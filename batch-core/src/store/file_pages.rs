@@ -24,7 +24,7 @@ impl Checkpoint {
         }
     }
 
-    /// Moves older files to pages of their own, so that the checkpoint stays small however many there are.
+    /// Moves older files to separate pages, so that the checkpoint stays small however many files there are.
     pub(crate) async fn page_files(
         &mut self,
         step: &str,

@@ -1,3 +1,5 @@
+//! The records of the history: instances, executions and steps.
+
 use super::{Action, Checkpoint, Counts, Override, Replay, failure::Failure};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -22,12 +24,12 @@ pub enum Status {
 }
 
 impl Status {
-    /// Whether it has not reported an end.
+    /// Whether the execution or step has not yet reported its end.
     pub fn is_running(self) -> bool {
         matches!(self, Self::Started | Self::Stopping)
     }
 
-    /// Whether its instance never runs again.
+    /// Whether the status is final, so that the instance never runs again.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Completed | Self::Abandoned)
     }
@@ -51,32 +53,34 @@ impl fmt::Display for Status {
 /// A job with one set of identifying parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
-    /// Its id in the repository.
+    /// The instance's id in the repository.
     pub id: i64,
-    /// Its id everywhere else, which no later repository repeats.
+    /// The instance's id outside the repository. Unlike `id`, it is not reused if the repository is created again.
     pub uuid: String,
     /// The job's name.
     pub job: String,
-    /// A hash of the identifying parameters by which it was found. `restart --param` gives it a further one.
+    /// The hash of the identifying parameters by which the instance was found.
+    /// `restart --param` gives an instance an additional identity.
     pub identity: String,
-    /// How many instances had this identity before it.
+    /// How many earlier instances had this identity.
     pub generation: i64,
-    /// `Completed` or `Abandoned`, if it was so when it was looked up. This outlasts its executions.
+    /// `Completed` or `Abandoned`, if the instance had ended when it was looked up.
+    /// This is kept when its executions are pruned.
     pub ending: Option<Status>,
 }
 
 /// One parameter of an execution.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parameter {
-    /// Its flag, without the dashes.
+    /// The parameter's flag, without the dashes.
     pub name: String,
-    /// Its Rust type.
+    /// The name of the parameter's Rust type.
     pub type_name: String,
-    /// Its value.
+    /// The parameter's value.
     pub value: serde_json::Value,
-    /// Whether it tells instances apart.
+    /// Whether the parameter is a part of the instance's identity.
     pub identifying: bool,
-    /// Whether it is a switch that is on and makes the run a rehearsal.
+    /// Whether the parameter is a switch that is on and makes the run a rehearsal (a dry run).
     pub rehearses: bool,
 }
 
@@ -91,15 +95,15 @@ impl Parameter {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Execution {
-    /// Its id.
+    /// The execution's id.
     pub id: i64,
-    /// What it runs.
+    /// The instance that this execution runs.
     pub instance: Instance,
     /// The job's arguments.
     pub parameters: Vec<Parameter>,
-    /// Its status.
+    /// The execution's status.
     pub status: Status,
-    /// Its status for people, such as `COMPLETED WITH SKIPS`.
+    /// The status as people read it, such as `COMPLETED WITH SKIPS`.
     pub exit_status: String,
     /// Why it failed.
     pub failure: Option<Failure>,
@@ -107,35 +111,37 @@ pub struct Execution {
     pub process: String,
     /// When it began.
     pub started: DateTime<Utc>,
-    /// When it last showed that it lives.
+    /// When the execution last showed that its process is alive.
     pub heartbeat: DateTime<Utc>,
     /// When it ended.
     pub ended: Option<DateTime<Utc>>,
-    /// What operators have changed for it.
+    /// The operators' overrides that apply to this execution.
     pub overrides: Vec<Override>,
     /// Set if it replays rejects.
     pub replay: Option<Replay>,
-    /// Set if a service has launched it, and so sees it through.
+    /// Set if a service has launched the execution. A service then resumes the execution if it is interrupted.
     pub trigger: Option<Trigger>,
-    /// Whether it is a service's that is running or interrupted, and that no operator has asked to stop.
+    /// Whether a service is still responsible for the execution: a service launched it, it is running or interrupted,
+    /// and no operator has asked it to stop.
     pub is_awaited: bool,
-    /// Whether no other instance of the job may run beside it, or beside its restart.
+    /// Whether no other instance of the job may run at the same time as this execution or its restart.
     pub is_exclusive: bool,
 }
 
-/// How a service has come to launch an execution.
+/// Why a service has launched an execution.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trigger {
-    /// The schedule, unless it was a request.
+    /// The schedule that launched the execution. `None` if a request launched it.
     pub schedule: Option<String>,
-    /// How often it may yet be resumed after its process has died.
+    /// How many more times the execution may be resumed after its process has died.
     pub resumes_left: u32,
-    /// If so, it runs only an instance that is new or was interrupted, and none that has failed or was stopped.
+    /// Whether the launch runs only an instance that is new or was interrupted, and not an instance that has failed or
+    /// was stopped.
     pub is_unattended: bool,
 }
 
 impl Execution {
-    /// One that this process starts now, without parameters.
+    /// An execution that this process starts now, without parameters.
     #[doc(hidden)]
     pub fn new(id: i64, instance: Instance) -> Self {
         let (parameters, failure, ended, overrides, replay, trigger, is_awaited, is_exclusive) =
@@ -160,22 +166,22 @@ impl Execution {
         }
     }
 
-    /// The exit status of one that a service is to resume, since its process has died or was shut down.
+    /// The exit status of an execution that a service should resume, because its process has died or was shut down.
     pub const INTERRUPTED: &str = "INTERRUPTED";
 
-    /// Marks it for a service to resume, if one may.
+    /// Marks the execution for a service to resume, if a service launched it and it has resumes left.
     pub(crate) fn interrupt(&mut self) {
         if self.trigger.as_ref().is_some_and(|trigger| trigger.resumes_left > 0) {
             (self.exit_status, self.is_awaited) = (Self::INTERRUPTED.to_owned(), true);
         }
     }
 
-    /// Whether it is a dry run, whose instance nothing else shares.
+    /// Whether the execution is a dry run, which gets an instance of its own.
     pub fn is_rehearsal(&self) -> bool {
         self.parameters.iter().any(|parameter| parameter.rehearses)
     }
 
-    /// Whether an operator has done this for it.
+    /// Whether the execution has an override with this action.
     pub(crate) fn has(&self, action: &Action) -> bool {
         self.overrides.iter().any(|change| change.action == *action)
     }
@@ -194,17 +200,17 @@ pub struct StepRecord {
     pub name: String,
     /// The execution's id.
     pub execution: i64,
-    /// Its status.
+    /// The step's status.
     pub status: Status,
     /// The step's arguments.
     pub arguments: Arc<serde_json::Value>,
     /// What earlier executions had committed.
     pub earlier: Counts,
-    /// The latest checkpoint that the history has heard of.
+    /// The latest checkpoint that has been reported to the history.
     pub checkpoint: Checkpoint,
     /// Why it failed.
     pub failure: Option<Failure>,
-    /// Whether that failure is the step's outcome, because the job only attempted it.
+    /// Whether the failure is the step's stored outcome, because the job ran the step with `job.attempt`.
     pub failure_is_outcome: bool,
     /// The exit status that a listener has set.
     pub own_exit_status: Option<String>,
@@ -212,39 +218,41 @@ pub struct StepRecord {
     pub starts: u32,
     /// How often it has been started over from its first record.
     pub round: u32,
-    /// If it is a partition, the step that has found its key.
+    /// For a partition, the name of the step that found the partition keys.
     pub partition_of: Option<String>,
     /// When it began in this execution.
     pub started: DateTime<Utc>,
-    /// When it ended, if it has said so.
+    /// When the step ended, if it has reported its end.
     pub ended: Option<DateTime<Utc>>,
-    /// Where this execution's time has gone.
+    /// How the step has spent its time in this execution.
     pub spent: Seconds,
     /// The share of its input that is done, from 0 to 1, if the reader knows.
     pub share_read: Option<f64>,
-    /// What lets a changed program go on with it.
+    /// What lets a changed version of the program resume the step.
     #[serde(default)]
     pub lineage: Lineage,
     /// Whether its `start_limit` allows no further start.
     #[serde(default)]
     pub is_last_start: bool,
-    /// Set if its checkpoint is in a database that it writes to: that database's name, or `""` for the job's own.
+    /// Set if the step's checkpoint is in a database that the step writes to: that database's name, or `""` for the
+    /// job's own database.
     #[serde(default)]
     pub writes_to: Option<String>,
 }
 
-/// What a step has been in earlier versions of the program.
+/// A step's name, arguments and code in earlier versions of the program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
-    /// The name under which it is stored, if that is not its name now.
+    /// The name under which the step is stored, if that differs from its current name.
     pub stored_name: Option<String>,
-    /// Hashes of other arguments with which its committed work is still good.
+    /// Hashes of earlier arguments that are compatible with the current arguments, so that work committed with them
+    /// stays valid.
     pub arguments: Vec<String>,
-    /// A hash of its function's body, by which it is known under another name.
+    /// A hash of the body of the step's function, used to recognise the step after a rename.
     pub code: Option<String>,
 }
 
-/// Seconds by what a step has done in them. Its threads overlap, so their sum may exceed its duration.
+/// The seconds that a step has spent on each activity. Its threads overlap, so the sum may exceed the step's duration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seconds {
     /// Reading and parsing.
@@ -272,24 +280,25 @@ impl StepRecord {
         &self.checkpoint.counts
     }
 
-    /// Its status for people.
+    /// The step's status as people read it.
     pub fn exit_status(&self) -> String {
         self.own_exit_status
             .clone()
             .unwrap_or_else(|| self.status.exit_status(self.counts().skipped()))
     }
 
-    /// Whether a restart gets its outcome without running it: it has completed, was passed, or failed in an attempt.
+    /// Whether a restart gets the step's stored outcome without running it: the step has completed, was passed, or
+    /// failed in `job.attempt`.
     pub fn has_outcome(&self) -> bool {
         self.status.is_final() || self.failure_is_outcome
     }
 
-    /// Whether it has ended without saying so, in which case its checkpoint may be ahead of the history.
+    /// Whether the step has not reported its end, in which case its checkpoint may be ahead of the history.
     pub(crate) fn was_interrupted(&self) -> bool {
         self.ended.is_none() && !self.status.is_final()
     }
 
-    /// The name that it keeps through renames.
+    /// The name that the step keeps through renames.
     pub(crate) fn stored_name(&self) -> &str {
         self.lineage.stored_name.as_deref().unwrap_or(&self.name)
     }
@@ -302,7 +311,7 @@ impl StepRecord {
         }
     }
 
-    /// Keeps the last record of each step, in the place of its first.
+    /// Keeps the newest record of each step, in the order in which the steps first appear.
     pub fn newest_of_each(oldest_first: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut by_name = hashlink::LinkedHashMap::new();
         for record in oldest_first {

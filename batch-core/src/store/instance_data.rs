@@ -1,4 +1,4 @@
-//! Holds the files of a running execution to its instance's record.
+//! Checks the files of a running execution against its instance's record of data.
 
 use super::{Action, DataFile, DataRecord, Execution, Failure, FileRole, FileUse, Remedy};
 use crate::{
@@ -10,7 +10,7 @@ use std::{
     sync::Mutex,
 };
 
-/// The contents that an operator has declared to be the instance's own.
+/// The files whose content an operator has accepted with `--accept-file`.
 pub(crate) fn accepted_files(execution: &Execution) -> impl Iterator<Item = &DataFile> {
     execution.overrides.iter().filter_map(|change| match &change.action {
         Action::AcceptFile(file) => Some(file),
@@ -18,10 +18,10 @@ pub(crate) fn accepted_files(execution: &Execution) -> impl Iterator<Item = &Dat
     })
 }
 
-/// What the steps before the running ones have touched, and what an operator has said of it.
+/// The files that the earlier steps have touched, and an operator's overrides for files.
 #[derive(Default)]
 pub(crate) struct InstanceData {
-    /// In the order of the job's body.
+    /// What the steps with an outcome have touched, in the order of the job's body.
     pub so_far: Mutex<DataRecord>,
     accepted: Vec<DataFile>,
     left: Vec<PathBuf>,
@@ -40,7 +40,7 @@ impl InstanceData {
         }
     }
 
-    /// Whether an operator has said that the file at this path is not the instance's.
+    /// Whether an operator has excluded the file at this path from the instance with `--leave-file`.
     pub fn is_left(&self, path: &Path) -> bool {
         self.left.iter().any(|left| left == path)
     }
@@ -49,7 +49,7 @@ impl InstanceData {
         self.accepted.iter().any(|file| file.path == now.path && file.is_like(now))
     }
 
-    /// Refuses a file that a reader has opened, unless it is what the steps before have published or read.
+    /// Refuses a file that a reader has opened, if its content differs from what earlier steps have published or read.
     pub fn check_read(&self, step: &str, opened: &DataFile) -> Result<(), Failure> {
         let known: Vec<_> =
             locked(&self.so_far).to_read(&opened.path, step).into_iter().cloned().collect();
@@ -61,7 +61,8 @@ impl InstanceData {
         self.check(hashed.as_ref().unwrap_or(opened), &known)
     }
 
-    /// Refuses a pattern that has just been listed, unless it matches the files that the steps before have published or read.
+    /// Refuses a pattern that has just been listed, unless it matches the files that the steps before have published or
+    /// read.
     pub fn check_listed(&self, step: &str, pattern: &Path) -> Result<(), Failure> {
         let so_far = locked(&self.so_far);
         let Some((path, by)) = so_far.change_in_listing(pattern, step)? else { return Ok(()) };
@@ -78,7 +79,7 @@ impl InstanceData {
             .with_remedy(Remedy::ChangedListing { pattern: pattern.to_owned(), by: by.to_owned() }))
     }
 
-    /// Refuses a content that is none of those known at its path.
+    /// Refuses a file whose content matches none of the `known` contents, unless an operator has accepted it.
     pub fn check(&self, now: &DataFile, known: &[FileUse]) -> Result<(), Failure> {
         match known.first() {
             Some(first)

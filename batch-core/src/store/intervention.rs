@@ -23,11 +23,11 @@ pub struct Override {
 pub enum Action {
     /// Records a `STEP.OPTION=VALUE` that was given to the launcher's settings.
     Set(String),
-    /// Gives a path, or a parameter that does not identify the instance, another value.
+    /// Gives another value to a path parameter, or to a parameter that does not identify the instance.
     Parameter {
         /// The parameter's flag.
         name: String,
-        /// Its new value, as the flag would have it.
+        /// The new value, written as on the command line.
         text: String,
     },
     /// Skips one record, whatever the rules and limits say.
@@ -45,7 +45,7 @@ pub enum Action {
     Retry(String),
     /// Redoes every step that has run after one that is redone or retried.
     RedoLater,
-    /// Leaves those steps as they are.
+    /// Keeps the results of the steps that have run after a step that is redone or retried.
     KeepLater,
     /// Takes this content as the instance's own, such as a file that was repaired by hand.
     AcceptFile(DataFile),
@@ -57,19 +57,19 @@ pub enum Action {
     AcceptOverlap(String),
     /// Says that a step has another name now.
     Rename {
-        /// Its name in the history, or in the former code.
+        /// The step's old name, as in the history or in the former code.
         from: String,
-        /// Its name now, in the same form.
+        /// The step's new name, in the same form.
         to: String,
     },
-    /// Says that a step is new, and not an earlier one under another name.
+    /// Says that a step is new, and is not an earlier step under another name.
     NewStep(String),
     /// Records that the instance was given up.
     Abandon,
 }
 
 impl Action {
-    /// The step in the history that it is about.
+    /// The step that the action is about, by its name in the history.
     pub fn step(&self) -> Option<&str> {
         match self {
             Self::SkipRecord { step, .. }
@@ -82,7 +82,7 @@ impl Action {
         }
     }
 
-    /// The step that it runs again although that has had its outcome.
+    /// The step that the action runs again, although the step may already have an outcome.
     pub fn reopens(&self) -> Option<&str> {
         if let Self::Redo(step) | Self::Retry(step) = self { Some(step) } else { None }
     }
@@ -116,20 +116,20 @@ impl fmt::Display for Override {
 /// Says that an execution replays another instance's rejects.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Replay {
-    /// That instance's last execution.
+    /// The last execution of the instance whose rejects are replayed.
     pub execution: i64,
-    /// Its UUID.
+    /// That instance's UUID.
     pub instance: String,
-    /// The step's name in its history.
+    /// The step's name in that instance's history.
     pub step: String,
     /// The name under which the step's rejects are stored.
     pub stored_as: String,
-    /// The repaired records.
+    /// The file with the repaired records.
     pub file: PathBuf,
 }
 
 impl Replay {
-    /// What stands for a reject in an exported file. One from another instance or step does not match.
+    /// The id of a reject in an exported file. An id from another instance or step does not match.
     pub fn reject_id(instance: &str, stored_as: &str, number: u64) -> String {
         let origin = super::Digest::of(format!("{instance} {stored_as}").as_bytes());
         format!("r{}-{number}", &origin[..8])

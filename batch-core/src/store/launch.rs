@@ -7,9 +7,9 @@ use super::{Override, Parameter, Replay, Trigger};
 pub struct Launch {
     /// The job's name.
     pub job: String,
-    /// Its arguments.
+    /// The job's arguments.
     pub parameters: Vec<Parameter>,
-    /// Whether to start a new instance if the last one is completed or abandoned.
+    /// Whether to start a new instance if the last instance is completed or abandoned.
     pub again: bool,
     /// Whether an unfinished instance may run again.
     pub restartable: bool,
@@ -20,13 +20,14 @@ pub struct Launch {
     /// Set to replay rejects. [`Launcher::replay`](crate::Launcher::replay) does that.
     #[doc(hidden)]
     pub replay: Option<Replay>,
-    /// [`Launcher::triggered_by`](crate::Launcher::triggered_by) sets it.
+    /// Why a service makes this launch. [`Launcher::triggered_by`](crate::Launcher::triggered_by) sets it.
     #[doc(hidden)]
     pub trigger: Option<Trigger>,
     /// The parameters that have their default values. [`JobDefinition::bind`](crate::JobDefinition::bind) sets it.
     #[doc(hidden)]
     pub defaulted: Vec<String>,
-    /// Another identity by which the instance is to be found, and its generation there.
+    /// An additional identity by which later launches find the instance, and the instance's generation under that
+    /// identity.
     #[doc(hidden)]
     pub further_identity: Option<(String, i64)>,
 }

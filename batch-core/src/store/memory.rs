@@ -21,7 +21,7 @@ pub struct MemoryRepository {
 #[derive(Default)]
 struct Contents {
     instances: Vec<Instance>,
-    /// Each is its instance, with a further identity and its generation there.
+    /// A copy of an instance for each of its additional identities, with that identity and its generation.
     further_identities: Vec<Instance>,
     locks: HashSet<String>,
     executions: Vec<Execution>,
@@ -322,7 +322,7 @@ impl Database for MemoryRepository {
 /// A replay, and the number of the reject that it resolves.
 type Resolution = (Replay, u64);
 
-/// A [`MemoryRepository`]'s transaction. It holds no data of the step's own.
+/// A [`MemoryRepository`]'s transaction. It holds none of the data that the step writes.
 struct MemoryTx {
     repository: MemoryRepository,
     owner: Owner,

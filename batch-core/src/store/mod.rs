@@ -1,7 +1,7 @@
 //! What the engine stores, and the traits behind which it is stored.
 //!
-//! A step's [`Checkpoint`] lives in the [`Database`] that the step writes to, and is the truth.
-//! The [`Repository`] holds the history, which follows it.
+//! A step's [`Checkpoint`] lives in the [`Database`] that the step writes to, and is the source of truth.
+//! The [`Repository`] holds the history, which is updated from the checkpoints.
 
 pub(crate) mod checkpoint;
 mod data;

@@ -4,7 +4,8 @@ use super::{Checkpoint, Database, Owner};
 use crate::fault::BoxError;
 use serde::{Serialize, de::DeserializeOwned};
 
-/// The notes of one scope. The scope is an instance's UUID, whose notes are pruned with it, or a name for notes that outlast instances.
+/// The notes of one scope.
+/// The scope is an instance's UUID, whose notes are pruned with it, or a name for notes that outlast instances.
 #[derive(Clone, Copy)]
 pub struct Notes<'a> {
     database: &'a dyn Database,
@@ -12,7 +13,7 @@ pub struct Notes<'a> {
 }
 
 impl<'a> Notes<'a> {
-    /// Those in this database.
+    /// The notes of `scope` in this database.
     pub fn of(database: &'a dyn Database, scope: &'a str) -> Self {
         Self { database, scope }
     }
@@ -23,13 +24,13 @@ impl<'a> Notes<'a> {
         Ok(note.map(|note| serde_json::from_value(note.value)).transpose()?)
     }
 
-    /// Stores a value in place of any, and returns a version that the key has not had before.
+    /// Stores a value, replacing any earlier value, and returns a version that the key has not had before.
     pub async fn put(self, key: &str, value: &impl Serialize) -> Result<i64, BoxError> {
         let value = serde_json::to_value(value)?;
         self.database.note(self.scope, key, value).await
     }
 
-    /// Changes a value. False if it no longer has this version.
+    /// Changes a value. Returns false if the note no longer has this version.
     pub async fn amend(
         self,
         key: &str,
@@ -39,7 +40,8 @@ impl<'a> Notes<'a> {
         self.database.amend(self.scope, key, version, serde_json::to_value(value)?).await
     }
 
-    /// Stores a value for this execution unless the key has one, and returns the value that the key then has.
+    /// Stores a value on behalf of this execution unless the key already has a value.
+    /// Returns the value that is then stored.
     pub async fn put_if_absent<T: Serialize + DeserializeOwned>(
         self,
         key: &str,

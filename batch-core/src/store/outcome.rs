@@ -9,9 +9,9 @@ use std::ops::Deref;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StepOutcome {
-    /// Its counters.
+    /// The step's counters.
     pub counts: Counts,
-    /// Its exit status, which an after-step hook may have set. Empty while a footer is written.
+    /// The step's exit status, which an after-step hook may have set. Empty while a footer is written.
     pub exit_status: String,
     tally: Option<Position>,
 }
@@ -21,7 +21,7 @@ impl StepOutcome {
         Self { counts: checkpoint.counts, exit_status, tally: checkpoint.tally.clone() }
     }
 
-    /// The total that its `.tally(..)` has kept.
+    /// The total that the step's `.tally(..)` has kept.
     pub fn tally<T: DeserializeOwned>(&self) -> Result<T, BoxError> {
         let stored = self
             .tally
@@ -48,13 +48,13 @@ impl Deref for StepOutcome {
     }
 }
 
-/// An execution with its steps. Their counts cover the whole instance up to it.
+/// An execution with its steps. The steps' counts cover the whole instance, up to and including this execution.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
     /// The execution.
     pub execution: Execution,
-    /// Its steps, and those that earlier executions ran.
+    /// The steps of this execution and of the instance's earlier executions.
     pub steps: Vec<StepRecord>,
 }
 
@@ -64,7 +64,7 @@ impl Report {
         self.steps.iter().find(|step| step.name == name)
     }
 
-    /// Each step's failure, also where the job went on, and then the job's own.
+    /// Each step's failure, even if the job continued after it, and then the job's own failure.
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
         let of_steps = self.steps.iter().filter_map(|step| step.failure.as_ref());
         let is_own = |failure: &&Failure| {
@@ -80,7 +80,7 @@ impl Report {
 pub struct Progress {
     /// The step's name.
     pub step: String,
-    /// Its counts, over the whole instance.
+    /// The step's counts, over the whole instance.
     pub counts: Counts,
     /// The share of its input that is done, from 0 to 1, if the reader knows.
     pub share_read: Option<f64>,

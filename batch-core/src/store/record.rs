@@ -28,14 +28,14 @@ pub struct FileUse {
     pub file: DataFile,
 }
 
-/// `load` for `europe/load:2026`.
+/// The step's name without its prefix and key: `load` for `europe/load:2026`.
 pub fn name_in_code(step: &str) -> &str {
     let without_key = step.split(':').next().unwrap_or(step);
     without_key.rsplit('/').next().unwrap_or(without_key)
 }
 
 impl DataRecord {
-    /// Adds what a step has touched, after what the steps before it have.
+    /// Adds the files that a step has touched, after the files of the earlier steps.
     pub(crate) fn add(&mut self, step: &str, files: impl IntoIterator<Item = DataFile>) {
         for file in files {
             let uses = self.files.entry(file.path.clone()).or_default();
@@ -49,7 +49,7 @@ impl DataRecord {
         }
     }
 
-    /// The first step that has read the database of the same name in the program, and which one that was.
+    /// The first step that has read a database with the same name in the program, and the identity of that database.
     pub(crate) fn database_like(&self, database: &DatabaseId) -> Option<&(String, DatabaseId)> {
         self.databases.iter().find(|(_, known)| known.named == database.named)
     }
@@ -72,7 +72,7 @@ impl DataRecord {
         from.take_while(move |(own, _)| own.starts_with(path))
     }
 
-    /// The part about the files that these texts name, by their own paths or by a folder's.
+    /// The part of the record about the files that these texts name, either directly or through a folder.
     pub(crate) fn named_in<'t>(&self, texts: impl IntoIterator<Item = &'t str>) -> Self {
         let mut files = BTreeMap::new();
         let texts = texts.into_iter().filter(|_| !self.files.is_empty());
@@ -87,11 +87,11 @@ impl DataRecord {
         self.uses_of(path).first().is_some_and(|first| first.file.role == FileRole::Read)
     }
 
-    /// The contents that a step may find if it reads the file. None means any.
+    /// The contents that a step may find when it reads the file. An empty list allows any content.
     pub(crate) fn to_read(&self, path: &Path, step: &str) -> Vec<&FileUse> {
         let uses = self.uses_of(path);
         let since = match uses.iter().rposition(|used| used.file.role != FileRole::Read) {
-            // A move never replaces a file, so no other instance's can have taken this one's place.
+            // A move never replaces a file, so another instance's file cannot have taken this file's place.
             Some(written)
                 if matches!(uses[written].file.role, FileRole::MovedHere | FileRole::MovedAway) =>
             {
@@ -100,25 +100,26 @@ impl DataRecord {
             Some(written) => return uses[written..].iter().collect(),
             None => uses,
         };
-        // A loop may fill one path again for each turn.
+        // A loop may write new content to the same path in each iteration.
         let is_loop = since.iter().any(|used| name_in_code(&used.step) == name_in_code(step));
         since.iter().filter(|_| !is_loop).collect()
     }
 
-    /// The contents that a step may move. None means any.
+    /// The contents that the file may have when a step moves it. An empty list allows any content.
     pub(crate) fn to_move(&self, path: &Path) -> Vec<&FileUse> {
         let uses = self.uses_of(path);
         let away = uses.iter().rposition(|used| used.file.role == FileRole::MovedAway);
         let uses = &uses[away.map_or(0, |away| away + 1)..];
         let published = uses.iter().rposition(|used| used.file.role == FileRole::Published);
-        // A new delivery may have come while a tasklet ran, so an input must be one that was read.
+        // A new delivery may have arrived while a tasklet ran, so an input is moved only with content that was read.
         let is_ours = |used: &&FileUse| published.is_some() || used.file.role != FileRole::Changed;
         let known = uses[published.unwrap_or(0)..].iter().filter(is_ours);
         // A file that was only moved here may have been repaired since, and no step has relied on it.
         known.filter(|used| used.file.role != FileRole::MovedHere).collect()
     }
 
-    /// A file by which a pattern's list differs from what the earlier steps have published or listed, and the step that has.
+    /// A file that is missing from a pattern's matches or new among them, compared with what earlier steps have
+    /// published or listed. It is returned with the name of that earlier step.
     pub(crate) fn change_in_listing(
         &self,
         path: &Path,
@@ -126,14 +127,14 @@ impl DataRecord {
     ) -> Result<Option<(PathBuf, &str)>, BoxError> {
         let Some(pattern) = pattern_of(path) else { return Ok(None) };
         let (matches, listers) = (matcher(&pattern)?, self.uses_of(path));
-        // A loop may collect the files of each turn.
+        // A loop may list the same pattern in each iteration, and find other files.
         let is_loop = listers.iter().any(|used| name_in_code(&used.step) == name_in_code(step));
         let (mut lister, mut gone) = (listers.last().filter(|_| !is_loop), None);
         for (path, uses) in self.files.iter().filter(|(own, _)| matches(own) && *own != path) {
             let Some(last) = uses.last() else { continue };
             let published = uses.iter().rfind(|used| used.file.role == FileRole::Published);
             match last.file.role {
-                // The instance has made room for other files.
+                // The instance has moved a matching file away, so new files are allowed.
                 FileRole::MovedAway => lister = None,
                 _ if exists(path)? => {}
                 FileRole::Read if is_loop => {}
@@ -147,7 +148,7 @@ impl DataRecord {
         Ok(listed.find(|path| !self.files.contains_key(path)).map(|path| (path, &*lister.step)))
     }
 
-    /// Whether another step has read a file that this one has published.
+    /// Whether a file that this step has published was read afterwards.
     pub(crate) fn has_read_output_of(&self, step: &str) -> bool {
         self.files.values().any(|uses| {
             let mut since = uses
@@ -162,7 +163,8 @@ impl DataRecord {
         self.uses_of(path).iter().any(|used| used.file.is_like(now))
     }
 
-    /// The inputs that hold other content now, and the files that a pattern matches since. One that is gone is no change.
+    /// The input files whose content has changed, and the new files that a listed pattern matches.
+    /// A file that is gone does not count.
     pub(crate) fn new_input(&self) -> Result<Vec<PathBuf>, BoxError> {
         let mut new = Vec::new();
         for (path, uses) in &self.files {

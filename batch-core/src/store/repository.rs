@@ -14,7 +14,7 @@ pub trait Repository: Send + Sync + 'static {
     /// Where steps that write to no database keep their checkpoints.
     fn database(&self) -> Arc<dyn Database>;
 
-    /// The newest instance with this identity. One is created if none has `generation` or more.
+    /// The newest instance with this identity. A new instance is created if none has `generation` or higher.
     async fn instance(
         &self,
         job: &str,
@@ -22,7 +22,7 @@ pub trait Repository: Send + Sync + 'static {
         generation: i64,
     ) -> Result<Instance, BoxError>;
 
-    /// The newest instance of each of these identities that has one.
+    /// For each of these identities, the newest instance, if there is any.
     async fn instances(&self, job: &str, identities: &[String]) -> Result<Vec<Instance>, BoxError>;
 
     /// Takes back an identity that [`Repository::start`] has given to an instance.
@@ -31,13 +31,13 @@ pub trait Repository: Send + Sync + 'static {
     /// Takes a lock for this process. Returns false if a live process has it.
     async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError>;
 
-    /// Gives a lock back.
+    /// Releases a lock.
     async fn unlock(&self, lock: Lock<'_>);
 
     /// The execution with this id.
     async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError>;
 
-    /// The newest executions, of one job or of all, but for the first `offset`.
+    /// The newest executions, of one job or of all jobs, after skipping the first `offset`.
     async fn executions(
         &self,
         job: Option<&str>,
@@ -54,7 +54,7 @@ pub trait Repository: Send + Sync + 'static {
     /// Keeps every service from resuming an execution.
     async fn stop_awaiting(&self, id: i64) -> Result<(), BoxError>;
 
-    /// Asks an execution to stop, in whatever process it runs. False if it has ended.
+    /// Asks an execution to stop, in whatever process it runs. Returns false if it has already ended.
     async fn request_stop(&self, id: i64) -> Result<bool, BoxError>;
 
     /// The instance's newest execution.
@@ -65,16 +65,17 @@ pub trait Repository: Send + Sync + 'static {
 
     /// Starts an execution of a locked instance.
     ///
-    /// In the same transaction, the instance becomes the newest of the launch's [further identity](Launch::further_identity).
+    /// In the same transaction, the instance becomes the newest instance with the launch's
+    /// [further identity](Launch::further_identity).
     async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Execution, BoxError>;
 
     /// The newest record of each step up to this execution, in the order that the steps first ran.
     async fn steps(&self, execution: &Execution) -> Result<Vec<StepRecord>, BoxError>;
 
-    /// Shows that the execution lives, and stores `steps` unless it has been superseded.
+    /// Records that the execution is alive, and stores `steps` unless the execution has been superseded.
     async fn heartbeat(&self, execution: i64, steps: &[StepRecord]) -> Result<Signal, BoxError>;
 
-    /// Stores the execution's status, failure and overrides, and ends its running steps likewise.
+    /// Stores the execution's status, failure and overrides, and gives its running steps the same status.
     ///
     /// An execution that has ended stays as it is, unless it is being abandoned.
     async fn end(&self, execution: &Execution) -> Result<(), BoxError>;
@@ -111,12 +112,12 @@ pub enum Lock<'a> {
     Job(&'a str),
     /// The firing of a schedule's next tick.
     Schedule(&'a str),
-    /// The loading of an input, by a hash of how it starts.
+    /// The loading of an input, identified by a name such as a hash of the input's first bytes.
     Input(&'a str),
 }
 
 impl Lock<'_> {
-    /// A name that no other lock in its repository has, and that can be a file's.
+    /// A name that is unique among the repository's locks, and is valid as a file name.
     pub fn name(self) -> String {
         match self {
             Self::Instance(instance) => instance.uuid.clone(),
