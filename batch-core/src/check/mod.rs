@@ -1,7 +1,7 @@
 //! The compile-time check of rules and listeners. Only the attributes call it.
 //!
-//! A pipeline's type lists its stages ([`Stages`]). A check is a [`Search`] through such a list,
-//! one method call a move, which ends in a verdict that compiles only if all is well.
+//! A pipeline's type lists its stages ([`Stages`]). A check is a [`Search`] through such a list. Each move of the
+//! search is one method call, and the search ends in a verdict that compiles only if there is no mistake.
 
 #![allow(clippy::type_complexity, reason = "the types are the program here")]
 
@@ -75,7 +75,7 @@ pub fn returns<R: Fallible, C>() -> Search<Look<(R::Error, ()), C, NeverReturned
     Search(PhantomData)
 }
 
-/// Whether the exception `C` lies under, or wraps, the rule's class `Wider`.
+/// Whether the exception `C` is a subclass of the rule's class `Wider`, or wraps it.
 pub fn carves<C, Wider>() -> Search<Look<(C, ()), Wider, CarvesNothing<C>, Passed>> {
     Search(PhantomData)
 }

@@ -1,4 +1,4 @@
-//! Called as `(&&Recorded::<T>(..)).restore(..)`: reads a step's argument back, if its type can be.
+//! Called as `(&&Recorded::<T>(..)).restore(..)`: deserializes a step's recorded argument, if its type allows that.
 
 use crate::fault::BoxError;
 use serde::Deserialize;

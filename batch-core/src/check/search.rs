@@ -75,7 +75,8 @@ pub mod moves {
         }
     }
 
-    /// Found, out of moves, or hidden behind `impl Pipeline`: only a proven mistake is refused.
+    /// The verdict if the type was found, the search ran out of moves, or the stages are hidden behind `impl Pipeline`.
+    /// Only a proven mistake is refused.
     pub trait Otherwise {
         fn verdict(&self) -> Fine {
             Fine

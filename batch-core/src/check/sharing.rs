@@ -18,7 +18,7 @@ pub trait HasAsyncStage: Sized {
 #[diagnostic::do_not_recommend]
 impl HasAsyncStage for Option<Yes> {}
 
-/// Stages that have been asked for [`Shares`] once, so that a wrong one gives one error.
+/// Stages whose [`Shares`] bound has been checked once, so that a mistake gives only one error.
 pub struct SharedStages<Overlaps>(fn(Plan) -> Plan, PhantomData<Overlaps>);
 
 impl<S> Of<S> {

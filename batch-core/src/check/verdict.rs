@@ -38,8 +38,8 @@ impl<C, Why> Missing<C, Why> {
     }
 }
 
-/// For each reason, a method gives the guilty type if that is the verdict's reason, and `Fine` if not.
-/// Only `Fine` has the reason's trait, whose message the user then sees, with nothing of ours around it.
+/// For each reason, a method returns the offending type if the verdict has that reason, and `Fine` otherwise.
+/// Only `Fine` implements the reason's trait, so the user sees that trait's message without any of our types.
 macro_rules! reasons {
     ($(#[$message:meta] $why:ident $(<$generic:ident>)?: $subject:ident.$method:ident(): $rule:ident;)*) => {
         pub trait Innocent {
@@ -161,7 +161,7 @@ pub fn named<C>() -> Named<C> {
 
 pub trait Unskippable {}
 pub trait Unretriable {}
-/// `Via` is as for [`Raises`].
+/// Marks a database's error. `Via` is as for [`Raises`].
 pub trait SqlError<Via = ()> {}
 
 macro_rules! mark {

@@ -15,10 +15,11 @@ use std::{
     time::Instant,
 };
 
-/// Beyond this, a second list costs more in memory and cache than dropping items one by one saves.
+/// The most items of an earlier chunk that are kept to be dropped one by one.
+/// With more, the second list costs more in memory and cache than it saves.
 const MOST_STALE_ITEMS: usize = 2048;
 
-/// What one stage has returned. It is kept, so that later stages can run again without it.
+/// What one stage has returned. It is kept, so that later stages can run again without running this stage again.
 pub struct Output {
     pub items: Box<dyn Items>,
     stale: Box<dyn Items>,
@@ -61,11 +62,11 @@ impl Output {
     }
 }
 
-/// A record that is left out.
+/// A skipped record, or a skipped group of records.
 pub struct Skip {
-    /// The record, or the first of its group.
+    /// The record, or the first record of its group.
     pub record: usize,
-    /// How many records that stands for.
+    /// How many records are skipped: 1, or the size of the group.
     pub records: usize,
     /// The record at which the error arose.
     pub origin: usize,
@@ -73,10 +74,10 @@ pub struct Skip {
     pub error: BoxError,
     pub class: &'static str,
     pub allowance: Allowance,
-    /// The output that owns the items that failed, and their places in it.
+    /// The output that owns the items that failed. `items` has their indexes in that output.
     pub store: usize,
     pub items: Vec<usize>,
-    /// False if the error may depend on what else the transaction holds.
+    /// Whether the skip stays after a rollback. False if the error may depend on other changes in the transaction.
     pub survives_rollback: bool,
     /// Whether it has been counted against its rule's limit.
     pub is_counted: bool,
@@ -162,7 +163,7 @@ impl Attempts {
     }
 }
 
-/// Also returns how many seconds it has taken.
+/// Runs `work`, and returns its result and how many seconds it took.
 pub async fn timed<T>(work: impl Future<Output = T>) -> (T, f64) {
     let start = Instant::now();
     (work.await, start.elapsed().as_secs_f64())
@@ -173,18 +174,19 @@ pub(crate) struct Chunk {
     /// How many records the input has before this chunk.
     pub records_before: u64,
     pub records: Records,
-    /// For each record, the first of its group. Empty without groups.
+    /// For each record, the first record of its group. Empty if the step does not group its records.
     leaders: Vec<usize>,
-    /// The reader's output, then each stage's.
+    /// The reader's output, then the groups if the step has any, then each stage's output.
     pub(super) outputs: Vec<Output>,
     /// Where the reader stands after the last record.
     pub input: InputState,
-    /// Set on the last chunk, and on an empty one that only commits a milestone.
+    /// The milestone that this chunk's commit reaches.
+    /// Set on the last chunk, and on an empty chunk that only commits a milestone.
     pub reaches: Option<Milestone>,
 
-    /// Whether it has as many records as a chunk may.
+    /// Whether the chunk has reached the chunk size.
     pub(super) is_full: bool,
-    /// Whether it is full, and no record follows.
+    /// Whether the chunk is full, and no record follows it.
     pub(super) ends_input: bool,
     pub(super) next_is_ready: bool,
     /// Set if the reader has left the parsing to a worker.
@@ -199,7 +201,8 @@ pub(crate) struct Chunk {
     pub(super) recoveries: HashMap<RetryKey, PendingRecovery>,
     /// Set once a deferred constraint has failed: constraints are then checked after every write.
     pub(super) checks_each_write: bool,
-    /// Set once a record may have lost a unique key to a later one: records are then only tried in input order.
+    /// Set once a later record may have taken an earlier record's unique key: records are then only tried in input
+    /// order.
     pub(super) keeps_order: bool,
     pub(super) spent: Seconds,
 }
@@ -236,7 +239,7 @@ impl Chunk {
         self.records.len()
     }
 
-    /// The numbers of all its records.
+    /// The numbers of the chunk's records in the input.
     pub fn numbers(&self) -> Range<u64> {
         self.number(0)..self.number(self.len())
     }
@@ -250,7 +253,7 @@ impl Chunk {
         self.is_skipped.get(record) == Some(&true)
     }
 
-    /// A group counts as its first record.
+    /// The records that are not skipped. A group is represented by its first record.
     pub fn unskipped(&self) -> Vec<usize> {
         (0..self.records.len())
             .filter(|&record| !self.is_skipped(record) && self.leader_of(record) == record)
@@ -261,7 +264,7 @@ impl Chunk {
         self.leaders.get(record).copied().unwrap_or(record)
     }
 
-    /// How many records this one stands for.
+    /// How many records are in the group that starts at `leader`. 1 if the step has no groups.
     pub fn group_size(&self, leader: usize) -> usize {
         self.leaders
             .get(leader..)
@@ -272,7 +275,8 @@ impl Chunk {
             .max(1)
     }
 
-    /// A record that could not be read takes its whole group with it.
+    /// Divides the records into groups that start at `leaders`.
+    /// If a record could not be read, its whole group is skipped.
     pub fn set_groups(&mut self, leaders: &[usize]) {
         let ends = leaders.iter().skip(1).copied().chain([self.records.len()]);
         self.leaders = leaders
@@ -318,7 +322,7 @@ impl Chunk {
         entries
     }
 
-    /// Forgets what an output has of these records, and returns the mark for [`Output::index_since`].
+    /// Clears an output's entries for these records, and returns the mark for [`Output::index_since`].
     pub fn start_output(&mut self, output: usize, records: &[usize]) -> usize {
         let Output { spans, entries, .. } = &mut self.outputs[output];
         spans.resize(self.records.len(), 0..0);
@@ -335,7 +339,7 @@ impl Chunk {
         !self.recoveries.is_empty() && self.recoveries.contains_key(&self.retry_key(stage, entry))
     }
 
-    /// Has `recovery` called in the stage's place, from now on, for the items that have failed.
+    /// Arranges that `recovery` is called in place of the stage for the items that have failed.
     pub fn plan_recovery(&mut self, stage: &Stage, failed: StageError, recovery: Arc<Recovery>) {
         let (Some(record), error) = (failed.culprit(), Arc::new(failed.error)) else { return };
         for item in failed.items {
@@ -356,7 +360,7 @@ impl Chunk {
         self.skips.push(skip);
     }
 
-    /// Takes back some skips, and returns their records.
+    /// Removes the skips for which `forget` returns true, and returns their records.
     pub fn forget_skips(&mut self, forget: impl Fn(&Skip) -> bool) -> Vec<usize> {
         let forgotten: Vec<_> =
             self.skips.extract_if(.., |skip| forget(skip)).map(|skip| skip.record).collect();
@@ -369,7 +373,7 @@ impl Chunk {
         forgotten
     }
 
-    /// Empties an output, but for the items that skip listeners are yet to be shown.
+    /// Empties an output, except for the items that still have to be passed to skip listeners.
     pub fn clear_output(&mut self, index: usize) {
         let skips = self.skips.iter_mut().filter(|skip| skip.store == index);
         let mut shown: Vec<&mut usize> = skips.flat_map(|skip| &mut skip.items).collect();

@@ -29,7 +29,7 @@ pub struct ChunkLoop<'h> {
     pub env: Arc<StepEnv>,
     pub stages: CommitStages,
     pub committer: Committer,
-    /// What the host has attached to each commit, besides the writers.
+    /// The participants that the host has attached to each commit, besides the writers.
     pub participants: Vec<Box<dyn Participant>>,
     /// The failed attempts of chunks that have to be read again, by the number of records before each.
     earlier_attempts: HashMap<u64, Attempts>,
@@ -180,7 +180,7 @@ impl<'h> ChunkLoop<'h> {
         Ok(outcome)
     }
 
-    /// Takes the step again on a new connection. The stored checkpoint says what became of the chunk.
+    /// Claims the step again on a new connection. The stored checkpoint shows whether the chunk was committed.
     async fn reconnect(&mut self, chunk: &Chunk) -> Result<ChunkOutcome, Halt> {
         let mut outcome = ChunkOutcome::RolledBack;
         while let Some(error) = self.committer.lost() {
@@ -190,7 +190,8 @@ impl<'h> ChunkLoop<'h> {
                 ChunkOutcome::Committed => outcome = ChunkOutcome::Committed,
                 ChunkOutcome::RolledBack => {}
             }
-            // A crash of the server may have emptied a table and left the checkpoint, which the table's writer refuses.
+            // A server crash may have emptied a table but kept the checkpoint.
+            // Reopening the table's writer detects that.
             let opened = self
                 .stages
                 .open_writers(&self.env, &self.committer, |writer| writer.uses_transaction)
@@ -211,7 +212,7 @@ impl<'h> ChunkLoop<'h> {
         }
     }
 
-    /// Commits the progress so far as a chunk without records, which gets the same retries as any other.
+    /// Commits the progress so far as a chunk without records, which gets the same retries as any other chunk.
     pub async fn commit_milestone(&mut self, milestone: Milestone) -> Result<(), Halt> {
         let mut empty = self.env.new_chunk();
         empty.reaches = Some(milestone);

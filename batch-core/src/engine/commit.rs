@@ -26,8 +26,8 @@ const MOST_PENDING_REJECTS: usize = 1000;
 pub(crate) enum CommitMode {
     /// Each chunk is a durable transaction.
     EachChunk,
-    /// Nobody could notice that lost chunks are done again, so only one commit a second waits for the disk.
-    /// If no stage uses the transaction, the chunks in between are not committed at all.
+    /// Repeating lost chunks would have no visible effect, so only one commit a second waits for the disk.
+    /// If no stage uses the transaction, the chunks in between are not committed separately.
     Deferred,
     /// The step is one transaction, and each chunk is a savepoint in it.
     WholeStep,
@@ -39,13 +39,13 @@ enum State {
     Idle,
     /// A chunk is being written.
     Open,
-    /// The whole step's transaction holds finished chunks, and the next has not begun.
+    /// The step's single transaction holds finished chunks, and the next chunk has not begun.
     BetweenChunks,
     /// An error has ended the whole step's transaction, with all its finished chunks.
     Aborted,
     /// A commit was sent and not confirmed.
     InDoubt,
-    /// A writer could not take its output back, so no further checkpoint may be taken of it.
+    /// A writer could not undo its output or be reopened, so no further checkpoint may be committed.
     Poisoned,
 }
 
@@ -53,9 +53,9 @@ enum State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ChunkOutcome {
     Committed,
-    /// It can be written again.
+    /// The chunk was rolled back, and can be written again.
     RolledBack,
-    /// Chunks before it are gone too, so the reader has to go back to the stored checkpoint.
+    /// Earlier chunks are lost too, so the reader has to go back to the stored checkpoint.
     EarlierChunksLost,
 }
 
@@ -63,7 +63,7 @@ pub enum ChunkOutcome {
 #[derive(Clone, Copy)]
 pub struct ChunkEnd {
     pub is_last: bool,
-    /// Whether someone has been told of the chunk, so that its commit must not be put off.
+    /// Whether the commit must not be deferred, for example because a skip listener has been called for the chunk.
     pub is_urgent: bool,
     /// Whether the next transaction can begin in the commit's own round trip.
     pub next_is_ready: bool,
@@ -117,7 +117,7 @@ impl Committer {
         Ok(())
     }
 
-    /// Opens a transaction, or a savepoint in the whole step's.
+    /// Opens a transaction, or a savepoint if the whole step is one transaction.
     pub(super) async fn begin(&self) -> Result<(), BoxError> {
         match self.state.get() {
             State::BetweenChunks => {}
@@ -135,7 +135,7 @@ impl Committer {
         Ok(())
     }
 
-    /// Takes `next` as the step's progress, and commits it with the rejects unless the mode lets that wait.
+    /// Takes `next` as the step's progress, and commits it with the rejects unless the commit mode allows a delay.
     pub(super) async fn end_chunk(
         &mut self,
         host: &mut dyn CommitHost,
@@ -168,7 +168,7 @@ impl Committer {
             }
         }
 
-        // A second sync may succeed although the data is gone, so its error is never retried.
+        // A failed sync is never retried, since a second sync may succeed although the data is lost.
         participants.sync().await.map_err(Halt::from)?;
         participants.commit(&Commit { saved: &self.saved, next: &next, tx: &*self.tx }).await?;
         host.pass_crash_point();
@@ -218,7 +218,7 @@ impl Committer {
         self.tx.close().await;
     }
 
-    /// Claims the step on a new connection. The stored sequence number says whether the last commit has landed.
+    /// Claims the step on a new connection. The stored sequence number shows whether the last commit succeeded.
     pub(super) async fn reconnect(
         &mut self,
         host: &mut dyn CommitHost,
@@ -239,7 +239,7 @@ impl Committer {
         Ok(if has_landed { ChunkOutcome::Committed } else { ChunkOutcome::EarlierChunksLost })
     }
 
-    /// Takes a checkpoint that is in the database as the step's own.
+    /// Makes a checkpoint that is in the database the step's current checkpoint.
     fn adopt(&mut self, host: &mut dyn CommitHost, stored: Checkpoint) {
         host.follow(&stored);
         self.state.set(State::Idle);

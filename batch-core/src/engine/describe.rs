@@ -44,7 +44,7 @@ impl<'a> Describer<'a> {
         }
     }
 
-    /// What the reader has made of a record.
+    /// The item that the reader has made from a record.
     fn item_of(self, record: usize) -> Option<&'a dyn Any> {
         let read = &self.chunk.outputs[0];
         let entry = read.of(record).first()?;
@@ -77,7 +77,7 @@ impl<'a> Describer<'a> {
         failure.at(self.place_of(failed))
     }
 
-    /// An error's text may quote its item, so a step that redacts gives only the class.
+    /// Describes an error. A step with `redact` gives only the class, since the error's text may quote the item.
     pub(super) fn error(self, error: &DynError, class: &str) -> Failure {
         match Failure::of(error) {
             failure if self.step.is_redacted => {

@@ -43,7 +43,7 @@ pub(crate) struct StepEnv {
     pub skip: SkipRules,
     pub retry: RetryRules,
     pub no_rollback: Vec<Class>,
-    /// Makes the empty output of the reader, and of each stage.
+    /// The constructors of the empty outputs: for the reader, for the groups if there are any, and for each stage.
     pub outputs: Vec<fn() -> Box<dyn Items>>,
     /// The state of a step that is a struct with `Resume`.
     pub state: Option<Arc<dyn State>>,

@@ -23,7 +23,7 @@ impl<F: Into<Failure>> From<F> for Halt {
 
 /// Why a chunk's transaction is rolled back.
 pub enum Rollback {
-    /// The chunk is written again at once, because the next attempt has to differ from its start.
+    /// The chunk is written again at once, without a wait, because the next attempt must differ from the beginning.
     Rewrite,
     /// A retry rule has allowed another attempt, and its wait is over.
     Retry,
@@ -89,7 +89,7 @@ pub struct StageError {
     pub record: Option<usize>,
     /// The output that owns that record's items.
     pub store: usize,
-    /// The places of the failed items in that output.
+    /// The indexes of the failed items in that output.
     pub items: Vec<usize>,
     /// What the retry rules have said, once they have been asked.
     pub verdict: Option<Verdict>,
@@ -115,7 +115,7 @@ impl StageError {
         Self { error_type, phase: Phase::Read, key, record, ..Self::of_transaction(error) }
     }
 
-    /// The record that has failed for certain, as opposed to one that is suspected.
+    /// The record that is known to have failed, as opposed to a record that is only suspected.
     pub fn culprit(&self) -> Option<usize> {
         match self.key {
             RetryKey::Record { record, .. } | RetryKey::Item { record, .. } => Some(record),

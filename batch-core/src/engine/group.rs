@@ -17,7 +17,7 @@ impl Grouping<'_> {
             && self.starts_group(chunk, entries.len() - 1)
     }
 
-    /// `index` is the item's place among the reader's entries.
+    /// Whether an item starts a group. `index` is the item's index among the reader's entries.
     fn starts_group(self, chunk: &Chunk, index: usize) -> bool {
         let (output, entries) = (&chunk.outputs[0], chunk.outputs[0].entries());
         let entry = entries[index];
@@ -29,7 +29,8 @@ impl Grouping<'_> {
             || (self.grouper.starts)(&*output.items, before.map(|before| before.item), entry.item)
     }
 
-    /// Moves the reader's items into groups, which are the chunk's output 1. From here on a group's first record stands for all of its records.
+    /// Moves the reader's items into groups, which are the chunk's output 1.
+    /// From here on a group's first record stands for all of its records.
     pub fn group(self, chunk: &mut Chunk) {
         if chunk.len() == 0 {
             return;

@@ -11,16 +11,17 @@ use crate::{
 };
 use async_trait::async_trait;
 
-/// For any step, also a tasklet.
+/// What the engine asks of the host of any step, including a tasklet.
 #[async_trait(?Send)]
 pub(crate) trait CommitHost {
-    /// Connects and takes the step's fence. If its stages use the transaction, that is in the database which they write to.
+    /// Connects and takes the step's fence.
+    /// If the stages use the transaction, the connection goes to the database that they write to.
     async fn claim(
         &mut self,
         is_used_by_stages: bool,
     ) -> Result<(Box<dyn Transaction>, Checkpoint), Halt>;
 
-    /// Does the same after a lost connection.
+    /// Connects and takes the fence again after a lost connection.
     async fn claim_again(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt>;
 
     /// Finishes a checkpoint in the transaction that stores it.
@@ -33,14 +34,14 @@ pub(crate) trait CommitHost {
     /// Called just before and just after each commit, where a test may simulate a crash.
     fn pass_crash_point(&self);
 
-    /// Hears of a checkpoint that is in the database.
+    /// Called with each checkpoint that is known to be committed.
     fn follow(&mut self, stored: &Checkpoint);
 
-    /// Hears that the step ends without knowing whether its last commit has landed.
+    /// Called if the step ends without knowing whether its last commit succeeded.
     fn mark_in_doubt(&mut self);
 }
 
-/// For a chunk step.
+/// What the engine asks of the host of a chunk step.
 #[async_trait(?Send)]
 pub(crate) trait StepHost {
     fn commits(&mut self) -> &mut dyn CommitHost;
@@ -56,14 +57,15 @@ pub(crate) trait StepHost {
         progress: &mut Checkpoint,
     ) -> Result<(), BoxError>;
 
-    /// Refuses records that the checkpoint's targets have already. The writers are open by then.
+    /// Refuses an input whose records were already written to the checkpoint's targets.
+    /// Called after the writers are opened.
     async fn check_targets(
         &mut self,
         reader: &dyn DynReader,
         progress: &Checkpoint,
     ) -> Result<(), BoxError>;
 
-    /// Refuses a chunk that has been read, before any of its own errors counts.
+    /// Checks a chunk that has been read, and may refuse it. Called before the chunk's own errors are counted.
     async fn check_chunk(&mut self, chunk: &Chunk) -> Result<(), BoxError>;
 
     /// Adds what the host keeps of a written chunk to the next checkpoint, which does not count the chunk yet.
@@ -74,7 +76,7 @@ pub(crate) trait StepHost {
         next: &mut Checkpoint,
     ) -> Result<(), BoxError>;
 
-    /// Hears the latest counts, which may not be committed yet.
+    /// Called with the latest counts, which may not be committed yet.
     fn show(&mut self, counts: Counts, share_read: Option<f64>);
 
     fn add_time(&mut self, time: Seconds);
@@ -85,7 +87,7 @@ pub(crate) trait StepHost {
 pub(crate) struct Attachments {
     pub start: ReaderStart,
     pub filter: Option<Box<dyn RecordFilter>>,
-    /// They join each commit before the writers do.
+    /// Participants that join each commit before the writers do.
     pub participants: Vec<Box<dyn Participant>>,
 }
 

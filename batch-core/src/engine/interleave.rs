@@ -1,4 +1,5 @@
-//! Runs stages one after another. Writers that may affect each other take turns, so that the chunk size makes no difference.
+//! Runs stages one after another.
+//! Writers that may affect each other take turns, so that the chunk size makes no difference.
 
 use super::{
     chunk::Chunk,
@@ -22,7 +23,7 @@ pub async fn run_stages(
     let has_rival = |&own: &usize| {
         (0..stages.len()).any(|other| other != own && interfere(&stages[own], &stages[other]))
     };
-    // A writer whose output later stages take must be done with a record before they begin on it.
+    // If such a writer returns items to later stages, the records go through all the stages one at a time.
     let (by_turns, returning): (Vec<_>, Vec<_>) =
         (0..stages.len()).filter(has_rival).partition(|&index| stages[index].passes_input_on);
     let at_once = if returning.is_empty() { records.len().max(1) } else { 1 };
@@ -66,7 +67,7 @@ async fn call(
     }
 }
 
-/// Each writer gets as many items at once as follow each other without an item for another writer between them.
+/// Gives the writers their items in input order. Consecutive items for the same writer are passed in one call.
 async fn take_turns(
     env: StageEnv<'_>,
     stages: &mut [Stage],
@@ -108,7 +109,7 @@ fn interfere(one: &Stage, other: &Stage) -> bool {
     both(|stage| stage.capabilities().is_some_and(|writer| writer.uses_transaction))
         && match (reach(one), reach(other)) {
             (Reach::Table(one), Reach::Table(other)) => one == other,
-            // Users' functions keep their slices, unless each writer takes its own kind of change.
+            // Users' functions still get whole slices, unless both writers use `only` or both take single items.
             (Reach::Unknown, _) | (_, Reach::Unknown) => {
                 both(|stage| !stage.routes.is_empty())
                     || both(|stage| matches!(stage.work, Work::Items(_)))

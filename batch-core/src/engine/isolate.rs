@@ -24,7 +24,7 @@ pub struct Isolator<'a> {
     rolls_back: bool,
     /// Whether the first skip ends the writing, which leaves the later records untried.
     pub stops_at_skip: bool,
-    /// The records that have got through so far.
+    /// The records that have been written successfully so far.
     written: Vec<usize>,
     marks_before: Marks,
 }
@@ -52,10 +52,10 @@ impl<'a> Isolator<'a> {
         self.write_in_windows(chunk, &records).await?;
         let orphans = |chunk: &Chunk| chunk.skips.iter().filter(|skip| !skip.is_counted).count();
         let (final_skips, mut has_progressed) = (chunk.skips.len() - orphans(chunk), true);
-        // A row may refer to a later one, so those that broke a foreign key get another turn while any progress is made.
+        // A row may refer to a later row, so records that broke a foreign key are tried again as long as some succeed.
         while has_progressed && records.len() > 1 && orphans(chunk) > 0 {
             records = chunk.forget_skips(|skip| !skip.is_counted);
-            // Turning round gets a chain of references through in one pass, whichever way it points.
+            // Alternating the direction resolves a chain of references in one pass, whichever way the chain points.
             if !chunk.keeps_order {
                 records.reverse();
             }
@@ -103,7 +103,7 @@ impl<'a> Isolator<'a> {
                 if !self.may_find_record(window, &failed) {
                     return Err(failure.into());
                 }
-                // The step is bound to fail, and goes on only to name the record.
+                // The step will fail in any case. The search continues only to name the record in the message.
                 search.failed(range, suspect);
                 self.undo_window(chunk, &marks).await.map_err(|_| failure)?;
                 continue;
@@ -165,7 +165,8 @@ impl<'a> Isolator<'a> {
         Ok(failed)
     }
 
-    /// Runs the stages. Once a deferred constraint has failed for this chunk, it then checks those too.
+    /// Runs the stages.
+    /// If a deferred constraint has already failed for this chunk, also checks the deferred constraints.
     async fn run_and_check(
         &mut self,
         chunk: &mut Chunk,
@@ -205,7 +206,7 @@ impl<'a> Isolator<'a> {
         if self.written.is_empty() {
             return Ok(());
         }
-        // The error has ended the whole transaction, so the records that had got through are written again.
+        // The error has ended the whole transaction, so the records that had succeeded are written again.
         self.marks_before.rewind(self.stages, self.env.step).await?;
         self.stages.iter().for_each(|stage| chunk.clear_output(stage.wiring.output));
         let failed = self.run_and_check(chunk, &self.written.clone()).await?;
@@ -215,10 +216,10 @@ impl<'a> Isolator<'a> {
 
 /// Chooses the window of records to try next: all of them, until a write fails.
 struct Bisection {
-    /// Each record before this one is written or skipped.
+    /// Every record before this index is written or skipped.
     next: usize,
     total: usize,
-    /// A record between `next` and this one fails.
+    /// A record in `next..failed_before` is known to fail.
     failed_before: usize,
     suspect: Option<usize>,
     /// The size of a window while no failure is being looked for.
@@ -251,7 +252,7 @@ impl Bisection {
             (window.end, suspect.map(|offset| window.start + offset));
     }
 
-    /// Expects the next bad record about as far off as this one was from the last.
+    /// Moves past a skipped record. The next bad record is expected at about the same distance as between the last two.
     fn skipped(&mut self) {
         self.stride = (self.next - self.last_skip).max(1);
         self.next += 1;
@@ -263,7 +264,7 @@ impl Bisection {
 mod tests {
     use super::Bisection;
 
-    /// Returns the records that it has skipped, and how many writes that took.
+    /// Runs a search, and returns the skipped records and the number of writes.
     fn search(
         total: usize,
         bad: &[usize],

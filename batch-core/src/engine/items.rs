@@ -25,7 +25,7 @@ use std::{
     collections::HashMap,
 };
 
-/// What a call has returned, once it has had its retries.
+/// The result of a call, after any retries.
 type Called = Result<Box<dyn Any>, StageError>;
 
 /// Runs a stage outside the transaction on these records. Each record that fails is skipped, or ends the step.
@@ -38,7 +38,8 @@ pub async fn run_and_skip(
     run_until(env, stage, chunk, records, false).await
 }
 
-/// The same, but with `stops_at_skip` the first skip leaves the later records untried, unless their calls were concurrent.
+/// Like `run_and_skip`.
+/// With `stops_at_skip`, the first skip leaves the later records untried, unless their calls were concurrent.
 pub async fn run_until(
     env: StageEnv<'_>,
     stage: &mut Stage,
@@ -60,14 +61,14 @@ pub async fn run_until(
     Ok(())
 }
 
-/// A stage on its way through some items.
+/// The calls of one per-item stage on a list of items.
 pub struct ItemCalls<'a> {
     env: StageEnv<'a>,
     stage: &'a mut Stage,
     entries: Vec<Entry>,
-    /// How many of the entries it has finished.
+    /// How many of the entries are finished.
     done: usize,
-    /// The results of concurrent calls, by their places in `entries`, until their turn comes.
+    /// The results of concurrent calls, by index in `entries`. They are kept until they can be handled in input order.
     results: HashMap<usize, Result<Called, Halt>>,
 }
 
@@ -113,7 +114,8 @@ impl<'a> ItemCalls<'a> {
         Ok(None)
     }
 
-    /// Calls the function on as many of the next items as nobody needs to see singly, up to its first error.
+    /// Calls the function on the remaining items, up to its first error.
+    /// If listeners, the throttle or a recovery need single items, only the next item is processed.
     async fn call_in_turn(&mut self, chunk: &mut Chunk) -> Result<Result<(), BoxError>, Halt> {
         let (env, wiring, phase, start) =
             (self.env, self.stage.wiring, self.stage.phase(), self.done);
@@ -124,7 +126,8 @@ impl<'a> ItemCalls<'a> {
             unreachable!("not a per-item stage")
         };
         let is_watched = env.step.listeners.watch_calls(phase);
-        // Any item may have a recovery planned, so once one has, items go singly.
+        // Once any item has a recovery planned, items are processed one at a time, so that each can be checked for a
+        // recovery.
         let goes_singly = !chunk.recoveries.is_empty()
             || ((is_watched || is_throttled) && !processor.takes_whole_chunks());
         let entries = &self.entries[..if goes_singly { start + 1 } else { self.entries.len() }];
@@ -145,7 +148,8 @@ impl<'a> ItemCalls<'a> {
         Ok(result)
     }
 
-    /// Returns the error, or `None` if the item is to be given to the function again.
+    /// Asks the retry rules about a failed call.
+    /// Returns `None` if the item is to be tried again, and otherwise the error.
     async fn retry_call(
         &self,
         chunk: &Chunk,
@@ -154,7 +158,8 @@ impl<'a> ItemCalls<'a> {
     ) -> Result<Option<StageError>, Halt> {
         let mut failed = item_error(self.stage, chunk, entry, error);
         self.env.notify_error(chunk, &failed).await?;
-        // Any other stage can only be tried again after a rollback, which is the caller's to arrange.
+        // A stage that uses the transaction or has state can be retried only after a rollback, which the caller
+        // arranges.
         let is_retried_in_place =
             !self.stage.needs_rollback_to_retry() && !self.is_ignored(&*failed.error);
         let goes_again =
@@ -178,7 +183,7 @@ impl<'a> ItemCalls<'a> {
         self.done += 1;
     }
 
-    /// Emits what a concurrent call has returned, now that its turn has come.
+    /// Emits the result of a concurrent call, once the earlier items are finished.
     async fn accept(&mut self, chunk: &mut Chunk, returned: Box<dyn Any>) -> Result<(), Halt> {
         let output = &mut chunk.outputs[self.stage.wiring.output];
         let made = output.entries().len();
@@ -194,7 +199,8 @@ impl<'a> ItemCalls<'a> {
         Ok(self.env.notify_items(Moment::After(stage.phase()), chunk, store, made).await?)
     }
 
-    /// Makes all the calls at once, if the step has `concurrency`. Once one of them is sure to fail the step, no more start.
+    /// Makes all the calls at once, if the step has `concurrency`.
+    /// Once one of them is sure to fail the step, no more start.
     async fn call_concurrently(&mut self, chunk: &Chunk) {
         let (this, throttle) = (&*self, &self.env.step.throttle);
         let function =
@@ -266,7 +272,8 @@ impl<'a> ItemCalls<'a> {
     }
 }
 
-/// Calls the `recover` function that is planned for an item, in the stage's place. Its own error goes to the skip rules.
+/// Calls the `recover` function that is planned for an item, in place of the stage.
+/// If that function fails, its error goes to the skip rules.
 pub async fn recover(
     env: StageEnv<'_>,
     stage: &Stage,

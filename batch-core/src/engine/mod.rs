@@ -101,7 +101,7 @@ async fn open(step: &mut ChunkLoop<'_>, input: &mut Input) -> Result<(), Halt> {
     let progress = &mut step.committer.progress;
     step.stages.describe_targets(progress);
     step.host.check_targets(reader.inner(), progress).await?;
-    // A writer with commits of its own knows records by their numbers, so a restart must start at the same one.
+    // A writer with its own commits identifies records by their numbers, so a restart must start at the same position.
     if step.stages.commits_itself() && progress.reader.is_none() {
         progress.reader = Some(reader.pin_start()?);
         step.commit_milestone(Milestone::Reading).await?;

@@ -1,4 +1,4 @@
-//! Takes everything that joins a commit through the [`Participant`] protocol.
+//! Calls each method of the [`Participant`] protocol on everything that joins a commit.
 
 use super::{env::StepEnv, error::Halt};
 use crate::{
@@ -9,13 +9,13 @@ use crate::{
 
 #[derive(Default)]
 pub struct Participants<'a> {
-    /// Those that the host has attached.
+    /// The participants that the host has attached.
     pub attached: &'a mut [Box<dyn Participant>],
     pub writers: Vec<Box<dyn Reversible + 'a>>,
 }
 
 impl<'a> Participants<'a> {
-    /// The writers come last, since one of them may deliver what nothing can take back.
+    /// Every participant. The writers come last, since a writer's commit may deliver data that cannot be taken back.
     fn all(&mut self) -> impl Iterator<Item = &mut (dyn Participant + 'a)> {
         let attached = self.attached.iter_mut().map(|own| &mut **own as &mut dyn Participant);
         attached.chain(self.writers.iter_mut().map(|own| &mut **own as &mut dyn Participant))
@@ -69,7 +69,7 @@ pub struct Marks {
 
 impl Marks {
     pub fn of(stages: &mut [Stage], env: &StepEnv) -> Result<Self, Halt> {
-        // With no stage to run again, the struct has to stay as the other stages have left it.
+        // If no stage will run again, a rollback must leave the struct as the other stages have left it.
         let step_struct = if stages.is_empty() { None } else { env.capture_state()? };
         let scans = stages.iter().filter_map(|stage| Some(stage.state.as_ref()?.capture()));
         Ok(Self {

@@ -1,6 +1,7 @@
 //! The threads that prepare chunks while earlier chunks are written.
 //!
-//! Each worker waits for its turn at the reader, reads a chunk, and then runs its own copies of the plain processors on it.
+//! Each worker waits for its turn at the reader, reads a chunk, and then runs its own copies of the plain processors on
+//! it.
 
 use super::{
     chunk::{Chunk, timed},
@@ -25,7 +26,7 @@ use std::{
 };
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-/// Besides each worker's chunk, one is being written and one is ready. This bounds the step's memory.
+/// Besides each worker's chunk, one chunk is being written and one chunk is ready. This bounds the step's memory.
 const EXTRA_CHUNKS: usize = 2;
 
 /// How long a step that has ended waits for a reader that is stuck in a call.
@@ -67,9 +68,9 @@ pub struct Prefetcher {
     empty_chunks: mpsc::UnboundedSender<Chunk>,
     /// The chunks that workers have begun, in input order.
     started: mpsc::UnboundedReceiver<oneshot::Receiver<Chunk>>,
-    /// The first of those, once it has been looked at.
+    /// The receiver of the next chunk, once it has been taken from `started`.
     upcoming: Option<oneshot::Receiver<Chunk>>,
-    /// The next chunk, once it has been waited for.
+    /// The next chunk, if it has already been received.
     peeked: Option<Chunk>,
     shared: Arc<SharedReader>,
     threads: Vec<oneshot::Receiver<Vec<WorkerStages>>>,
@@ -154,7 +155,8 @@ impl Prefetcher {
 
     pub async fn next(&mut self) -> Result<Chunk, Halt> {
         let (mut chunk, env) = (self.receive().await?, &self.shared.env);
-        // A limit that is a share is checked before the last records commit, also if they exactly fill their chunk.
+        // A percentage limit is checked before the last records commit.
+        // If they fill their chunk exactly, only the next chunk shows that they are the last.
         let may_end_input = chunk.is_full && chunk.reaches.is_none() && chunk.halt.is_none();
         if may_end_input && env.skip.have_a_share() && !env.shares_struct {
             let next = self.receive().await?;

@@ -22,7 +22,7 @@ use crate::{
 use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};
 
-/// A group cannot be split, so this is what keeps a chunk's memory bounded.
+/// The most records in a group. A group cannot be split, so this limit keeps a chunk's memory bounded.
 const LARGEST_GROUP: usize = 1_000_000;
 
 pub struct ChunkReader {
@@ -39,7 +39,7 @@ pub struct ChunkReader {
     pub committed: Counts,
     /// The state of the step's struct before anything was read.
     first_state: Option<Position>,
-    /// The first record of the next group, which had to be read to see the last group end.
+    /// The first record of the next group, which had to be read to find the end of the previous group.
     next_group: (Records, Box<dyn Items>),
 }
 
@@ -100,7 +100,7 @@ impl ChunkReader {
         self.reopen().await
     }
 
-    /// The position at which the reader has been opened. Going back then starts there too.
+    /// Returns the position at which the reader was opened, and makes sure that a reopened reader starts there too.
     pub fn pin_start(&mut self) -> Result<Position, BoxError> {
         Ok(self.position.insert(self.reader.position()?).clone())
     }
@@ -119,7 +119,7 @@ impl ChunkReader {
         let env = StageEnv::ahead(&step, &committed);
         chunk.records_before = self.records_before;
         let end = self.read_records(env, chunk).await;
-        // The host is shown the input even after an error, since a change to the input would explain that.
+        // The host gets the input's state even after an error, since a changed input could be the cause of the error.
         chunk.input = self.reader.state();
         self.position = Some(end?);
         chunk.input.position.clone_from(&self.position);
@@ -274,7 +274,7 @@ impl ChunkReader {
     ) -> Result<bool, Halt> {
         let mut failed = StageError::of_reader(error, env.step.reader.error_type, record);
         env.notify_error(chunk, &failed).await?;
-        // After a stray quote, the "record" holds others, which must not be skipped with it.
+        // After a stray quote, the raw "record" contains other records, which must not be skipped with it.
         let is_one_record = |record| {
             let raw = chunk.records.raw(record);
             fault::is::<ParseError>(&*failed.error)
@@ -324,7 +324,7 @@ impl ChunkReader {
     }
 }
 
-/// Makes the items of a chunk whose records the reader has only cut out, so that workers can do this at once.
+/// Parses the records of a chunk that the reader has left unparsed, so that several workers can parse in parallel.
 pub async fn parse(env: StageEnv<'_>, chunk: &mut Chunk) -> Result<(), Halt> {
     let Some(mut parser) = chunk.parser.take() else { return Ok(()) };
     let mut next = 0;

@@ -22,9 +22,10 @@ pub enum Undo {
     Connection,
 }
 
-/// Counts a failed attempt, asks the rules and tells the listeners. If there is to be another attempt, it waits and returns true.
+/// Counts a failed attempt, asks the rules and tells the listeners.
+/// If there is to be another attempt, it waits and returns true.
 ///
-/// Otherwise the error keeps the rules' verdict, and is the caller's to recover from, to skip or to fail with.
+/// Otherwise the rules' verdict is stored in `failed`, and the caller recovers, skips the record or fails.
 pub async fn retry(
     env: StageEnv<'_>,
     chunk: &Chunk,

@@ -1,4 +1,4 @@
-//! Skips a record if a rule allows it, and holds the skips to the rules' limits.
+//! Skips a record if a rule allows it, and enforces the rules' limits.
 
 use super::{
     chunk::{Chunk, Skip},
@@ -14,10 +14,10 @@ use crate::{
 /// How many of a chunk's errors a failure lists.
 const ERRORS_LISTED: usize = 5;
 
-/// How far off a reader's estimate of the input's size may be.
+/// The factor by which a reader's estimate of the input's size may be too low.
 const ESTIMATE_MARGIN: f64 = 2.0;
 
-/// Leaves the record out. It fails if no rule covers the error, or if the rule's limit is passed.
+/// Skips the record. Fails if no rule covers the error, or if the rule's limit is exceeded.
 pub fn skip(
     env: StageEnv<'_>,
     chunk: &mut Chunk,
@@ -28,7 +28,7 @@ pub fn skip(
     count_against_limit(env, chunk, chunk.skips.len() - 1)
 }
 
-/// Leaves the record out for now, without counting it against a limit. It fails if no rule covers the error.
+/// Skips the record provisionally, without counting it against a limit. Fails if no rule covers the error.
 pub fn set_aside(
     env: StageEnv<'_>,
     chunk: &mut Chunk,
@@ -90,7 +90,8 @@ fn count_against_limit(env: StageEnv<'_>, chunk: &mut Chunk, index: usize) -> Re
     }
 }
 
-/// Checks the limits that are a share of the input: exactly at its end, and earlier only if they cannot be met.
+/// Checks the percentage limits.
+/// The check is exact at the end of the input, and fails earlier only if a limit cannot be met.
 pub fn check_share_limits(env: StageEnv<'_>, chunk: &Chunk) -> Result<(), Halt> {
     let records = chunk.numbers().end - 1;
     let at_most = match chunk.input.share_read {
@@ -104,7 +105,8 @@ pub fn check_share_limits(env: StageEnv<'_>, chunk: &Chunk) -> Result<(), Halt> 
     shares.try_for_each(|(rule, _)| check_limit(env, chunk, rule, Some(at_most)))
 }
 
-/// `records` is the size of the whole input, if that is known.
+/// Fails if the rule at `index` has exceeded its limit.
+/// `records` is the most records that the input may have, if that is known.
 fn check_limit(
     env: StageEnv<'_>,
     chunk: &Chunk,

@@ -16,7 +16,7 @@ pub struct StageEnv<'a> {
     pub step: &'a StepEnv,
     /// `None` on the threads that read ahead.
     pub committer: Option<&'a Committer>,
-    /// What the stages are lent.
+    /// The context that is passed to the stages.
     pub context: Context<'a>,
 }
 
@@ -41,19 +41,19 @@ impl<'a> StageEnv<'a> {
         Describer { step: self.step, chunk }
     }
 
-    /// The key by which a writer outside the transaction knows an item that it is given again.
+    /// The idempotency key for a stage, if the stage is a writer that must recognise an item that it is given again.
     pub fn key_for(self, stage: &Stage, chunk: &Chunk) -> Option<IdempotencyKey> {
         stage.needs_key().then(|| {
             IdempotencyKey::new(self.context.writer_id(stage.wiring.output), chunk.records_before)
         })
     }
 
-    /// An event for any listener but a skip listener, which alone is lent the transaction.
+    /// An event without the transaction. Only skip listeners get the transaction.
     pub fn event(self) -> Event<'a> {
         Event::new(Context { tx: None, ..self.context })
     }
 
-    /// Tells the listeners of each of these items of the output `store`.
+    /// Notifies the listeners once for each of these items, which are in the output `store`.
     pub async fn notify_items(
         self,
         moment: Moment,

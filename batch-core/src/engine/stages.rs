@@ -19,12 +19,13 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// The stages after those that run ahead, in the order that a chunk meets them.
+/// The stages that run on the thread that commits, in the order in which a chunk passes through them.
 #[derive(Default)]
 pub struct CommitStages {
     /// Processors that wait for the previous chunk's commit. Each sees an item once.
     pub after_commit: Vec<Stage>,
-    /// All that a rollback undoes: the processors from the first with `&Tx` or a state on, and the writers that can roll back.
+    /// The stages that a rollback undoes: the first processor with `&Tx` or a state, all later processors, and the
+    /// writers that can roll back.
     pub transactional: Vec<Stage>,
     /// Writers that cannot roll back.
     pub external: Vec<Stage>,
@@ -117,7 +118,7 @@ impl CommitStages {
         self.has_writer(|writer| writer.commits_itself)
     }
 
-    /// Whether a destination learns of a chunk before the database has committed it.
+    /// Whether a destination receives a chunk before the database has committed it.
     pub fn is_seen_before_commit(&self) -> bool {
         self.has_writer(Capabilities::is_seen_before_commit)
     }
@@ -162,7 +163,7 @@ impl CommitStages {
         Ok(())
     }
 
-    /// Says in the checkpoint where running the step again would double records.
+    /// Records in the checkpoint which tables and files would get duplicate records if the step ran again.
     pub fn describe_targets(&mut self, progress: &mut Checkpoint) {
         progress.targets = self.writers().filter_map(|(_, writer)| writer.target()).collect();
         progress.targets.sort();
@@ -179,7 +180,8 @@ impl CommitStages {
         self.scans().map(|state| state.capture()).collect()
     }
 
-    /// Gives each `.scan(..)` its committed state. A state or a total that begins half-way would be wrong.
+    /// Gives each `.scan(..)` its committed state.
+    /// Refuses a scan or tally that was added after records were committed, since its state would be wrong.
     pub fn restore_states(&self, progress: &Checkpoint) -> Result<(), BoxError> {
         let has_begun = progress.counts.records() > 0;
         let has_new_tally = progress.tally.is_none() && self.tally.is_some();
@@ -234,7 +236,8 @@ impl CommitStages {
         Ok(())
     }
 
-    /// Whether a rewrite runs processors again. They may return other items, which no external writer has been given yet.
+    /// Whether writing the chunk again also runs stages that create items.
+    /// The new items may differ from those that the external writers were given.
     pub fn remakes_items(&self) -> bool {
         self.transactional.iter().any(|stage| !stage.passes_input_on)
     }

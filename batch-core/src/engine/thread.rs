@@ -34,7 +34,7 @@ pub(crate) fn spawn_thread<T: Send + 'static>(
     Ok(result)
 }
 
-/// Whatever `future` creates belongs to `runtime`.
+/// Runs `future` so that the tasks and sockets which it creates belong to `runtime`.
 pub(crate) async fn within<T>(runtime: &Handle, future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
     poll_fn(|context| {

@@ -1,4 +1,4 @@
-//! Holds a step's calls to its `concurrency` and `rate`.
+//! Limits a step's calls to its `concurrency` and `rate`.
 
 use std::{
     collections::HashMap,
@@ -10,7 +10,7 @@ use tokio::{
     time::{Interval, MissedTickBehavior},
 };
 
-/// One for all of a step's stages, and for all of its partitions in this process.
+/// Limits the calls of a step. All of the step's stages, and all of its partitions in this process, share one throttle.
 pub struct Throttle {
     pub concurrency: usize,
     permits: Semaphore,
@@ -18,14 +18,14 @@ pub struct Throttle {
     queue: Mutex<()>,
 }
 
-/// How long a step's throttle waits for its next partition.
+/// How long an unused throttle is kept for the step's next partition.
 const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub struct Throttles(std::sync::Mutex<HashMap<String, (Arc<Throttle>, Instant)>>);
 
 impl Throttles {
-    /// The one of this name, which is `new` unless there is one already.
+    /// Returns the throttle with this name, or stores and returns `new` if there is none.
     pub fn share(&self, name: String, new: Arc<Throttle>) -> Arc<Throttle> {
         if !new.holds_back() {
             return new;
@@ -57,7 +57,7 @@ impl Throttle {
         self.concurrency > 1 || self.pace.is_some()
     }
 
-    /// Held while a chunk starts its calls, so that the earliest chunk is the first to finish.
+    /// Takes the lock that a chunk holds while it starts its calls, so that the earliest chunk is the first to finish.
     pub async fn queue(&self) -> MutexGuard<'_, ()> {
         self.queue.lock().await
     }

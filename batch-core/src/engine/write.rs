@@ -18,7 +18,8 @@ use crate::{
     store::{Failure, Reject},
 };
 
-/// Writes to all that can roll back first. The writers that cannot then get only the records which are left.
+/// Writes first to every destination that can roll back.
+/// The other writers then get only the records that were not skipped.
 pub async fn write_chunk(
     env: StageEnv<'_>,
     stages: &mut CommitStages,
@@ -26,8 +27,8 @@ pub async fn write_chunk(
 ) -> Result<(), Rollback> {
     Isolator::new(env, &mut stages.transactional)?.write(chunk, chunk.unskipped()).await?;
 
-    // Deferred constraints are checked before external writers or skip listeners are called, since those calls cannot be undone.
-    // That is not done under `chunk = all`, where a later chunk may yet satisfy the constraint.
+    // Deferred constraints are checked before external writers or skip listeners are called, since those calls cannot
+    // be undone. That is not done under `chunk = all`, where a later chunk may yet satisfy the constraint.
     let others_will_hear = stages.is_seen_before_commit() || env.step.has_skip_listener_for(chunk);
     if let Some(tx) =
         env.context.tx.filter(|_| others_will_hear && !spans_step(env) && chunk.len() > 0)
@@ -37,8 +38,9 @@ pub async fn write_chunk(
     check_share_limits(env, chunk)?;
 
     let skips = chunk.skips.len();
-    // Without a skipped record, a table may reject a later one, which must not have been sent by then.
-    // If each rewrite sends everything again, though, all skips are found first.
+    // After a skip the chunk is written again, and a table may then reject a later record.
+    // That record must not have been sent yet, so sending stops at the first skip.
+    // If each rewrite sends everything again anyway, all skips are found first.
     let stops_at_skip =
         stages.transactional.iter().any(Stage::uses_transaction) && !stages.remakes_items();
     for stage in &mut stages.external {
@@ -52,7 +54,7 @@ pub async fn write_chunk(
                 isolator.write(chunk, undelivered).await?
             }
         }
-        // The other writers have taken a record that is now skipped.
+        // The transactional writers have already written a record that has just been skipped.
         if chunk.skips.len() > skips && !stages.transactional.is_empty() {
             return Err(Rollback::Rewrite);
         }
@@ -91,7 +93,7 @@ pub async fn report_skips(env: StageEnv<'_>, chunk: &mut Chunk) -> Result<Vec<Re
                 Ok(Err(_)) if env.committer.is_some_and(|own| own.lost().is_some()) => {
                     return Err(Rollback::Rewrite);
                 }
-                // A deadlock can strike any statement of the transaction, a listener's too.
+                // Any statement of the transaction can deadlock, including a listener's statement.
                 Ok(Err(error))
                     if fault::is::<Transient>(&*error) && fault::is_database_error(&*error) =>
                 {

@@ -20,12 +20,12 @@ pub trait WriterExt<I: 'static, Style>: IntoWriter<I, Style> + Sized {
         Mapped { writer: self, convert, item: PhantomData }
     }
 
-    /// Writes only if `is_on`. If not, it touches nothing, and its items still count as written.
+    /// Writes only if `is_on`. Otherwise the writer touches nothing, and its items still count as written.
     fn when(self, is_on: bool) -> Adapted<Self, I, Style> {
         Adapted { writer: self, is_on, route: None, types: PhantomData }
     }
 
-    /// Writes only the items that it `takes`. A record that no writer takes counts as filtered.
+    /// Writes only the items for which `takes` returns true. A record that no writer takes counts as filtered.
     fn only(self, takes: impl Fn(&I) -> bool + Send + 'static) -> Adapted<Self, I, Style> {
         let route: Route = Box::new(move |items, entries| {
             let items = typed::<I>(items);

@@ -1,3 +1,5 @@
+//! Builds a pipeline from a reader, processors and writers.
+
 use super::{
     IntoWriter, Plan, Processor, Reader, Returning, Shares, Stateless,
     chunkwise::{self, WholeChunk},
@@ -76,7 +78,7 @@ impl<I: Send + 'static, S> Source<I, S> {
         self.then::<P, Style, Check, _, _>(f)
     }
 
-    /// Turns each item into any number. What one record becomes is written whole or skipped whole.
+    /// Turns each item into any number of items. The items of one record are all written, or all skipped.
     pub fn flat_map<P, Taken: ?Sized, Style: 'static, O>(
         self,
         f: P,
@@ -90,7 +92,8 @@ impl<I: Send + 'static, S> Source<I, S> {
 
     /// Processes the whole chunk in one call, for one lookup in place of many.
     ///
-    /// `f` returns a result for each item, in order. Its own error is no item's, and is never skipped.
+    /// `f` returns a result for each item, in order.
+    /// If the call as a whole fails, that error belongs to no item and is never skipped.
     #[allow(clippy::type_complexity)]
     pub fn process_chunk<P, Taken: ?Sized, Style: 'static, O, E, Kind: 'static>(
         mut self,
@@ -113,7 +116,7 @@ impl<I: Send + 'static, S> Source<I, S> {
 
     /// Turns each item into another, with a state that goes from item to item and is stored with each chunk.
     ///
-    /// What a skipped record has done to the state is taken back, whichever stage skips it.
+    /// A skipped record's changes to the state are undone, whichever stage skips the record.
     ///
     /// ```
     /// use batch_core::{BoxError, iter, read};
@@ -137,9 +140,10 @@ impl<I: Send + 'static, S> Source<I, S> {
         Source { plan: self.plan, types: PhantomData }
     }
 
-    /// Keeps a total over the items here whose records end up written. It commits with each chunk.
+    /// Keeps a total over the items at this point of the pipeline, counting only records that end up written.
+    /// The total commits with each chunk.
     ///
-    /// A footer and the step's outcome get it. A step has one total, which may be a struct.
+    /// The total is available to a footer and in the step's outcome. A step has one total, which may be a struct.
     pub fn tally<T>(mut self, initial: T, add: impl FnMut(&mut T, &I) + Send + 'static) -> Self
     where
         T: Serialize + DeserializeOwned + Send + 'static,
@@ -150,7 +154,7 @@ impl<I: Send + 'static, S> Source<I, S> {
 
     /// Writes the items, and goes on with what the writer returns, such as rows with their generated keys.
     ///
-    /// A record that a later stage skips is taken back out of this writer too.
+    /// If a later stage skips a record, this writer's write of that record is undone too.
     pub fn write_returning<W, Kind: 'static>(
         mut self,
         writer: W,
@@ -177,9 +181,9 @@ impl<I: Send + 'static, S> Source<I, S> {
     }
 }
 
-/// These come straight after `read`.
+/// These methods must be called directly after `read`.
 impl<I: Send + 'static, E> Source<I, Reads<I, E>> {
-    /// Ends a chunk early, once `is_full` says so of the items read so far.
+    /// Ends a chunk early, once `is_full` returns true for the items read so far.
     pub fn end_chunk_when(
         mut self,
         mut is_full: impl FnMut(&[I]) -> bool + Send + 'static,
@@ -198,7 +202,7 @@ impl<I: Send + 'static, E> Source<I, Reads<I, E>> {
         self.grouped(move |before, item| before.is_some_and(|before| key(before) != key(item)))
     }
 
-    /// Makes one item of each record for which `is_first` holds and those that follow it.
+    /// Groups consecutive records into one item. A new group starts at each record for which `is_first` returns true.
     ///
     /// A record that cannot be read is skipped with the group that it follows.
     pub fn group_from(
@@ -249,7 +253,7 @@ pub trait Pipeline: Sized {
     #[doc(hidden)]
     type Stages: Stages;
 
-    /// Erases its types, ready for rules and listeners.
+    /// Erases the pipeline's types, so that rules and listeners can be added.
     fn plan(self) -> Plan;
 
     #[doc(hidden)]

@@ -16,10 +16,10 @@ use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 use std::{any::Any, collections::HashMap, marker::PhantomData, sync::Arc};
 
-/// Calls a function of a slice, and hands its results out as if each came from a call of its own.
+/// Calls a function on a slice of items, and emits its results one by one, as if each item had its own call.
 pub struct WholeChunk<P, O, E, Types> {
     processor: P,
-    /// By the item's place.
+    /// The results that are not yet emitted, by the index of their item.
     results: HashMap<usize, Result<O, E>>,
     has_answered: bool,
     types: PhantomData<fn() -> Types>,
@@ -87,7 +87,7 @@ where
                 *done += 1;
                 continue;
             }
-            // An item that has had its answer is being retried, alone.
+            // After the first call, an item without a result is being retried, so it is passed alone.
             let mut asked = if self.has_answered { vec![entry] } else { todo[*done..].to_vec() };
             asked.sort_by_key(|entry| entry.item);
             let places = gather(input, &asked, true);
@@ -143,7 +143,7 @@ type Starts = Box<dyn Fn(&dyn Items, Option<usize>, usize) -> bool + Send>;
 pub type Member = fn(&dyn Any, usize) -> Option<&dyn Any>;
 
 pub struct Grouper {
-    /// Whether an item starts a group, given the one before it unless that could not be read.
+    /// Whether an item starts a group. It is also given the previous item, unless that record could not be read.
     pub starts: Starts,
     /// Moves the items into groups of these sizes.
     pub collect: fn(&mut dyn Items, &[usize], &mut dyn Items),
@@ -174,7 +174,7 @@ type Add =
 
 pub struct Tally {
     pub wiring: Wiring,
-    /// Adds items to a stored total. Starting from that each time, it has nothing to roll back.
+    /// Adds items to a stored total. Each call starts from the stored total, so there is nothing to roll back.
     pub add: Add,
 }
 

@@ -1,3 +1,5 @@
+//! The context that stages and listeners get, and the handles that they can take from it.
+
 use super::{
     IdempotencyKey,
     scope::{Replaying, StepScope},
@@ -20,7 +22,7 @@ use std::{
     path::Path,
 };
 
-/// What the engine lends to a stage or listener.
+/// What the engine makes available to a stage or listener during a call.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub(crate) scope: &'a StepScope,
@@ -41,7 +43,7 @@ pub(crate) struct ReaderStart {
 }
 
 impl StepScope {
-    /// A context with only what every stage and listener is lent.
+    /// A context with only the parts that every stage and listener gets.
     pub fn context<'a>(&'a self, committed: &'a Counts) -> Context<'a> {
         Context {
             scope: self,
@@ -94,7 +96,8 @@ impl<'a> Context<'a> {
         self.touched.iter().for_each(|touched| touched.borrow_mut().push(file.clone()));
     }
 
-    /// What the earlier steps have read or published at this path. None means that the instance does not know the file.
+    /// The contents that earlier steps have read or published at this path.
+    /// The list is empty if the instance does not know the file.
     pub fn known_contents(&self, path: &Path) -> Vec<DataFile> {
         let Ok(path) = crate::storage::resolve(path) else { return Vec::new() };
         locked(&self.scope.data.so_far)
@@ -104,9 +107,10 @@ impl<'a> Context<'a> {
             .collect()
     }
 
-    /// Whether a tasklet may take this file away: the instance has read or published it, or knows none at its path.
+    /// Whether a tasklet may move this file: the instance has read or published this content, or knows no file at its
+    /// path.
     ///
-    /// Other content is refused, unless an operator has said to leave it, which gives false.
+    /// Any other content is refused with an error. If an operator has used `--leave-file`, the result is false instead.
     pub fn may_move(&self, file: &DataFile) -> Result<bool, BoxError> {
         let data = &self.scope.data;
         let known: Vec<_> = locked(&data.so_far).to_move(&file.path).into_iter().cloned().collect();
@@ -116,7 +120,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Whether the step's last run ended without a word, so that it may have done more than its checkpoint says.
+    /// Whether the step's last run did not report its end, so that it may have done more than its checkpoint says.
     pub fn was_interrupted(&self) -> bool {
         self.scope.was_interrupted
     }
@@ -145,7 +149,7 @@ impl<'a> Context<'a> {
         &self.scope.settings
     }
 
-    /// How many partitions to make: as `--set STEP.grid` says, or else as the code does.
+    /// How many partitions to make: the value of `--set STEP.grid`, or else `in_code`.
     pub fn grid(&self, in_code: usize) -> usize {
         self.settings().get("grid").and_then(|grid| grid.parse().ok()).unwrap_or(in_code).max(1)
     }
@@ -155,7 +159,7 @@ impl<'a> Context<'a> {
         self.committed
     }
 
-    /// Stores what is too large to be in each position, while a stage is opened. Returns its key.
+    /// While a stage is opened, stores a value that is too large to repeat in each position. Returns the value's key.
     pub async fn store_value(&self, value: &impl Serialize) -> Result<String, BoxError> {
         let value = serde_json::to_value(value)?;
         // The prefix is part of the stored format.
@@ -163,7 +167,8 @@ impl<'a> Context<'a> {
         self.scope.notes().put_if_absent(&key, value, self.scope.execution).await.map(|_| key)
     }
 
-    /// Refuses a destination that another partition of this step has had, such as a file that it would replace.
+    /// Reserves a destination, such as an output file, for this partition.
+    /// Fails if another partition of the step has reserved it.
     pub async fn reserve(&self, destination: &str) -> Result<(), BoxError> {
         let (Some(group), own) = (&self.scope.partition_of, &self.scope.step) else {
             return Ok(());
@@ -190,13 +195,13 @@ impl<'a> Context<'a> {
     note = "a skip listener can also take `&Reject`, and a retry listener `&Attempt`"
 )]
 pub trait Handle: 'static {
-    /// `No` if using it makes the function a part of the chunk's transaction.
+    /// `No` if a function that takes this handle runs inside the chunk's transaction.
     type IsOutside: Flag;
 
     #[doc(hidden)]
     const IN_TRANSACTION: bool = !Self::IsOutside::IS_SET;
 
-    /// Finds it in the context.
+    /// Finds the handle in the context.
     fn find<'a>(context: &Context<'a>) -> Option<&'a Self>;
 }
 

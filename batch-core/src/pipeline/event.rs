@@ -1,4 +1,4 @@
-//! What listeners are told, and the list through which a job or step tells them.
+//! The events that listeners receive, and the list of a job's or step's listeners.
 
 use super::{Context, erased::Items};
 use crate::{
@@ -16,23 +16,23 @@ use std::any::Any;
 pub enum Moment {
     /// An execution starts.
     BeforeJob,
-    /// Its body and all its steps have ended, in whatever way.
+    /// The job's body and all its steps have ended, in whatever way.
     AfterJob,
     /// A step starts or resumes.
     BeforeStep,
-    /// It has ended, in whatever way.
+    /// A step has ended, in whatever way.
     AfterStep,
     /// A chunk has been read, and is about to be finished.
     BeforeChunk,
-    /// It is committed.
+    /// A chunk has been committed.
     AfterChunk,
-    /// It has failed, and the step with it.
+    /// A chunk has failed, which also fails the step.
     ChunkError,
     /// A stage of this phase is about to be called.
     Before(Phase),
-    /// It has succeeded.
+    /// A stage of this phase has succeeded.
     After(Phase),
-    /// It has failed. The rules have yet to decide.
+    /// A stage of this phase has failed. The retry and skip rules have not yet been asked.
     Error(Phase),
     /// A record is skipped in this phase; its chunk is about to commit.
     Skip(Phase),
@@ -57,7 +57,7 @@ pub type Notified = Result<Option<ExitStatus>, BoxError>;
 /// What a listener is told.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
-    /// Some items, and where those that it is about start and end.
+    /// A list of items, and the start and end of the range that the event is about.
     pub(crate) items: Option<(&'a dyn Items, usize, usize)>,
     pub(crate) error: Option<&'a DynError>,
     pub(crate) context: Context<'a>,
@@ -80,13 +80,13 @@ impl<'a> Event<'a> {
         Self { error: Some(error), ..self }
     }
 
-    /// The items that it is about, if they are of type `I`.
+    /// The items that the event is about, if they are of type `I`.
     pub fn items<I: 'static>(&self) -> Option<&'a [I]> {
         let (items, start, end) = self.items?;
         (items as &dyn Any).downcast_ref::<Vec<I>>()?.get(start..end)
     }
 
-    /// The item that it is about, if it is an `I`.
+    /// The item that the event is about, if it is an `I`.
     pub fn item<I: 'static>(&self) -> Option<&'a I> {
         self.items()?.first()
     }
@@ -101,7 +101,7 @@ impl<'a> Event<'a> {
         fault::links(self.error?).find_map(E::cast)
     }
 
-    /// The transaction, and what the moment is about, such as a [`Reject`](crate::Reject).
+    /// The context, which has the transaction and the subject of the event, such as a [`Reject`](crate::Reject).
     pub fn context(&self) -> &Context<'a> {
         &self.context
     }
@@ -129,7 +129,8 @@ impl Listeners {
         self.listen_for(Moment::Before(phase)) || self.listen_for(Moment::After(phase))
     }
 
-    /// Of several exit statuses, the last to be returned counts.
+    /// Calls the listeners for this moment. The outer error is a panic. If several listeners return an exit status, the
+    /// last status counts.
     pub async fn try_notify(&self, moment: Moment, event: Event<'_>) -> Result<Notified, Failure> {
         if !self.listen_for(moment) {
             return Ok(Ok(None));

@@ -20,7 +20,7 @@ use std::marker::PhantomData;
     note = "to write another type, convert to it first with `.process(..)`"
 )]
 pub trait IntoWriter<I, Style> {
-    /// The stages so far with this one added, for the compile-time check.
+    /// The list of the earlier stages with this writer added, for the compile-time check.
     #[doc(hidden)]
     type Added<Earlier>;
 

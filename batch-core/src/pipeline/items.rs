@@ -44,16 +44,16 @@ pub fn typed_mut<T: 'static>(items: &mut dyn Items) -> &mut Vec<T> {
     (items as &mut dyn Any).downcast_mut().expect(TYPES_MEET)
 }
 
-/// An item's place in its [`Items`], and its record's place in the chunk.
+/// An item's index in its [`Items`], and its record's index in the chunk.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
     pub item: usize,
     pub record: usize,
 }
 
-/// Swaps the entries' items together, or back apart, and returns where they are when together.
+/// Swaps the entries' items into one contiguous range, or swaps them back if `together` is false. Returns that range.
 ///
-/// `entries` is in the order of its items. Filtered and skipped items lie between them.
+/// `entries` must be sorted by item. Filtered and skipped items lie in the gaps between the entries' items.
 pub fn gather(items: &mut dyn Items, entries: &[Entry], together: bool) -> Range<usize> {
     let start = entries.first().map_or(0, |first| first.item);
     let places = start..start + entries.len();
@@ -70,7 +70,8 @@ pub fn gather(items: &mut dyn Items, entries: &[Entry], together: bool) -> Range
 /// Where a stage puts what it returns.
 pub struct OutputBuffer<'a> {
     pub items: &'a mut dyn Items,
-    /// Its items of an earlier chunk. Dropping one before making each new one lets the allocator reuse its memory at once.
+    /// The stage's items from an earlier chunk.
+    /// Dropping an old item just before creating a new item lets the allocator reuse the memory at once.
     pub stale: &'a mut dyn Items,
     pub entries: &'a mut Vec<Entry>,
 }

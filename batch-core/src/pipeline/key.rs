@@ -1,11 +1,14 @@
+//! The idempotency key, by which a writer recognises items that it is given again.
+
 use super::items::Entry;
 use crate::store::Digest;
 use std::{cell::RefCell, fmt};
 
-/// Names what a writer is given, and is the same when a retry or a restart gives it again.
+/// Identifies the items that a writer is given.
+/// The key is the same when a retry or a restart gives the writer those items again.
 ///
-/// A writer that cannot roll back takes `&IdempotencyKey` after its item or slice. It is made of the
-/// instance, the step, the writer and the records' numbers, so it lasts as long as the input keeps its order.
+/// A writer that cannot roll back takes `&IdempotencyKey` after its item or slice. The key is made of the instance, the
+/// step, the writer and the records' numbers, so it is stable as long as the input keeps its order.
 pub struct IdempotencyKey {
     writer: String,
     records_before: u64,
@@ -15,7 +18,7 @@ pub struct IdempotencyKey {
 /// An item's place in a step's whole input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ItemId {
-    /// Its record's number, from 1.
+    /// The number of the item's record, from 1.
     pub record: u64,
     /// Which of that record's items it is, from 0.
     pub nth: usize,
@@ -26,7 +29,7 @@ impl IdempotencyKey {
         Self { writer, records_before, items: RefCell::default() }
     }
 
-    /// Makes it the key of these of a stage's entries, among which a record's are side by side.
+    /// Makes this the key of `entries[range]`. The entries of one record must be adjacent.
     pub(crate) fn point_at(&self, entries: &[Entry], range: std::ops::Range<usize>) {
         let id = |index: usize| {
             let Entry { record, .. } = entries[index];
@@ -43,7 +46,7 @@ impl IdempotencyKey {
         &self.writer
     }
 
-    /// Each item that it stands for, in order.
+    /// The items that the key stands for, in order.
     pub fn items(&self) -> Vec<ItemId> {
         self.items.borrow().clone()
     }

@@ -1,18 +1,21 @@
+//! The `Listener` trait, and how a listener registers its hooks.
+
 use super::event::{DynListener, Event, ExitStatus, Listeners, Moment, Notified};
 use crate::{facts::Known, fault::IntoError, pipeline::Plan};
 use async_trait::async_trait;
 use futures_util::future::LocalBoxFuture;
 
-/// Is told what happens in a job or step. `#[listener]`, `#[skip_listener]` and `#[retry_listener]` implement it.
+/// Receives the events of a job or step.
+/// `#[listener]`, `#[skip_listener]` and `#[retry_listener]` implement this trait.
 #[diagnostic::on_unimplemented(
     message = "this is not a listener",
     note = "put `#[listener(..)]`, `#[skip_listener(..)]` or `#[retry_listener]` on the function, or on the struct's `impl` block"
 )]
 pub trait Listener: Send + Sized + 'static {
-    /// What it expects of a step, for the compile-time check. `()` expects nothing.
+    /// What the listener expects of a step, for the compile-time check. `()` expects nothing.
     type Needs;
 
-    /// Says what it listens for.
+    /// Registers a handler for each moment that the listener listens for.
     fn register(hooks: &mut Hooks<Self>);
 
     #[doc(hidden)]
@@ -31,7 +34,7 @@ pub struct Hooks<L> {
 }
 
 impl<L> Hooks<L> {
-    /// Calls `handler` at `moment`. It can get the transaction only if `uses_transaction`.
+    /// Calls `handler` at `moment`. The handler can get the transaction only if `uses_transaction` is true.
     pub fn on(&mut self, moment: Moment, uses_transaction: bool, handler: Handler<L>) {
         self.handlers.push((moment, handler));
         self.uses_transaction |= uses_transaction;

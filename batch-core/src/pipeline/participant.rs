@@ -9,14 +9,16 @@ use std::ops::Range;
 
 /// Something whose work has to agree with the checkpoint, such as an output file or a topic's transaction.
 ///
-/// For each chunk, [`flush`](Self::flush) is called. Before each commit, which may cover several chunks, every participant
-/// gets [`sync`](Self::sync), and then every participant gets [`commit`](Self::commit). If the step has an output to publish,
-/// [`seal`](Self::seal) and [`publish`](Self::publish) follow the last chunk, each with a commit of its own.
+/// For each chunk, [`flush`](Self::flush) is called. Before each commit, which may cover several
+/// chunks, every participant gets [`sync`](Self::sync), and then every participant gets
+/// [`commit`](Self::commit). If the step has an output to publish, [`seal`](Self::seal) and
+/// [`publish`](Self::publish) follow the last chunk, each with a commit of its own.
 ///
 /// [`Writer::participant`](crate::Writer::participant) has an example.
 #[async_trait(?Send)]
 pub trait Participant {
-    /// Hands a written chunk over, and returns the position after it. After a rollback, it is called again for the same records.
+    /// Hands a written chunk over, and returns the position after it.
+    /// After a rollback, it is called again for the same records.
     async fn flush(&mut self, _chunk: &FinishedChunk<'_>) -> Result<Position, BoxError> {
         Ok(Position::default())
     }
@@ -26,7 +28,7 @@ pub trait Participant {
         Ok(())
     }
 
-    /// Does its own part of a commit, just before the checkpoint is stored. The retry rules see its error.
+    /// Does the participant's part of a commit, just before the checkpoint is stored. An error goes to the retry rules.
     ///
     /// If the checkpoint is then lost, the participant is given the same records again.
     async fn commit(&mut self, _commit: &Commit<'_>) -> Result<(), BoxError> {
@@ -44,22 +46,22 @@ pub trait Participant {
     }
 }
 
-/// A participant that is written to, and so has to take a failed write back.
+/// A participant that is written to, and so must be able to undo a failed write.
 #[async_trait(?Send)]
 pub trait Reversible: Participant {
     /// How much has been written, in any unit.
     fn mark(&self) -> u64;
 
-    /// Takes back what was written since a mark in the current chunk.
+    /// Undoes what was written since a mark in the current chunk.
     async fn rewind(&mut self, mark: u64) -> Result<(), BoxError>;
 }
 
 /// A chunk that has been written, and is not committed yet.
 #[non_exhaustive]
 pub struct FinishedChunk<'a> {
-    /// The numbers of its records in the input, from 1.
+    /// The numbers of the chunk's records in the input, from 1.
     pub records: Range<u64>,
-    /// Those of its records that are skipped.
+    /// The rejects of the chunk's skipped records.
     pub rejects: &'a [Reject],
 }
 
@@ -71,7 +73,7 @@ pub struct Commit<'a> {
 }
 
 impl Commit<'_> {
-    /// The numbers of the records that it adds to those which are committed already.
+    /// The numbers of the records that this commit adds to the committed records.
     pub fn records(&self) -> Range<u64> {
         self.saved.counts.records() + 1..self.next.counts.records() + 1
     }

@@ -1,3 +1,5 @@
+//! A pipeline with its types erased, together with its rules and listeners.
+
 use super::{
     Grouper, Listeners, State, Tally,
     erased::{DynReader, Items, Role, Stage, Wiring},
@@ -29,7 +31,7 @@ pub struct Plan {
     pub(crate) is_shareable: bool,
     pub(crate) has_async_function: bool,
     pub(crate) is_redacted: bool,
-    /// The first stage that is in the wrong place.
+    /// The message for a stage that is in the wrong place in the pipeline, if there is such a stage.
     pub(crate) mistake: Option<&'static str>,
 }
 
@@ -96,7 +98,7 @@ impl Plan {
         Self { stages: self.stages.into_iter().map(change).collect(), ..self }
     }
 
-    /// The groups are output 1.
+    /// Adds grouping. The groups become output 1, directly after the reader's output 0.
     pub(super) fn group(&mut self, grouper: Grouper) {
         if !self.stages.is_empty() || !self.tallies.is_empty() {
             self.mistake = Some("`.group(..)` must come straight after `read(..)`");
@@ -116,7 +118,7 @@ impl Plan {
         self
     }
 
-    /// Carves a class out of a wider skip rule.
+    /// Excludes a class from a wider skip rule.
     pub fn no_skip(mut self, class: Class) -> Self {
         self.skip.except.push(class);
         self
@@ -134,7 +136,7 @@ impl Plan {
         self
     }
 
-    /// Carves a class out of a wider retry rule.
+    /// Excludes a class from a wider retry rule.
     pub fn no_retry(mut self, class: Class) -> Self {
         self.retry.except.push(class);
         self
@@ -146,7 +148,7 @@ impl Plan {
         self
     }
 
-    /// Logs this error of a per-item writer, and counts the item as written.
+    /// When a per-item writer fails with this class, logs the error and counts the item as written.
     pub fn no_rollback(mut self, class: Class) -> Self {
         self.no_rollback.push(class);
         self

@@ -1,3 +1,5 @@
+//! The traits that let a function be a processor.
+
 use super::{Context, Handle};
 use crate::{
     facts::{Flag, No, Yes},
@@ -7,9 +9,9 @@ use crate::{
 /// When a processor runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
-    /// While the chunk before is being written.
+    /// While the previous chunk is being written.
     Ahead,
-    /// Once the chunk before is committed.
+    /// Once the previous chunk is committed.
     AfterCommit,
     /// In the chunk's transaction, and again if that is rolled back.
     InTransaction,
@@ -26,22 +28,23 @@ pub enum Timing {
     note = "a closure needs its argument's type: `|item: &{I}|`"
 )]
 pub trait Processor<I: ?Sized, Style>: Send + 'static {
-    /// What it returns.
+    /// The function's output type.
     type Output;
-    /// How it fails.
+    /// The function's error type.
     type Error;
-    /// When it runs.
+    /// When the function runs.
     const TIMING: Timing;
-    /// Whether it waits for something, and so counts against a step's `rate`.
+    /// Whether the function is async, and so counts against a step's `rate`.
     const IS_ASYNC: bool = true;
 
     /// Calls the function.
     async fn call(&mut self, item: &I, context: &Context<'_>) -> Result<Self::Output, BoxError>;
 }
 
-/// A [`Processor`] that changes nothing that it has captured, which a restart would lose.
+/// A [`Processor`] that does not change its captured variables, since a restart would lose such changes.
 ///
-/// `I` is inferred from the function alone, so that one which takes the wrong item is not said to have state.
+/// `I` is inferred from the function alone, so that a function with the wrong item type does not also get an error
+/// about state.
 #[diagnostic::on_unimplemented(
     message = "a processor cannot change what it has captured, since a restart would lose that state",
     note = "keep the state in `.scan(initial, |state, item| ..)`, which stores it with each chunk, or a total in `.tally(..)`"
@@ -152,7 +155,7 @@ where
     }
 }
 
-/// A [`Processor`] that changes nothing of its own: a function that is `Fn + Sync`.
+/// A [`Processor`] that several calls can use at once: a function that is `Fn + Sync`.
 #[diagnostic::on_unimplemented(
     message = "`workers` and `concurrency` call a stage several times at once, so it must be `Fn + Sync`",
     note = "keep what it changes in a `Mutex` or an atomic, or remove the option"

@@ -1,3 +1,5 @@
+//! The `Reader` and `Parser` traits.
+
 use super::Context;
 use crate::{
     fault::BoxError,
@@ -6,7 +8,7 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// A source of items that can say where it stands.
+/// A source of items that can report its position, so that a step can resume.
 ///
 /// ```
 /// use batch_core::{BoxError, Context, Position, Reader, Record};
@@ -50,7 +52,7 @@ pub trait Reader: Send + 'static {
     /// The input's name in messages and rejects.
     fn name(&self) -> String;
 
-    /// The file that it reads, which no writer may replace.
+    /// The file that the reader reads, which no writer may replace.
     fn path(&self) -> Option<&std::path::Path> {
         None
     }
@@ -83,16 +85,16 @@ pub trait Reader: Send + 'static {
     /// The position after the last record read.
     fn position(&mut self) -> Result<Position, BoxError>;
 
-    /// Whether a line's number alone can stand for several records, as in several files.
+    /// Whether one line number can refer to several records, for example when the input is several files.
     ///
-    /// If so, messages give each record's number too, and an operator skips it by that.
+    /// If so, messages also give each record's number, and an operator skips a record by that number.
     fn shares_lines(&self) -> bool {
         false
     }
 
-    /// Names a source, such as a topic, in which each instance of the job carries on from the last.
+    /// Names a source, such as a topic, in which each instance of the job continues where the previous instance ended.
     ///
-    /// [`Context::bookmark`] then has the last position that any of them has committed.
+    /// [`Context::bookmark`] then has the last position that any instance has committed.
     fn bookmark(&self) -> Option<String> {
         None
     }
@@ -107,7 +109,7 @@ pub trait Reader: Send + 'static {
         None
     }
 
-    /// Whether this input starts with all that another instance read up to `other`.
+    /// Whether this input starts with everything that another instance has read up to the position `other`.
     fn repeats(&self, _other: &Position) -> Result<bool, BoxError> {
         Ok(false)
     }
@@ -119,17 +121,18 @@ pub trait Reader: Send + 'static {
         false
     }
 
-    /// How its rejects are exported. A reader that has one must honour [`Context::replay`].
+    /// How the reader's rejects are exported. A reader that returns a format must honour [`Context::replay`].
     fn export_format(&self) -> Option<ExportFormat> {
         None
     }
 
-    /// The files that it has finished since the last call, and the one that it is in. They go into the instance's record.
+    /// The files that the reader has finished since the last call, and the file that it is reading.
+    /// They go into the instance's record.
     fn files(&mut self) -> Vec<DataFile> {
         Vec::new()
     }
 
-    /// Once it is open, the query that it reads. The step is not resumed with another.
+    /// The query that the reader reads, once it is open. The step is not resumed with a different query.
     fn query(&self) -> Option<DataQuery> {
         None
     }
@@ -140,7 +143,8 @@ pub trait Parser<Item>: Send {
     /// Parses what [`Record::keep`] was given.
     fn parse(&mut self, record: &[u8], line: Option<u64>) -> Result<Item, BoxError>;
 
-    /// Adds what it has learned to the position after its chunk. Chunks come to this in order.
+    /// Adds what the parser has learned to the position at the end of its chunk.
+    /// It is called for the chunks in input order.
     fn amend(&self, _end: &mut Position) -> Result<(), BoxError> {
         Ok(())
     }
@@ -155,13 +159,13 @@ pub enum Resumes {
         /// What the user can do about that.
         advice: &'static str,
     },
-    /// At a position, but it is opened only once in an execution.
+    /// At a saved position, but the reader is opened only once in an execution.
     OnRestart,
     /// At any position that it has returned, at any time.
     Anywhere,
 }
 
-/// Takes a record as its source has it, in case it is skipped later.
+/// Keeps a record as it is in the input, in case the record is skipped later.
 pub struct Record<'a> {
     pub(crate) raw: &'a mut Vec<u8>,
     pub(crate) line: Option<u64>,
@@ -171,7 +175,7 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// One that appends to `raw`, for calling a reader outside a step.
+    /// A `Record` that appends to `raw`, for calling a reader outside a step.
     #[inline]
     pub fn kept_in(raw: &'a mut Vec<u8>) -> Self {
         Self { raw, line: None, reject_id: None, source: None, row: None }

@@ -13,7 +13,7 @@ pub(crate) struct StepScope {
     /// The instance's UUID.
     pub instance: String,
     pub execution: i64,
-    /// For a partition, the name of the step that has found its key.
+    /// For a partition, the name of the step that found the partition keys.
     pub partition_of: Option<String>,
     pub database: Arc<dyn Database>,
     pub named_databases: Arc<BTreeMap<String, Arc<dyn Database>>>,
@@ -44,6 +44,6 @@ pub struct Replaying {
     pub replay: Replay,
     /// Where the reader of the original input ended.
     pub original: Option<Position>,
-    /// Goes into an output file's name, since the original is finished.
+    /// A label for the names of the replay's output files, since the original files are finished and stay as they are.
     pub label: String,
 }

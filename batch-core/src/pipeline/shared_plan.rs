@@ -9,7 +9,7 @@ use crate::facts::{Calls, Flag, No, Processes, Reads, Writes, WritesEach};
     note = "keep what a stage changes in a `Mutex` or an atomic, or remove the option"
 )]
 pub trait Shares {
-    /// Whether any of them is asynchronous.
+    /// Whether any stage is async and outside the transaction, so that its calls can overlap.
     type Overlaps: Flag;
 
     /// Prepares each stage of the plan to be called several times at once.

@@ -73,7 +73,7 @@ impl Stage {
         Self::of_items::<I, P, Style, E>(processor).shared::<Erased<P, (I, Style, E)>>()
     }
 
-    /// Makes it shared, if its work is a `W`.
+    /// Makes the stage shareable, if its work is a `W`.
     pub(crate) fn shared<W: Share>(self) -> Self {
         match self.work {
             Work::Items(work) if (&*work as &dyn Any).is::<W>() => {
@@ -86,7 +86,7 @@ impl Stage {
         }
     }
 
-    /// Another of a shared processor, for another chunk.
+    /// A copy of a shared processor stage, for use on another chunk. `None` if the stage is not shared.
     pub(crate) fn replica(&self) -> Option<Self> {
         let sharing = self.sharing.clone()?;
         Some(Self {

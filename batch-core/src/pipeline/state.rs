@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 /// Lets a struct with `#[step]` on its `impl` block carry on where its last chunk ended.
 pub trait Resume {
-    /// All that it needs to do so.
+    /// Everything that the struct needs in order to resume.
     type State: Serialize + DeserializeOwned;
 
     /// Called at the end of each chunk, and before anything that may be rolled back.

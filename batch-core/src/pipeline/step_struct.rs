@@ -29,7 +29,7 @@ impl<S: Send + 'static> StepStruct<S> {
         Self { value: Arc::new(Mutex::new(value)), state: None }
     }
 
-    /// Keeps its state with each checkpoint.
+    /// Stores the struct's state with each checkpoint.
     #[must_use]
     pub fn resumable(self) -> Self
     where
@@ -43,7 +43,7 @@ impl<S: Send + 'static> StepStruct<S> {
         locked(&self.value)
     }
 
-    /// A reader that calls `next` for each record. It resumes if the struct does.
+    /// A reader that calls `next` for each record. The reader can resume if the struct is resumable.
     pub fn reader<T, E, F>(&self, next: F) -> impl Reader<Item = T, Error = E> + use<S, T, E, F>
     where
         T: Debug + Send + 'static,
@@ -64,7 +64,7 @@ impl<S: Send + 'static> StepStruct<S> {
     }
 }
 
-/// Its position is a part of the struct's state.
+/// A reader that calls a method of the step's struct. Its position is a part of the struct's state.
 struct MethodReader<F> {
     next: F,
     resumes: Resumes,

@@ -1,3 +1,5 @@
+//! The `Writer` trait, and how each kind of destination takes part in a transaction.
+
 use super::{Commit, Context, FinishedChunk, Participant, Reversible};
 use crate::{
     fault::BoxError,
@@ -10,13 +12,15 @@ use std::marker::PhantomData;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Destination {
-    /// It writes through the transaction, and is rolled back with it. Exactly once.
+    /// The writer writes through the transaction, and is rolled back with it. Each item is written exactly once.
     Database,
-    /// It can cut its output back to a mark or a position. Exactly once.
+    /// The writer can truncate its output to a mark or a position. Each item is written exactly once.
     File,
-    /// It holds a chunk back until [`Writer::commit`], and remembers what that has delivered. Exactly once.
+    /// The writer holds a chunk back until [`Writer::commit`], and remembers what it has delivered.
+    /// Each item is written exactly once.
     Broker,
-    /// It cannot roll back, so it gets the survivors last. At least once.
+    /// The writer cannot roll back, so it is called last, with only the items that were not skipped.
+    /// Each item is written at least once.
     External,
 }
 
@@ -36,14 +40,14 @@ impl Destination {
 pub struct Capabilities {
     pub rolls_back: bool,
     pub uses_transaction: bool,
-    /// Whether it delivers each chunk in a commit of its own, just before the checkpoint's.
+    /// Whether the writer delivers each chunk in a commit of its own, just before the checkpoint is committed.
     pub commits_itself: bool,
     /// Whether its output becomes visible only when the step completes.
     pub publishes: bool,
 }
 
 impl Capabilities {
-    /// Those of a writer that does nothing.
+    /// The capabilities of a writer that does nothing.
     pub const INERT: Self =
         Self { rolls_back: true, uses_transaction: false, commits_itself: false, publishes: false };
 
@@ -71,14 +75,14 @@ pub enum Reach {
     Table(String),
     /// Any table, through a trigger, a view or a subquery.
     AnyTable,
-    /// It does not say.
+    /// The writer does not say which tables it uses.
     Unknown,
 }
 
 /// A destination that takes many items at once. Plain functions need not implement it.
 ///
-/// The methods from `mark` on are for a [`Destination::File`] or a [`Destination::Broker`]. A writer that has to wait in them
-/// implements [`Writer::participant`] in their place.
+/// The methods from `mark` on are for a [`Destination::File`] or a [`Destination::Broker`].
+/// A writer that needs async versions of these methods implements [`Writer::participant`] instead.
 ///
 /// ```
 /// use batch_core::{BoxError, Context, Destination, Writer};
@@ -95,7 +99,7 @@ pub enum Reach {
 /// }
 /// ```
 ///
-/// A writer that claims to roll back, and does not implement that, does not build:
+/// A writer that claims to roll back, but does not implement the methods for that, does not build:
 ///
 /// ```compile_fail,E0080
 /// use batch_core::{BoxError, Context, Destination, Writer, iter, read};
@@ -133,19 +137,21 @@ pub trait Writer<I>: Send + 'static {
         None
     }
 
-    /// Whether an item may change what an earlier one has written.
+    /// Whether an item may change what an earlier item has written.
     ///
-    /// If not, an item that refers to a later row of its chunk is tried again after that.
+    /// If not, an item that refers to a later row of its chunk is tried again after that row is written.
     fn overwrites(&self) -> bool {
         Self::DESTINATION == Destination::Database
     }
 
-    /// Once it is open, what it changes in the database. Writers that may affect each other get their items in input order.
+    /// What the writer changes in the database, once it is open.
+    /// Writers that may affect each other get their items in input order.
     fn reach(&self) -> Reach {
         Reach::Unknown
     }
 
-    /// Once it is open, the name of the table or file that it adds to. A step that is run again has to undo its work there.
+    /// The name of the table or file that the writer adds to, once it is open.
+    /// Before a step is redone, its work there must be undone.
     fn target(&self) -> Option<String> {
         None
     }
@@ -155,7 +161,7 @@ pub trait Writer<I>: Send + 'static {
         &[]
     }
 
-    /// How it joins each commit. By default that is through the methods below.
+    /// The participant through which the writer joins each commit. The default participant calls the methods below.
     ///
     /// ```
     /// use batch_core::{BoxError, Context, Destination, FinishedChunk, Participant, Position, Reversible, Writer, async_trait};
@@ -213,7 +219,7 @@ pub trait Writer<I>: Send + 'static {
         0
     }
 
-    /// Takes back what was written since a mark in the current chunk.
+    /// Undoes what was written since a mark in the current chunk.
     fn rewind(&mut self, _mark: u64) -> Result<(), BoxError> {
         required_for!("rewind", File | Broker);
         Ok(())
@@ -230,9 +236,10 @@ pub trait Writer<I>: Send + 'static {
         Ok(())
     }
 
-    /// Delivers the chunk just before the checkpoint that ends after so many records, at `input`.
+    /// Delivers the chunk, just before the checkpoint is committed. `records` is the total number of records that the
+    /// checkpoint covers, and `input` is the reader's position after them.
     ///
-    /// If that is then lost, it is given the same records again, and must leave them out.
+    /// If the checkpoint is then lost, the writer is given the same records again, and must not deliver them twice.
     async fn commit(&mut self, _records: u64, _input: Option<&Position>) -> Result<(), BoxError> {
         required_for!("commit", Broker);
         Ok(())
@@ -243,12 +250,12 @@ pub trait Writer<I>: Send + 'static {
         Ok(())
     }
 
-    /// Once it is sealed, the files that it publishes. They go into the instance's record.
+    /// The files that the writer publishes, once it is sealed. They go into the instance's record.
     fn files(&self) -> Result<Vec<DataFile>, BoxError> {
         Ok(Vec::new())
     }
 
-    /// Gives the sealed output its name. After a crash it is called again.
+    /// Gives the sealed output its final name. After a crash this method is called again.
     fn publish(&mut self) -> Result<(), BoxError> {
         Ok(())
     }
@@ -301,7 +308,7 @@ impl<W: Writer<I> + ?Sized, I> Reversible for ByMethods<'_, W, I> {
     note = "use `insert::<Entity>()`"
 )]
 pub trait Returning<I>: Writer<I> {
-    /// What becomes of an item.
+    /// What the writer returns for each item.
     type Output: Send + 'static;
 
     /// Writes, and returns an output for each item, in order.

@@ -38,11 +38,11 @@ pub enum Role {
 /// Where a stage finds its input and leaves its output, as indexes of a chunk's outputs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wiring {
-    /// The output that lists its input.
+    /// The output whose entries list the stage's input items.
     pub input: usize,
     /// The output that owns those items.
     pub store: usize,
-    /// Its own. The reader's is 0.
+    /// The stage's own output. The reader's output is 0.
     pub output: usize,
 }
 
@@ -51,16 +51,16 @@ pub struct Stage {
     pub(crate) work: Work,
     pub(crate) role: Role,
     pub(crate) wiring: Wiring,
-    /// The types of its input and of its function's output.
+    /// The types of the stage's input and of its function's output.
     pub(crate) shape: (TypeId, TypeId),
     pub(crate) error_type: &'static str,
     pub(crate) passes_input_on: bool,
     pub(crate) new_items: fn() -> Box<dyn Items>,
-    /// Each leaves out the items that a writer does not take.
+    /// Filters that each remove the items which a writer does not take.
     pub(crate) routes: Vec<Route>,
     pub(crate) sharing: Option<Sharing>,
     pub(crate) is_async: bool,
-    /// The state of a `.scan(..)`, which goes back with each rollback.
+    /// The state of a `.scan(..)`, which is restored on each rollback.
     pub(crate) state: Option<Arc<dyn State>>,
 }
 
@@ -111,7 +111,8 @@ impl Stage {
         Self { passes_input_on: true, ..Self::new::<I, (), DeclaredError, ()>(work, role, true) }
     }
 
-    /// No `recover` function fits its shape, since none could return what was never stored.
+    /// A stage for `write_returning`.
+    /// No `recover` function fits its shape, since such a function could not return a row that was never stored.
     pub(crate) fn returning<I: 'static, W: Returning<I, Error: IntoError<Kind>>, Kind: 'static>(
         writer: W,
     ) -> Self {
@@ -171,12 +172,12 @@ impl Stage {
         }
     }
 
-    /// Whether it must recognise an item that it is given again.
+    /// Whether the stage needs an idempotency key, to recognise an item that it is given again.
     pub(crate) fn needs_key(&self) -> bool {
         self.capabilities().is_some_and(Capabilities::is_seen_before_commit)
     }
 
-    /// Emits what was returned for an item in the stage's place, or before the item's turn.
+    /// Emits a result that a `recover` function or a concurrent call has returned for an item.
     pub(crate) fn accept(&self, returned: Box<dyn Any>, from: Entry, buffer: OutputBuffer<'_>) {
         match &self.work {
             Work::Items(processor) => processor.accept(returned, from, buffer),

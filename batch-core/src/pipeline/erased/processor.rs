@@ -21,10 +21,11 @@ pub trait DynProcessor: Any + Send {
         context: &Context<'_>,
     ) -> Result<(), BoxError>;
 
-    /// Comes before the first `run` on new input.
+    /// Called before the first `run` on new input.
     fn reset(&mut self) {}
 
-    /// If so, it is never given one item at a time for the sake of listeners.
+    /// Whether the processor takes a whole chunk in one call.
+    /// It is then not given single items for listeners or the throttle.
     fn takes_whole_chunks(&self) -> bool {
         false
     }
@@ -127,7 +128,7 @@ pub trait ConcurrentCall: Send + Sync {
 #[derive(Clone)]
 pub struct Sharing {
     pub replica: Arc<dyn Fn() -> Box<dyn DynProcessor> + Send + Sync>,
-    /// `None` unless it takes single items, and its calls can overlap.
+    /// `None` unless the processor takes single items and its calls can overlap.
     pub concurrent: Option<Arc<dyn ConcurrentCall>>,
     pub sends_errors: bool,
 }

@@ -50,10 +50,10 @@ pub trait DynReader: Send {
         buffer: OutputBuffer<'_>,
     ) -> Result<bool, BoxError>;
     fn parser(&mut self) -> Option<Box<dyn DynParser>>;
-    /// Like `fill`, and leaves the parsing to the parser.
+    /// Like `fill`, but only keeps the raw records and leaves the parsing to the parser.
     fn cut(&mut self, size: usize, records: &mut Records) -> Result<bool, BoxError>;
     fn position(&mut self) -> Result<Position, BoxError>;
-    /// All but its position.
+    /// The reader's state, without its position.
     fn state(&mut self) -> InputState;
     fn repeats(&self, other: &Position) -> Result<bool, BoxError>;
     fn query(&self) -> Option<DataQuery>;
@@ -152,7 +152,7 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> DynReader for Eras
 }
 
 pub trait DynParser: Send {
-    /// Parses from `next` on, and leaves that at the record that failed.
+    /// Parses the records from `next` on. After an error, `next` is the record that failed.
     fn run(
         &mut self,
         records: &Records,

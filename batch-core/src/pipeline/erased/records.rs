@@ -1,18 +1,18 @@
-//! A chunk's records as their source has them.
+//! The raw records of a chunk, kept for its rejects.
 
 use crate::row::Rows;
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-/// A chunk's records as their source has them.
+/// A chunk's records as they are in the input, with the line and the source of each.
 #[derive(Default)]
 pub struct Records {
     pub(super) raw: Vec<u8>,
     pub(super) ends_and_lines: Vec<(usize, Option<u64>)>,
-    /// Only a replay has them.
+    /// The reject id of each record. Only a replay has reject ids.
     pub(super) reject_ids: HashMap<usize, String>,
-    /// Each part of the input, with its first record.
+    /// For each part of the input, such as a file: the index of its first record, and its name.
     sources: Vec<(usize, Arc<str>)>,
-    /// For each record that was kept as a row, in place of bytes: its rows and its index there.
+    /// For each record that was kept as a row instead of bytes: its batch of rows, and its index in that batch.
     rows: Vec<Option<(Arc<Rows>, usize)>>,
     size_of_rows: usize,
 }
@@ -91,5 +91,5 @@ impl Records {
     }
 }
 
-/// So much of the input ends a chunk, however few records it is.
+/// A chunk ends once its records exceed this many bytes, however few records it has.
 const LARGEST_CHUNK: usize = 64 << 20;

@@ -16,7 +16,7 @@ pub trait DynWriter: Send {
         from: Option<&Position>,
         context: &Context<'_>,
     ) -> Result<(), BoxError>;
-    /// An error comes with the writer's suspect.
+    /// An error is returned with the index of the item that the writer suspects.
     async fn write(
         &mut self,
         input: &dyn Items,
