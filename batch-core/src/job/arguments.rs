@@ -1,9 +1,9 @@
-//! Says whether a step's committed work is still good with the arguments that it is now given.
+//! Decides whether a step's committed work is still valid with the step's current arguments.
 
 use crate::{fault::Refusal, passwords::without_passwords, store::StepRecord};
 use serde_json::{Map, Value};
 
-/// Whether no argument has another value. A new version of the step may have more arguments, fewer, or other names for them.
+/// Whether no argument has changed its value. A new version of the step may add, remove or rename arguments.
 pub fn are_compatible(before: &Value, now: &Value) -> bool {
     let before = without_passwords(before);
     let (Some(before), Some(now)) = (before.as_object(), now.as_object()) else { return false };

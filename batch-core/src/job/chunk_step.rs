@@ -1,3 +1,5 @@
+//! A chunk step's options, and how a job runs the step on its own thread.
+
 use super::{
     Job, Resources, Step, StepHead, StepRun, body::Entered, shared::Shared, step_run::run_chunks,
 };
@@ -19,12 +21,12 @@ pub struct ChunkStep<B, D = ()> {
     definition: PhantomData<fn() -> D>,
 }
 
-/// More threads or calls than this are a slip of the finger.
+/// More threads or concurrent calls than these limits are assumed to be a typing mistake.
 const MOST_WORKERS: usize = 256;
 const MOST_CONCURRENCY: usize = 10_000;
 
 impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>> ChunkStep<B> {
-    /// `build` is called only if the step must run.
+    /// A chunk step whose plan `build` makes. `build` is called only if the step must run.
     pub fn new(head: impl Into<StepHead>, build: B) -> Self {
         Self {
             head: head.into(),
@@ -53,7 +55,7 @@ impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>> ChunkStep<B> {
 }
 
 impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> ChunkStep<B, D> {
-    /// Its plan, provided that its arguments have come back as they were recorded.
+    /// Builds the step's plan, provided that its arguments equal the recorded arguments.
     #[doc(hidden)]
     pub fn rebuilt(
         self,
@@ -66,13 +68,13 @@ impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> ChunkStep<B, D> {
         (self.build)(resources)
     }
 
-    /// Parses and runs plain processors on so many threads. Chunks still commit in order.
+    /// Parses and runs plain processors on this many threads. Chunks still commit in order.
     pub fn workers(mut self, threads: usize) -> Self {
         self.chunking.workers = threads;
         self
     }
 
-    /// Lets so many calls of async stages that take no `&Tx` run at once. Their results keep their order.
+    /// Lets this many calls of async stages that take no `&Tx` run at once. Their results keep their order.
     pub fn concurrency(mut self, calls: usize) -> Self {
         self.chunking.concurrency = calls;
         self
@@ -102,7 +104,7 @@ impl<B: FnOnce(&Resources) -> Result<Plan, BoxError>, D> ChunkStep<B, D> {
         self
     }
 
-    /// Tells this run of the step from others in the same job.
+    /// Distinguishes this run of the step from its other runs in the same job.
     pub fn key(mut self, key: impl Display) -> Self {
         self.head.key = Some(key.to_string());
         self
@@ -137,7 +139,8 @@ async fn run(
 
 /// Runs the step on a thread of its own.
 ///
-/// The future is boxed here so that users' crates do not compile the engine again, or reach the compiler's recursion limit in it.
+/// The future is boxed here so that users' crates do not compile the engine again, or reach the compiler's recursion
+/// limit in it.
 pub(super) fn execute<'a>(
     shared: &'a Shared,
     mut step: StepRun,

@@ -1,3 +1,5 @@
+//! Simulates a crash at a commit, for tests.
+
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering::SeqCst},
@@ -18,12 +20,13 @@ impl CrashInjector {
         Self { fires_at: moment, passed: Arc::default() }
     }
 
-    /// Whether the job got that far.
+    /// Whether the job has reached the moment of the crash.
     pub fn has_fired(&self) -> bool {
         self.passed.load(SeqCst) > self.fires_at
     }
 
-    /// Unwinds past all that a live process would do about a failure.
+    /// Counts a moment.
+    /// From the chosen moment on, it panics, to bypass the failure handling that a live process would do.
     pub(in crate::job) fn pass(&self) {
         if self.passed.fetch_add(1, SeqCst) >= self.fires_at {
             std::panic::resume_unwind(Box::new("a crash was simulated"));

@@ -82,7 +82,7 @@ impl Launcher {
         mut steps: Vec<StepRecord>,
     ) -> Result<Vec<StepRecord>, BoxError> {
         for step in steps.iter_mut().filter(|step| step.was_interrupted()) {
-            // A further database that the step does not write to may be out of reach.
+            // Only these databases are asked, since a database that the step does not write to may be unreachable.
             let mut databases = vec![self.repository.database(), self.database.clone()];
             databases.extend(
                 step.writes_to.iter().filter_map(|name| self.named_databases.get(name)).cloned(),
@@ -94,7 +94,8 @@ impl Launcher {
         Ok(steps)
     }
 
-    /// A refusal, if a step has written to another database than the one that now has that database's name.
+    /// Returns a refusal if a completed step wrote to a different database from the one that is configured under that
+    /// name.
     pub(super) async fn work_elsewhere(
         &self,
         instance: &Instance,
@@ -118,7 +119,7 @@ impl Launcher {
     }
 }
 
-/// The texts that stand in the same place of two values and differ.
+/// The pairs of strings that are at the same position in two JSON values and differ.
 pub(super) fn changed_texts<'v>(before: &'v Value, now: &'v Value) -> Vec<(&'v str, &'v str)> {
     match (before, now) {
         (Value::String(before), Value::String(now)) if before != now => vec![(before, now)],
@@ -133,9 +134,10 @@ pub(super) fn changed_texts<'v>(before: &'v Value, now: &'v Value) -> Vec<(&'v s
     }
 }
 
-/// The files at or under `from`, as they are known under `to`.
+/// The recorded files at or under `from`, with their paths changed to be under `to`.
 ///
-/// An input that has been read to its end must be there with the same content, or it would count as loaded unread.
+/// An input that has been read to its end must have the same content at the new path.
+/// Otherwise the new file would count as loaded without being read.
 pub(super) fn relocated(
     record: &DataRecord,
     from: &Path,
@@ -180,7 +182,7 @@ pub(super) fn relocated(
     Ok(files)
 }
 
-/// Each path among the parameters that has another value now: as it was, and as it is.
+/// The old and the new value of each path parameter that has changed.
 pub(super) fn changed_paths<'p>(
     before: &'p [Parameter],
     now: &'p [Parameter],

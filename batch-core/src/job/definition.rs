@@ -1,3 +1,5 @@
+//! The jobs that can be launched by name, and how their parameters are bound.
+
 use super::{Arguments, Job, JobResult, Launch, LaunchError, ParameterDefinition};
 use crate::{passwords::without_passwords, store::Parameter};
 use futures_util::future::LocalBoxFuture;
@@ -8,9 +10,9 @@ pub type JobBody = for<'a> fn(&'a Job, Arguments<'a>) -> LocalBoxFuture<'a, JobR
 /// A job that can be launched by name. `#[job]` submits one to `inventory`.
 #[derive(Debug)]
 pub struct JobDefinition {
-    /// Its name on the command line.
+    /// The job's name on the command line.
     pub name: &'static str,
-    /// Its doc comment.
+    /// The job's doc comment.
     pub about: &'static str,
     /// Whether an unfinished instance may run again.
     pub restartable: bool,
@@ -22,16 +24,16 @@ pub struct JobDefinition {
     pub schedule: Option<&'static str>,
     /// That expression's time zone, if it is not UTC.
     pub zone: Option<&'static str>,
-    /// Its arguments.
+    /// The job's parameters.
     pub parameters: &'static [ParameterDefinition],
-    /// Its function.
+    /// The job's function.
     pub body: JobBody,
 }
 
 inventory::collect!(JobDefinition);
 
 impl JobDefinition {
-    /// Every job in the program, by name. Two of one name are an error.
+    /// Every job in the program, sorted by name. Two jobs with the same name are an error.
     pub fn all() -> Result<Vec<&'static Self>, LaunchError> {
         let mut jobs: Vec<_> = inventory::iter::<Self>().collect();
         jobs.sort_by_key(|job| job.name);
@@ -90,7 +92,8 @@ impl JobDefinition {
         }
     }
 
-    /// Returns whether more than a password differs. Any other identifying parameter would make it another instance's work.
+    /// Gives a parameter a new value for `--param`, and returns whether more than a password has changed.
+    /// An identifying parameter can change only if it is a path, since any other change would mean another instance.
     pub(super) fn replace(
         &self,
         parameters: &mut Vec<Parameter>,

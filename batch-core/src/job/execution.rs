@@ -17,10 +17,10 @@ use std::{sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-/// How often the history follows the checkpoints, and a stop is noticed.
+/// How often the history is updated from the checkpoints, and how often a stop request is looked for.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 
-/// The second argument only says that what the body borrows outlives the job.
+/// A job's body. The second argument only tells the compiler that what the body borrows outlives the job.
 pub type Body<'b> =
     Box<dyn for<'j> FnOnce(&'j Job, &'j &'b ()) -> LocalBoxFuture<'j, JobResult> + 'b>;
 
@@ -53,7 +53,7 @@ pub async fn run(
     };
 
     if !launch.restartable && launcher.closing.is_cancelled() {
-        // It would stop at once, and have had its only run.
+        // The execution would stop at once, and a job that is not restartable would have used up its only run.
         return Err(LaunchError::Repository("the launcher is shutting down".into()));
     }
     launch.further_identity = launcher.further_identity(instance, &launch, last.as_ref()).await?;
@@ -79,7 +79,7 @@ pub async fn run(
         earlier.iter().filter(|step| step.was_interrupted()).cloned().collect();
     let mut report =
         attend(Job::new(shared, last, earlier, replayed, touched), body).instrument(span).await?;
-    // A step that has not run again is still behind its checkpoint in the history.
+    // If an interrupted step has not run again, its record in the history is still behind its checkpoint.
     for step in report.steps.iter_mut().filter(|step| step.was_interrupted()) {
         if let Some(known) = interrupted.iter().find(|known| known.name == step.name) {
             step.checkpoint.clone_from(&known.checkpoint);
@@ -118,7 +118,7 @@ async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
     let steps = repository.steps(&execution).await?;
     let mut report = Report { execution: ended(execution, status, failure, &steps), steps };
     let own = locked(&shared.state).exit_status.take();
-    // The restart tells from the exit status where `job.stop` has stopped it.
+    // A restart uses this exit status to find the `job.stop` that stopped the job, so a listener must not replace it.
     let is_at_gate = status == Status::Stopped && own.is_some();
     report.execution.exit_status = own.unwrap_or(report.execution.exit_status);
     match job.notify(Moment::AfterJob, &report).await {
@@ -147,7 +147,7 @@ async fn run_body(job: &Job, body: Body<'_>) -> (Status, Option<Failure>) {
     let shared = job.shared();
     let halted = async {
         job.halted().await;
-        // Steps that run beside the one that stopped get to finish their chunk or call.
+        // Steps that run concurrently with the stopped step may finish their current chunk or call.
         shared.stop.cancel();
         drop(shared.running.write().await);
     };

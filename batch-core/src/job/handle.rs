@@ -1,3 +1,5 @@
+//! Runs a job in the background.
+
 use super::{Launch, LaunchError, Launcher, Progress, Report, Stopper, spawn_thread};
 use crate::store::{Instance, Override};
 use std::sync::Arc;
@@ -13,22 +15,23 @@ pub struct JobHandle {
 }
 
 impl JobHandle {
-    /// The id of its execution.
+    /// The id of the job's execution.
     pub fn execution_id(&self) -> i64 {
         self.execution
     }
 
-    /// Its running steps, a few times a second. The channel closes when the job has ended.
+    /// The progress of the job's running steps, updated a few times a second.
+    /// The channel closes when the job has ended.
     pub fn progress(&self) -> watch::Receiver<Vec<Progress>> {
         self.progress.clone()
     }
 
-    /// Asks it to stop after its current chunk.
+    /// Asks the job to stop after its current chunk.
     pub fn stop(&self) {
         self.stopper.stop();
     }
 
-    /// Waits for its end.
+    /// Waits until the job has ended.
     pub async fn wait(self) -> Result<Report, LaunchError> {
         self.report.await.unwrap_or_else(|_| Err(thread_is_gone()))
     }
@@ -73,7 +76,7 @@ impl Launcher {
         }
     }
 
-    /// Stops every job of this launcher and its clones, and waits until each has recorded that.
+    /// Stops every job of this launcher and its clones, and waits until each job has recorded its end.
     pub async fn shutdown(&self) {
         self.closing.cancel();
         self.stop.cancel();

@@ -1,3 +1,5 @@
+//! A step's name, arguments and restart rules.
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -8,7 +10,7 @@ pub struct StepHead {
     pub(super) name: String,
     pub(super) key: Option<String>,
     pub(super) arguments: Map<String, Value>,
-    /// Why an argument could not be recorded, if one could not.
+    /// Set if an argument could not be recorded: the message that says why.
     pub(super) unrecorded: Option<String>,
     pub(super) start_limit: Option<u32>,
     pub(super) starts_if_complete: bool,
@@ -18,7 +20,8 @@ pub struct StepHead {
     pub(super) code: Option<String>,
     pub(super) is_tasklet: bool,
     pub(super) command_line: Option<String>,
-    /// Set on a partition whose partitioner has judged the input, of which it has read only a part.
+    /// Set on a partition that reads only a part of a file, when its partitioner has already checked that file for
+    /// changes.
     pub(super) is_input_checked: bool,
 }
 
@@ -39,19 +42,21 @@ impl StepHead {
         self
     }
 
-    /// Says that the step had this name in an earlier version of the program, whose work it goes on with.
+    /// Says that the step had this name in an earlier version of the program, so that it resumes the work done under
+    /// that name.
     pub fn renamed_from(mut self, name: impl Into<String>) -> Self {
         self.former_names.push(name.into());
         self
     }
 
-    /// Gives it a hash of its function's body.
+    /// Sets the hash of the body of the step's function.
     #[doc(hidden)]
     pub fn code(self, hash: &str) -> Self {
         Self { code: Some(hash.to_owned()), ..self }
     }
 
-    /// Says that a tasklet runs this command, which is not stored. It may rewrite the instance's outputs, and the inputs that it mentions.
+    /// Says that a tasklet runs this command, which is not stored.
+    /// The command may rewrite the instance's outputs, and the inputs that it mentions.
     #[doc(hidden)]
     pub fn runs_command(self, command_line: String) -> Self {
         Self { command_line: Some(command_line), ..self }

@@ -1,4 +1,4 @@
-//! Finds the instance that a launch means, and says whether a completed one covers the launch's input.
+//! Finds the instance that a launch refers to, and checks whether a completed instance has read the launch's input.
 
 use super::{Launch, LaunchError, Launcher, data::changed_paths};
 use crate::{
@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
 
-/// An instance is looked for without each set of its defaulted parameters, up to this many sets.
+/// A launch also looks for its instance with each subset of its defaulted parameters left out.
+/// This limits the number of subsets.
 const MOST_EARLIER_FORMS: usize = 512;
 
 /// What is kept of a completed instance when its history is pruned.
@@ -24,10 +25,10 @@ pub struct Remembered {
 }
 
 impl Remembered {
-    /// In place of an instance's UUID, for these notes. Each has its instance's UUID as its key.
+    /// The scope of these notes, used in place of an instance's UUID. Each note's key is its instance's UUID.
     pub const NOTES: &str = "pruned";
 
-    /// `None` if the instance has neither parameters nor inputs.
+    /// What to keep of an instance. `None` if the instance has neither parameters nor inputs.
     pub async fn of(
         instance: &str,
         parameters: Vec<Parameter>,
@@ -40,7 +41,8 @@ impl Remembered {
     }
 }
 
-/// Parameters that were left out do not count, so a job can gain optional ones.
+/// Whether a parameter counts for the identity.
+/// A parameter that was left out does not count, so a job can gain optional parameters.
 fn is_identifying(parameter: &&Parameter) -> bool {
     parameter.identifying
         && !matches!(parameter.value, Value::Null | Value::Bool(false))
@@ -58,7 +60,7 @@ fn hash_of<'p>(
 }
 
 impl Launch {
-    /// Whether its parameters say which instance it is, which those of a replay and a rehearsal do not.
+    /// Whether the parameters identify the instance. They do not in a replay or a rehearsal.
     fn is_known_by_parameters(&self) -> bool {
         self.replay.is_none() && self.parameters.iter().all(|parameter| !parameter.rehearses)
     }
@@ -75,12 +77,13 @@ impl Launch {
         }
     }
 
-    /// The identities that earlier versions of the program may have given it, each with the parameters that it lacks.
+    /// The identities that earlier versions of the program may have given this launch, each with the parameters that it
+    /// lacks.
     fn earlier_identities(&self) -> Vec<(String, Vec<&str>)> {
         let defaulted = self.parameters.iter().filter(is_identifying).map(|own| &*own.name);
         let defaulted: Vec<_> =
             defaulted.filter(|name| self.defaulted.iter().any(|own| own == name)).collect();
-        // The smallest sets come first, and among those the ones with the last parameters.
+        // The smallest sets come first. Among sets of one size, the sets with the last parameters come first.
         let (mut sets, mut next) = (vec![(defaulted.len(), Vec::new())], 0);
         while let Some((before, set)) =
             sets.get(next).cloned().filter(|_| sets.len() < MOST_EARLIER_FORMS)
@@ -124,7 +127,8 @@ impl Launcher {
         Ok(last.map(|last| last.status).filter(|status| status.is_final()))
     }
 
-    /// The newest instance that was stored with these parameters, or without some that now have their defaults.
+    /// The newest instance that was stored with these parameters, or without some parameters that have their default
+    /// values in this launch.
     async fn earlier_instance(&self, launch: &Launch) -> Result<Option<Instance>, BoxError> {
         let forms = launch.earlier_identities();
         if forms.len() == 1 || !launch.is_known_by_parameters() {
@@ -132,14 +136,16 @@ impl Launcher {
         }
         let identities: Vec<_> = forms.iter().map(|(identity, _)| identity.clone()).collect();
         let mut found = self.repository.instances(&launch.job, &identities).await?;
-        // `again` gives the next instance today's identity, and the generation after the earlier form's.
+        // `again` gives the next instance the current identity and a higher generation, so the highest generation is
+        // the newest.
         found.sort_by_key(|instance| {
             (-instance.generation, identities.iter().position(|own| *own == instance.identity))
         });
         for instance in found {
             let lacking =
                 forms.iter().filter(|(own, _)| *own == instance.identity).flat_map(|form| &form.1);
-            // It may have had such a parameter after all: a switch that was off, or one with another default.
+            // The instance may have had the missing parameter after all: as a switch that was off, or with another
+            // default.
             let stored = self.parameters_of(&instance).await?;
             let had_other_value = |name: &&str| {
                 let value_in = |all: &[Parameter]| {
@@ -216,7 +222,8 @@ impl Launcher {
         }
     }
 
-    /// Lets the launch's parameters find this instance from now on, where they would find another or none.
+    /// The additional identity and generation that let the launch's parameters find this instance in future.
+    /// `None` if no additional identity is needed.
     pub(super) async fn further_identity(
         &self,
         instance: &Instance,
@@ -264,7 +271,8 @@ impl Launcher {
         Ok(Some((identity, next.max(instance.generation))))
     }
 
-    /// Gives up the instance that has these parameters now, unless the two would both load their input.
+    /// Lets this instance take over the parameters of `other`, and abandons `other` if it is unfinished and has loaded
+    /// nothing. Refuses if both instances would load the same input.
     async fn supersede(
         &self,
         other: &Instance,

@@ -11,7 +11,7 @@ const REJECTS_PER_PAGE: u32 = 1000;
 
 /// A step's rejects in input order, a page at a time.
 pub struct RejectPages {
-    /// `None` if it has none.
+    /// The database that has the rejects. `None` if the step has no rejects.
     home: Option<Arc<dyn Database>>,
     instance: String,
     step: String,
@@ -29,7 +29,7 @@ impl RejectPages {
         Self { after: number, ..self }
     }
 
-    /// `None` at the end.
+    /// The next page, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<Reject>>, BoxError> {
         let Some(home) = &self.home else { return Ok(None) };
         let page = home.rejects(&self.instance, &self.step, self.after, REJECTS_PER_PAGE).await?;
@@ -39,7 +39,8 @@ impl RejectPages {
 }
 
 impl Launcher {
-    /// An execution with its steps. The history lags behind one that is running or was killed, so its checkpoint is asked.
+    /// An execution with its steps. The history lags behind an execution that is running or was killed, so the
+    /// checkpoints of its running steps are read from their databases.
     pub async fn report(&self, execution: Execution) -> Result<Report, BoxError> {
         let mut steps = self.repository.steps(&execution).await?;
         for step in steps
@@ -61,7 +62,7 @@ impl Launcher {
         step: &StepRecord,
     ) -> Result<RejectPages, BoxError> {
         let has_skipped = step.counts().skipped() > 0;
-        // The history may not have heard of the last chunks of a process that died.
+        // If a process has died, its last chunks may be missing from the history.
         let may_have_skipped = has_skipped || !step.status.is_final() && step.failure.is_none();
         let home = if may_have_skipped {
             self.home_of(execution, step).await?.map(|(home, _)| home)

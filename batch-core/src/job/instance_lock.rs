@@ -13,7 +13,7 @@ use crate::{
 impl Launcher {
     /// Asks an execution to stop in whatever process it runs, and keeps services from resuming it.
     ///
-    /// False if it has ended.
+    /// Returns false if the execution has already ended.
     pub async fn request_stop(&self, execution: i64) -> Result<bool, BoxError> {
         self.repository.stop_awaiting(execution).await?;
         self.repository.request_stop(execution).await

@@ -14,7 +14,7 @@ pub enum LaunchError {
     /// The job, a parameter or an override is unknown or invalid.
     #[error("{0}")]
     Usage(String),
-    /// The instance has completed, in this execution.
+    /// The instance has already completed, in the given execution.
     #[error("{} is already complete with these parameters (execution {})", .0.instance.job, .0.id)]
     AlreadyComplete(Box<Execution>),
     /// The instance has completed, but not with the input that is there now.
@@ -25,7 +25,7 @@ pub enum LaunchError {
     NewInput {
         /// The job's name.
         job: String,
-        /// The files with other content, or that a pattern matches since.
+        /// The files whose content has changed, and the new files that a pattern matches.
         paths: Vec<PathBuf>,
     },
     /// The instance has completed, but in another database.
@@ -36,7 +36,7 @@ pub enum LaunchError {
         /// Which step has no checkpoint here.
         cause: Box<Failure>,
     },
-    /// Another path is given for an input that a step has read to its end, and would never be read.
+    /// A different path is given for an input that a step has read to its end, so the new file would never be read.
     #[error("{cause}")]
     OtherInput {
         /// The instance's last execution.
@@ -46,7 +46,7 @@ pub enum LaunchError {
         /// Names the step and both files.
         cause: Box<Failure>,
     },
-    /// The instance is given the parameters of another, which has committed records.
+    /// The instance is given the parameters of another instance, which has committed records.
     #[error(
         "execution {} of another instance has these parameters and has committed records, which would be loaded twice",
         other.id
@@ -54,19 +54,19 @@ pub enum LaunchError {
     SameParameters {
         /// The instance's last execution.
         last: Box<Execution>,
-        /// That of the other instance.
+        /// The other instance's last execution.
         other: Box<Execution>,
     },
-    /// These steps have run after one that is to run again, and the operator has not said what becomes of them.
+    /// These steps ran after a step that is to run again, and the operator has not said whether to redo or keep them.
     #[error("these steps have run after the one that is to run again, and may depend on it: {}", first_few(.0))]
     LaterSteps(Vec<String>),
     /// The instance has ended, and its executions have been pruned.
     #[error("this instance of {} has ended as {}, and its history is pruned", .0.job, .0.ending.unwrap_or(Status::Completed))]
     Pruned(Box<Instance>),
-    /// A live process has the instance, or another instance of an exclusive job.
+    /// A live process is running the instance, or another instance of the same exclusive job.
     #[error("it is running elsewhere{}", .0.as_ref().map(|running| format!(": execution {}, {}", running.id, running.process)).unwrap_or_default())]
     RunningElsewhere(Option<Box<Execution>>),
-    /// The instance was given up, in this execution.
+    /// The instance was abandoned, in the given execution.
     #[error("this instance of {} was abandoned (execution {})", .0.instance.job, .0.id)]
     Abandoned(Box<Execution>),
     /// The job may not be resumed after this execution.
@@ -78,7 +78,7 @@ pub enum LaunchError {
 }
 
 impl LaunchError {
-    /// Whether running would have lost or doubled records, so that an operator has to choose a way on.
+    /// Whether running would have lost or duplicated records, so that an operator has to choose how to continue.
     pub fn is_refusal(&self) -> bool {
         matches!(
             self,

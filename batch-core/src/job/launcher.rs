@@ -1,3 +1,5 @@
+//! The `Launcher` and its configuration.
+
 use super::{
     CrashInjector, Progress, Resources, Settings,
     remote::{Dispatcher, Remote},
@@ -20,12 +22,12 @@ impl Stopper {
         self.0.cancel();
     }
 
-    /// Whether that has been asked for.
+    /// Whether a stop has been requested.
     pub fn is_stopped(&self) -> bool {
         self.0.is_cancelled()
     }
 
-    /// Waits until it has.
+    /// Waits until a stop is requested.
     pub async fn stopped(&self) {
         self.0.cancelled().await;
     }
@@ -48,18 +50,18 @@ pub struct Launcher {
     pub(super) throttles: Arc<Throttles>,
     pub(super) trigger: Option<Trigger>,
     pub(super) stop: CancellationToken,
-    /// Tells a shutdown from an operator's stop.
+    /// Cancelled on shutdown, to distinguish a shutdown from an operator's stop.
     pub(super) closing: CancellationToken,
     pub(super) skips_waits: bool,
     pub(super) injector: Option<CrashInjector>,
     pub(super) watcher: Option<Watcher>,
     pub(super) on_start: Option<Arc<dyn Fn(i64) + Send + Sync>>,
-    /// Each execution holds it for reading, so that taking it waits for them all.
+    /// Each execution holds a read lock, so that taking the write lock waits for all executions.
     pub(super) executing: Arc<RwLock<()>>,
 }
 
 impl Launcher {
-    /// Steps read and write the repository's own database.
+    /// A launcher whose steps read and write the repository's own database.
     pub fn new(repository: impl Repository) -> Self {
         Self {
             database: repository.database(),
@@ -114,7 +116,8 @@ impl Launcher {
         &self.settings
     }
 
-    /// Marks what it launches as a service's, which any replica resumes if it is interrupted.
+    /// Marks this launcher's executions as launched by a service, so that any replica resumes them if they are
+    /// interrupted.
     #[doc(hidden)]
     pub fn triggered_by(self, trigger: Trigger) -> Self {
         Self { trigger: Some(trigger), ..self }
@@ -156,7 +159,7 @@ impl Launcher {
 }
 
 impl Launcher {
-    /// The job's database, or else the one `named`.
+    /// The database with this name, or the job's database if `named` is `None`.
     pub(super) fn database_named(
         &self,
         named: Option<&str>,
@@ -172,7 +175,7 @@ impl Launcher {
 }
 
 impl Launcher {
-    /// Has partitions run elsewhere, by workers whose program has this `version`.
+    /// Runs partitions on remote workers, whose program must have this `version`.
     pub fn dispatch_to(self, dispatcher: impl Dispatcher, version: impl Into<String>) -> Self {
         Self {
             remote: Some(Remote { dispatcher: Arc::new(dispatcher), version: version.into() }),
@@ -180,9 +183,9 @@ impl Launcher {
         }
     }
 
-    /// The names of the repository's database and of the job's, or else the one `named`.
+    /// The names of two databases: the repository's, and the `named` database or else the job's.
     ///
-    /// It fails if other machines cannot share them.
+    /// Fails if other machines cannot share these databases.
     #[doc(hidden)]
     pub fn shared_database_names(&self, named: Option<&str>) -> Result<Vec<String>, Failure> {
         let database = self.database_named(named)?;

@@ -1,17 +1,19 @@
+//! A guard for a lock in the repository.
+
 use crate::{
     fault::BoxError,
     store::{Instance, Lock, Repository},
 };
 use std::sync::Arc;
 
-/// A lock that is also given back if its holder is dropped half-way.
+/// Holds a lock, and also releases the lock if the guard is dropped.
 pub struct LockGuard {
-    /// `None` once it is given back.
+    /// `None` once the lock is released.
     repository: Option<Arc<dyn Repository>>,
     of: LockOf,
 }
 
-/// A [`Lock`] that owns what names it.
+/// An owned version of [`Lock`].
 #[derive(Clone)]
 pub enum LockOf {
     Instance(Instance),
@@ -30,7 +32,7 @@ impl LockOf {
 }
 
 impl LockGuard {
-    /// `None` if a live process has the lock.
+    /// Takes the lock. Returns `None` if a live process holds it.
     pub async fn take(
         repository: &Arc<dyn Repository>,
         of: LockOf,

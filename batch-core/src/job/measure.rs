@@ -26,7 +26,8 @@ pub fn job_ended(execution: &Execution) {
     tracing::info!(seconds = taken, "{job} has ended as {}", execution.exit_status);
 }
 
-/// `step` is its name in the code, since keys and partitions would make a series each.
+/// Reports the end of a step.
+/// `step` is the name in the code, since each key or partition would otherwise create its own metric series.
 pub fn step_ended(job: &str, step: &str, record: &StepRecord) {
     let (taken, counts) = (seconds(record.started, record.ended), record.counts());
     let labels = [

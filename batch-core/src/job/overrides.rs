@@ -9,7 +9,7 @@ use crate::{
 };
 use std::collections::{HashMap, HashSet};
 
-/// The steps with committed work that have run after this one, and so may depend on what it did.
+/// The steps with committed work or an outcome that ran after the named step, and so may depend on what it did.
 pub fn later_steps<'s>(steps: &'s [StepRecord], name: &str) -> Vec<&'s StepRecord> {
     let mut rest = steps.iter().skip_while(|step| step.name != name);
     let Some(own) = rest.next().filter(|own| own.has_outcome() || own.round > 0) else {
@@ -39,11 +39,12 @@ fn still_in_force(last: &Execution, steps: &[StepRecord]) -> Vec<Override> {
     let lasts = |change: &&Override| match &change.action {
         Action::Parameter { .. } | Action::AcceptFile(_) | Action::LeaveFile(_) => true,
         Action::Rename { .. } | Action::NewStep(_) => true,
-        // Until the step has begun.
+        // These overrides last until the step has begun.
         Action::Redo(name) | Action::Retry(name) => {
             by_name.get(&**name).is_some_and(|step| step.execution != last.id)
         }
-        // For a step that has its outcome, it says that the program no longer has the step.
+        // For a step that already has an outcome, `--pass` says that the program no longer has the step, so the
+        // override lasts.
         Action::Pass(name) => by_name
             .get(&**name)
             .is_some_and(|step| step.has_outcome() && step.status != Status::Abandoned),
@@ -52,7 +53,8 @@ fn still_in_force(last: &Execution, steps: &[StepRecord]) -> Vec<Override> {
     last.overrides.iter().filter(lasts).cloned().collect()
 }
 
-/// All the overrides of the next execution: those that last, the new ones, and what follows from these.
+/// All the overrides of the next execution: the lasting overrides, the new overrides, and the redos that `--later redo`
+/// adds.
 pub(super) fn settle(
     new: &[Override],
     last: Option<&Execution>,
@@ -149,7 +151,8 @@ impl Launcher {
         if changed.is_empty() {
             return Ok(());
         }
-        // A partition has read only its own part, and its partitioner judges the rest.
+        // A partition has read only its own part of the input, so the partitioner checks the input of unfinished
+        // partitions.
         let redone = redone(&launch.overrides);
         let unfinished: HashSet<_> = steps
             .iter()

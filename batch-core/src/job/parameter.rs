@@ -1,3 +1,5 @@
+//! How a job's parameters are defined, parsed, stored and restored.
+
 use crate::{
     fault::{BoxError, short_type_name},
     storage::resolve,
@@ -13,7 +15,7 @@ use std::{any::Any, fmt::Display, path::PathBuf, str::FromStr};
     note = "a parameter is an owned type with `FromStr`, `Serialize` and `Deserialize`, such as `String`, `PathBuf`, a number or a date; or an `Option` or `Vec` of one"
 )]
 pub trait ParameterType: Sized {
-    /// Its conversions.
+    /// The type's conversions.
     const CODEC: Codec<Self>;
 }
 
@@ -65,15 +67,15 @@ type Validate = fn(&Value) -> Result<(), String>;
 /// One argument of a job.
 #[derive(Clone, Copy, Debug)]
 pub struct ParameterDefinition {
-    /// Its flag, without the dashes.
+    /// The parameter's flag, without the dashes.
     pub name: &'static str,
-    /// Its doc comment.
+    /// The parameter's doc comment.
     pub help: &'static str,
     /// How many values it takes.
     pub arity: Arity,
-    /// Whether it tells instances apart.
+    /// Whether the parameter is a part of the instance's identity.
     pub identifying: bool,
-    /// Whether it is a switch that makes the run a throwaway instance.
+    /// Whether the parameter is a switch that makes the run a rehearsal (a dry run), with an instance of its own.
     pub rehearsal: bool,
     /// Makes the value that it has when its flag is left out.
     pub default: Option<fn() -> Result<Value, String>>,

@@ -12,23 +12,24 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::SeqCst},
 };
 
-/// Names a partition in every execution of its instance. It is all that an engine has to carry.
+/// Names a partition in every execution of its instance. It is all that a dispatcher has to send to a worker.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionId {
     /// The instance's UUID.
     pub instance: String,
     /// The step that has found the keys, such as `load:partitions`.
     pub step: String,
-    /// Its key's place, from 0.
+    /// The index of the partition's key, from 0.
     pub index: usize,
 }
 
 /// An engine that runs partitions on other machines, by having a worker call [`Launcher::work`].
 #[async_trait]
 pub trait Dispatcher: Send + Sync + 'static {
-    /// Offers the partition to workers, or waits for the one that has it.
+    /// Offers the partition to workers, or waits for the worker that already has it.
     ///
-    /// It may return once a worker is done with it, and is called again if the partition has not ended.
+    /// This method may return once a worker is done with the partition.
+    /// It is called again if the partition has not ended.
     async fn dispatch(&self, partition: &PartitionId) -> Result<(), BoxError>;
 
     /// Tells an operator how to start workers for this step of this execution.
@@ -58,7 +59,7 @@ impl PartitionId {
     }
 }
 
-/// A worker's hold on its note. The next worker's note ends it.
+/// A worker's right to update a partition's report. The lease is lost when another worker stores its own report.
 pub struct Lease {
     id: PartitionId,
     version: i64,
@@ -81,7 +82,7 @@ impl Lease {
         self.is_lost.load(SeqCst)
     }
 
-    /// Takes the place of the history, which only the manager writes.
+    /// Sends a heartbeat and the newest step record to the worker's note, since only the manager writes the history.
     pub async fn report(
         &self,
         repository: &dyn Repository,
@@ -100,7 +101,7 @@ impl Lease {
             self.is_lost.store(true, SeqCst);
             return Ok(Signal::Superseded);
         }
-        // A new manager reattaches, unless an operator has changed what the partition is to do.
+        // The worker continues under a new manager, unless an operator has changed what the partition is to do.
         let carries_on = |last: Execution| {
             let changes_nothing =
                 || last.overrides.iter().all(|change| matches!(change.action, Action::Set(_)));

@@ -1,3 +1,5 @@
+//! Repeats an operation, with limits on turns, time and errors.
+
 use serde::{Deserialize, Serialize};
 use std::{
     ops::ControlFlow,
@@ -25,9 +27,9 @@ pub struct Repeat {
 /// Why a repetition has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Repeated<T> {
-    /// The operation broke off, with this.
+    /// The operation returned `Break` with this value.
     Finished(T),
-    /// Its turns or its time ran out.
+    /// The limit on turns or on time was reached.
     Limited,
 }
 
@@ -52,7 +54,7 @@ impl Repeat {
         Self { tolerated: errors, ..self }
     }
 
-    /// Takes the turns.
+    /// Calls `operation` until it has finished or a limit is reached.
     pub async fn run<T, E, F>(self, mut operation: impl FnMut() -> F) -> Result<Repeated<T>, E>
     where
         F: Future<Output = Result<ControlFlow<T>, E>>,
@@ -103,7 +105,7 @@ impl Turns {
         !is_late && self.repeat.times.is_none_or(|times| self.taken < times)
     }
 
-    /// Counts a turn, and returns the end if this is it.
+    /// Counts a turn, and returns the final result if this turn ends the repetition.
     pub fn note<T, E>(
         &mut self,
         result: Result<ControlFlow<T>, E>,

@@ -1,3 +1,5 @@
+//! The values that a program provides to its steps, by type.
+
 use crate::fault::{BoxError, Fatal, short_type_name};
 use std::{
     any::{Any, TypeId},

@@ -1,7 +1,9 @@
+//! The options that an operator sets with `--set`.
+
 use crate::rules::Limit;
 use std::{collections::BTreeMap, num::NonZeroUsize};
 
-/// Options that an operator sets on steps, over those in the code.
+/// Options that an operator sets on steps. They override the options in the code.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     steps: BTreeMap<String, StepSettings>,
@@ -20,7 +22,8 @@ pub(crate) struct StepSettings {
 }
 
 impl Settings {
-    /// The options that belong to readers, writers and partitioners, with their values if those are few.
+    /// The options of readers, writers and partitioners, each with its allowed values.
+    /// An empty list means that there is no fixed choice.
     const OF_STAGES: [(&str, &[&str]); 16] = [
         ("comments", &[]),
         ("date-format", &[]),

@@ -1,4 +1,4 @@
-//! What an execution's body, steps and heartbeat share, and how that reaches the history.
+//! The state that an execution's body, steps and heartbeat share, and how it is reported to the history.
 
 use super::{
     CrashInjector, InstanceData, Launcher, Progress, data, lock_guard::LockGuard, remote::Lease,
@@ -26,10 +26,10 @@ pub struct Shared {
     pub launcher: Launcher,
     pub execution: Execution,
     pub stop: CancellationToken,
-    /// Each running step holds it for reading, so that taking it waits for them all.
+    /// Each running step holds a read lock, so that taking the write lock waits for all steps.
     pub running: Arc<RwLock<()>>,
     pub state: Mutex<ExecutionState>,
-    /// Keeps reports in order, so that an old record never replaces a newer one.
+    /// Keeps reports in order, so that an old record never replaces a newer record.
     pub(super) reporting: tokio::sync::Mutex<()>,
     /// Set on a remote worker.
     pub(super) lease: Option<Lease>,
@@ -37,20 +37,20 @@ pub struct Shared {
     pub(super) arguments: Vec<Parameter>,
     pub(super) passwords: Passwords,
     pub data: Arc<InstanceData>,
-    /// The locks on the inputs that its steps are loading, which its other steps may share.
+    /// The locks on the inputs that this execution's steps are loading. Steps of the same execution share a lock.
     pub(super) input_locks: tokio::sync::Mutex<HashMap<String, Weak<LockGuard>>>,
 }
 
 #[derive(Default)]
 pub struct ExecutionState {
-    /// The records that the repository has not heard of, by execution and step.
+    /// The records that have not yet been sent to the repository, by execution and step.
     unreported: LinkedHashMap<(i64, String), StepRecord>,
     pub progress: LinkedHashMap<String, Progress>,
     /// The first failure that fails the job.
     pub failure: Option<Failure>,
     /// The steps whose failure is their outcome.
     pub attempted_in_vain: HashSet<String>,
-    /// Those that have an outcome, and have written only a part of their input.
+    /// The steps that have an outcome, but have written only a part of their input.
     pub half_loaded: Vec<StepRecord>,
     /// How many steps have started and have no outcome.
     pub incomplete: usize,
@@ -58,7 +58,7 @@ pub struct ExecutionState {
     /// Set once a replay has run its step, after which the body has no more to do.
     pub has_replayed: bool,
 
-    /// For each step with remote partitions, when the operator is to hear that no worker is at work.
+    /// For each step with remote partitions, when to warn the operator that no worker is running.
     pub advice_due: HashMap<String, Instant>,
 }
 
@@ -92,7 +92,8 @@ impl Shared {
         failure
     }
 
-    /// The last execution of each of the job's other unfinished instances. Rehearsals load nothing.
+    /// The last execution of each of the job's other unfinished instances.
+    /// Rehearsals are ignored, since they load nothing.
     pub async fn other_unfinished(&self) -> Result<Vec<Execution>, BoxError> {
         let (own, mut others) = (
             &self.execution,
@@ -126,7 +127,8 @@ impl Shared {
         }
     }
 
-    /// Adds what a step with an outcome has touched to what the steps after it are held to.
+    /// Records the files and the database that a step with an outcome has touched, so that later steps are checked
+    /// against them.
     pub(super) async fn note_outcome(&self, step: &StepRecord) -> Result<(), BoxError> {
         let files =
             data::files_of(&self.execution.instance.uuid, step, &self.launcher.databases()).await?;
@@ -196,7 +198,7 @@ pub async fn beat(shared: Arc<Shared>, finished: CancellationToken, every: Durat
     };
     let reporting = async {
         while tick().await {
-            // The next beat sends it again, and checkpoints do not depend on it.
+            // The next heartbeat sends the records again, and checkpoints do not depend on the history.
             if let Err(error) = shared.report().await {
                 tracing::warn!("cannot update the history: {}", fault::describe(&*error));
             }

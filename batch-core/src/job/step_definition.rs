@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 /// A chunk step in the program. `#[step]` submits one to `inventory`.
 #[derive(Debug)]
 pub struct StepDefinition {
-    /// Its name.
+    /// The step's name.
     pub name: &'static str,
-    /// Where it is in the code, which tells it from others of that name.
+    /// Where the step is in the code, which distinguishes it from other steps with the same name.
     pub place: &'static str,
     /// Builds its pipeline from its recorded arguments, for a remote worker.
     pub build: fn(&Value, &Resources) -> Result<Plan, BoxError>,
@@ -30,13 +30,13 @@ impl StepDefinition {
     }
 }
 
-/// Stands for a step's definition in its type, so that partitions know it before they have a key.
+/// Represents a step's definition as a type, so that a partitioned step knows the definition before it has any key.
 pub trait Defined {
     /// As in [`StepDefinition`].
     const NAME: &'static str;
     /// As in [`StepDefinition`].
     const PLACE: &'static str;
-    /// Its names in earlier versions of the program.
+    /// The step's names in earlier versions of the program.
     const FORMER_NAMES: &'static [&'static str] = &[];
 }
 

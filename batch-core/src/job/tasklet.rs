@@ -1,3 +1,5 @@
+//! Tasklets: steps that call a function once or repeatedly.
+
 use super::{
     Job, Repeat, Repeated, Resources, Step, StepHead, StepRun,
     body::{Entered, JobResult},
@@ -24,7 +26,7 @@ pub struct Tasklet<F, T> {
     value: PhantomData<fn() -> T>,
 }
 
-/// A step that is called until it breaks off, with a commit after each turn.
+/// A step that is called until it returns `Break`, with a commit after each turn.
 ///
 /// `#[tasklet]` returns one if the function returns `ControlFlow`.
 #[must_use = "a step does nothing until it is passed to `job.run(..)`"]
@@ -62,7 +64,8 @@ impl<F: AsyncFnOnce(&Resources, &Context<'_>) -> Result<T, BoxError>, T> Tasklet
 impl<F: AsyncFnMut(&Resources, &Context<'_>) -> Result<ControlFlow<T>, BoxError>, T>
     RepeatingTasklet<F, T>
 {
-    /// Each turn runs at least once. Turns and errors count over the instance, and time over one execution.
+    /// A repeating tasklet, each turn of which runs at least once.
+    /// The limits on turns and errors apply to the whole instance, and the time limit to one execution.
     pub fn new(head: impl Into<StepHead>, repeat: Repeat, work: F) -> Self {
         Self { options: Options::new(head.into(), Some(repeat)), work, value: PhantomData }
     }
@@ -71,7 +74,7 @@ impl<F: AsyncFnMut(&Resources, &Context<'_>) -> Result<ControlFlow<T>, BoxError>
 macro_rules! options {
     ($($tasklet:ident),*) => {$(
         impl<F, T> $tasklet<F, T> {
-            /// Gives it a transaction, in which its effects and its progress commit together.
+            /// Gives the tasklet a transaction, in which its effects and its progress commit together.
             pub fn in_transaction(mut self, in_transaction: bool) -> Self {
                 self.options.in_transaction = in_transaction;
                 self
@@ -83,13 +86,13 @@ macro_rules! options {
                 self
             }
 
-            /// Has it work on the database of this name, in place of the job's.
+            /// Makes the tasklet use the database of this name, in place of the job's database.
             pub fn database(mut self, name: impl Into<String>) -> Self {
                 self.options.head.database = Some(name.into());
                 self
             }
 
-            /// Tells this run of the step from others in the same job.
+            /// Distinguishes this run of the step from its other runs in the same job.
             pub fn key(mut self, key: impl Display) -> Self {
                 self.options.head.key = Some(key.to_string());
                 self
@@ -134,7 +137,7 @@ where
             }
             ControlFlow::Continue(()) => Ok(ControlFlow::Continue(())),
         };
-        // It has stored no value if a limit ended it.
+        // If a limit ended the tasklet, no value is stored.
         let (name, value) = run(job, self.options, is_attempt, &mut turn).await?;
         if value.is_null() { Ok(Repeated::Limited) } else { restore(job, (name, value)) }
     }
@@ -259,7 +262,7 @@ impl Job {
         let work = async |_: &Resources, _: &Context<'_>| {
             compute().await.map_err(|error| BoxError::from(error.failure))
         };
-        // It does not count as running, since a step that it runs may wait for all that do.
+        // This tasklet does not count as running, since a step inside `compute` may wait for all running steps.
         Tasklet::new(name, work).run_in(self, false).await
     }
 }

@@ -1,4 +1,4 @@
-//! Finds out which of the instance's files a tasklet has rewritten, so that later steps take them as its own.
+//! Finds out which of the instance's files a tasklet has rewritten, so that later steps accept the new content.
 
 use super::{Shared, StepRun};
 use crate::{
@@ -11,10 +11,10 @@ use crate::{
 use chrono::{DateTime, TimeDelta, Utc};
 use std::{collections::BTreeSet, ops::RangeInclusive, path::PathBuf};
 
-/// How many of the newest executions are asked whether a changed file is theirs.
+/// How many of the newest executions are checked to see whether another instance has written a changed file.
 const NEIGHBOURS: u32 = 50;
 
-/// A file's time may lag behind the clock by this much, and a process may outlive its last heartbeat by that much.
+/// How far a file's modification time may lag behind the clock, and how long a process may outlive its last heartbeat.
 const FILE_TIME_LAG: TimeDelta = TimeDelta::milliseconds(10);
 const HEARTBEAT_LAG: TimeDelta = TimeDelta::milliseconds(500);
 
@@ -41,7 +41,7 @@ impl Watch {
             record.uses().map(|used| &used.file.path).filter(may_change).collect::<BTreeSet<_>>()
         {
             let stamp = Stamp::at(path);
-            // What a tasklet makes of another instance's output does not become this one's.
+            // If another instance has replaced the file, the tasklet's changes do not make it this instance's file.
             let is_ours = record.is_input(path)
                 || record.uses_of(path).iter().any(|used| Some(used.file.stamp) == stamp)
                 || DataFile::at(path, FileRole::Read)?

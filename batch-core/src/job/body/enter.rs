@@ -42,7 +42,7 @@ impl Job {
         format!("{}{in_code}{key}", self.prefix)
     }
 
-    /// Its name in the history, and then those that the code or an operator says it has had.
+    /// The step's name in the history, followed by its former names from the code and from `--rename`.
     pub(in crate::job) fn names_of(&self, head: &StepHead) -> Vec<String> {
         let mut names = vec![self.name_of(head)];
         names.extend(head.former_names.iter().map(|former| self.full_name(former, head)));
@@ -184,7 +184,7 @@ impl Job {
         arguments: &Value,
     ) -> Lineage {
         let Some(earlier) = earlier else {
-            // A step that was renamed is still stored under its first name.
+            // A renamed step may still be stored under this name, and the new step then needs a different stored name.
             let is_taken = self.state.former_names.contains(name);
             let stored_name = is_taken.then(|| format!("{name}\u{1f}new {}", self.execution_id()));
             return Lineage { stored_name, arguments: Vec::new(), code: head.code.clone() };
@@ -263,7 +263,8 @@ impl Job {
             .await?)
     }
 
-    /// A step with `allow_start_if_complete` must not read a new delivery that the steps which have read its output would miss.
+    /// Whether a completed step with `allow_start_if_complete` may run again.
+    /// If later steps have read its output, it must not read a new delivery, which those steps would miss.
     async fn may_start_again(&self, step: &StepRecord) -> Result<bool, Failure> {
         if !self.state.touched.has_read_output_of(&step.name) {
             return Ok(true);
@@ -272,7 +273,8 @@ impl Job {
         Ok(!self.files_of(step).await?.iter().any(|file| self.shared().data.is_left(&file.path)))
     }
 
-    /// Going on would end as if the instance had loaded what is now in the file.
+    /// Refuses to continue if an input that the step has read to its end has changed.
+    /// The instance would otherwise complete as if it had loaded the new content.
     async fn refuse_changed_input(&self, step: &StepRecord) -> Result<(), Failure> {
         let State { shared, touched, verified, .. } = &*self.state;
         for file in self.files_of(step).await? {
@@ -298,7 +300,8 @@ impl Job {
         Ok(())
     }
 
-    /// Whether the instance was interrupted in a loop whose turns all name this path, and so may have written it again.
+    /// Whether the instance was interrupted in a loop whose iterations share this path, and so may have written the
+    /// file again.
     fn is_filled_for_each_turn(&self, path: &Path) -> bool {
         let names_it = |step: &&StepRecord| {
             texts_in(&step.arguments)
@@ -317,7 +320,8 @@ impl Job {
         })
     }
 
-    /// Under another name, a partition would start again from its first record.
+    /// Refuses to continue if a partition with committed work has lost its name.
+    /// Under a new name, the partition would start again from its first record.
     pub(in crate::job) fn refuse_renamed(
         &self,
         group: &[String],
@@ -337,13 +341,14 @@ impl Job {
         Err(self.shared().fail(&group[0], Refusal(why).into()))
     }
 
-    /// Whether an operator has the step run again from its first record.
+    /// Whether an operator has asked to run the step again from its first record.
     pub(in crate::job) fn redoes(&self, step: &StepRecord) -> bool {
         self.state.redone.contains(&step.name)
     }
 }
 
-/// The record under the first of these names that has committed work, or else under any.
+/// The record under the first of these names that has committed work or an outcome, or else under the first name that
+/// has a record.
 fn find<'r>(records: &'r HashMap<String, StepRecord>, names: &[String]) -> Option<&'r StepRecord> {
     let mut found = names.iter().filter_map(|name| records.get(name));
     found

@@ -1,4 +1,4 @@
-//! `job.stop`, at which a job waits for a person.
+//! `job.stop`, which stops a job until an operator restarts it.
 
 use super::{Job, State};
 use crate::{
@@ -43,7 +43,7 @@ impl Job {
         let has_stopped_here = last
             .as_ref()
             .is_some_and(|last| last.status == Status::Stopped && last.exit_status == exit_status);
-        // One restart passes one stop, even if a later one has the same exit status.
+        // One restart passes only one stop, even if a later stop has the same exit status.
         if !has_stopped_here || has_opened_gate.replace(true) {
             return Ok(false);
         }

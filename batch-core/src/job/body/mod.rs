@@ -1,4 +1,4 @@
-//! What a job's body sees.
+//! `Job`, through which a job's body runs its steps.
 
 mod enter;
 mod gate;
@@ -56,7 +56,7 @@ pub trait Step {
 /// A running job, through which its body runs steps.
 pub struct Job {
     state: Rc<State>,
-    /// Goes before the names of its steps.
+    /// The prefix of the steps' names, which `within` sets.
     prefix: String,
 }
 
@@ -65,24 +65,24 @@ struct State {
     last: Option<Execution>,
     /// Each step's last record from earlier executions.
     earlier: HashMap<String, StepRecord>,
-    /// In a replay, those of the instance whose rejects it replays.
+    /// In a replay, each step's last record from the instance whose rejects are replayed.
     replayed: HashMap<String, StepRecord>,
-    /// What the earlier executions have touched, but for the steps that are redone.
+    /// The files that earlier executions have touched, except in the steps that are redone.
     touched: DataRecord,
     /// The inputs that have been found unchanged.
     verified: RefCell<HashSet<std::path::PathBuf>>,
     redone: HashSet<String>,
     /// The names under which renamed steps are still stored.
     former_names: HashSet<String>,
-    /// The steps that the body has come to, under all of their names.
+    /// The steps that the body has reached, under all of their names.
     entered: RefCell<HashSet<String>>,
     order: order::Order,
-    /// How often the body has come to each `job.stop`, by its exit status.
+    /// How often the body has reached each `job.stop`, by its exit status.
     gates: RefCell<HashMap<String, u32>>,
     listeners: RefCell<Vec<Rc<Listeners>>>,
     /// Tells the launcher to drop the body.
     halt: Notify,
-    /// The exit status of the `job.stop` that has stopped it.
+    /// The exit status of the `job.stop` that has stopped the job.
     gate: RefCell<Option<String>>,
     has_opened_gate: Cell<bool>,
 }
@@ -181,7 +181,7 @@ impl Job {
         self.tell_one(&own, Moment::BeforeJob, &self.shared().execution).await.map(drop)
     }
 
-    /// Tells every listener, the last first.
+    /// Notifies every listener, in reverse order of registration.
     pub(super) async fn notify(
         &self,
         moment: Moment,
@@ -206,7 +206,8 @@ impl Job {
         self.with_context("", tell).await
     }
 
-    /// Lends a context outside any step, with the settings of the step that has this name in the code.
+    /// Calls `work` with a context outside any step.
+    /// The context has the settings of the step that is named `step` in the code.
     pub(super) async fn with_context<T>(
         &self,
         step: &str,
@@ -227,7 +228,7 @@ impl Job {
         self.state.gate.take()
     }
 
-    /// A replay ends with its step.
+    /// In a replay, ends the job, since the replayed step has run. Otherwise returns `outcome`.
     pub(super) async fn finish_replay<T>(&self, outcome: Result<T, Failure>) -> Result<T, Failure> {
         if self.shared().execution.replay.is_none() {
             return outcome;
@@ -236,7 +237,8 @@ impl Job {
         self.leave(Err(Halt::Stopped)).await
     }
 
-    /// Hands a step's end to the body. A stop is not something that the body can catch.
+    /// Returns a step's result to the body.
+    /// If the step was stopped, this never returns, so the body cannot catch a stop.
     pub(super) async fn leave<T>(&self, end: Result<T, Halt>) -> Result<T, Failure> {
         match end {
             Ok(output) => Ok(output),

@@ -1,7 +1,7 @@
 //! Notices that the program's steps have changed under an unfinished instance.
 //!
-//! A job's flow is code, so it is known only as it runs. The sign of a change is a step without history that
-//! is about to run while the body has not come to an earlier step with committed work.
+//! A job's flow is code, so it is known only as it runs. The sign of a change is that a step without history is about
+//! to run, while the body has not reached an earlier step with committed work.
 
 use super::{Job, State};
 use crate::{
@@ -15,21 +15,21 @@ use std::{
     time::Duration,
 };
 
-/// How long a branch of the body that runs no step is given to come to its next one.
+/// How many checks, `LOOK_EVERY` apart, a branch of the body that runs no step is given to reach its next step.
 const IDLE_LOOKS: u32 = 50;
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 pub struct Order {
-    /// The steps with committed work that the body has not been seen to come to, in the order that they first ran.
+    /// The steps with committed work that the body has not reached yet, in the order in which they first ran.
     awaited: RefCell<Vec<String>>,
-    /// When the latest of the earlier steps ended that the body has come to.
+    /// The latest end time among the steps from earlier executions that the body has reached.
     reached: Cell<Option<DateTime<Utc>>>,
     running: Cell<usize>,
-    /// How many of those wait to be judged.
+    /// How many of the running steps are waiting in `refuse_unknown`.
     waiting: Cell<usize>,
 }
 
-/// Counts one for as long as it lives.
+/// A guard that adds 1 to a counter until it is dropped.
 pub struct Counted<'c>(&'c Cell<usize>);
 
 impl<'c> Counted<'c> {
@@ -73,7 +73,7 @@ impl Order {
 }
 
 impl Job {
-    /// Refuses a step without history that may repeat an earlier step's work, or overtake it.
+    /// Refuses a step without history that may repeat an earlier step's work, or may run before that step by mistake.
     pub(super) async fn refuse_unknown(
         &self,
         name: &str,
@@ -100,7 +100,7 @@ impl Job {
         Ok(())
     }
 
-    /// The earlier steps with committed work that the body has not come to, and that no operator has dealt with.
+    /// The earlier steps with committed work that the body has not reached, and that no operator has passed or redone.
     fn left_behind(&self) -> Vec<&StepRecord> {
         let State { shared, earlier, entered, redone, order, .. } = &*self.state;
         let (entered, mut awaited) = (entered.borrow(), order.awaited.borrow_mut());
@@ -124,12 +124,13 @@ impl Job {
         };
         let is_suspect = |step: &&StepRecord| {
             if name_in_code(&step.name) == name_in_code(&head.name) {
-                // With other arguments it is another turn of a loop, unless an operator has changed them.
+                // The same step with other arguments is another iteration of a loop, unless an operator has changed a
+                // parameter.
                 return !step.has_outcome()
                     || *step.arguments == *arguments
                     || shared.execution.has_changed_parameter();
             }
-            // A finished step that the body has gone past was removed, or comes later now.
+            // If the body has gone past a finished step, that step was removed or was moved to a later place.
             let is_gone_past = step.has_outcome() && Some(end_of(step)) < order.reached.get();
             !is_gone_past || is_twin(step)
         };
@@ -138,7 +139,8 @@ impl Job {
         suspects.iter().find(|step| is_twin(step)).or(suspects.first()).copied()
     }
 
-    /// Once the body has ended: passes the unfinished steps that it has not come to, if an operator says so, or refuses.
+    /// After the body has ended, handles the unfinished steps that it did not reach. A step is passed if an operator
+    /// has said so. Otherwise a step with committed work fails the job with a refusal.
     pub(in crate::job) fn settle_left_behind(&self) {
         let State { shared, earlier, entered, .. } = &*self.state;
         for step in earlier

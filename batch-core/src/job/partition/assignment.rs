@@ -1,4 +1,4 @@
-//! What a manager and its workers tell each other, through two notes a partition in the repository.
+//! What a manager and its workers tell each other, through two notes for each partition in the repository.
 
 use crate::{
     job::{Chunking, step_run::StepStart},
@@ -7,7 +7,7 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// How often a worker reports, and its manager looks.
+/// How often a worker writes its report, and how often its manager reads the report.
 pub const EVERY: Duration = Duration::from_secs(1);
 
 /// The manager's note.
@@ -27,7 +27,7 @@ pub(super) struct Work {
     pub chunking: Chunking,
     pub settings: Vec<String>,
     pub databases: Vec<String>,
-    /// What earlier steps have done with the files that its arguments name.
+    /// What earlier steps have done with the files that this step's arguments name.
     #[serde(default)]
     pub touched: DataRecord,
 }

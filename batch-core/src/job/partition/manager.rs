@@ -23,7 +23,8 @@ use std::{
 /// A worker that is silent for this long is not waited for when the job stops.
 const SILENCE: Duration = Duration::from_secs(10);
 
-/// When the operator is told how to start workers: at first, after the last has gone silent, and again.
+/// When the operator is told how to start workers: this long after the start, after the last report from a worker, and
+/// after the previous advice.
 const FIRST_ADVICE: Duration = Duration::from_secs(3);
 const ADVICE_AFTER_SILENCE: Duration = Duration::from_secs(30);
 const ADVICE_AGAIN: Duration = Duration::from_secs(300);
@@ -129,7 +130,7 @@ impl Managed {
         loop {
             let is_stopping = shared.stop.is_cancelled();
             if is_stopping {
-                // After a signal, this is how the workers hear of it.
+                // After a signal, the workers learn of the stop only through the repository.
                 repository.request_stop(execution).await?;
             } else if dispatching.is_none() {
                 dispatching = Some(remote.dispatcher.dispatch(id).fuse());

@@ -1,4 +1,4 @@
-//! One step, run once for each of a frozen list of keys.
+//! Runs one step once for each key in a list, which is fixed at the first run.
 
 mod assignment;
 mod manager;
@@ -24,36 +24,37 @@ use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{fmt::Display, ops::Deref, time::Duration};
 
-/// The manager asks after each of them once a second.
+/// The most remote partitions that run at once, since the manager polls each partition once a second.
 const MOST_AT_ONCE_ELSEWHERE: usize = 1000;
 
 const MOST_PARTITIONS: usize = 100_000;
 
-/// How long an instance waits for another that is comparing its keys.
+/// How many times, `LOCK_EVERY` apart, an instance tries to take the lock while another instance is comparing its keys.
 const LOCK_TRIES: u32 = 20;
 const LOCK_EVERY: Duration = Duration::from_millis(100);
 
-/// One to write, and two for a cursor.
+/// The connections that a partition may need: one to write, and two for a cursor.
 const CONNECTIONS_EACH: usize = 3;
 
-/// Finds the keys of a step's partitions. Any collection of keys is one.
+/// Finds the keys of a step's partitions. Any collection of keys is a partitioner.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not give the keys of partitions",
     note = "use a collection of owned serde data, such as `Vec<String>`, or `files(..)`, `.slices(..)` or `.ranges(..)`"
 )]
 pub trait Partitioner {
-    /// What tells a partition its share.
+    /// The key that tells a partition which part of the input to read.
     type Key: Serialize + DeserializeOwned;
 
-    /// It is called until it has succeeded once in an instance.
+    /// Finds the keys. After it has succeeded once, it is not called again in that instance.
     async fn keys(self, context: &Context<'_>) -> Result<Vec<Self::Key>, BoxError>;
 
-    /// Whether its partitions read parts of one file, so that [`Partitioner::verify`] judges a change to that file.
+    /// Whether the partitions read parts of one file, so that [`Partitioner::verify`] must check that file for changes.
     const SHARES_A_FILE: bool = false;
 
     /// Called in place of [`Partitioner::keys`] when unfinished partitions are resumed.
     ///
-    /// It gets each key, with where its reader ended if that partition has completed, and refuses an input that has changed.
+    /// It gets each key, with the reader's final position if that partition has completed.
+    /// It should refuse an input that has changed.
     async fn verify(
         self,
         _keys: &[(Self::Key, Option<Position>)],
@@ -93,9 +94,9 @@ pub struct Partitioned<'j, P, F> {
 /// What all of a step's partitions have done. It derefs to the sum of their [`Counts`].
 #[derive(Clone, Debug)]
 pub struct PartitionedOutcome {
-    /// The sum.
+    /// The sum of the partitions' counts.
     pub counts: Counts,
-    /// Each partition's, in the order of the keys.
+    /// Each partition's outcome, in the order of the keys.
     pub parts: Vec<StepOutcome>,
 }
 
@@ -110,7 +111,8 @@ impl Deref for PartitionedOutcome {
 impl Job {
     /// Runs a step once for each key, several at once. Each has its own checkpoint and limits.
     ///
-    /// The keys are frozen at the first run. One failure lets the others finish, and a restart runs the rest.
+    /// The keys are fixed at the first run.
+    /// If a partition fails, the others still finish, and a restart runs the unfinished partitions.
     pub fn partition<P, F, B, D>(&self, keys: P, make: F) -> Partitioned<'_, P, F>
     where
         P: Partitioner,
@@ -121,7 +123,7 @@ impl Job {
 }
 
 impl<P, F> Partitioned<'_, P, F> {
-    /// Runs at most so many at once. By default that is one for each core, or as many as remote workers take.
+    /// Runs at most this many partitions at once. The default is one for each core, or as many as remote workers take.
     pub fn parallel(self, partitions: usize) -> Self {
         Self { parallel: Some(partitions), ..self }
     }
@@ -240,7 +242,7 @@ where
 fn sum(
     mut ends: Vec<(usize, Result<StepOutcome, Failure>)>,
 ) -> Result<PartitionedOutcome, Failure> {
-    // A refusal is no outcome to branch on, so it must not hide behind a failure.
+    // A job cannot branch on a refusal, so a refusal is reported in preference to another partition's failure.
     ends.sort_by_key(|(index, end)| (!end.as_ref().is_err_and(Failure::is_refusal), *index));
     let parts: Vec<_> = ends.into_iter().map(|(_, end)| end).collect::<Result<_, _>>()?;
     Ok(PartitionedOutcome { counts: parts.iter().map(|part| part.counts).sum(), parts })
@@ -260,7 +262,7 @@ where
 }
 
 impl Job {
-    /// A replay reads a file that is here.
+    /// The remote workers, if any. A replay never uses them, since it reads a file on this machine.
     fn remote(&self) -> Option<&Remote> {
         self.shared().launcher.remote.as_ref().filter(|_| self.shared().execution.replay.is_none())
     }
@@ -283,7 +285,8 @@ impl Job {
         verified.or_else(|error| if is_accepted(&error) { Ok(()) } else { Err(error) })
     }
 
-    /// Held until the keys are stored, so that of two instances which start at once, the second sees the first's.
+    /// Takes a lock that is held until the keys are stored.
+    /// If two instances start at once, the second then sees the keys of the first.
     async fn turn_to_compare(&self, group: &str) -> Result<Option<LockGuard>, BoxError> {
         let (launcher, execution) = (&self.shared().launcher, &self.shared().execution);
         for _ in 0..LOCK_TRIES {
@@ -293,11 +296,12 @@ impl Job {
             }
             tokio::time::sleep(LOCK_EVERY).await;
         }
-        // Its holder is frozen.
+        // The lock's holder seems to be frozen, so continue without the lock.
         Ok(None)
     }
 
-    /// Each partition would see only whether its own twin has committed anything.
+    /// Refuses keys that overlap those of another unfinished instance. A partition cannot check this alone, since it
+    /// would see only whether its counterpart in the other instance has committed anything.
     async fn refuse_to_load_twice<P: Partitioner>(
         &self,
         group: &[String],
@@ -335,7 +339,8 @@ impl Job {
         Ok(())
     }
 
-    /// A partition starts only if it can have all of its connections, so none waits for another's.
+    /// How many partitions run at once.
+    /// The number is limited so that each partition can have all of its connections without waiting.
     async fn partitions_at_once(
         &self,
         step: &str,
@@ -350,7 +355,7 @@ impl Job {
         let mut at_once =
             wanted.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         for database in [&launcher.database, &launcher.repository.database()] {
-            // If it cannot say, the partitions find out what is wrong with it.
+            // If the database does not answer, the partitions will report the problem.
             if let Ok(Some(spare)) = database.spare_connections().await {
                 at_once = at_once.min(spare / CONNECTIONS_EACH);
             }

@@ -19,22 +19,22 @@ use tokio_util::sync::CancellationToken;
 /// What has become of a partition that a worker was asked to run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Worked {
-    /// It is complete.
+    /// The partition is complete.
     Completed,
-    /// It has failed, and only a restart of the job runs it again.
+    /// The partition has failed, and only a restart of the job runs it again.
     Failed(Failure),
     /// The job has stopped, or another worker has taken the partition over.
     Released,
-    /// This worker was stopped, so another must go on.
+    /// This worker was stopped, so another worker must continue the partition.
     Interrupted,
-    /// The job's manager has not come to it yet.
+    /// The job's manager has not assigned the partition yet.
     NotAssigned,
 }
 
 impl Launcher {
     /// Runs a partition from its checkpoint, and takes it from any worker that has it.
     ///
-    /// It is refused unless `version` is the manager's.
+    /// The work is refused unless `version` is the manager's version.
     pub async fn work(&self, id: &PartitionId, version: &str) -> Result<Worked, BoxError> {
         let (own, id, version) = (self.clone(), id.clone(), version.to_owned());
         spawn_thread("partition", async move |_| own.work_here(&id, &version).await)?.await?

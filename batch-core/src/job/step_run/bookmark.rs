@@ -1,4 +1,5 @@
-//! How far a reader has come over all of a job's instances, as in a topic. It moves in each chunk's own transaction.
+//! A bookmark: how far all of a job's instances have read in a source, such as a topic.
+//! The bookmark moves in each chunk's own transaction.
 
 use super::StepRun;
 use crate::{
@@ -11,9 +12,9 @@ use async_trait::async_trait;
 
 pub struct Bookmark {
     name: String,
-    /// As it was in the database when the reader was opened.
+    /// The bookmark's position in the database when the reader was opened.
     stored: Option<Position>,
-    /// Where the step's own checkpoint stood then.
+    /// The position in the step's own checkpoint when the reader was opened.
     opened_at: Option<Position>,
 }
 
@@ -59,7 +60,8 @@ fn name_of(step: &StepRun, step_name: &str, source: &str) -> String {
     format!("{}/{step_name}/{source}", step.shared.execution.instance.job)
 }
 
-/// A bookmark outlives instances, so a rename that nobody has declared would read the source from its start.
+/// Looks for the bookmark under the step's former names.
+/// Refuses what looks like an undeclared rename, since the step would then read the source from its start.
 async fn under_former_name(step: &StepRun, source: &str) -> Result<Option<Position>, BoxError> {
     let (all, execution) = (step.home.notes(Checkpoint::BOOKMARKS).await?, &step.shared.execution);
     for former in &step.entry.former_names {
@@ -90,7 +92,8 @@ async fn under_former_name(step: &StepRun, source: &str) -> Result<Option<Positi
     }
 }
 
-/// A writer with commits of its own may have delivered a chunk that the bookmark does not cover, and only its own instance can tell.
+/// Refuses to read while this step is unfinished in another instance. A writer with its own commits may have delivered
+/// a chunk that the bookmark does not cover, and only that other instance can detect this.
 pub async fn refuse_to_overtake(step: &StepRun, input: &str) -> Result<(), BoxError> {
     let others = step.shared.other_unfinished().await?;
     for (other, name, stored) in step.checkpoints_in(&others).await? {

@@ -1,4 +1,4 @@
-//! Takes a step's fence, and finds what it goes on from.
+//! Takes a step's fence, and finds the checkpoint from which the step continues.
 
 use super::StepRun;
 use crate::{
@@ -49,7 +49,7 @@ impl StepRun {
                 self.earlier.take().map(|step| step.lineage.arguments).unwrap_or_default();
             return Err(refusal.into());
         }
-        // A process that died may have committed more than the history heard of.
+        // A process that died may have committed more than it reported to the history.
         if let Some(earlier) = self
             .earlier
             .take()
@@ -72,7 +72,7 @@ impl StepRun {
     pub(super) async fn take_fence(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            // Workers share an execution, so the fence alone would let one that was replaced take the step back.
+            // Workers share an execution, so the fence alone would let a replaced worker take the step back.
             if let Some(lease) = &self.shared.lease {
                 self.shared.report().await?;
                 if lease.is_lost() {

@@ -1,4 +1,4 @@
-//! A step of a job, as the engine's host.
+//! Implements the engine's host traits for a step of a job.
 
 use super::{
     StepRun,
@@ -32,9 +32,10 @@ pub(in crate::job) async fn run_chunks(
     if let Some(replaying) = &step.scope.replay {
         reader.name = replaying.replay.file.display().to_string();
         (reader.resumes, reader.shares_lines) = (Resumes::Anywhere, false);
-        // A record that fails again stays a reject, so a replay has no limit to keep.
+        // A record that fails again stays a reject, so by default a replay has no skip limit.
         skip_limit = skip_limit.or(Some(Limit::Unlimited));
-        // It must not resolve a reject that is only in an unpublished file, or only a part of a group.
+        // A replay must not resolve a reject whose record is only in an unpublished file, or resolve only a part of a
+        // group.
         chunking.is_one_transaction |=
             has_writer(|writer| writer.publishes) || plan.grouper.is_some();
     }
@@ -62,7 +63,7 @@ pub(in crate::job) async fn run_chunks(
     engine::run(plan, setup, &mut ChunkStepHost { step, facts, opened_file: None }).await
 }
 
-/// What the host still has to know of a plan once the engine has it.
+/// What the host still needs to know about a plan after the plan has moved into the engine.
 struct PlanFacts {
     reader: ReaderInfo,
     is_grouped: bool,
@@ -145,7 +146,7 @@ impl StepHost for ChunkStepHost<'_> {
         progress: &mut Checkpoint,
     ) -> Result<(), BoxError> {
         let (step, facts) = (&mut *self.step, &self.facts);
-        // Another query would explain whatever its rows were refused for, so the query is checked first.
+        // A changed query could be the cause of the reader's error, so the query is checked first.
         if let Some(mut query) = reader.query() {
             if facts.is_redacted {
                 query.text.clear();

@@ -1,4 +1,4 @@
-//! Holds what a step reads to the instance's record, and adds it to that record.
+//! Checks what a step reads against the instance's record of data, and adds it to that record.
 
 use super::overlap::Loaded;
 use crate::{
@@ -11,16 +11,17 @@ use crate::{
 };
 use std::{path::PathBuf, sync::Arc};
 
-/// By how many records a repaired copy of a file is recognised.
+/// How many records are sampled in order to recognise a repaired copy of a file.
 const SAMPLED_RECORDS: usize = 4;
 
 #[derive(Default)]
 pub struct InputChecks {
-    /// The file that was last held to the instance's record.
+    /// The file that was last checked against the instance's record.
     checked: Option<PathBuf>,
     /// Keeps other instances from starting on the same input meanwhile.
     pub lock: Option<Arc<LockGuard>>,
-    /// What other steps have committed without finishing, until the first chunk has been compared with that.
+    /// The parts of inputs that other steps have committed without finishing.
+    /// They are kept until the first chunk has been compared with them.
     pub loaded_parts: Vec<Loaded>,
 }
 
@@ -39,7 +40,7 @@ impl InputChecks {
         self.check_read(scope, files)
     }
 
-    /// Does the same for the files that a chunk comes from.
+    /// Refuses the files that a chunk was read from, unless they are what the earlier steps have left there.
     pub fn check_read(&mut self, scope: &StepScope, files: &[DataFile]) -> Result<(), Failure> {
         for file in files.iter().filter(|file| file.role == FileRole::Read) {
             if self.checked.as_ref() != Some(&file.path) {
@@ -61,7 +62,7 @@ pub fn ensure_unwritten(chunk: &Chunk) -> Result<(), BoxError> {
         .try_for_each(DataFile::ensure_unwritten)
 }
 
-/// Records the step's query. Rows of one query after those of another would be a mix of the two, so a change is refused.
+/// Records the step's query. A changed query is refused, since the output would mix the rows of two queries.
 pub fn adopt_query(
     scope: &StepScope,
     now: DataQuery,
@@ -95,7 +96,8 @@ pub fn record(chunk: &Chunk, written: &[usize], next: &mut Checkpoint) {
     }
 }
 
-/// Recognises a record of a file, whatever its line break. `None` for any other record.
+/// A hash of a record from a file, ignoring trailing whitespace such as the line break.
+/// `None` if the record is empty or not from a file.
 pub fn hash_of(chunk: &Chunk, record: usize) -> Option<String> {
     let raw = chunk.records.raw(record);
     let raw = raw.trim_ascii_end();

@@ -1,4 +1,4 @@
-//! A step in progress, and how the history follows it.
+//! A step in progress, and how it is reported to the history.
 
 mod bookmark;
 mod claim;
@@ -51,13 +51,13 @@ pub(super) struct StepRun {
     record: StepRecord,
     earlier: Option<StepRecord>,
     arguments_digest: String,
-    /// Set if the step has ended without knowing whether its last commit has landed.
+    /// Set if the step has ended without knowing whether its last commit succeeded.
     is_in_doubt: bool,
-    /// Where its checkpoint is.
+    /// The database that has the step's checkpoint.
     home: Arc<dyn Database>,
-    /// Drives its connection.
+    /// The runtime that drives the step's connection.
     pub(super) reactor: Handle,
-    /// What it has found out about its input.
+    /// The state of the checks on the step's input.
     input: input::InputChecks,
     _running: Option<OwnedRwLockReadGuard<()>>,
 }
@@ -248,7 +248,7 @@ impl StepRun {
 
     async fn end(mut self, is_complete: bool) -> Result<StepRecord, Halt> {
         let (name, failure) = (self.record.name.clone(), self.record.failure.clone());
-        // A replay that fails has to be finished.
+        // A failed replay has to be finished by a restart, so its failure is never an outcome.
         self.record.failure_is_outcome = self.entry.is_attempt
             && self.scope.replay.is_none()
             && !self.is_in_doubt

@@ -16,7 +16,7 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::{io::Read, sync::Arc};
 
-/// Files that start with so many equal bytes are not begun at the same time.
+/// Two instances do not start at the same time on files whose first bytes, up to this many, are equal.
 const HEAD: u64 = 64 << 10;
 
 /// The first part of an input, which some step has committed.
@@ -29,7 +29,7 @@ pub struct Loaded {
     first_records: Vec<(u64, String)>,
     #[serde(skip)]
     is_unfinished: bool,
-    /// The key of its note, if it is stored as one.
+    /// The key of the note that stores this part, if there is such a note.
     #[serde(skip)]
     note: Option<String>,
 }
@@ -52,12 +52,13 @@ impl Loaded {
     }
 }
 
-/// In place of an instance's UUID, for the notes of what a job's completed instances have left half loaded.
+/// The scope of the notes about the inputs that a job's completed instances have loaded only in part.
 fn half_loaded_of(job: &str) -> String {
     format!("half loaded {}", Digest::of(job.as_bytes()))
 }
 
-/// Notes the steps that failed in an attempt or were passed, since no restart finishes them once the instance is complete.
+/// Stores a note for each partly loaded step that failed in `job.attempt` or was passed, since no restart finishes such
+/// a step once the instance is complete.
 pub async fn remember_half_loaded(shared: &Shared) -> Result<(), BoxError> {
     let Shared { execution, launcher, .. } = shared;
     let steps = std::mem::take(&mut locked(&shared.state).half_loaded);
@@ -74,7 +75,8 @@ pub async fn remember_half_loaded(shared: &Shared) -> Result<(), BoxError> {
 }
 
 impl StepRun {
-    /// This step's checkpoints in other instances, and those of their steps that are half-way. Each comes with its step's name.
+    /// This step's checkpoints in other instances, and the checkpoints of their other steps that have read only a part
+    /// of their input. Each comes with its execution and its step's name.
     pub async fn checkpoints_in<'e>(
         &self,
         others: &'e [Execution],
@@ -89,7 +91,8 @@ impl StepRun {
         Ok(stored.into_iter().filter_map(with_execution).collect())
     }
 
-    /// Refuses to begin on an input that `repeats` what another step has committed, or that another instance is beginning on.
+    /// Refuses to begin on an input that `repeats` what another step has committed, or that another instance is
+    /// beginning on.
     pub async fn refuse_overlap(
         &mut self,
         input: &str,
@@ -148,7 +151,8 @@ impl StepRun {
         Ok(())
     }
 
-    /// Refuses a first chunk that has the first records of such a part. A repair may have changed any other bytes of the file.
+    /// Refuses a first chunk that contains the sampled records of a partly loaded input.
+    /// Only the samples are compared, since a repair may have changed any other bytes of the file.
     pub async fn refuse_repaired_copy(
         &mut self,
         input: &str,
@@ -207,7 +211,8 @@ impl StepRun {
         names.any(|name| self.shared.execution.has(&Action::AcceptOverlap(name.clone())))
     }
 
-    /// The completed instance for whose sake this step was refused last time. Finishing it has not made the input new.
+    /// The last execution of the instance that caused this step's previous overlap refusal, if that instance has since
+    /// completed. The input still overlaps with what that instance has loaded.
     async fn refused_for(&self) -> Result<Option<Execution>, BoxError> {
         let failure = self.entry.earlier.as_ref().and_then(|earlier| earlier.failure.as_ref());
         let Some(&Remedy::Overlap { execution, .. }) = failure.map(|failure| &failure.remedy)
@@ -222,7 +227,7 @@ impl StepRun {
             .filter(|last| last.status == Status::Completed))
     }
 
-    /// False if another execution has the lock.
+    /// Locks the input by a hash of its first bytes. Returns false if another execution has the lock.
     async fn lock_input(&mut self, file: &DataFile) -> Result<bool, BoxError> {
         let (mut head, Shared { launcher, execution, input_locks, .. }) =
             (Digest::default(), &*self.shared);

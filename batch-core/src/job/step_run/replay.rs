@@ -1,4 +1,5 @@
-//! Runs a step on a file of its own rejects. A filter leaves out those that are resolved, and a participant resolves the rest.
+//! Runs a step on a file of its own rejects.
+//! A filter leaves out the rejects that are already resolved, and a participant resolves the rest.
 
 use super::StepRun;
 use crate::{
@@ -59,10 +60,10 @@ pub async fn attach(
 pub struct RejectFilter {
     replay: Replay,
     is_grouped: bool,
-    /// The unresolved rejects that no record has stood for yet.
+    /// The unresolved rejects for which no record has been read yet.
     open: BTreeSet<u64>,
     resolved: HashSet<u64>,
-    /// A hash of the record that has stood for each of the others.
+    /// For each reject whose record has been read, a hash of that record.
     taken: HashMap<u64, String>,
     repairs: Repairs,
 }
@@ -89,7 +90,7 @@ impl RejectFilter {
 }
 
 impl RecordFilter for RejectFilter {
-    /// Rejects that were apart in the input are not one group for being side by side in the file.
+    /// Rejects that were not adjacent in the original input do not form a group, even if they are adjacent in the file.
     fn starts_group(&self, records: &Records, record: usize) -> bool {
         let before = record.checked_sub(1).and_then(|before| self.reject_of(records, before));
         before
