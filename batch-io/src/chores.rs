@@ -1,4 +1,4 @@
-//! Ready-made tasklets for files and programs. To use one twice in a job, give each a `.key(..)`.
+//! Ready-made tasklets for files and programs. To use the same tasklet twice in a job, give each use a `.key(..)`.
 
 use crate::error::cannot;
 use batch_core::{
@@ -13,12 +13,13 @@ use std::{
     time::Duration,
 };
 
-/// What the function of a ready-made tasklet is.
+/// The function that a ready-made tasklet runs. `T` is the tasklet's result.
 pub trait Chore<T>: AsyncFnOnce(&Resources, &Context<'_>) -> Result<T, BoxError> {}
 
 impl<F: AsyncFnOnce(&Resources, &Context<'_>) -> Result<T, BoxError>, T> Chore<T> for F {}
 
-/// Runs a program, and fails with the end of its standard error unless it succeeds. Its output goes to standard error.
+/// Runs a program, and sends its output to standard error. If the program fails, the tasklet fails with the last lines
+/// of the program's standard error.
 ///
 /// Only the program's name is recorded, since its arguments may hold secrets.
 pub fn run_program(mut command: Command) -> Tasklet<impl Chore<()>, ()> {
@@ -39,7 +40,7 @@ pub fn run_program(mut command: Command) -> Tasklet<impl Chore<()>, ()> {
     )
 }
 
-/// Passes the program's standard error on, and returns its last lines too.
+/// Runs the program and forwards its standard error. Returns the exit status and the last lines of that output.
 fn run_to_end(command: &mut Command) -> io::Result<(ExitStatus, String)> {
     let mut child =
         command.stdin(Stdio::null()).stdout(io::stderr()).stderr(Stdio::piped()).spawn()?;
@@ -49,7 +50,7 @@ fn run_to_end(command: &mut Command) -> io::Result<(ExitStatus, String)> {
         std::thread::Builder::new().spawn(move || done.send(io::copy(&mut said, &mut tail)))?;
     }
     let status = child.wait()?;
-    // A process that it has left running may keep the pipe open.
+    // The wait is limited, because a process that the program has left running may keep the pipe open.
     copied.recv_timeout(Duration::from_secs(1)).ok();
     let said = String::from_utf8_lossy(locked(&tail.0).make_contiguous()).into_owned();
     let said = without_arguments(said, command);
@@ -57,7 +58,8 @@ fn run_to_end(command: &mut Command) -> io::Result<(ExitStatus, String)> {
     Ok((status, lines[lines.len().saturating_sub(LINES_KEPT)..].join("\n")))
 }
 
-/// A program may quote an argument or a variable that holds a secret, and its words are stored. A file's name is none.
+/// Masks the program's arguments and environment values in its error output, which is stored and may quote a secret.
+/// The path of an existing file is not masked.
 fn without_arguments(mut said: String, command: &Command) -> String {
     let given = command.get_args().chain(command.get_envs().filter_map(|(_, value)| value));
     for argument in given.map(|argument| argument.to_string_lossy()) {
@@ -79,7 +81,7 @@ struct Tail(Arc<Mutex<VecDeque<u8>>>);
 
 impl Write for Tail {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // The program must not fail because no one reads ours.
+        // The program must not fail just because our own standard error is closed.
         io::stderr().write_all(bytes).ok();
         let mut kept = locked(&self.0);
         kept.extend(bytes);
@@ -93,8 +95,8 @@ impl Write for Tail {
     }
 }
 
-/// Deletes the files in `folder` whose names match `pattern`, such as `*.csv`, and that have not
-/// changed for `age`. It returns how many, and leaves subfolders alone.
+/// Deletes the files in `folder` whose names match `pattern`, such as `*.csv`, and that have not changed for `age`. The
+/// tasklet returns the number of deleted files, and leaves subfolders alone.
 pub fn delete_old_files(
     folder: &Path,
     pattern: &str,

@@ -32,7 +32,7 @@ impl Compression {
         }
     }
 
-    /// Reads through every member or frame, and fails if the last is cut short.
+    /// Decompresses every gzip member or zstd frame in turn. Reading fails if the last of them is incomplete.
     pub fn decoder(self, bytes: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
         Ok(match self {
             Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
@@ -41,7 +41,8 @@ impl Compression {
         })
     }
 
-    /// One whole member or frame, so that a file can be cut back to its end.
+    /// Compresses `bytes` into one complete gzip member or zstd frame, so that the file stays valid
+    /// if it is truncated after them.
     pub fn compress(self, bytes: &[u8]) -> io::Result<Vec<u8>> {
         match self {
             Self::Gzip => {

@@ -1,4 +1,4 @@
-//! What a file cannot say about itself.
+//! A reader's options for what cannot be detected from a file, such as its encoding or the order of day and month.
 
 use crate::error::{Flaw, needs};
 use batch_core::{
@@ -12,7 +12,7 @@ use std::{cell::Cell, collections::BTreeMap};
 const LARGEST_RECORD: usize = 16 << 20;
 const DEEPEST_NESTING: usize = 128;
 
-/// Values are read by recursion, and this many levels fit a thread's stack.
+/// The highest value of the option `deepest-nesting`. Parsing is recursive, and this many levels fit a thread's stack.
 const MOST_NESTING_ALLOWED: usize = 500;
 
 /// How to read a date such as 03/04/2026.
@@ -25,7 +25,7 @@ pub enum DateOrder {
     Mdy,
 }
 
-/// What stands before a number's fraction. The other mark may group its thousands.
+/// The character before a number's fraction. The other character may group the number's thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecimalMark {
     /// 1,234.56
@@ -55,16 +55,16 @@ pub struct Dialect {
     pub deepest_nesting: usize,
     pub has_lenient_sum: bool,
     pub is_replay: bool,
-    /// If the current file is, bytes that are not of its encoding arrive as U+FFFD.
+    /// Whether the current file is converted to UTF-8. If so, bytes that are invalid in its encoding arrive as U+FFFD.
     pub is_transcoded: bool,
     pub options: Options,
     pub seen: Cell<Seen>,
 }
 
-/// What the records so far have shown, which an option given later must not contradict.
+/// What the records so far have shown about the input. An option that is given later must not contradict this.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Seen {
-    /// From a date that fits only one.
+    /// The order of a date that can be read in only one way, such as 25/03/2026.
     pub date_order: Option<DateOrder>,
     /// A number such as 1.250 was read as a fraction.
     pub doubtful_point: bool,
@@ -79,7 +79,8 @@ impl Seen {
     }
 }
 
-/// Kept in the checkpoint, so that a restart reads the rest in the same way without being told again.
+/// The options and observations that the checkpoint keeps, so that a restart reads the rest of the input in the same
+/// way without being given the options again.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Remembered {
     options: Options,
@@ -87,7 +88,8 @@ pub struct Remembered {
 }
 
 impl Dialect {
-    /// `--set` comes first, then what the last run used, then the code.
+    /// Merges the options: `--set` overrides the last run's options, which override the options in the code. Refuses an
+    /// option that contradicts how the committed records were read.
     pub fn settle(
         in_code: &Options,
         last: Remembered,
@@ -171,7 +173,8 @@ impl Dialect {
         self.seen.set(seen);
     }
 
-    /// Limits change no value, and an encoding that has not mattered yet may be gone with a repair.
+    /// The options to keep in the checkpoint. Limits are left out, since they change no value. The encoding is left out
+    /// until it has affected the text, since a repaired file may be saved in another encoding.
     pub fn remembered(&self) -> Remembered {
         let (mut options, seen) = (self.options.clone(), self.seen.get());
         options.retain(|name, _| match &**name {
@@ -182,7 +185,7 @@ impl Dialect {
         Remembered { options, seen }
     }
 
-    /// Fails for bytes that the file's encoding does not have.
+    /// Returns the bytes as text, or fails if they were not valid in the file's encoding.
     #[inline]
     pub fn text<'a>(&self, bytes: &'a [u8]) -> Result<&'a str, Flaw> {
         let text = str::from_utf8(bytes).map_err(|_| self.not_text())?;

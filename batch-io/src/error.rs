@@ -1,3 +1,5 @@
+//! The errors of reading and writing files, and the internal error for a record that cannot be parsed.
+
 use batch_core::{
     BoxError, DynError, Fault,
     fault::{Fatal, InvalidValue, Lens, NeedsSetting, ParseError},
@@ -13,7 +15,7 @@ pub enum ReadError {
     /// The record is bad.
     #[error(transparent)]
     Record(#[from] ParseError),
-    /// The file as a whole is, which fails the step.
+    /// The file as a whole cannot be read, which fails the step.
     #[error("{0}")]
     Input(#[source] BoxError),
 }
@@ -29,7 +31,7 @@ impl Fault for ReadError {
     }
 }
 
-/// An item that the file's format cannot hold. It is an [`InvalidValue`].
+/// An item that the file's format cannot hold. Rules see this error as an [`InvalidValue`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct WriteError(#[source] pub BoxError);
@@ -50,7 +52,7 @@ pub(crate) fn cannot(action: &str, path: &Path, cause: impl Display) -> BoxError
 }
 
 impl WriteError {
-    /// A mistake in the step's code, which every item would meet.
+    /// A fatal error for a mistake in the step's code, which would make every item fail.
     pub(crate) fn of_code(message: impl Into<String>) -> Self {
         Self(Fatal(message.into()).into())
     }
@@ -68,7 +70,7 @@ impl serde::ser::Error for WriteError {
     }
 }
 
-/// Why a record's text is not an item.
+/// Why a record's text could not be parsed into an item.
 #[doc(hidden)]
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
@@ -78,14 +80,14 @@ pub struct Flaw(pub(crate) Box<Problem>);
 pub(crate) enum Problem {
     #[error("{0}")]
     Value(String),
-    /// It is not even laid out as the item is, as happens to each record of the wrong file.
+    /// The record does not have the item's structure. In the wrong file, every record has this problem.
     #[error("{0}")]
     Layout(String),
     #[error("it has no `{0}`")]
     Missing(&'static str),
     #[error(transparent)]
     Ambiguous(NeedsSetting),
-    /// Skipping it could take other records along.
+    /// The problem fails the step, because skipping the record could skip other records with it.
     #[error("{0}")]
     File(String),
 }
@@ -114,7 +116,7 @@ impl serde::de::Error for Flaw {
 }
 
 impl Flaw {
-    /// Says where in the record it is, as in "column `price`".
+    /// Prefixes the message with the part of the record that is bad, such as "column `price`".
     #[cold]
     pub(crate) fn within(mut self, part: impl Display) -> Self {
         if let Problem::Missing(_) = *self.0 {
@@ -129,7 +131,7 @@ impl Flaw {
         self
     }
 
-    /// As an error that is no record's, where none can be skipped.
+    /// Converts the problem into an error of the whole file, for places where no record can be skipped.
     pub(crate) fn of_file(self) -> BoxError {
         match *self.0 {
             Problem::Ambiguous(ambiguity) => ambiguity.into(),
@@ -154,7 +156,7 @@ pub(crate) fn needs(message: String, settings: &[&str]) -> NeedsSetting {
     NeedsSetting { message, settings: settings.iter().map(ToString::to_string).collect() }
 }
 
-/// The start of a value, for a message.
+/// Quotes a value for an error message, and shortens the value if it is long.
 pub(crate) fn quoted(text: &str) -> String {
     const QUOTED: usize = 60;
     match text.char_indices().nth(QUOTED) {

@@ -2,7 +2,8 @@
 
 use batch_core::store::ExportFormat;
 
-/// The start of an export. Its byte order mark tells a spreadsheet, and a step with another encoding, that the text is UTF-8.
+/// The start of an export file. Its byte order mark shows that the text is UTF-8, both to a spreadsheet and to a step
+/// that is set to another encoding.
 pub fn export_heading(format: &ExportFormat) -> String {
     let ExportFormat::Table { header, .. } = format else { return "\u{feff}".to_owned() };
     let header = export_entry(format, ExportFormat::ID_COLUMN, header.as_bytes());
@@ -21,7 +22,7 @@ pub fn export_entry(format: &ExportFormat, reject_id: &str, record: &[u8]) -> Ve
     entry
 }
 
-/// A record of a table as it was before its formulas were guarded.
+/// Restores an exported record, by removing the apostrophes that `guard_formulas` added.
 pub fn unguarded(record: &[u8], separator: &str) -> Vec<u8> {
     let (ends, mut plain) = (cell_ends(separator), Vec::with_capacity(record.len()));
     for cell in record.split_inclusive(|byte| ends.contains(byte)) {
@@ -34,14 +35,14 @@ pub fn unguarded(record: &[u8], separator: &str) -> Vec<u8> {
     plain
 }
 
-/// A spreadsheet may split at another separator than the file's own.
+/// The bytes that may end a cell. A spreadsheet may split a line at a different separator than the file uses.
 fn cell_ends(separator: &str) -> Vec<u8> {
     separator.bytes().next_back().into_iter().chain(*b",;\t\r\n").collect()
 }
 
 /// Copies `text`, with an apostrophe before each cell that a spreadsheet would run as a formula.
 ///
-/// A cell ends at any of `ends`. Numbers are left as they are.
+/// A cell ends at any byte in `ends`. Numbers are left as they are.
 pub fn guard_formulas(text: &[u8], ends: &[u8], out: &mut Vec<u8>) {
     for cell in text.split_inclusive(|byte| ends.contains(byte)) {
         let (lead, rest) = split_lead(cell);
@@ -54,14 +55,15 @@ pub fn guard_formulas(text: &[u8], ends: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Splits off the quotes and blanks that a spreadsheet may look past.
+/// Splits off a cell's leading quotes and whitespace, which a spreadsheet may ignore when it looks for a formula.
 fn split_lead(cell: &[u8]) -> (&[u8], &[u8]) {
     cell.split_at(
         cell.iter().take_while(|byte| **byte == b'"' || byte.is_ascii_whitespace()).count(),
     )
 }
 
-/// One that already has apostrophes gets another, so that taking one away restores every text.
+/// Whether a cell starts like a formula, after any apostrophes. A cell such as `'=1` is guarded too, so that removing
+/// one apostrophe always restores the original text.
 fn is_formula(cell: &[u8]) -> bool {
     cell.iter().find(|&&byte| byte != b'\'').is_some_and(|first| b"=+-@".contains(first))
 }

@@ -1,4 +1,4 @@
-//! What the parts of a file's name say.
+//! Inspects and changes the extensions and suffixes of file names.
 
 use std::path::{Path, PathBuf};
 
@@ -6,12 +6,12 @@ pub fn is_zstd(path: &Path) -> bool {
     has_extension(path, "zst") || has_extension(path, "zstd")
 }
 
-/// `out.csv` for `out.csv.gz`.
+/// Removes a compression extension: `out.csv.gz` becomes `out.csv`.
 pub fn uncompressed(path: &Path) -> PathBuf {
     if has_extension(path, "gz") || is_zstd(path) { path.with_extension("") } else { path.into() }
 }
 
-/// `out-7.csv.gz` for `out.csv.gz` and `-7`.
+/// Inserts a suffix before the extensions: with `-7`, `out.csv.gz` becomes `out-7.csv.gz`.
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let plain = uncompressed(path);
     let mut name = plain.file_stem().unwrap_or_default().to_owned();
@@ -21,7 +21,7 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     extensions.fold(path.with_file_name(name), |path, next| path.with_added_extension(next))
 }
 
-/// The name that a file has until it is whole.
+/// The temporary name, ending in `.part`, that a file has until it is complete.
 pub fn part_of(path: &Path) -> PathBuf {
     path.with_added_extension("part")
 }

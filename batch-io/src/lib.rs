@@ -1,9 +1,9 @@
 //! The file, Kafka and HTTP readers and writers of batch.
 //!
-//! `read` and `write` hold all that formats share: positions, compression, encoding and publishing.
-//! `value` turns text into fields and back. A module of `format` adds only its own syntax.
+//! `read` and `write` hold what all formats share: positions, compression, encoding and publishing. `value` turns text
+//! into fields and back. A module of `format` adds only its own syntax.
 //!
-//! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
+//! Programs depend on `batch-dsl`, which re-exports this crate and has the examples.
 
 #![cfg_attr(
     not(all(feature = "csv", feature = "parquet", feature = "xml")),

@@ -1,4 +1,4 @@
-//! A tasklet that moves a file, and only the content that its instance has read or published.
+//! A tasklet that moves a file, after checking that it is the file which the job instance has read or published.
 
 use crate::{
     Chore,
@@ -12,10 +12,10 @@ use batch_core::{
 };
 use std::{io, path::Path};
 
-/// Moves a file, also to another disk, and creates the folder that it goes to.
+/// Moves a file, even to another disk, and creates the destination's folder.
 ///
-/// It is safe to repeat, and never replaces a file with other content. If an earlier step has read or
-/// published the file, other content under its name is refused.
+/// The move is safe to repeat, and never replaces a file that has different content. If an earlier step has read or
+/// published the file, a different file with the same name is not moved.
 pub fn move_file(from: &Path, to: &Path) -> Tasklet<impl Chore<()> + use<>, ()> {
     let (from, to) = (from.to_owned(), to.to_owned());
     let head = StepHead::new("move-file").argument("from", &from).argument("to", &to);
@@ -32,7 +32,7 @@ fn move_own(from: &Path, to: &Path, context: &Context<'_>) -> Result<(), BoxErro
     let (source, target) =
         (DataFile::at(from, FileRole::Read)?, DataFile::at(to, FileRole::MovedHere)?);
     let moved = match (source, target) {
-        // It was moved before a crash, and whatever has its old name now came later.
+        // The file was already moved before a crash. Any file that now has the old name arrived later.
         (source, Some(target))
             if is_known(&target)
                 && source
@@ -63,7 +63,7 @@ fn move_own(from: &Path, to: &Path, context: &Context<'_>) -> Result<(), BoxErro
             return Ok(());
         }
         (None, Some(target)) => target,
-        // A folder, or nothing at all.
+        // The source is a folder, or does not exist.
         (None, None) => return relocate(from, to).map_err(|error| failed(&error)),
     };
     let read = known.is_empty().then_some((from, FileRole::Read));
@@ -84,7 +84,7 @@ fn relocate(from: &Path, to: &Path) -> io::Result<()> {
         if !exists(from)? || (is_one_storage && source.is_same_file(from, to)?) {
             return Ok(());
         }
-        // A copy to another disk was interrupted just before the original was removed.
+        // If both files are equal, a copy to another disk was interrupted just before the original was removed.
         return if Digest::of_file(from)? == Digest::of_file(to)? {
             source.remove(from)
         } else {

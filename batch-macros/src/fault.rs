@@ -5,7 +5,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Attribute, Data, DeriveInput, Field, Fields, Type, spanned::Spanned};
 
-/// What one variant, or the struct, wraps.
+/// The error that one variant, or the struct, wraps: its type, and the match arm that returns it.
 struct Wrapping {
     ty: TokenStream,
     arm: TokenStream,
@@ -68,7 +68,8 @@ pub fn expand(input: DeriveInput) -> darling::Result<TokenStream> {
     })
 }
 
-/// A class on the variant comes first, then its marked field, then a class on the whole enum.
+/// Finds what a variant wraps. A class on the variant has priority, then a marked field, then a
+/// class on the whole enum.
 fn wrapping(
     path: &TokenStream,
     attributes: &[Attribute],
@@ -106,7 +107,7 @@ fn wrapping(
         Some(ty) => (ty, quote!(#inner.as_ref()?)),
         None => (&field.ty, quote!(#inner)),
     };
-    // A pointer to an error is an error too, but not the one that a rule names.
+    // Look inside a `Box` or an `Arc`: the pointer is an error too, but a rule names the type that it points to.
     let pointee = inside(ty, "Box").or_else(|| inside(ty, "Arc"));
     let found = if pointee.is_some() { quote!((**#found)) } else { found };
     let batch = batch();
@@ -121,7 +122,8 @@ fn wrapping(
     }))
 }
 
-/// As for thiserror, a marked field comes before one named `source`.
+/// A field's priority as the wrapped error; the lowest wins. As in thiserror, a marked field beats
+/// a field named `source`.
 fn rank(field: &Field, is_transparent: bool) -> Option<u8> {
     let is_marked =
         |attribute| ["from", "source", "fault"].iter().any(|marker| is_named(attribute, marker));

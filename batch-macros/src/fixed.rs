@@ -33,7 +33,7 @@ enum Align {
     Right,
 }
 
-/// A field and its place, from 0 and without its end.
+/// A field and its position in the line. `start` counts from 0, and `end` is exclusive.
 struct Slot<'a> {
     field: &'a syn::Field,
     options: FieldOptions,
@@ -167,7 +167,8 @@ fn of_struct(input: &DeriveInput, fields: &Fields) -> darling::Result<(String, M
     Ok((tag, methods))
 }
 
-/// The fields from left to right. One with a `width` follows the one declared before it, or the tag.
+/// Positions the fields, and sorts them from left to right. A field with a `width` follows the
+/// field declared before it, or the tag.
 fn place(fields: &Fields, tag_length: usize) -> darling::Result<Vec<Slot<'_>>> {
     let (mut slots, mut next) = (Vec::new(), tag_length);
     for field in fields {

@@ -12,7 +12,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::{Expr, FnArg, Ident, Item, Lit, LitStr, PatType, Signature, Type, spanned::Spanned};
 
-/// The command line's own flags.
+/// The command line's global flags, whose names a job's parameter may not use.
 const GLOBAL_FLAGS: [&str; 16] = [
     "database-url",
     "repository-url",
@@ -90,7 +90,7 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
             parameters.iter().any(|parameter| parameter.name == *name)
         })
     });
-    // An argument may have the function's own name.
+    // The function is bound to a local first, because an argument with the function's name would shadow it.
     let (function_name, result) = (local("function"), local("result"));
     let returned =
         quote_spanned!(function.sig.output.span()=> #function_name(#job, #(#names),*).await);
@@ -166,7 +166,7 @@ struct Parameter {
     flag: String,
     help: String,
     arity: &'static str,
-    /// The type of one value.
+    /// The type of a single value: `T` for `Option<T>` or `Vec<T>`.
     ty: Type,
     codec: Ident,
     cfgs: TokenStream,

@@ -1,6 +1,7 @@
-//! The attributes of batch. Each parses, validates, then expands to the builders of `batch-core`.
+//! The attributes of batch. Each attribute parses and validates its input, then expands to the
+//! builders of `batch-core`.
 //!
-//! Programs depend on `batch-dsl`, which re-exports them and has their examples.
+//! Programs depend on `batch-dsl`, which re-exports the attributes and has their examples.
 
 mod fault;
 mod fields;
@@ -17,37 +18,37 @@ mod tasklet;
 use proc_macro::TokenStream;
 use support::{expand_attribute, expand_derive};
 
-/// Makes an `async fn(&Job, ..) -> JobResult` a job, with a flag for each further argument.
+/// Turns an `async fn(&Job, ..) -> JobResult` into a job. Each further argument becomes a command-line flag.
 #[proc_macro_attribute]
 pub fn job(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, job::expand)
 }
 
-/// Makes a step of a function that returns a pipeline, or of an `impl` block, and checks its rules against its stages.
+/// Turns a function that returns a pipeline, or an `impl` block, into a step, and checks its rules against its stages.
 #[proc_macro_attribute]
 pub fn step(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, step::expand)
 }
 
-/// Makes a function a step that is one call.
+/// Turns a function into a tasklet: a step that calls the function instead of reading and writing items.
 #[proc_macro_attribute]
 pub fn tasklet(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, tasklet::expand)
 }
 
-/// Lets a function, or methods of an `impl` block, hear of jobs, steps, chunks and stages' calls.
+/// Makes a function, or methods of an `impl` block, listen to jobs, steps, chunks and the calls of stages.
 #[proc_macro_attribute]
 pub fn listener(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, listener::expand_other)
 }
 
-/// Lets a function, or methods of an `impl` block, hear of skips in `read`, `process` or `write`.
+/// Makes a function, or methods of an `impl` block, listen to skips in `read`, `process` or `write`.
 #[proc_macro_attribute]
 pub fn skip_listener(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, listener::expand_skip)
 }
 
-/// Lets a function, or methods of an `impl` block, hear of each failed `attempt`, or of `exhausted` retries.
+/// Makes a function, or methods of an `impl` block, listen to each failed `attempt`, or to `exhausted` retries.
 #[proc_macro_attribute]
 pub fn retry_listener(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, listener::expand_retry)
@@ -59,19 +60,19 @@ pub fn retry(options: TokenStream, item: TokenStream) -> TokenStream {
     expand_attribute(options, item, retry::expand)
 }
 
-/// Shows rules what an error wraps, or which class it belongs to.
+/// Lets skip and retry rules see the error that this error wraps, or the class that it belongs to.
 #[proc_macro_derive(Fault, attributes(fault))]
 pub fn derive_fault(item: TokenStream) -> TokenStream {
     expand_derive(item, fault::expand)
 }
 
-/// Gives each field of a record its place in a line, with `#[fixed(..)]`.
+/// Gives each field of a record its position in a fixed-width line, with `#[fixed(..)]`.
 #[proc_macro_derive(FixedWidth, attributes(fixed))]
 pub fn derive_fixed_width(item: TokenStream) -> TokenStream {
     expand_derive(item, fixed::expand)
 }
 
-/// Lets `execute` bind a struct's fields to the parameters of their names.
+/// Lets `execute` bind each field of a struct to the SQL parameter with the same name.
 #[proc_macro_derive(Fields)]
 pub fn derive_fields(item: TokenStream) -> TokenStream {
     expand_derive(item, fields::expand)

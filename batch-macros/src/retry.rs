@@ -27,7 +27,7 @@ struct Options {
     recoverable: Option<List<Class>>,
 }
 
-/// All of a function's `#[retry]` attributes together. Each adds a rule.
+/// All of a function's `#[retry]` attributes together. Each attribute may add a rule.
 #[derive(Default)]
 struct Retry {
     rules: Vec<RetryRule>,
@@ -115,7 +115,7 @@ impl Retry {
         errors.finish_with(self)
     }
 
-    /// The function's new body.
+    /// Builds the function's new body, which runs the original body in a retry loop.
     fn around(&self, function: &ItemFn) -> darling::Result<TokenStream> {
         let (ItemFn { sig, block, .. }, batch) = (function, batch());
         let (inferred, _) = WithoutImpl::apply(&sig.output, syn::parse_quote!(_));

@@ -12,7 +12,7 @@ pub fn name_of(argument: &PatType) -> Option<&Ident> {
     if let Pat::Ident(pattern) = &*argument.pat { Some(&pattern.ident) } else { None }
 }
 
-/// `T` if the argument is `&T`, and the engine lends a `T`.
+/// Returns `T` if the type is `&T` and `T` is a handle that the engine provides, such as `Tx`.
 pub fn handle(ty: &Type) -> Option<&Type> {
     referent(ty).filter(|lent| {
         matches!(
@@ -31,7 +31,7 @@ pub fn handle(ty: &Type) -> Option<&Type> {
     })
 }
 
-/// Whether any of the handles makes its function a part of the transaction.
+/// An expression that is true if any of these handles makes the function run inside the transaction.
 pub fn in_transaction<'t>(handles: impl IntoIterator<Item = &'t Type>) -> TokenStream {
     let (batch, handles) = (batch(), handles.into_iter());
     quote!(false #(|| <#handles as #batch::Handle>::IN_TRANSACTION)*)
@@ -48,13 +48,13 @@ pub struct HeadOptions {
 }
 
 impl HeadOptions {
-    /// Each may be written as the function's name or as the step's.
+    /// The step's earlier names. Each may be written as a function name (`load_trades`) or a step name (`load-trades`).
     pub fn former_names(&self) -> Vec<String> {
         self.renamed_from.iter().map(|name| name.value().replace('_', "-")).collect()
     }
 }
 
-/// Arguments by where their values come from.
+/// A function's arguments, grouped by where their values come from.
 #[derive(Default)]
 pub struct Arguments {
     pub recorded: Vec<PatType>,
@@ -63,7 +63,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// Leaves only the caller's own arguments in the signature.
+    /// Groups the arguments, and removes resources and handles from the signature, since the caller does not pass them.
     pub fn take_from(signature: &mut Signature, errors: &mut Accumulator) -> Self {
         let mut arguments = Self::default();
         for input in std::mem::take(&mut signature.inputs) {
@@ -101,7 +101,7 @@ impl Arguments {
         self.recorded.iter().chain(&self.resources).any(|argument| name_of(argument) == Some(name))
     }
 
-    /// Binds `head` to the step's name and recorded arguments.
+    /// Emits code that binds `head` to a `StepHead` with the step's name and recorded arguments.
     pub fn record(
         &self,
         step: &str,

@@ -1,4 +1,4 @@
-//! What every attribute needs.
+//! Helpers that all the attributes share.
 
 use darling::{FromMeta, ast::NestedMeta, error::Accumulator};
 use proc_macro_crate::{FoundCrate, crate_name};
@@ -7,13 +7,13 @@ use quote::{ToTokens, quote};
 use std::fmt::Display;
 use syn::{Attribute, Expr, Ident, Item, ItemFn, Lit, Path, ReturnType, Type, visit_mut::VisitMut};
 
-/// Expands as far as it can even when there are mistakes, so that each is reported once.
+/// Expands as much as possible even when there are mistakes, so that each mistake is reported once.
 pub fn expand_attribute(
     options: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
     expand: fn(TokenStream, Item, &mut Accumulator) -> TokenStream,
 ) -> proc_macro::TokenStream {
-    // The compiler has its own words for code that does not parse.
+    // Code that does not parse is returned unchanged, so that the compiler reports the syntax error itself.
     let Ok(parsed) = syn::parse(item.clone()) else { return item };
     let mut errors = darling::Error::accumulator();
     let mut expanded = expand(options.into(), parsed, &mut errors);
@@ -21,14 +21,15 @@ pub fn expand_attribute(
     expanded.into()
 }
 
-/// The path of the module that has all which generated code needs, in the `batch` crate under whatever name the program has given it.
+/// The path `::batch::__private`, which has everything that generated code needs. It uses whatever name the program has
+/// given the `batch` crate.
 pub struct Batch(Span);
 
 pub fn batch() -> Batch {
     Batch(Span::call_site())
 }
 
-/// The same path, but errors in what it starts are reported at the user's token.
+/// Like `batch()`, but errors in an expression that starts with the path are reported at `span`.
 pub fn batch_at(span: Span) -> Batch {
     Batch(span)
 }
@@ -42,7 +43,7 @@ impl ToTokens for Batch {
             Ok(FoundCrate::Name(name)) if name != "batch_dsl" => name,
             _ => "batch".to_owned(),
         };
-        // An editor expands many crates in one process.
+        // The name is cached for each package, because an editor expands many crates in one process.
         let package = std::env::var("CARGO_MANIFEST_DIR").ok();
         let name = NAMES.with_borrow_mut(|names| {
             Ident::new(names.entry(package).or_insert_with(look_up), self.0)
@@ -104,7 +105,7 @@ pub fn take_attributes(attributes: &mut Vec<Attribute>, name: &str) -> Vec<Attri
     attributes.extract_if(.., |attribute| is_named(attribute, name)).collect()
 }
 
-/// The `#[cfg]` attributes, for code that exists only if their owner does.
+/// The `#[cfg]` attributes of an argument or a method, to be repeated on the code that is generated for it.
 pub fn cfgs(attributes: &[Attribute]) -> TokenStream {
     let cfgs = attributes.iter().filter(|attribute| is_named(attribute, "cfg"));
     quote!(#(#cfgs)*)
@@ -138,7 +139,7 @@ pub fn is_word(expression: &Expr, word: &str) -> bool {
     matches!(expression, Expr::Path(path) if path.path.is_ident(word))
 }
 
-/// The type without the invisible or visible brackets around it.
+/// The type without any parentheses, or invisible groups from a macro, around it.
 pub fn bare(ty: &Type) -> &Type {
     match ty {
         Type::Group(group) => bare(&group.elem),
@@ -151,18 +152,18 @@ pub fn referent(ty: &Type) -> Option<&Type> {
     if let Type::Reference(reference) = bare(ty) { Some(bare(&reference.elem)) } else { None }
 }
 
-/// `Tx` for `batch::Tx`.
+/// The last segment of a type's path: `Tx` for `batch::Tx`.
 pub fn type_name(ty: &Type) -> Option<String> {
     let Type::Path(ty) = bare(ty) else { return None };
     Some(ty.path.segments.last()?.ident.to_string())
 }
 
-/// `T` for `wrapper<T>`.
+/// Returns `T` if the type is `wrapper<T>`.
 pub fn inside<'t>(ty: &'t Type, wrapper: &str) -> Option<&'t Type> {
     first_argument(ty).filter(|_| type_name(ty).is_some_and(|name| name == wrapper))
 }
 
-/// `T` for `Any<T, ..>`.
+/// A type's first generic argument: `T` for `Result<T, E>`.
 pub fn first_argument(ty: &Type) -> Option<&Type> {
     let Type::Path(ty) = bare(ty) else { return None };
     let last = ty.path.segments.last()?;
@@ -170,14 +171,14 @@ pub fn first_argument(ty: &Type) -> Option<&Type> {
     if let syn::GenericArgument::Type(inner) = arguments.args.first()? { Some(inner) } else { None }
 }
 
-/// Replaces each `impl Trait` in a return type, which a closure or a turbofish may not have.
+/// Replaces each `impl Trait` in a return type, since a closure's return type or a turbofish cannot contain it.
 pub struct WithoutImpl {
     replacement: Type,
     traits: Vec<Path>,
 }
 
 impl WithoutImpl {
-    /// Also returns the traits.
+    /// Returns the new return type, and the traits that were replaced.
     pub fn apply(declared: &ReturnType, replacement: Type) -> (ReturnType, Vec<Path>) {
         let (mut visitor, mut output) =
             (Self { replacement, traits: Vec::new() }, declared.clone());
@@ -225,12 +226,12 @@ impl<T: syn::parse::Parse> FromMeta for List<T> {
     }
 }
 
-/// A variable about which errors are reported at the user's token, with no word of a macro.
+/// A variable whose errors are reported at the user's token, without a note about macro expansion.
 pub fn local_at(name: &str, at: Span) -> Ident {
     Ident::new(&format!("__batch_{name}"), at)
 }
 
-/// Compiles only if `verdict` is against none of `rules`, which are traits of `batch::check`.
+/// Emits code that compiles only if `verdict` violates none of `rules`, which are traits of `batch::check`.
 pub fn report(verdict: &TokenStream, rules: &[&str], at: Span) -> TokenStream {
     let (batch, batch_here, name, subject) =
         (batch(), batch_at(at), local("verdict"), local_at("subject", at));
@@ -253,7 +254,7 @@ pub fn search(start: &TokenStream) -> TokenStream {
     quote!(#batch::__search!(#start))
 }
 
-/// For an `impl` on a user's type, which moves to the step's thread.
+/// Adds `Self: Send + 'static` to a generic `impl` on a user's type, since the value moves to the step's thread.
 pub fn with_send_bound(generics: &syn::Generics) -> syn::Generics {
     let mut generics = generics.clone();
     if !generics.params.is_empty() {
@@ -263,7 +264,7 @@ pub fn with_send_bound(generics: &syn::Generics) -> syn::Generics {
     generics
 }
 
-/// The expression for an `Option`.
+/// An expression for the `Option`: `Some(value)` or `None`.
 pub fn optional(value: Option<impl quote::ToTokens>) -> TokenStream {
     match value {
         Some(value) => quote::quote!(::core::option::Option::Some(#value)),

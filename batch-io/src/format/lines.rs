@@ -13,7 +13,7 @@ pub fn lines(path: impl AsRef<Path>) -> FileReader<Text<Lines, String>> {
     FileReader::new(path, Text::new(Lines))
 }
 
-/// Writes each item's `Display` as a line. One with a line break in it is an `InvalidValue`.
+/// Writes each item's `Display` as a line. An item whose text has a line break is an `InvalidValue`.
 pub fn to_lines(path: impl AsRef<Path>) -> FileWriter<Lines> {
     FileWriter::new(path, Lines)
 }
@@ -38,7 +38,7 @@ impl<I: Display> Format<I> for Lines {
     }
 }
 
-/// Ends the record that began at `start`. A line break inside it would make it two.
+/// Ends the record that began at `start`. Fails if the record contains a line break, which would split it in two.
 #[inline]
 pub fn end_only_line(start: usize, at: Place, out: &mut Vec<u8>) -> Result<(), WriteError> {
     if memchr::memchr2(b'\n', b'\r', &out[start..]).is_some() {

@@ -1,4 +1,4 @@
-//! Each format's own syntax.
+//! The file formats. Each module adds only its format's syntax to the shared reader and writer.
 
 #[cfg(feature = "csv")]
 mod csv;

@@ -1,4 +1,5 @@
-//! Reads any format whose files are rows of named columns. The format decodes cells, and the rest is done here.
+//! Reads any format whose files are rows of named columns. The format decodes cells; this module matches columns to
+//! fields, builds the items and resumes after a restart.
 
 use super::json::JsonLines;
 use crate::{
@@ -23,26 +24,28 @@ use batch_core::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{io::Seek, path::Path, sync::Arc};
 
-/// How many rows are decoded at once, unless they take more bytes than this first.
+/// Rows are decoded in batches. A batch ends after this many rows, or earlier if it exceeds `BATCH_BYTES`.
 const BATCH_ROWS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
 
-/// The syntax of an input file that is rows of named columns. [`tabular`] reads it, and has an example.
+/// An input format whose files are rows of named columns. See [`tabular`] for an example.
 pub trait InputFormat: Send + 'static {
-    /// Starts on a file, and returns its columns. It is called again for each further file, and to go back.
+    /// Opens a file, and returns its columns. This is called again for each further file, and whenever the reader has
+    /// to go back to a checkpoint.
     fn open(&mut self, file: InputFile) -> Result<Schema, BoxError>;
 
-    /// Adds the next row, with a cell for each of these columns of the file. Returns false if the file has no more.
+    /// Adds the next row to `rows`, with one cell for each index in `columns`. Returns false at the end of the file.
     ///
-    /// [`ReadError::Record`] is a bad row, which a rule may skip. The next call must move on to the following row.
+    /// Return [`ReadError::Record`] for a bad row, which a rule may skip. The next call must read the following row.
     fn read(&mut self, columns: &[usize], rows: &mut Rows) -> Result<bool, ReadError>;
 
-    /// Just after `open`, passes over up to so many rows, bad ones included, and returns how many. The others are read and dropped.
+    /// Skips at most this many rows, bad rows included, and returns how many were skipped. This is called just after
+    /// `open`. The reader then reads and discards any remaining rows that it has to skip.
     fn skip(&mut self, _rows: u64) -> Result<u64, BoxError> {
         Ok(0)
     }
 
-    /// How many rows the open file has, if it says. A file that ends after another number fails the step.
+    /// The number of rows in the open file, if the file records it. The step fails if the actual number differs.
     fn row_count(&self) -> Option<u64> {
         None
     }
@@ -50,7 +53,8 @@ pub trait InputFormat: Send + 'static {
 
 /// Reads files in a format of your own. Their columns are matched to the item's fields as a CSV header's are.
 ///
-/// A restart goes on after the committed rows, and refuses a file that has changed at all. A reject holds its row as JSON.
+/// A restart continues after the committed rows, and refuses a file that has changed at all. A
+/// reject holds its row as JSON.
 ///
 /// ```
 /// use batch_core::{BoxError, row::{Cell, Column, Kind, Rows, Schema}, storage::InputFile};
@@ -99,7 +103,7 @@ pub struct Tabular<T> {
 
 #[derive(Serialize, Deserialize)]
 struct Committed {
-    /// Of the whole file, since no row can be repaired on its own.
+    /// The hash of the whole file, since a single row cannot be repaired without rewriting the file.
     hash: String,
     rows: u64,
 }
@@ -108,10 +112,10 @@ struct Committed {
 struct Table {
     file: Option<DataFile>,
     committed: Committed,
-    /// All its columns' names, and the indexes of those that the item takes.
+    /// The names of all the file's columns. `selected` has the indexes of the columns that the item reads.
     names: Vec<String>,
     selected: Vec<usize>,
-    /// The rows that were decoded last. Chunks share them, in case a record is skipped.
+    /// The most recently decoded rows. Chunks share the batch, so that a skipped row can be stored as a reject.
     batch: Arc<Rows>,
     next: usize,
     /// The bad row that follows the batch.
@@ -119,7 +123,8 @@ struct Table {
     has_ended: bool,
 }
 
-/// The file's columns that give the item's fields, under those fields' names.
+/// Matches the file's columns to the item's fields. Returns the columns' indexes, and their schema
+/// with the fields' names.
 fn select<T: DeserializeOwned>(
     schema: &Schema,
     names: &[String],
@@ -141,7 +146,7 @@ fn select<T: DeserializeOwned>(
                 let problem = "is a list, a map, a struct or of another type that cannot be read";
                 return Err(format!("its column `{}` {problem}", column.name).into());
             }
-            // Some programs do not mark their text as such.
+            // Some programs store text in a binary column without marking it as text.
             Kind::Bytes if wants_text => column.kind = Kind::Text,
             _ => {}
         }
@@ -151,7 +156,7 @@ fn select<T: DeserializeOwned>(
 }
 
 impl Table {
-    /// Decodes rows up to the size of a batch, a bad row or the end.
+    /// Decodes the next batch. Stops when the batch is full, at a bad row, or at the end of the file.
     fn fill(&mut self, format: &mut dyn InputFormat) -> Result<(), BoxError> {
         let mut rows = Rows::new(self.batch.schema().clone());
         for count in 0..BATCH_ROWS {

@@ -8,13 +8,14 @@ use batch_core::{
 use reqwest::{Response, StatusCode, header::RETRY_AFTER};
 use std::time::{Duration, SystemTime};
 
-/// How much of a reply's body a message quotes, and how much is read to find secrets that reach into that.
+/// How many characters of a reply's body an error quotes. More of the body is read (`SEARCHED`), so that a secret which
+/// crosses the end of the quote is still masked.
 const QUOTED: usize = 300;
 const SEARCHED: usize = 16 << 10;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
 
-/// Stands for this crate in the implementation for reqwest's error.
+/// A marker type that lets this crate implement `Fault` for reqwest's error.
 pub struct Http;
 
 type Classes = (Rejected, (RateLimited, (Unavailable, (Timeout, (ConnectionLost, ())))));
@@ -22,18 +23,18 @@ type Classes = (Rejected, (RateLimited, (Unavailable, (Timeout, (ConnectionLost,
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
-    /// The server has answered, and not with success.
+    /// The server replied with a status that is not a success.
     #[error("{message}")]
     Status {
-        /// Its status.
+        /// The reply's status.
         status: StatusCode,
         /// The address, the status and the start of the body.
         message: String,
-        /// What its `Retry-After` asks for.
+        /// The wait that the reply's `Retry-After` header asks for.
         #[source]
         retry_after: Option<RetryAfter>,
     },
-    /// The server has answered 409 to a retry, and may still be at work on the attempt before it.
+    /// The server answered a retry with 409, and may still be processing the previous attempt.
     #[error("{0}; an earlier attempt with this idempotency key may still be under way")]
     InProgress(String),
     /// There was no answer.
@@ -54,7 +55,7 @@ fn class_of(status: StatusCode) -> &'static DynError {
     match status.as_u16() {
         400 | 409 | 413 | 422 => &Rejected,
         429 => &RateLimited,
-        // Not `Timeout` for 504, since a rule may skip that, and it is no item's fault.
+        // 504 is not a `Timeout`, because a rule may skip timeouts, and the item did not cause this failure.
         408 | 425 | 500.. => &Unavailable,
         _ => Fatal::class(),
     }
@@ -108,12 +109,12 @@ fn causes(error: &reqwest::Error) -> impl Iterator<Item = &DynError> {
     })
 }
 
-/// A certificate does not become trusted by waiting.
+/// Whether the failure came from TLS. Such a failure is fatal, since a retry will not make a certificate trusted.
 fn is_of_tls(error: &reqwest::Error) -> bool {
     causes(error).any(|cause| cause.is::<rustls::Error>())
 }
 
-/// reqwest's own text has the whole URL.
+/// Describes the error without the URL's credentials and query, which reqwest's own message includes.
 fn explain(error: &reqwest::Error) -> String {
     let own = error.to_string();
     let own = error.url().map_or(own.clone(), |url| own.replace(url.as_str(), &shown(url)));
@@ -130,12 +131,12 @@ pub(super) async fn check_masking(
     mask: impl Fn(&str) -> String,
 ) -> Result<Response, HttpError> {
     let (status, mut body) = (response.status(), Vec::new());
-    // A 207 says that some parts have failed.
+    // 207 Multi-Status counts as a failure, since some parts of the request may have failed.
     if status.is_success() && status != StatusCode::MULTI_STATUS {
         return Ok(response);
     }
     let wait = response.headers().get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
-    // The reply to a failed login tends to repeat what was sent.
+    // The body of a 401 or 403 is not read, since it often repeats the credentials that were sent.
     let is_of_login = status == StatusCode::UNAUTHORIZED || status == StatusCode::FORBIDDEN;
     while !is_of_login
         && body.len() < SEARCHED
@@ -160,7 +161,7 @@ pub(super) async fn check_masking(
     Err(HttpError::Status { status, message, retry_after })
 }
 
-/// Seconds, or a date.
+/// Parses a `Retry-After` value, which is a number of seconds or a date.
 fn wait_of(text: &str) -> Option<Duration> {
     let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
     text.trim().parse().ok().map(Duration::from_secs).or_else(until)

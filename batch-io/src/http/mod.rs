@@ -20,24 +20,24 @@ use std::{fmt, time::Duration};
 
 /// An API's address and credentials. Give it to steps as a `#[resource]`, so that it is never stored.
 ///
-/// It follows no redirect and no link to another host, so its headers reach only its own.
+/// Redirects and links to other hosts are not followed, so the headers are sent only to the API's own host.
 #[derive(Clone)]
 pub struct Api {
     base: Url,
     client: Client,
     headers: HeaderMap,
     timeout: Duration,
-    /// Masked wherever a reply could bring them into a message or a checkpoint.
+    /// Values that are masked wherever a reply could copy them into an error message or a checkpoint.
     secrets: Vec<String>,
 }
 
 impl Api {
-    /// Paths are added to `base`. A request times out after 30 seconds.
+    /// An API whose paths are appended to `base`. A request times out after 30 seconds by default.
     pub fn new(base: &str) -> Result<Self, BoxError> {
         Self::with_client(base, client())
     }
 
-    /// With settings of your own, such as a certificate. Start from [`client`].
+    /// Like `new`, with client settings of your own, such as a certificate. Start from [`client`].
     pub fn with_client(base: &str, client: reqwest::ClientBuilder) -> Result<Self, BoxError> {
         let base = Url::parse(base).ok().filter(|base| ["http", "https"].contains(&base.scheme()));
         let base = base
@@ -75,7 +75,7 @@ impl Api {
         self.send(Method::POST, path)
     }
 
-    /// The same with another method.
+    /// A writer that sends each item as JSON with this HTTP method.
     pub fn send<I>(&self, method: Method, path: &str) -> Requests<I> {
         let (api, url) = self.at(path);
         Requests::new(api, method, url)
@@ -87,7 +87,7 @@ impl Api {
         Pages::new(api, url)
     }
 
-    /// `path` may have a query, whose values are secrets too.
+    /// The URL for `path`, and a copy of the API that also treats the values in the path's query as secrets.
     fn at(&self, path: &str) -> (Self, Url) {
         let (mut url, (path, query)) =
             (self.base.clone(), path.split_once('?').unwrap_or((path, "")));
@@ -104,7 +104,7 @@ impl Api {
         (Self { secrets: [self.secrets.clone(), secrets_in(&url)].concat(), ..self.clone() }, url)
     }
 
-    /// `typing` is the header that names JSON, unless the user has given it another value.
+    /// Starts a request. The header `typing` is set to `application/json`, unless the user has given it another value.
     fn request(&self, method: Method, url: Url, typing: HeaderName) -> RequestBuilder {
         self.client
             .request(method, url)
@@ -117,7 +117,8 @@ impl Api {
         error::check_masking(request.send().await?, |text| self.masked(text)).await
     }
 
-    /// Shorter ones are no secrets, and would be found in any text.
+    /// The secrets to mask, each with its placeholder. Very short values are left out, since they
+    /// would match ordinary text.
     fn long_secrets(&self) -> impl Iterator<Item = (String, &String)> {
         let long = self.secrets.iter().enumerate().filter(|(_, secret)| secret.len() >= 6);
         long.map(|(index, secret)| (format!("<secret {index}>"), secret))
@@ -142,13 +143,13 @@ impl fmt::Debug for Api {
 
 /// Starts a reqwest client that has TLS, and gives up connecting after 10 seconds.
 pub fn client() -> reqwest::ClientBuilder {
-    // If the program has chosen another provider, that stays.
+    // If the program has already installed another crypto provider, that provider is kept.
     #[allow(deprecated, reason = "sqlx has ring, and two providers in one program panic")]
     rustls::crypto::ring::default_provider().install_default().ok();
     Client::builder().connect_timeout(Duration::from_secs(10))
 }
 
-/// Its password and its query's values: as they are written, decoded, and encoded afresh.
+/// The URL's password and query values. Each query value is listed as written, decoded, and encoded again.
 fn secrets_in(url: &Url) -> Vec<String> {
     let mut afresh = url.clone();
     afresh.query_pairs_mut().clear().extend_pairs(url.query_pairs());
@@ -160,7 +161,7 @@ fn secrets_in(url: &Url) -> Vec<String> {
         .collect()
 }
 
-/// Without its user, password and query, which is where a token may be.
+/// The URL for messages: without its user, password and query, which may hold a token.
 fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }

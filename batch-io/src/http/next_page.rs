@@ -1,22 +1,23 @@
-//! Recognizes the member by which a reply leads to its next page.
+//! Detects a member of a JSON reply that looks like a cursor or a link to the next page.
 
 use serde_json::Value;
 
-/// A name that has one of these words leads on, provided that all its other words are [`FILLERS`].
+/// A member points to the next page if its name has one of these words, and all its other words are [`FILLERS`].
 const SIGNS: [&str; 6] = ["next", "cursor", "continuation", "after", "more", "scroll"];
 const FILLERS: [&str; 17] = [
     "page", "token", "link", "url", "uri", "href", "offset", "marker", "key", "id", "end", "odata",
     "records", "results", "start", "has", "is",
 ];
 
-/// How deep in a reply such a member may be, as in `/meta/pagination/next`.
+/// How many levels of a reply are searched. For example, `/meta/pagination/next` has three.
 const DEEPEST: usize = 4;
 
-/// The pointer of a member that looks like a cursor or a next link, and has a value.
+/// The JSON pointer of a member that looks like a cursor or a next link, and has a value.
 pub fn sign_in(page: &Value) -> Option<String> {
     let mut members = Vec::new();
     collect(page, String::new(), DEEPEST, &mut members);
-    // A flag such as `has_more` says for certain that there is no next page, and only as a last resort where it is.
+    // A flag such as `has_more: false` proves that there is no next page. A true flag does not say where the next page
+    // is, so it is reported only if there is no better member.
     if members.iter().any(|(_, value)| **value == false) {
         return None;
     }

@@ -1,3 +1,5 @@
+//! Reads the items of a paged JSON API, by link, cursor or page number.
+
 use super::{Api, HttpError, next_page, shown};
 use crate::{dialect::Dialect, format::json::decode};
 use batch_core::{
@@ -15,9 +17,9 @@ use std::{collections::HashMap, marker::PhantomData};
 
 const LARGEST_PAGE: usize = 64 << 20;
 
-/// Reads the items of a paged JSON API. A restart asks for the page that it was in again.
+/// Reads the items of a paged JSON API. A restart requests the unfinished page again.
 ///
-/// By default a page is an array, and its `Link` header with `rel="next"` leads to the next.
+/// By default, a page is a JSON array, and its `Link` header with `rel="next"` points to the next page.
 #[must_use]
 pub struct Pages<T> {
     api: Api,
@@ -39,7 +41,7 @@ enum Paging {
     Number { parameter: String, first: u64 },
 }
 
-/// A link, a cursor or a number. `None` for the first page.
+/// Identifies a page by a link, a cursor or a number. `None` for the first page.
 type Token = Option<String>;
 
 struct Page {
@@ -54,9 +56,9 @@ struct Page {
 struct Committed {
     token: Token,
     taken: usize,
-    /// Of the items taken from a page that has more.
+    /// The hash of the items that have been read from this page.
     hash: String,
-    /// Of the page before that, which it must not repeat.
+    /// The hash of the previous page, to detect an API that returns the same page again.
     previous: String,
 }
 
@@ -66,7 +68,7 @@ pub enum PageError {
     /// The item is bad.
     #[error(transparent)]
     Record(ParseError),
-    /// The page is, which is no item's fault.
+    /// The page could not be fetched or understood. No single item is at fault.
     #[error("{0}")]
     Input(#[source] BoxError),
 }
@@ -105,7 +107,8 @@ impl<T> Pages<T> {
         Self { items: pointer.to_owned(), ..self }
     }
 
-    /// A page has the next one's cursor at `pointer`, to be sent as this query parameter. The last has none.
+    /// Follows cursors: each page has the next page's cursor at `pointer`, which is sent as the query parameter
+    /// `parameter`. The last page has no cursor.
     pub fn cursor(self, pointer: &str, parameter: &str) -> Self {
         Self {
             paging: Paging::Cursor { pointer: pointer.to_owned(), parameter: parameter.to_owned() },
@@ -113,12 +116,12 @@ impl<T> Pages<T> {
         }
     }
 
-    /// A page has the next one's address at `pointer`. The last has none.
+    /// Follows links: each page has the next page's address at `pointer`. The last page has no link.
     pub fn next_link(self, pointer: &str) -> Self {
         Self { paging: Paging::Link(pointer.to_owned()), ..self }
     }
 
-    /// Pages are numbered from `first` by this query parameter, up to an empty one.
+    /// Requests pages by number in the query parameter `parameter`, from `first` until a page is empty.
     pub fn numbered(self, parameter: &str, first: u64) -> Self {
         Self { paging: Paging::Number { parameter: parameter.to_owned(), first }, ..self }
     }
@@ -142,7 +145,7 @@ impl<T> Pages<T> {
             )
             .into());
         }
-        // An absolute link leaves the login out.
+        // An absolute link has no user or password, so copy them from the first URL.
         url.set_username(self.first.username())
             .and_then(|()| url.set_password(self.first.password()))
             .ok();
@@ -186,7 +189,8 @@ impl<T> Pages<T> {
         Ok(Page { token, next, items, taken: 0, previous })
     }
 
-    /// A first page that lacks the pointer, and seems to lead on in another way, is no last page.
+    /// Fails if the first page lacks the configured cursor or link, but seems to point to a next page in another way.
+    /// Otherwise a wrong setting would silently read only one page.
     fn refuse_missed_sign(&self, page: &RawValue, headers: &HeaderMap) -> Result<(), BoxError> {
         let expected = match &self.paging {
             Paging::Number { .. } => return Ok(()),
@@ -269,7 +273,7 @@ impl<T: DeserializeOwned + Send + 'static> Reader for Pages<T> {
         self.api.masked(&shown(&self.first))
     }
 
-    /// It asks for nothing yet, so that the step's retry rules cover every request.
+    /// Sends no request yet, so that the step's retry rules cover every request.
     async fn open(
         &mut self,
         from: Option<&Position>,

@@ -1,3 +1,5 @@
+//! Sends items to an HTTP API, with an idempotency key for each request.
+
 use super::{Api, HttpError};
 use crate::{WriteError, format::json::encode};
 use batch_core::{
@@ -24,11 +26,11 @@ pub struct Requests<I> {
     segments: Vec<Of<I>>,
     key: Option<Of<I>>,
     key_header: String,
-    /// The keys of requests that the server may have carried out without saying so.
+    /// The idempotency keys of requests that failed, but that the server may still have carried out.
     in_doubt: Mutex<HashSet<HeaderValue>>,
 }
 
-/// Sends each chunk as one JSON array. If the server rejects it, halves are sent, down to the bad item.
+/// Sends each chunk as one JSON array. If the server rejects the array, it is halved repeatedly to find the bad item.
 #[must_use]
 pub struct PerChunk<I>(Requests<I>);
 
@@ -51,9 +53,9 @@ impl<I> Requests<I> {
         self
     }
 
-    /// Takes the key from the item, which makes it the same in every instance and order.
+    /// Takes the idempotency key from the item, so that the key is the same in every job instance and input order.
     ///
-    /// By default it is made of the instance, the step, the record's number and the body.
+    /// By default, the key is a hash of the instance, the step, the record's number and the body.
     pub fn idempotency_key<S: ToString>(
         self,
         of: impl Fn(&I) -> S + Send + Sync + 'static,
@@ -61,7 +63,7 @@ impl<I> Requests<I> {
         Self { key: Some(Box::new(move |item| of(item).to_string())), ..self }
     }
 
-    /// Sends the key in this header.
+    /// Sends the idempotency key in the header with this name.
     pub fn idempotency_header(self, name: &str) -> Self {
         Self { key_header: name.to_owned(), ..self }
     }
@@ -71,7 +73,8 @@ impl<I> Requests<I> {
         PerChunk(self)
     }
 
-    /// With the body in it, the default key never names two items, even if the input has shifted.
+    /// Sends one request. The default key includes the body, so that two different items never share a key, even if
+    /// records have moved in the input.
     async fn deliver(
         &self,
         url: Url,
@@ -91,12 +94,13 @@ impl<I> Requests<I> {
             self.api.request(self.method.clone(), url, CONTENT_TYPE).header(&self.key_header, &key);
         let answer = self.api.call(request.body(body)).await;
         let mut response = self.settle(key, answer)?;
-        // Only a reply that has been read frees its connection for the next request.
+        // Read the whole reply, so that the connection can be reused for the next request.
         while let Ok(Some(_)) = response.chunk().await {}
         Ok(())
     }
 
-    /// Skipping or splitting what is in doubt could store a delivered item as a reject, or deliver it twice.
+    /// Tracks the requests whose outcome is unknown, and turns a 409 for such a request into `InProgress`. Skipping or
+    /// splitting the request could store a delivered item as a reject, or deliver it twice.
     fn settle<T>(&self, key: HeaderValue, answer: Result<T, HttpError>) -> Result<T, HttpError> {
         let mut in_doubt = locked(&self.in_doubt);
         match &answer {
@@ -114,7 +118,7 @@ impl<I> Requests<I> {
     }
 }
 
-/// The style of this crate's own stages.
+/// The marker type with which this crate's own stages implement `Processor`.
 pub enum Own {}
 
 impl<I: Serialize + 'static> Processor<I, Own> for Requests<I> {

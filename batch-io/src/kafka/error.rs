@@ -27,9 +27,9 @@ impl KafkaError {
         Self { message: message.to_string(), class }
     }
 
-    /// `last` is what the client last said of its connections.
+    /// Classifies an error. `last` is the client's most recent connection error.
     pub(super) fn new(error: Raw, last: Option<(Code, String)>) -> Self {
-        // Its own text has the property's value.
+        // rdkafka's own message includes the property's value, which may be a secret.
         if let Raw::ClientConfig(_, _, property, _) = &error {
             return Self::of(
                 Class::Fatal,
@@ -55,7 +55,7 @@ impl KafkaError {
     }
 }
 
-/// A timeout is `Unavailable` too, since it is no item's fault.
+/// The class of an error code. A timeout counts as `Unavailable`, since no item caused it.
 pub(super) fn class_of(code: Code) -> Class {
     use Code::*;
     match code {

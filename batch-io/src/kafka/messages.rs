@@ -1,4 +1,4 @@
-//! Messages as they come in, and as they go out.
+//! Incoming and outgoing Kafka messages, and the producer that sends them.
 
 use super::{Kafka, KafkaError, Watch, error::Class};
 use batch_core::__private::locked;
@@ -13,17 +13,17 @@ use std::{sync::Mutex, time::Duration};
 /// A message that has been read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message<T> {
-    /// `None` for a tombstone.
+    /// The decoded value, or `None` for a tombstone.
     pub value: Option<T>,
-    /// Its key, if it has one.
+    /// The message's key, if it has a key.
     pub key: Option<Vec<u8>>,
-    /// Its headers, in order.
+    /// The message's headers, in order.
     pub headers: Vec<(String, Option<Vec<u8>>)>,
-    /// The partition that it is in.
+    /// The partition that the message is in.
     pub partition: i32,
-    /// Its place in that partition.
+    /// The message's offset in its partition.
     pub offset: i64,
-    /// In milliseconds since 1970.
+    /// The message's time, in milliseconds since 1970.
     pub timestamp: Option<i64>,
 }
 
@@ -40,7 +40,7 @@ impl Outgoing {
     }
 }
 
-/// Collects the brokers' answers, by the message's index.
+/// Collects the brokers' delivery reports, each with its message's index.
 pub struct Answers {
     watch: Watch,
     answers: Mutex<Vec<(usize, Option<rdkafka::error::KafkaError>)>>,
@@ -71,7 +71,7 @@ pub struct Producer {
 }
 
 impl Producer {
-    /// Keys go to the partitions that Java's client would choose.
+    /// Creates a producer that assigns keys to the same partitions as Java's client does.
     pub fn new(
         kafka: &Kafka,
         topic: &str,
@@ -110,7 +110,7 @@ impl Producer {
         }
     }
 
-    /// Sends the messages, and waits until the brokers have answered for each. Returns those that failed.
+    /// Sends the messages, and waits for each delivery report. Returns the index and error of each failed message.
     pub fn deliver<'m>(
         &self,
         messages: impl Iterator<Item = &'m Outgoing>,
@@ -139,7 +139,7 @@ impl Producer {
         }
         let answers = || locked(&self.client.context().answers);
         while answers().len() < sent {
-            // A poll with a timeout would wait all of it, however soon the answers come.
+            // Poll without a timeout, because a poll waits for its whole timeout even if the reports arrive sooner.
             let before = answers().len();
             self.client.poll(Duration::ZERO);
             if answers().len() == before {

@@ -52,7 +52,8 @@ impl Kafka {
         Self { timeout, ..self }
     }
 
-    /// The user's properties go over `defaults`, and `fixed`, on which the promises rest, over those.
+    /// Builds a client's configuration. The user's properties override `defaults`. `fixed` overrides both, because the
+    /// delivery guarantees depend on it.
     fn config(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
         let own = self.properties.iter().map(|(property, value)| (&**property, &**value));
         let mut config = ClientConfig::new();
@@ -66,7 +67,7 @@ impl Kafka {
         config
     }
 
-    /// It joins no group, and stores no offset with the brokers.
+    /// Creates a consumer that joins no group, and commits no offsets to the brokers.
     fn consumer(&self, group: Option<&str>) -> Result<BaseConsumer<Watch>, KafkaError> {
         let defaults = [
             ("group.id", "batch"),
@@ -80,7 +81,7 @@ impl Kafka {
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "error"),
-            // The end of a follower that lags would pass for the partition's.
+            // Read from the leader only: the end of a lagging follower would look like the end of the partition.
             ("client.rack", ""),
         ];
         fixed.extend(
@@ -100,7 +101,7 @@ impl fmt::Debug for Kafka {
     }
 }
 
-/// Remembers why the brokers were last out of reach, since the calls themselves only time out.
+/// Remembers the last connection error, because the client's calls report only a timeout.
 #[derive(Clone, Default)]
 struct Watch(Arc<Mutex<Option<(Code, String)>>>);
 
@@ -129,7 +130,8 @@ impl ClientContext for Watch {
 
 impl ConsumerContext for Watch {}
 
-/// Explains a call of a consumer that has no partition yet, whose errors only a poll hands over.
+/// Explains a failed call of a consumer that has no partition yet. The consumer is polled first, since only a poll
+/// delivers its connection errors.
 fn explain_call(consumer: &BaseConsumer<Watch>, error: rdkafka::error::KafkaError) -> KafkaError {
     std::iter::from_fn(|| consumer.poll(Duration::from_millis(20))).take(1000).for_each(drop);
     consumer.context().explain(error)

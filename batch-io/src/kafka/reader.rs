@@ -1,3 +1,5 @@
+//! Reads a Kafka topic up to fixed end offsets, which the checkpoint keeps.
+
 use super::{
     Kafka, KafkaError, Message, Watch,
     error::{Class, class_of},
@@ -33,9 +35,10 @@ const POLL: Duration = Duration::from_millis(50);
 
 type Decode<T> = Box<dyn Fn(&[u8], &Dialect) -> Result<T, Flaw> + Send>;
 
-/// Reads a topic up to the offsets that it saw at its first start. The job's next instance goes on from there.
+/// Reads a topic up to the end offsets that it had when the step first started. The job's next
+/// instance continues from those offsets.
 ///
-/// It reads one partition after another, so that a restart meets the messages in the same order.
+/// Partitions are read one after another, so that a restart sees the messages in the same order.
 #[must_use]
 pub struct Topic<T> {
     kafka: Kafka,
@@ -51,10 +54,10 @@ pub struct Topic<T> {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Offsets {
-    /// The next to be read in each partition.
+    /// The next offset to read in each partition.
     next: BTreeMap<i32, i64>,
     ends: Option<BTreeMap<i32, i64>>,
-    /// The id of the cluster whose offsets they are.
+    /// The id of the cluster that these offsets belong to.
     cluster: Option<String>,
 }
 
@@ -71,7 +74,7 @@ pub enum TopicError {
     /// The message's value is bad.
     #[error(transparent)]
     Record(ParseError),
-    /// It is no message's fault.
+    /// The topic could not be read. No single message is at fault.
     #[error("{0}")]
     Input(#[source] BoxError),
 }
@@ -95,7 +98,7 @@ impl Kafka {
         self.reader(name, Box::new(json::decode))
     }
 
-    /// A reader of messages whose values `decode` reads. Its error is a `ParseError`.
+    /// A reader of messages whose values `decode` parses. An error from `decode` becomes a `ParseError`.
     pub fn topic_with<T>(
         &self,
         name: &str,
@@ -130,7 +133,8 @@ impl<T> Topic<T> {
         Self { chosen: Some(partitions.into_iter().collect()), ..self }
     }
 
-    /// Goes on from the oldest message if some have expired before they were read, and does not refuse.
+    /// Continues from the oldest remaining message if messages have expired before they were read.
+    /// By default, the step refuses to run.
     pub fn allow_gaps(self) -> Self {
         Self { allows_gaps: true, ..self }
     }
@@ -198,7 +202,7 @@ impl<T> Topic<T> {
         Ok(Client { consumer, current: None })
     }
 
-    /// Assigns the first partition that has more, and returns its end.
+    /// Assigns the first partition that has unread messages, and returns its end offset.
     fn assign(&mut self) -> Result<Option<i64>, BoxError> {
         if self.client.is_none() {
             self.client = Some(self.connect()?);
@@ -252,9 +256,10 @@ impl<T> Topic<T> {
                     return Ok(Some(self.decoded(&message)));
                 }
                 Some(Ok(message)) => Some(message.partition()),
-                // A transaction's marker, or what was compacted, may be all that is left before the end.
+                // The last offsets may have no messages, because they are transaction markers or were compacted.
                 Some(Err(Raw::PartitionEOF(ended))) => Some(ended),
-                // Messages have expired meanwhile. Connecting again refuses that, or goes on after them.
+                // Messages have expired while we were reading. Reconnecting refuses the gap, or
+                // skips it if gaps are allowed.
                 Some(Err(Raw::MessageConsumption(Code::AutoOffsetReset))) => {
                     has_expired = true;
                     None
@@ -288,7 +293,7 @@ impl<T> Topic<T> {
         let headers = message.headers().into_iter().flat_map(Headers::iter);
         let headers =
             headers.map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec)));
-        // rdkafka panics at such a name, and has no other way to it.
+        // rdkafka panics if a header's name is not UTF-8, and offers no other way to read the name.
         let headers = catch_unwind(AssertUnwindSafe(|| headers.collect())).map_err(|_| {
             let flaw = Flaw::from(Problem::Value(
                 "the name of one of its headers is not UTF-8".to_owned(),
@@ -324,7 +329,7 @@ impl<T: Send + 'static> Reader for Topic<T> {
         };
         (self.client, self.offsets, self.dialect) =
             (None, parse(from)?, Dialect::of(context.settings().clone())?);
-        // Another instance may have read on since this one's checkpoint.
+        // Another instance may have read further since this instance's checkpoint.
         let bookmark = parse(context.bookmark())?;
         self.offsets.cluster = self.offsets.cluster.take().or(bookmark.cluster);
         for (partition, offset) in bookmark.next {
@@ -345,7 +350,7 @@ impl<T: Send + 'static> Reader for Topic<T> {
         })
     }
 
-    /// It has the ends in it, so the first one must ask for them.
+    /// A position includes the end offsets, so the first call has to fetch them from the brokers.
     fn position(&mut self) -> Result<Position, BoxError> {
         if self.offsets.ends.is_none() {
             self.assign()?;

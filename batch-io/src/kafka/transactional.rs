@@ -1,7 +1,7 @@
-//! Each chunk is one of Kafka's transactions, which commits just before the chunk's checkpoint.
+//! Writes each chunk in one Kafka transaction, which commits just before the chunk's checkpoint.
 //!
-//! The transaction also stores how many records are delivered with it, as the offset of a group of the
-//! writer's own. After a crash between the two commits, the records up to there are left out.
+//! The transaction also stores the number of records delivered so far, as the offset of the writer's own consumer
+//! group. After a crash between the two commits, those records are not sent again.
 
 use super::{
     KafkaError, ToTopic,
@@ -18,7 +18,7 @@ use rdkafka::{
 };
 use serde::{Deserialize, Serialize};
 
-/// librdkafka's default for `message.max.bytes`, and what it counts for a message's own fields.
+/// librdkafka's default for `message.max.bytes`. `OVERHEAD` allows for the fields that it adds to each message.
 const LARGEST_MESSAGE: usize = 1_000_000;
 const OVERHEAD: usize = 100;
 
@@ -34,7 +34,7 @@ pub struct Transactional<I> {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Committed {
-    /// Of the transactions and of the group. Empty until the first write.
+    /// The transactional id, which is also the consumer group's id. Empty until the first write.
     id: String,
     has_delivered: bool,
 }
@@ -42,7 +42,7 @@ struct Committed {
 struct Session {
     producer: Producer,
     group: ConsumerGroupMetadata,
-    /// The records that Kafka has, and a hash of the input's position after them.
+    /// The number of records that Kafka has received, and a hash of the reader's position after them.
     delivered: (u64, String),
 }
 
@@ -51,7 +51,7 @@ impl<I: 'static> Transactional<I> {
         Self { plain, held: Vec::new(), committed: Committed::default(), session: None }
     }
 
-    /// Fences every earlier owner, and settles its last transaction, before it looks at what that has stored.
+    /// Fences earlier producers with this id and resolves their last transaction, then reads the stored record count.
     fn connect(&self) -> Result<Session, BoxError> {
         let (ToTopic { kafka, topic, .. }, id) = (&self.plain, &*self.committed.id);
         let producer = Producer::new(kafka, topic, Some(id))?;
@@ -126,7 +126,7 @@ impl<I: 'static> Writer<I> for Transactional<I> {
             .unwrap_or(LARGEST_MESSAGE);
         for (id, item) in key.items().into_iter().zip(items) {
             let message = self.plain.message(item)?;
-            // At the commit it would be too late to skip it.
+            // Check the size now, because at the commit it would be too late to skip the item.
             if message.size() + OVERHEAD > largest {
                 return Err(KafkaError::of(
                     Class::InvalidValue,
@@ -148,7 +148,7 @@ impl<I: 'static> Writer<I> for Transactional<I> {
     }
 
     fn flush(&mut self) -> Result<Position, BoxError> {
-        // This is stored only after `commit` has delivered what is held.
+        // This position is stored only after `commit` has delivered the pending messages.
         let has_delivered = self.committed.has_delivered || !self.held.is_empty();
         Position::of(&Committed { has_delivered, ..self.committed.clone() })
     }
@@ -157,7 +157,7 @@ impl<I: 'static> Writer<I> for Transactional<I> {
         if self.committed.id.is_empty() {
             return Ok(());
         }
-        // After any failure, only a new session can tell what became of the transaction.
+        // A failed commit drops the session, because only a new session can find out whether the transaction committed.
         let mut session = self.session.take().map_or_else(|| self.connect(), Ok)?;
         let input = Digest::of(&serde_json::to_vec(&input)?);
         if records == session.delivered.0 && input != session.delivered.1 {
@@ -179,7 +179,7 @@ impl<I: 'static> Writer<I> for Transactional<I> {
 }
 
 impl<I: 'static> ToTopic<I> {
-    /// Writes exactly once, as a `read_committed` consumer sees it. Call it last.
+    /// Writes each item exactly once, as seen by a `read_committed` consumer. Call this after the other options.
     pub fn transactional(self) -> Transactional<I> {
         Transactional::new(self)
     }

@@ -1,3 +1,5 @@
+//! Writes items to a Kafka topic, at least once.
+
 use super::{
     Kafka, KafkaError,
     error::Class,
@@ -11,7 +13,7 @@ use std::collections::HashSet;
 type Of<I> = Box<dyn Fn(&I) -> Vec<u8> + Send>;
 type Value<I> = Box<dyn Fn(&I) -> Result<Option<Vec<u8>>, BoxError> + Send>;
 
-/// Writes each item as a message, at least once. A chunk commits only when all are acknowledged.
+/// Writes each item as a message, at least once. A chunk commits only when all its messages are acknowledged.
 #[must_use]
 pub struct ToTopic<I> {
     pub(super) kafka: Kafka,
@@ -20,7 +22,7 @@ pub struct ToTopic<I> {
     key: Option<Of<I>>,
     headers: Vec<(String, Of<I>)>,
     producer: Option<Producer>,
-    /// In the current chunk, so that looking for a bad item sends no more again than the keys' order needs.
+    /// The items of the current chunk that need not be sent again while the engine searches for a bad item.
     acknowledged: HashSet<ItemId>,
     first_failed: Option<usize>,
 }
@@ -106,7 +108,8 @@ impl<I: 'static> Writer<I> for ToTopic<I> {
             .map_or_else(|| Producer::new(&self.kafka, &self.topic, None), Ok)?;
         let failed = producer.deliver(unsent.iter().map(|(_, message)| message));
         let is_failed = |nth: &usize| failed.binary_search_by_key(nth, |(nth, _)| *nth).is_ok();
-        // A message that has overtaken a failed one with its key is sent again, so that it ends up last.
+        // If an earlier message with the same key has failed, this message is sent again after it,
+        // to keep the key's order.
         let mut overtaken = HashSet::new();
         for (nth, (index, message)) in unsent.iter().enumerate() {
             if is_failed(&nth) {

@@ -1,4 +1,4 @@
-//! Reads bytes from memory, without a step around them.
+//! Lets the fuzzers run a reader over bytes in memory, without a step.
 
 use super::{
     FileReader, Text,
@@ -9,7 +9,7 @@ use super::{
 use crate::dialect::Dialect;
 use std::io::{self, Read};
 
-/// Gives at most so many bytes a call, as a pipe may.
+/// A reader that returns a limited number of bytes for each call, as a pipe may.
 struct Dribble(io::Cursor<Vec<u8>>, usize);
 
 impl Read for Dribble {
@@ -20,7 +20,7 @@ impl Read for Dribble {
 }
 
 impl<S: Parses<T>, T> FileReader<Text<S, T>> {
-    /// Each record's line and item, and whether the end was reached with every byte consumed.
+    /// Returns each record's line and item, and whether the end was reached with every byte consumed.
     #[doc(hidden)]
     pub fn read_bytes(mut self, bytes: &[u8], at_once: usize) -> (Vec<(u64, Option<T>)>, bool) {
         let mut items = Vec::new();
@@ -45,7 +45,7 @@ impl<S: Parses<T>, T> FileReader<Text<S, T>> {
                     item => items.push((records.input.line(), item.ok())),
                 }
                 records.consume_record(span, records.syntax.is_one_line(records.text(span)));
-                // As a restart here would.
+                // Save and restore the syntax's state, as a restart at this record would.
                 records.syntax.restore(&records.syntax.state().ok()?).ok()?;
             }
             Some(input.unread().is_empty())

@@ -22,12 +22,12 @@ use std::{
 
 const BUFFER: usize = 128 * 1024;
 
-/// How much of the text tells most files apart, so that comparing two is quick.
+/// The length of the start of the text that is hashed separately, so that most different files are told apart quickly.
 const HEAD: u64 = 4096;
 
 pub const STANDARD_INPUT: &str = "-";
 
-/// The text that has been committed.
+/// Identifies the committed part of the text by its length and hashes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Prefix {
     length: u64,
@@ -37,15 +37,15 @@ pub struct Prefix {
     line: u64,
 }
 
-/// How a format names its own encoding: within so many bytes, and as the function finds.
+/// How a format declares its encoding: the number of bytes to inspect, and a function that finds the encoding in them.
 pub type Declaration = (u64, fn(&[u8]) -> Option<&'static Encoding>);
 
-/// Only a byte order mark.
+/// For formats that declare no encoding. Three bytes are enough for a byte order mark.
 pub const UNDECLARED: Declaration = (3, |_| None);
 
 type Bytes = Box<dyn Read + Send>;
 
-/// Hashes the file's own bytes, where the text has others.
+/// Hashes a file's raw bytes as they are read, before they are decompressed or decoded.
 struct Tap(Bytes, Arc<Mutex<Digest>>);
 
 impl Read for Tap {
@@ -58,9 +58,9 @@ pub struct Input {
     path: PathBuf,
     text: Bytes,
     pub encoding: &'static Encoding,
-    /// `None` for a pipe.
+    /// The length in bytes of the file or slice. `None` for a pipe.
     size: Option<u64>,
-    /// `None` if the text is the file's own bytes.
+    /// The hash of the file's raw bytes. `None` if the text is neither decompressed nor decoded.
     file_digest: Option<Arc<Mutex<Digest>>>,
     /// `..hashed` is in the digests, `..start` is consumed, and `start..end` is unread.
     buffer: Vec<u8>,
@@ -72,13 +72,15 @@ pub struct Input {
     head: Digest,
     last_byte: u8,
     line: u64,
-    /// `None` for a pipe. It has a hash from the start if only a slice of it is read.
+    /// The file's identity, or `None` for a pipe. When only a slice is read, the whole file's hash
+    /// is known from the start.
     file: Option<DataFile>,
     is_slice: bool,
 }
 
 impl Input {
-    /// A byte order mark decides the encoding, then `named`, then the declaration. Else it is UTF-8.
+    /// Opens a file. The encoding comes from a byte order mark, or else `named`, or else the file's
+    /// declaration. The default is UTF-8.
     pub fn open(
         path: &Path,
         named: Option<&'static Encoding>,
@@ -116,7 +118,7 @@ impl Input {
             bytes = Box::new(tapped(bytes));
         }
         if is_decoded {
-            // Naming UTF-8 would have the decoder replace bad bytes, and we want to see them.
+            // If UTF-8 were named, the decoder would replace invalid bytes, and we could not report them.
             let mut decoder = DecodeReaderBytesBuilder::new();
             decoder.encoding(Some(encoding).filter(|&used| used != UTF_8));
             bytes = Box::new(
@@ -148,7 +150,7 @@ impl Input {
         &self.buffer[self.start..self.end]
     }
 
-    /// Whether nothing follows what is unread.
+    /// Whether the rest of the text is all in the buffer.
     #[inline]
     pub fn has_ended(&self) -> bool {
         self.has_ended
@@ -165,7 +167,7 @@ impl Input {
         self.digest.length() + (self.start - self.hashed) as u64
     }
 
-    /// Consumes bytes, and returns them. `breaks` spares it a search for the line breaks in them.
+    /// Consumes bytes, and returns them. `breaks` is the number of line breaks in them, if the caller already knows it.
     #[inline]
     pub fn consume(&mut self, length: usize, breaks: Option<u64>) -> &[u8] {
         let text = &self.buffer[self.start..self.start + length];
@@ -176,7 +178,7 @@ impl Input {
         text
     }
 
-    /// What is unread, once that is `length` bytes or all that there is.
+    /// Reads until at least `length` bytes are unread or the text ends, and returns the unread bytes.
     pub fn at_least(&mut self, length: usize) -> Result<&[u8], BoxError> {
         while self.unread().len() < length && !self.has_ended {
             self.read_once()?;
@@ -184,7 +186,7 @@ impl Input {
         Ok(self.unread())
     }
 
-    /// Adds to what is unread. A long record doubles, so that looking through it again stays linear.
+    /// Reads more text. For a long record the unread text is doubled, so that scanning it repeatedly takes linear time.
     pub fn read_more(&mut self) -> Result<(), BoxError> {
         let length = self.unread().len();
         self.at_least(if length < BUFFER { length + 1 } else { length * 2 }).map(drop)
@@ -214,14 +216,14 @@ impl Input {
         self.hashed = self.start;
     }
 
-    /// What has been consumed, with nothing that was only read ahead.
+    /// Describes the text that has been consumed, without the bytes that were only read ahead.
     pub fn prefix(&mut self) -> Prefix {
         self.hash_consumed();
         let (length, line) = (self.digest.length(), self.line);
         Prefix { length, hash: self.digest.hash(), head_hash: self.head.hash(), line }
     }
 
-    /// Moves on to the end of what was committed, and verifies it.
+    /// Skips the committed text, and refuses to continue if that text has changed.
     pub fn resume_after(&mut self, committed: &Prefix) -> Result<(), BoxError> {
         if self.starts_with(committed)? {
             self.line = committed.line;
@@ -235,12 +237,12 @@ impl Input {
         Err(Refusal(problem).into())
     }
 
-    /// Whether it stands at the end of a line or of the text.
+    /// Whether the current position is at a line break or at the end of the text.
     pub fn is_between_lines(&mut self) -> Result<bool, BoxError> {
         Ok(is_break(&self.last_byte) || self.at_least(1)?.first().is_none_or(is_break))
     }
 
-    /// Consumes as much as the prefix has, without counting lines.
+    /// Whether the text starts with `prefix`. This consumes up to the prefix's length, without counting lines.
     pub fn starts_with(&mut self, prefix: &Prefix) -> Result<bool, BoxError> {
         Ok(self.pass_to(prefix.length.min(HEAD))?
             && self.head.hash() == prefix.head_hash
@@ -248,7 +250,7 @@ impl Input {
             && self.digest.hash() == prefix.hash)
     }
 
-    /// Returns false if the text is shorter.
+    /// Consumes the text up to the offset `length`, without counting lines. Returns false if the text is shorter.
     pub fn pass_to(&mut self, length: u64) -> Result<bool, BoxError> {
         loop {
             self.hash_consumed();
@@ -263,7 +265,8 @@ impl Input {
         }
     }
 
-    /// Goes on at `start`, an offset with its line, and ends at `end`. Offsets and hashes then count from there.
+    /// Limits the input to a slice from `start` (an offset and its line number) to `end`. Offsets
+    /// and hashes then count from `start`.
     pub fn narrow(
         &mut self,
         start: Option<(u64, u64)>,
@@ -306,7 +309,7 @@ impl Input {
         (decoded > 0).then(|| (share_decoded * consumed as f64 / decoded as f64).min(1.0))
     }
 
-    /// The file, with its hash once it has been consumed.
+    /// The file's identity, which includes its hash once all of the file has been consumed.
     pub fn file(&self) -> Option<DataFile> {
         let file = self.file.clone()?;
         if self.is_slice || !self.has_ended || !self.unread().is_empty() {
@@ -340,7 +343,7 @@ pub fn is_break(byte: &u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-/// Counts CR LF as one.
+/// Counts the line breaks in `text`. CR LF counts as one.
 #[inline]
 pub fn line_breaks(text: &[u8]) -> u64 {
     let breaks = memchr::memchr2_iter(b'\n', b'\r', text);

@@ -1,4 +1,4 @@
-//! The files that a pattern matched at the first run.
+//! The list of files that a pattern matched in the first run, and a reader's progress through that list.
 
 use crate::error::{cannot, shown};
 use batch_core::{
@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-/// The files that a reader of some path reads, or would read if they were there.
+/// The files that an input path or pattern refers to, including files that do not exist yet.
 pub struct Covered {
     pattern: Option<Pattern>,
     files: HashSet<PathBuf>,
@@ -48,7 +48,7 @@ fn matching(input: &Path, pattern: &str) -> Result<Vec<PathBuf>, BoxError> {
 #[must_use]
 pub struct Files(PathBuf);
 
-/// A partition for each file that a pattern with `*` or `?` matches. It is an error if none does.
+/// Makes a partition for each file that a pattern with `*` or `?` matches. It is an error if no file matches.
 pub fn files(pattern: impl AsRef<Path>) -> Files {
     Files(pattern.as_ref().to_owned())
 }
@@ -59,7 +59,7 @@ impl Partitioner for Files {
     async fn keys(self, context: &Context<'_>) -> Result<Vec<PathBuf>, BoxError> {
         let Some(pattern) = pattern_of(&self.0) else { return Ok(vec![self.0]) };
         let paths = matching(&self.0, &pattern)?;
-        // With these, a completed instance tells the files that it has had from those that have come since.
+        // Record the files, so that a completed instance can tell them from files that arrive later.
         let listed =
             paths.iter().filter_map(|path| DataFile::new(path, FileRole::Read, Stamp::at(path)?));
         listed
@@ -83,28 +83,28 @@ impl Partitioner for Files {
     }
 }
 
-/// How far a reader has come through its files. The list itself is stored once.
+/// A reader's progress through its files. The list of files is stored once, and `list` is its key.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Finished {
     list: String,
     files: usize,
-    /// A hash of their hashes.
+    /// A hash of the finished files' hashes.
     hash: String,
-    /// The end of the first that had records, by which another instance knows them.
+    /// The end position of the first file that had records. Another instance uses it to recognize the same input.
     pub first: Option<Position>,
     export: Option<ExportFormat>,
-    /// Their headers differ, so one table cannot hold their rejects.
+    /// Whether the files have different headers, so that their rejects cannot be exported as one table.
     are_mixed: bool,
 }
 
 pub struct Listing {
     pub paths: Vec<PathBuf>,
-    /// The bytes before each file, and those of all.
+    /// For each file, the total size of the files before it. The last entry is the size of all the files.
     offsets: Vec<u64>,
     pub finished: Finished,
-    /// The current file's.
+    /// The current file's name, as messages show it.
     pub name: Arc<str>,
-    /// The finished files that the step has not been told of.
+    /// The finished files that have not yet been reported to the step.
     pub unreported: Vec<DataFile>,
 }
 
@@ -119,7 +119,7 @@ impl Listing {
         Ok(Self::at(paths, Finished { list, ..Finished::default() }))
     }
 
-    /// Verifies the files that have been read whole. One that is gone since is no change.
+    /// Verifies that the finished files are unchanged. A file that has since been removed does not count as changed.
     pub async fn resume(finished: Finished, context: &Context<'_>) -> Result<Self, BoxError> {
         let paths: Vec<PathBuf> = context.stored_value(&finished.list).await?;
         let recorded = context.files_read().iter().filter(|file| file.hash.is_some());
@@ -132,7 +132,7 @@ impl Listing {
                     return refuse("is already committed, and has changed");
                 }
                 (Some(then), _) => (*then).clone(),
-                // Version 1 of the checkpoints has only the hash of all the hashes.
+                // A checkpoint of format version 1 has no hash for each file, only the combined hash.
                 (None, Some(now)) => {
                     unreported.push(now.clone());
                     now
@@ -160,7 +160,7 @@ impl Listing {
         Self { paths, offsets, finished, name, unreported: Vec::new() }
     }
 
-    /// `None` after the last.
+    /// The file that is being read, or `None` after the last file.
     pub fn current(&self) -> Option<&Path> {
         Some(self.paths.get(self.finished.files)?)
     }
@@ -174,7 +174,7 @@ impl Listing {
         self.name = self.current().map(shown).unwrap_or_default().into();
     }
 
-    /// The format that fits the rejects of all files so far, given the current file's.
+    /// The export format that fits the rejects of all files so far. `current` is the current file's format.
     pub fn export_format(&self, current: Option<ExportFormat>) -> Option<ExportFormat> {
         let Finished { export, are_mixed, .. } = &self.finished;
         let differs = export.is_some() && current.is_some() && *export != current;

@@ -1,4 +1,4 @@
-//! Reads a file, the files of a pattern or standard input, and resumes exactly.
+//! Reads a file, the files of a pattern or standard input, and resumes just after the last committed record.
 
 #[cfg(feature = "fuzzing")]
 mod fuzzing;
@@ -54,7 +54,7 @@ pub trait Part: Send + 'static {
         record: &mut Record<'_>,
         dialect: &Dialect,
     ) -> Option<Result<Self::Item, ReadError>>;
-    /// As [`Reader::parser`] and [`Reader::cut`].
+    /// See [`Reader::parser`], and [`Reader::cut`] for the next method.
     fn parser(&self, _: &Dialect, _: &SeenSoFar) -> Option<Box<dyn Parser<Self::Item>>> {
         None
     }
@@ -63,7 +63,7 @@ pub trait Part: Send + 'static {
     }
     fn position(&mut self) -> Result<Position, BoxError>;
     fn progress(&self) -> Option<f64>;
-    /// Whether the file starts with all that was read up to `other`.
+    /// Whether the file starts with the content that was read up to the position `other`.
     fn starts_with(
         &self,
         path: &Path,
@@ -75,10 +75,10 @@ pub trait Part: Send + 'static {
     fn file(&self) -> Option<DataFile>;
 }
 
-/// Reads files in the format `P`. `--set` overrides each option that has a name there.
+/// Reads files in the format `P`. The command line's `--set` overrides each option that it has a name for.
 ///
-/// Its path may be a file, a pattern with `*` or `?`, or `-` for standard input. The step resumes after
-/// the last committed record, provided that the input up to there has not changed.
+/// The path may be a file, a pattern with `*` or `?`, or `-` for standard input. The step resumes after the last
+/// committed record, provided that the input up to there has not changed.
 #[must_use]
 pub struct FileReader<P> {
     path: PathBuf,
@@ -95,7 +95,7 @@ pub struct FileReader<P> {
 struct Committed {
     dialect: Remembered,
     finished: Option<Finished>,
-    /// In the current file.
+    /// The position in the current file.
     part: Option<Position>,
 }
 
@@ -234,7 +234,7 @@ impl<P: Part> Reader for FileReader<P> {
         self.part.read(record, &self.dialect)
     }
 
-    /// One chunk may hold records of several files, whose headers differ.
+    /// A pattern has no separate parser, because one chunk may hold records of several files whose headers differ.
     fn parser(&mut self) -> Option<Box<dyn Parser<P::Item>>> {
         self.listing.is_none().then(|| self.part.parser(&self.dialect, &self.seen_by_parsers))?
     }

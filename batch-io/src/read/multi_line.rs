@@ -9,7 +9,7 @@ use batch_core::{
 };
 use std::path::Path;
 
-/// Text whose lines are read into lists, each from a line with a certain tag up to the next.
+/// Reads text whose records have several lines. A record runs from a line with a given tag up to the next such line.
 pub struct RecordsFrom<S, T> {
     pub(super) lines: Text<S, T>,
     pub(super) tag: String,
@@ -59,7 +59,7 @@ impl<S: Parses<T>, T: Send + 'static> Part for RecordsFrom<S, T> {
         self.lines.starts_with(path, other, dialect)
     }
 
-    /// A table has a reject id for each line.
+    /// These rejects cannot be exported as a table, because a table needs a reject id on every line.
     fn export_format(&self) -> Option<ExportFormat> {
         self.lines.export_format().filter(|format| *format == ExportFormat::Marked)
     }
@@ -70,7 +70,7 @@ impl<S: Parses<T>, T: Send + 'static> Part for RecordsFrom<S, T> {
 }
 
 impl<S: Parses<T>, T> RecordsFrom<S, T> {
-    /// A line is placed by its tag alone, so a bad one takes only its own record with it.
+    /// Reads one record's lines. Only the tags decide where the record ends, so a bad line affects only its own record.
     fn gather(
         &mut self,
         record: &mut Record<'_>,

@@ -1,4 +1,4 @@
-//! The options that several formats have.
+//! The reader options that several formats share.
 
 use super::{
     FileReader, RecordsFrom, Text, Trailer,
@@ -9,12 +9,12 @@ use crate::dialect::{DateOrder, DecimalMark};
 use batch_core::BoxError;
 
 impl<P> FileReader<P> {
-    /// Names the encoding, such as `windows-1252`, if it is not UTF-8 and has no byte order mark.
+    /// Sets the encoding, such as `windows-1252`, of a file that is not UTF-8 and has no byte order mark.
     pub fn encoding(self, label: &str) -> Self {
         self.set("encoding", label)
     }
 
-    /// Settles dates such as 03/04/2026.
+    /// Says whether the day or the month comes first in dates such as 03/04/2026.
     pub fn date_order(self, order: DateOrder) -> Self {
         self.set("date-order", if order == DateOrder::Dmy { "dmy" } else { "mdy" })
     }
@@ -24,7 +24,7 @@ impl<P> FileReader<P> {
         self.set("date-format", format)
     }
 
-    /// Settles numbers such as 1,234.
+    /// Says whether a point or a comma marks the fraction, for ambiguous numbers such as 1,234.
     pub fn decimal_mark(self, mark: DecimalMark) -> Self {
         self.set("decimal-mark", if mark == DecimalMark::Comma { "comma" } else { "point" })
     }
@@ -41,12 +41,12 @@ impl<P> FileReader<P> {
 }
 
 impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
-    /// Passes over so many lines at the top of each file.
+    /// Skips this many lines at the top of each file.
     pub fn skip_lines(self, lines: usize) -> Self {
         self.set("skip-lines", lines)
     }
 
-    /// Shows `look` each line that [`Self::skip_lines`] passes over, in every run. Its error fails the step.
+    /// Calls `look` with each line that [`Self::skip_lines`] skips, in every run. An error from `look` fails the step.
     pub fn on_skipped_line(
         mut self,
         look: impl FnMut(&str) -> Result<(), BoxError> + Send + 'static,
@@ -55,14 +55,14 @@ impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
         self
     }
 
-    /// Passes over the lines that start with this, such as `#`.
+    /// Skips the lines that start with this text, such as `#`.
     pub fn comments(self, start: &str) -> Self {
         self.set("comments", start)
     }
 
-    /// Requires each file to start with a record that has this tag. It is no item.
+    /// Requires each file to start with a header record that has this tag. The header does not become an item.
     ///
-    /// `look` sees it in every run, and its error fails the step.
+    /// `look` is called with the header in every run. An error from `look` fails the step.
     pub fn header_record<Header>(
         mut self,
         tag: &str,
@@ -79,7 +79,8 @@ impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
         self
     }
 
-    /// Requires each file to end with this trailer, and its figures to match. It is no item.
+    /// Requires each file to end with this trailer, whose count and sums must match. The trailer
+    /// does not become an item.
     pub fn trailer<End: 'static>(mut self, trailer: Trailer<End, T>) -> Self
     where
         S: Parses<End>,
@@ -88,14 +89,15 @@ impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
         self
     }
 
-    /// Accepts a trailer's sum that does not match, if a record could not be read and so is not in ours.
+    /// Accepts a trailer whose sum does not match, if some record could not be parsed and so is missing from the sum.
     pub fn lenient_sum(self) -> Self {
         self.set("lenient-sum", "yes")
     }
 
-    /// Makes one record of each line with this tag and the lines up to the next. Call it last.
+    /// Groups lines into records: a line with this tag starts a record, which runs up to the next such line. Call this
+    /// after the other options.
     ///
-    /// Its item is the list of those lines, and it is skipped whole if one of them is bad.
+    /// The item is the list of the record's lines. If one line is bad, the whole record is bad.
     pub fn records_from(self, tag: &str) -> FileReader<RecordsFrom<S, T>> {
         let part = RecordsFrom { lines: self.part, tag: tag.to_owned(), raw: Vec::new() };
         FileReader { in_code: self.in_code, ..FileReader::new(self.path, part) }

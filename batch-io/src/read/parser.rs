@@ -11,14 +11,14 @@ use crate::{
 use batch_core::{__private::locked, BoxError, Parser, Position};
 use std::sync::{Arc, Mutex};
 
-/// What the parsers of the chunks so far have seen.
+/// What the parsers of all chunks so far have observed about dates and numbers.
 pub type SeenSoFar = Arc<Mutex<Seen>>;
 
 pub struct Detached<S> {
     pub syntax: S,
     pub dialect: Dialect,
     pub so_far: SeenSoFar,
-    /// The record with a line break, as the syntax would meet it in a file.
+    /// A buffer for the record with a line break added, as the syntax would see it in a file.
     pub line: Vec<u8>,
 }
 

@@ -11,10 +11,10 @@ use crate::{
 };
 use batch_core::{BoxError, store::ExportFormat};
 
-/// So many records at a file's start, none of them laid out as the item, show that it is the wrong file.
+/// If this many records at the start of a file all lack the item's structure, it is taken to be the wrong file.
 const MISFITS: usize = 10;
 
-/// A record that is the next to be consumed.
+/// The next unconsumed record: `length` is its size without the line break, and `taken` its size with the line break.
 #[derive(Clone, Copy)]
 pub struct Span {
     pub length: usize,
@@ -23,7 +23,7 @@ pub struct Span {
 
 pub enum Next {
     Record(Span),
-    /// In a replay, the line that says which reject follows.
+    /// In a replay, the line that gives the id of the following reject.
     Marker(Span),
     End,
 }
@@ -35,7 +35,7 @@ pub struct Records<'a, S> {
 }
 
 impl<S: Syntax> Records<'_, S> {
-    /// Consumes all that lies before the next record.
+    /// Finds the next record, and consumes the comments and gaps before it.
     #[inline]
     pub fn next(&mut self, expects_marker: bool) -> Result<Next, ReadError> {
         let comments =
@@ -71,7 +71,7 @@ impl<S: Syntax> Records<'_, S> {
     }
 
     fn read_more(&mut self) -> Result<(), BoxError> {
-        // A line break may be the last byte or two.
+        // The last one or two bytes may be a line break, which does not count towards the record's size.
         self.dialect.check_size(self.input.unread().len().saturating_sub(2))?;
         self.input.read_more()
     }
@@ -103,7 +103,7 @@ impl<S: Syntax> Records<'_, S> {
         consumed
     }
 
-    /// The next line, whatever the syntax would make of it.
+    /// Finds the next line of text, regardless of the format's syntax.
     pub fn line(&mut self) -> Result<Option<Span>, BoxError> {
         loop {
             match Cut::line(self.input.unread(), self.input.has_ended()) {
@@ -115,7 +115,8 @@ impl<S: Syntax> Records<'_, S> {
         }
     }
 
-    /// Turns the flaw of a file's first record into one of the file, if those after it are no better.
+    /// Called when a file's first record lacks the item's structure. If the next records lack it too, the error becomes
+    /// an error of the whole file.
     #[cold]
     pub fn judge_first<T>(&mut self, first: Span, flaw: Flaw) -> Result<Flaw, BoxError>
     where

@@ -1,6 +1,7 @@
-//! A part of a text file that is whole records, and how a reader finds it.
+//! A slice, which is a range of whole records in a text file, and how a reader finds that range.
 //!
-//! A slice's ends are lines. Their offsets hold while the file is untouched; after a repair they are found again.
+//! A slice starts and ends at the start of a line. The byte offsets are valid while the file is unchanged; after a
+//! repair, they are found again from the line numbers.
 
 use super::{
     input::Input,
@@ -20,39 +21,40 @@ use batch_core::{
 use serde::{Deserialize, Serialize};
 use std::{path::Path, time::SystemTime};
 
-/// How much of a line tells it from others.
+/// How many bytes at a slice's boundary are inspected to recognize its lines.
 const ANCHOR: usize = 4096;
 
 /// A part of a file. [`FileReader::slice`] reads it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slice {
-    /// `None` at the file's own start and end.
+    /// The slice's boundaries. `None` is the start or the end of the file.
     pub(super) from: Option<Edge>,
     pub(super) to: Option<Edge>,
     pub(super) file: Whole,
 }
 
-/// The start of a record.
+/// A boundary between slices, which is the start of a record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edge {
     offset: u64,
     line: u64,
-    /// A hash of its line and one of the next, of which a repair may change one.
+    /// The hashes of the line here and of the next line. One match is enough, since a repair may change either line.
     anchors: [String; 2],
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Whole {
     pub(super) stamp: (u64, SystemTime),
-    /// Those that it was cut with, which each partition then has too. Offsets are in text of that encoding.
+    /// The options that the file was sliced with, which each partition uses too. Offsets count bytes of the text after
+    /// it is decoded from `encoding`.
     pub(super) options: Options,
     pub(super) encoding: String,
     pub(super) quoting: Quoting,
     pub(super) length: u64,
     pub(super) lines: u64,
-    /// Its first record, by which another instance knows a copy of it, also a repaired one.
+    /// The file's first record, by which another instance recognizes a copy of the file, even a repaired copy.
     pub(super) first: Option<Edge>,
-    /// Of its bytes, for the instance's record.
+    /// The hash of the file's bytes, for the instance's record of its data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) hash: Option<String>,
 }
@@ -75,7 +77,7 @@ pub fn stamp(path: &Path) -> Result<(u64, SystemTime), BoxError> {
     Ok((stamp.length, stamp.modified()))
 }
 
-/// The lines so far, whether or not the last has its break.
+/// The number of lines consumed, whether or not the last line has a line break.
 pub fn lines_consumed(input: &Input) -> u64 {
     input.line() - u64::from(input.ends_with_break())
 }
@@ -87,7 +89,7 @@ impl Edge {
         let mut text = &text[..text.len().min(ANCHOR)];
         let anchors = [(); 2].map(|()| {
             let Cut::Record { length, taken } = Cut::line(text, true) else { return String::new() };
-            // ASCII alone is the same in another encoding.
+            // Only ASCII bytes are hashed, since they stay the same if the file is saved in another encoding.
             let plain: Vec<_> =
                 text[..length].iter().copied().filter(u8::is_ascii).take(ANCHOR / 16).collect();
             let hash = if plain.is_empty() { String::new() } else { Digest::of(&plain) };
@@ -103,7 +105,7 @@ impl Edge {
 }
 
 impl Slice {
-    /// Leaves only the slice in an input that has passed its header.
+    /// Limits `input` to this slice. The file's header must have been consumed already.
     pub(super) fn narrow(
         &self,
         input: &mut Input,

@@ -18,12 +18,12 @@ pub struct Slices<S, T> {
 }
 
 impl<S: LineSyntax + Parses<T>, T> FileReader<Text<S, T>> {
-    /// Cuts its file into at most `grid` slices of about one size, each of whole records.
+    /// Cuts the reader's file into at most `grid` slices of about equal size. Each slice has only whole records.
     pub fn slices(self, grid: usize) -> Slices<S, T> {
         Slices { reader: self, grid }
     }
 
-    /// Reads only this slice. Its rejects have their lines in the whole file.
+    /// Reads only this slice. Rejects keep the line numbers that they have in the whole file.
     pub fn slice(mut self, slice: &Slice) -> Self {
         self.in_code.extend(slice.file.options.clone());
         self.part.slice = Some(slice.clone());
@@ -88,14 +88,14 @@ impl<S: LineSyntax + Parses<T>, T: Send + 'static> Partitioner for Slices<S, T> 
             .collect())
     }
 
-    /// A repair in a slice that has completed would never be read.
+    /// Refuses a change in a completed slice, because the changed records would never be read.
     async fn verify(
         mut self,
         keys: &[(Slice, Option<Position>)],
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
         for (slice, end) in keys {
-            // The unfinished slices say so if the file is gone.
+            // A missing file is not reported here, since the unfinished slices will report it.
             if end.is_some() && stamp(&self.reader.path).is_ok_and(|now| now != slice.file.stamp) {
                 self.reader = self.reader.slice(slice);
                 self.reader.open(end.as_ref(), context).await?;

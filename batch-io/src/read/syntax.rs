@@ -1,17 +1,17 @@
-//! What a text format adds to [`Text`](super::Text).
+//! The traits that a text format implements, so that [`Text`](super::Text) can read it.
 
 use super::input::{Declaration, Input, UNDECLARED};
 use crate::{dialect::Dialect, error::Flaw};
 use batch_core::{BoxError, Position, store::ExportFormat};
 
-/// What some text starts with.
+/// What a syntax has found at the start of the unread text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cut {
-    /// A record of `length` bytes, which with its line break take up `taken`.
+    /// A record of `length` bytes. `taken` is its length including its line break.
     Record { length: usize, taken: usize },
-    /// So many bytes that are no record.
+    /// This many bytes that are not part of a record, such as a blank line.
     Gap(usize),
-    /// There is too little to tell.
+    /// More text is needed to decide.
     More,
 }
 
@@ -37,7 +37,7 @@ impl Cut {
     }
 }
 
-/// Old programs end a file with Ctrl-Z.
+/// Whether the text is only whitespace or Ctrl-Z, with which old programs end a file.
 #[inline]
 pub fn is_blank(text: &[u8]) -> bool {
     text.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0x1a)
@@ -45,20 +45,21 @@ pub fn is_blank(text: &[u8]) -> bool {
 
 /// Finds where records end.
 pub trait Syntax: Sized + Send + 'static {
-    /// Whether each record has lines of its own.
+    /// Whether records end at line breaks, so that two records never share a line.
     const HAS_LINES: bool = true;
 
     const DECLARATION: Declaration = UNDECLARED;
 
-    /// Looks at a file's start, consumes nothing, and returns how much of it is a header.
+    /// Inspects the start of a file without consuming it, and returns the length of the header.
     fn start(&mut self, _: &mut Input, _: &Dialect) -> Result<usize, BoxError> {
         Ok(0)
     }
 
-    /// `text` is not empty. A gap is consumed, while a record may be cut again.
+    /// Finds what `text` starts with; `text` is never empty. A gap is consumed at once, but the
+    /// same record may be passed in again.
     fn cut(&mut self, text: &[u8], is_all: bool, dialect: &Dialect) -> Result<Cut, Flaw>;
 
-    /// Another that parses single records of this file, if records do not depend on those before.
+    /// A copy of the syntax that parses single records on another thread. `None` if records depend on earlier records.
     fn replica(&self, _: &Dialect) -> Option<Self> {
         None
     }
@@ -68,7 +69,7 @@ pub trait Syntax: Sized + Send + 'static {
         Ok(())
     }
 
-    /// What it must know to go on from here.
+    /// The state that the checkpoint keeps, so that a restart can continue from here.
     fn state(&self) -> Result<Position, BoxError> {
         Ok(Position::default())
     }
@@ -77,13 +78,13 @@ pub trait Syntax: Sized + Send + 'static {
         Ok(())
     }
 
-    /// Whether the record, which was the last to be cut, is known to have no line break in it.
+    /// Whether the record that `cut` last found is known to contain no line break.
     #[inline]
     fn is_one_line(&self, _record: &[u8]) -> bool {
         Self::HAS_LINES
     }
 
-    /// Whether that record is of this type.
+    /// Whether the record that `cut` last found has this tag.
     fn has_tag(&self, record: &[u8], tag: &str) -> bool {
         record.starts_with(tag.as_bytes())
     }
@@ -92,7 +93,7 @@ pub trait Syntax: Sized + Send + 'static {
         ExportFormat::Marked
     }
 
-    /// In a replay of a table, the reject id of the last record cut.
+    /// In a replay of an exported table, the reject id of the record that `cut` last found.
     fn reject_id(&self) -> Option<String> {
         None
     }
@@ -101,11 +102,11 @@ pub trait Syntax: Sized + Send + 'static {
 /// A syntax whose records are lines.
 pub trait LineSyntax: Syntax {}
 
-/// Makes a `T` of the record that was the last to be cut.
+/// Parses the record that `cut` last found into a `T`.
 pub trait Parses<T>: Syntax {
     fn parse(&mut self, record: &[u8], dialect: &Dialect) -> Result<T, Flaw>;
 
-    /// The same for a header or trailer, which has its tag and a layout of its own.
+    /// Parses a header or trailer record, which starts with a tag and has its own layout.
     fn parse_tagged(&mut self, record: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
         self.parse(record, dialect)
     }

@@ -29,7 +29,7 @@ pub type OnHeader<S> = Box<dyn FnMut(&mut S, &[u8], &Dialect) -> Result<(), BoxE
 pub struct Text<S, T> {
     pub(crate) syntax: S,
     pub(super) on_skipped_line: Option<OnLine>,
-    /// With its tag.
+    /// The header record's tag, and the callback that parses the record.
     pub(super) header: Option<(String, OnHeader<S>)>,
     pub(super) trailer: Option<Control<S, T>>,
     pub(super) slice: Option<Slice>,
@@ -40,9 +40,9 @@ struct Opened {
     input: Input,
     totals: Totals,
 
-    /// Whether each record is below a line with its reject id.
+    /// Whether each record follows a line with its reject id, as in some replays.
     is_marked: bool,
-    /// Where the last record began. `None` before the first.
+    /// The line on which the last record began. `None` before the first record.
     last_line: Option<u64>,
 }
 
@@ -75,7 +75,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         Self { syntax, on_skipped_line: None, header: None, trailer: None, slice: None, file: None }
     }
 
-    /// Consumes all that is above the first record. A restart does so too, for the callbacks' sake.
+    /// Consumes everything above the first record. A restart does this too, so that the callbacks run in every run.
     pub(super) fn pass_header(
         &mut self,
         input: &mut Input,
@@ -128,7 +128,8 @@ impl<S: Parses<T>, T> Text<S, T> {
         self.syntax.restore(&committed.syntax)
     }
 
-    /// Finds the next record, and passes on its reject id. A trailer is checked and passed over.
+    /// Finds the next record. In a replay, a marker's reject id is passed to `record`. A trailer is
+    /// checked and skipped.
     #[inline]
     pub(super) fn find(
         &mut self,
@@ -179,7 +180,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         }))
     }
 
-    /// The next record, unless it is the trailer, has this tag or starts another reject.
+    /// Finds the next record, unless that record is the trailer, has this tag or starts another reject.
     pub(super) fn find_other_than(
         &mut self,
         tag: &str,
@@ -189,7 +190,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
         let span = match (records.next(file.is_marked)?, &self.trailer) {
             (Next::Record(span), _) => span,
-            // The rest of this record may be in the part that is missing.
+            // The file is truncated, so the current record may have lost some of its lines.
             (Next::End, Some(trailer)) if !dialect.is_replay && !file.totals.has_met_trailer => {
                 return Err(ReadError::Input(trailer.is_missing()));
             }
@@ -200,7 +201,7 @@ impl<S: Parses<T>, T> Text<S, T> {
         Ok((!tags.any(|tag| records.syntax.has_tag(records.text(span), tag))).then_some(span))
     }
 
-    /// The record that was found last, and its first line.
+    /// The text and the first line number of the record that was found last.
     #[inline]
     pub(super) fn found(&self, span: Span) -> (&[u8], u64) {
         self.file
@@ -272,7 +273,7 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
             }
             slice.narrow(&mut input, path, dialect)?;
         }
-        // A file that has changed is refused as such, whatever has become of its header.
+        // Check for changes before reporting a bad header, so that a changed file is always refused as changed.
         if let Some(committed) = &committed {
             self.resume(&mut input, committed, path)?;
         }
@@ -304,7 +305,8 @@ impl<S: Parses<T>, T: Send + 'static> Part for Text<S, T> {
         self.take(span, dialect)
     }
 
-    /// A file's first records decide whether it is the right file, and a trailer needs every item.
+    /// There is no separate parser until the first record has been read, since the first records show whether this is
+    /// the right file. There is none with a trailer either, since the trailer's sums need every item.
     fn parser(&self, dialect: &Dialect, so_far: &SeenSoFar) -> Option<Box<dyn Parser<T>>> {
         self.file.as_ref()?.last_line.filter(|_| self.trailer.is_none())?;
         let (syntax, so_far) = (self.syntax.replica(dialect)?, so_far.clone());

@@ -16,24 +16,25 @@ type Figure<Of> = Box<dyn Fn(&Of) -> Decimal + Send>;
 pub struct Trailer<End, T> {
     tag: String,
     claims: Vec<Figure<End>>,
-    /// What a record adds to each claim. `None` counts it.
+    /// For each figure in the trailer, the amount that a record adds. `None` adds 1, for a count.
     shares: Vec<Option<Figure<T>>>,
 }
 
 impl<End, T> Trailer<End, T> {
-    /// The record whose first field is `tag`, or which starts with it where there are no separators.
+    /// A trailer whose first field is `tag`. In a format without separators, the trailer's line starts with `tag`.
     pub fn tagged(tag: &str) -> Self {
         Self { tag: tag.to_owned(), claims: Vec::new(), shares: Vec::new() }
     }
 
-    /// It gives the number of records, skipped ones included. The header and the trailer are not.
+    /// Checks that `claim` equals the number of records. Skipped records are counted; the header
+    /// and the trailer are not.
     pub fn count<N: Into<Decimal>>(mut self, claim: impl Fn(&End) -> N + Send + 'static) -> Self {
         self.claims.push(Box::new(move |end| claim(end).into()));
         self.shares.push(None);
         self
     }
 
-    /// It gives the sum of `share` over the records. It may give several sums.
+    /// Checks that `claim` equals the sum of `share` over all records. A trailer may have several sums.
     pub fn sum<N: Into<Decimal>>(
         mut self,
         claim: impl Fn(&End) -> N + Send + 'static,
@@ -47,7 +48,7 @@ impl<End, T> Trailer<End, T> {
 
 type Claims<S> = Box<dyn Fn(&mut S, &[u8], &Dialect) -> Result<Vec<Decimal>, Flaw> + Send>;
 
-/// A trailer whose own type is erased.
+/// A `Trailer` with its `End` type erased.
 pub struct Control<S, T> {
     pub tag: String,
     claims: Claims<S>,
@@ -88,7 +89,7 @@ impl<S, T> Control<S, T> {
         format!("the file ends without its trailer, `{}`; get the whole file", self.tag).into()
     }
 
-    /// Takes `None` for a record that could not be read.
+    /// Adds a record to the totals. `item` is `None` for a record that could not be parsed.
     pub fn add(&self, totals: &mut Totals, item: Option<&T>) -> Result<(), BoxError> {
         totals.unreadable += u64::from(item.is_none());
         for (figure, share) in totals.figures.iter_mut().zip(&self.shares) {

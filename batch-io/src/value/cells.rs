@@ -9,19 +9,19 @@ use serde::{Serialize, Serializer, ser};
 use std::fmt::{Display, Write};
 
 pub trait Sink {
-    /// If so, it takes nested values too, and no text.
+    /// If true, the sink accepts nested values too, and is not given decimals, dates or the keys of maps.
     const WANTS_ONLY_NUMBERS: bool = false;
 
-    /// Takes the next value. Those of a tuple have no name, and nor has a variant's tag.
+    /// Takes the next value. A tuple's values and a variant's tag have no name.
     fn take(&mut self, name: Option<&str>, cell: Cell<'_>) -> Result<(), WriteError>;
 
-    /// The item is a map, whose keys may differ from the next item's.
+    /// Called before the values of an item that is a map, whose keys may differ from the next item's keys.
     fn expect_map(&mut self) -> Result<(), WriteError> {
         Ok(())
     }
 }
 
-/// Keeps its buffers from one item to the next.
+/// Splits items into cells, and reuses its buffers from one item to the next.
 #[derive(Default)]
 pub struct Cells {
     key: String,
@@ -262,7 +262,7 @@ macro_rules! compounds {
             self.member(Some(name), value)
         }
 
-        /// Its column stays, so that the others keep their places.
+        /// A skipped field is written as null, so that the other fields stay in their columns.
         fn skip_field(&mut self, name: &'static str) -> Done {
             self.sink.take(Some(name), Cell::Null)
         }
@@ -290,7 +290,7 @@ compounds! {
     SerializeMap { keyed }
 }
 
-/// Collects a lone value's text.
+/// Collects the text of a single value, such as a map's key.
 impl Sink for String {
     fn take(&mut self, _: Option<&str>, cell: Cell<'_>) -> Result<(), WriteError> {
         Ok(cell.as_text(|text| self.push_str(text))?)

@@ -1,4 +1,4 @@
-//! The columns that a struct has.
+//! Finds the names and types of a struct's columns from its `Deserialize` implementation.
 
 use super::{is, shape::Shape};
 use batch_core::row::{Column, Kind};
@@ -9,7 +9,7 @@ use serde::{
     de::{self, DeserializeOwned, Visitor, value::MapDeserializer},
 };
 
-/// Offers the type one field at a time, and notes what it asks for. `None` if it is no struct.
+/// Offers `T` one field at a time, and notes which type it asks for. Returns `None` if `T` is not a struct.
 pub fn columns_of<T: DeserializeOwned>() -> Option<Vec<Column>> {
     let column = |&name: &&'static str| {
         let mut column = Column::new(name, Kind::Other);
@@ -30,7 +30,7 @@ impl Probe<'_> {
             _ if is::<T, Decimal>() => Kind::Decimal(None),
             _ if is::<T, NaiveDate>() => Kind::Date,
             _ if is::<T, NaiveDateTime>() => Kind::Timestamp { is_utc: false },
-            // That is what each `DateTime` is first read as.
+            // chrono deserializes a `DateTime` in any zone as a `DateTime<FixedOffset>` first.
             _ if is::<T, DateTime<chrono::FixedOffset>>() || is::<T, DateTime<Utc>>() => {
                 Kind::Timestamp { is_utc: true }
             }

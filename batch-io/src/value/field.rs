@@ -1,4 +1,4 @@
-//! One value's text, read as the type that the struct has for it.
+//! Parses the text of one value into the type of a struct's field.
 
 use super::{is, names, spelling};
 use crate::{
@@ -15,20 +15,21 @@ use std::{borrow::Cow, num::IntErrorKind};
 
 pub const IS_NULL: &str = "it is null, and must have a value";
 
-/// The most digits that a `Decimal` holds for certain.
+/// The most digits that a `Decimal` can always hold.
 const DECIMAL_DIGITS: usize = 28;
 
-/// Longer than any database writes one.
+/// A length that no database's decimal reaches. Zeros are not trimmed from longer text, which bounds the work.
 const LONGEST_DECIMAL: usize = 100;
 
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     text: &'a str,
-    /// `None` for what a program has spelled, such as a JSON number.
+    /// `None` for text in a fixed machine format, such as a JSON number.
     dialect: Option<&'a Dialect>,
 }
 
-/// Implements a deserializer's methods for single values by those of a [`Field`]: one that `$field` returns, or that the method `$with` lends.
+/// Implements a deserializer's methods for single values by forwarding them to a [`Field`]. Either `$field` returns the
+/// field, or the method `$with` passes the field to a closure.
 macro_rules! delegate {
     (scalars to $field:expr) => {
         $crate::value::field::delegate!($field => deserialize_bool deserialize_f32 deserialize_f64
@@ -55,19 +56,20 @@ macro_rules! delegate {
 }
 pub(crate) use delegate;
 
-/// Whether the type has a spelling of its own, and so must get its text from a [`Field`].
+/// Whether `T` is a decimal or a date type, whose text a [`Field`] must normalize first.
 #[inline]
 pub fn is_spelled<T>() -> bool {
     is::<T, Decimal>() || is::<T, NaiveDate>() || is::<T, NaiveDateTime>()
 }
 
-/// Whether empty text is `None` to this type, even in a format that has nulls.
+/// Whether `T` reads empty text as `None`, even in a format that has nulls.
 #[inline]
 pub fn takes_blank_for_none<T>() -> bool {
     is::<T, Option<Decimal>>() || is::<T, Option<NaiveDate>>()
 }
 
-/// For a type that does not say what it wants, as under `flatten`. What a float would round stays text.
+/// Passes a number to a visitor that accepts any type, as under `flatten`. A number that a float
+/// would round is passed as text.
 pub fn any_number<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Flaw> {
     let exactly =
         |text: &str| Decimal::from_str_exact(text).or_else(|_| Decimal::from_scientific(text)).ok();
@@ -85,7 +87,7 @@ pub fn any_number<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Val
 }
 
 impl<'a> Field<'a> {
-    /// Text as a person may have typed it.
+    /// A field whose text a person may have typed, such as `1,234.50`. The dialect says how to read it.
     #[inline]
     pub fn typed(text: &'a str, dialect: &'a Dialect) -> Self {
         Self { text, dialect: Some(dialect) }
@@ -117,7 +119,7 @@ impl<'a> Field<'a> {
         let number = self.number()?;
         let mut number = &*number;
         if number.len() > DECIMAL_DIGITS {
-            // Zeros at the end of a fraction may go, since no digit is lost with them.
+            // Drop trailing zeros from the fraction until the number fits, since they do not change its value.
             while let Some(shorter) = number.strip_suffix('0')
                 && number.len() < LONGEST_DECIMAL
                 && shorter.contains('.')
@@ -134,7 +136,7 @@ impl<'a> Field<'a> {
         visitor.visit_str(number).map_err(|_: Flaw| self.is_not("a number"))
     }
 
-    /// The digits of a whole number that is not spelled plainly.
+    /// The plain digits of a whole number that is written in another way, such as `1,234` or `12.0`.
     #[cold]
     fn whole(self) -> Result<String, Flaw> {
         let number = self.number()?;

@@ -1,4 +1,4 @@
-//! The parts of a record that names its own: a JSON object's, an XML element's, a variant's.
+//! Deserializes the named parts of a record: a JSON object's members, an XML element's children, an enum's variant.
 
 use super::names;
 use crate::error::Flaw;
@@ -12,9 +12,9 @@ use std::borrow::Cow;
 pub struct Members<'a, D> {
     all: &'a [(Cow<'a, str>, D)],
     next: usize,
-    /// Empty for a map, which takes every name as it is.
+    /// The struct's fields. Empty for a map, which takes every name as it is.
     fields: &'static [&'static str],
-    /// The fields that have a member of their exact name. Found only once another name is met.
+    /// The fields that have a member with exactly their name. This is computed when the first inexact name is found.
     exact: Option<Vec<&'static str>>,
 }
 
@@ -58,7 +58,7 @@ impl<'de, D: Deserializer<'de, Error = Flaw> + Copy> de::MapAccess<'de> for Memb
     }
 }
 
-/// A name, which a map may want as a number or a date.
+/// Deserializes a member's name, which a map may read as a number or a date.
 pub struct Key<'a>(pub &'a str);
 
 impl<'de> Deserializer<'de> for Key<'_> {
@@ -94,7 +94,7 @@ impl<'de> Deserializer<'de> for Key<'_> {
     }
 }
 
-/// Values in order. All must be taken, since one that is left would be lost.
+/// Visits the values as a sequence. Fails if the visitor leaves any value unread, since that value would be lost.
 pub fn visit_all<'de, V: Visitor<'de>, D: Deserializer<'de, Error = Flaw>>(
     values: impl Iterator<Item = D>,
     visitor: V,

@@ -11,7 +11,8 @@ mod spelling;
 
 use std::any::TypeId;
 
-/// serde treats dates and decimals as plain text, so they are known only by their type.
+/// Whether `Unknown` is the type `T`. serde treats dates and decimals as plain text, so only their
+/// type identifies them.
 #[inline]
 pub fn is<Unknown: ?Sized, T: 'static>() -> bool {
     typeid::of::<Unknown>() == TypeId::of::<T>()

@@ -4,12 +4,12 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
-/// As `Traded On`, `traded_on` and `tradedOn` are.
+/// Whether two names are equal apart from case, spaces and punctuation, as `Traded On`, `traded_on` and `tradedOn` are.
 pub fn are_alike(name: &str, field: &str) -> bool {
     letters(name).eq(letters(field)) && letters(name).next().is_some()
 }
 
-/// The field of this name, or else one that is alike and has no name of its own among `names`.
+/// The field with exactly this name, or else a field with a similar name that has no exact match among `names`.
 pub fn field_for<'n>(
     name: &str,
     fields: &[&'static str],
@@ -20,13 +20,14 @@ pub fn field_for<'n>(
     fields.iter().find(|field| **field == name).or_else(alike).copied()
 }
 
-/// The variant of this name in any letter case, or else the name.
+/// The variant that has this name in any letter case. If there is no such variant, returns `name`.
 pub fn variant_for<'a>(name: &'a str, variants: &[&'static str]) -> &'a str {
     let alike = variants.iter().find(|variant| variant.eq_ignore_ascii_case(name));
     alike.filter(|_| !variants.contains(&name)).copied().unwrap_or(name)
 }
 
-/// One slip of the hand apart. Short names and numbered ones are too alike by nature.
+/// Whether `name` is one typo away from `field`. Short names and numbered names never match, since they often differ by
+/// one character on purpose.
 pub fn is_near(name: &str, field: &str) -> bool {
     let (name, field): (String, String) = (letters(name).collect(), letters(field).collect());
     let is_numbered = |name: &str| name.ends_with(|last: char| last.is_ascii_digit());
@@ -44,7 +45,7 @@ pub struct Column {
     pub index: usize,
 }
 
-/// The columns that give these fields. Without fields, as for a map, each that has a name.
+/// The columns whose names match these fields. Without `fields`, as for a map, every column that has a name.
 pub fn match_columns(names: &[String], fields: Option<&[&'static str]>) -> Vec<Column> {
     let column = |(index, name): (usize, &String)| {
         let field = match fields {
@@ -56,7 +57,7 @@ pub fn match_columns(names: &[String], fields: Option<&[&'static str]>) -> Vec<C
     names.iter().enumerate().filter_map(column).collect()
 }
 
-/// Refuses a column that is there twice, and one whose name is a slip for a missing one.
+/// Refuses a column that appears twice, and a column whose name looks like a typo for a missing field.
 pub fn check_columns(names: &[String], columns: &[Column], fields: &[&str]) -> Result<(), String> {
     let mut read = std::collections::HashSet::new();
     if let Some(again) = columns.iter().find(|column| !read.insert(&*column.field)) {

@@ -1,4 +1,5 @@
-//! Hands a row of cells to the user's type. A cell gives the value that its spelling in JSON would, so that a replay agrees.
+//! Deserializes a row of cells into the user's type. A cell gives the same value as its JSON form would, because a
+//! replay reads the row as JSON.
 
 use super::{
     field::{Field, IS_NULL, any_number, delegate, is_spelled, takes_blank_for_none},
@@ -14,7 +15,7 @@ use serde::{
     },
 };
 
-/// The item whose fields are the row's columns.
+/// Builds an item whose fields are the row's columns.
 #[inline]
 pub fn item_of<T: DeserializeOwned>(row: Row<'_>, dialect: &Dialect) -> Result<T, Flaw> {
     T::deserialize(MapAccessDeserializer::new(Columns { row, next: 0, dialect }))
@@ -55,7 +56,7 @@ struct Value<'a> {
 }
 
 impl Value<'_> {
-    /// Text may be spelled as a person would. A number is exact already.
+    /// Passes the cell's text to `read`. Text may use human spellings, such as `1,234.50`; a number is read literally.
     #[inline]
     fn scalar<T>(self, read: impl FnOnce(Field<'_>) -> Result<T, Flaw>) -> Result<T, Flaw> {
         let read = |text: &str| match self.cell {

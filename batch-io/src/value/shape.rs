@@ -1,4 +1,4 @@
-//! Asks a type what it wants of a record.
+//! Finds out whether a type deserializes from a struct, a map, a sequence or an enum.
 
 use serde::{
     Deserializer,
@@ -10,7 +10,7 @@ pub enum Shape {
     Struct(&'static [&'static str]),
     /// A map, or a struct with `#[serde(flatten)]`.
     Map,
-    /// With so many values, if that is known.
+    /// A tuple or a list, with its length if that is known.
     Sequence(Option<usize>),
     Enum(&'static [&'static str]),
     Other,

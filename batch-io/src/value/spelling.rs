@@ -1,4 +1,4 @@
-//! Numbers and dates as people write them. What is ambiguous is never guessed.
+//! Parses numbers and dates as people write them. An ambiguous value is never guessed.
 
 use crate::{
     dialect::{DateOrder, DecimalMark, Dialect},
@@ -10,7 +10,7 @@ use std::borrow::Cow;
 
 const SPACES: [char; 4] = [' ', '\u{a0}', '\u{202f}', '\''];
 
-/// The number without grouping, and with a point. Text that is no number stays none.
+/// Normalizes a number: removes the grouping, and uses a point as the decimal mark. Other text stays invalid.
 #[inline]
 pub fn number<'a>(text: &'a str, dialect: &Dialect) -> Result<Cow<'a, str>, NeedsSetting> {
     let text = text.trim_ascii();
@@ -29,7 +29,7 @@ pub fn number<'a>(text: &'a str, dialect: &Dialect) -> Result<Cow<'a, str>, Need
 }
 
 fn respell(text: &str, mark: Option<DecimalMark>) -> Result<String, NeedsSetting> {
-    // As typesetters, accountants and mainframes write a negative number.
+    // A negative number may have a Unicode minus, brackets as in `(7.25)`, or a trailing minus as in `7.25-`.
     let bracketed = || text.strip_prefix('(')?.strip_suffix(')');
     let size = text.strip_prefix('\u{2212}').or_else(bracketed).or_else(|| text.strip_suffix('-'));
     let signed = size
@@ -46,7 +46,8 @@ fn respell(text: &str, mark: Option<DecimalMark>) -> Result<String, NeedsSetting
         (None, Some(plain), other) if other.as_ref().is_none_or(|other| *other == plain) => {
             Ok(plain)
         }
-        // One number cannot show that the file's other numbers mean their points as grouping.
+        // Ask even if only a decimal comma fits, because one number does not prove that the points
+        // in other numbers group thousands.
         (None, as_point, Some(_)) => Err(needs(
             format!(
                 "the comma in {text:?} may mark the fraction or group thousands; set the option decimal-mark"
@@ -63,7 +64,7 @@ fn respell(text: &str, mark: Option<DecimalMark>) -> Result<String, NeedsSetting
     }
 }
 
-/// For a whole number, where `3.706` can only have its thousands grouped, or a fraction too many.
+/// Asks for the option `decimal-mark` if an integer field has text such as `3.706`, whose point may group thousands.
 pub fn doubt_about_point(text: &str, dialect: &Dialect) -> Option<NeedsSetting> {
     let message = format!("the point in {text:?} may group thousands; set the option decimal-mark");
     (dialect.decimal_mark.is_none() && text.contains('.') && ungrouped(text, &['.'], ',').is_some())
@@ -72,7 +73,7 @@ pub fn doubt_about_point(text: &str, dialect: &Dialect) -> Option<NeedsSetting> 
 
 /// The digits of a whole number that is spelled as `12.00` or `3.706E+03`.
 ///
-/// A spreadsheet shows 123456789012 as 1.23457E+11, so what `may_be_rounded` must have every digit.
+/// A spreadsheet shows 123456789012 as 1.23457E+11. So with `may_be_rounded`, every digit must be written out.
 pub fn whole(number: &str, may_be_rounded: bool) -> Option<String> {
     let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
@@ -98,7 +99,7 @@ fn ungrouped(text: &str, grouping: &[char], mark: char) -> Option<String> {
     is_number.then(|| text.replace(grouping, "").replace(mark, "."))
 }
 
-/// `None` if the text is no date.
+/// Parses a date. Returns `None` if the text is not a date.
 pub fn date(text: &str, dialect: &Dialect) -> Result<Option<NaiveDate>, NeedsSetting> {
     let text = text.trim_ascii();
     match dialect.date_format.as_deref() {
@@ -112,15 +113,15 @@ pub fn date(text: &str, dialect: &Dialect) -> Result<Option<NaiveDate>, NeedsSet
     }
 }
 
-/// The format of a spreadsheet's count of days.
+/// The value of the option `date-format` for a spreadsheet's serial dates, which count days.
 const SERIAL: &str = "serial";
 
 fn in_format(text: &str, format: &str) -> Option<NaiveDate> {
     if format != SERIAL {
-        // chrono would read the `26` of 03/04/26 as the year 26.
+        // Short years are refused, because chrono's `%Y` would read the `26` of 03/04/26 as the year 26.
         return NaiveDate::parse_from_str(text, format).ok().filter(|date| date.year() >= 1000);
     }
-    // Before March 1900, spreadsheets disagree.
+    // Serial dates before March 1900 are refused, because spreadsheets disagree about them.
     let days = text.parse().ok().filter(|days| (61..3_000_000).contains(days))?;
     NaiveDate::from_ymd_opt(1899, 12, 30)?.checked_add_days(Days::new(days))
 }
@@ -136,7 +137,8 @@ fn refuse_other_order(text: &str, format: &str) -> Result<(), NeedsSetting> {
         .map_or(Ok(()), |_| Err(needs(message, &[&format!("date-format={swapped}")])))
 }
 
-/// A date without its century, or as a number, is in each row of its column: no case for a skip.
+/// Asks for the option `date-format` if the text is a date without a century, or a serial date. The whole column is
+/// written that way, so skipping the record would not help.
 fn refuse_short_date(text: &str) -> Result<Option<NaiveDate>, NeedsSetting> {
     let mark: String = text.chars().find(|mark| "/.- ".contains(*mark)).into_iter().collect();
     let orders = [["%d", "%m", "%y"], ["%m", "%d", "%y"], ["%y", "%m", "%d"], ["%d", "%b", "%y"]];
@@ -151,7 +153,8 @@ fn refuse_short_date(text: &str) -> Result<Option<NaiveDate>, NeedsSetting> {
             Some((in_format(text, format)?.to_string(), format!("date-format={format}")))
         })
         .unzip();
-    // Several formats may give one day here, and other days in the next row.
+    // Several formats may give the same date here, but different dates in other rows. So only the
+    // dates are deduplicated.
     let mut readings: Vec<String> = readings;
     readings.sort();
     readings.dedup();

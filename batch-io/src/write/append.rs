@@ -15,16 +15,16 @@ use batch_core::{
 use encoding_rs::Encoding;
 use std::{io, path::Path};
 
-/// How far down the header may stand.
+/// How many bytes at the top of the file are searched for the header.
 const HEAD: usize = 64 * 1024;
 
-/// The file's hash, which is empty if there is no file.
+/// The file's hash, or an empty string if the file does not exist.
 pub fn fingerprint(path: &Path) -> Result<String, BoxError> {
     let hash = |exists| if exists { Digest::of_file(path) } else { Ok(String::new()) };
     storage::exists(path).and_then(hash).map_err(|error| cannot("read", path, error))
 }
 
-/// Returns the fingerprint of what it has copied.
+/// Copies the existing file into `series`, and returns the file's fingerprint.
 pub fn copy(path: &Path, series: &mut Series) -> Result<String, BoxError> {
     let copied = fingerprint(path)?;
     if !copied.is_empty() {
@@ -35,7 +35,7 @@ pub fn copy(path: &Path, series: &mut Series) -> Result<String, BoxError> {
     Ok(copied)
 }
 
-/// The rename would lose whatever another program has added since the copy.
+/// Refuses a file that has changed since it was copied, because the final rename would lose those changes.
 pub fn refuse_if_changed(path: &Path, copied: &str) -> Result<(), BoxError> {
     if fingerprint(path)? == copied {
         return Ok(());
@@ -47,14 +47,14 @@ pub fn refuse_if_changed(path: &Path, copied: &str) -> Result<(), BoxError> {
     Err(Refusal(problem).into())
 }
 
-/// The text that is already there.
+/// What the writer needs to know about the existing file's text.
 pub struct Existing {
     head: Vec<u8>,
     pub ends_with_break: bool,
 }
 
 impl Existing {
-    /// `None` if there is none.
+    /// Returns `None` if the file is missing or empty.
     pub fn in_file(path: &Path, encoding: &'static Encoding) -> Result<Option<Self>, BoxError> {
         if Stamp::at(path).is_none_or(|file| file.length == 0) {
             return Ok(None);
@@ -72,7 +72,7 @@ impl Existing {
         Ok((!head.is_empty()).then(|| Self { head, ends_with_break: input.ends_with_break() }))
     }
 
-    /// Under other columns, our values would be misread.
+    /// Fails unless the file has this header, because values appended under different columns would be misread.
     pub fn must_have(&self, header: &[u8]) -> Result<(), WriteError> {
         let header = header.trim_ascii_end();
         if header.is_empty()

@@ -1,4 +1,4 @@
-//! Text into another encoding than UTF-8.
+//! Converts output text from UTF-8 to another encoding.
 
 use crate::WriteError;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
@@ -13,7 +13,7 @@ pub fn is_utf16(encoding: &'static Encoding) -> bool {
     encoding == UTF_16LE || encoding == UTF_16BE
 }
 
-/// Converts what follows `start`. A character that would not be read back as itself is refused.
+/// Converts the bytes from `start` on to `encoding`. Fails for a character that would not be read back unchanged.
 pub fn transcode(
     bytes: &mut Vec<u8>,
     start: usize,

@@ -1,3 +1,5 @@
+//! The traits that an output format implements.
+
 use crate::WriteError;
 use batch_core::BoxError;
 use encoding_rs::Encoding;
@@ -5,13 +7,13 @@ use std::io::{BufRead, Write};
 
 /// The syntax of an output file. [`FileWriter`](crate::FileWriter) does the rest.
 ///
-/// Text goes into `out` as UTF-8. Any call may be taken back and made again, so none may rely on
-/// the calls before it.
+/// Write text to `out` as UTF-8. The output of any call may be rolled back and the call repeated, so a call must not
+/// rely on state from earlier calls.
 pub trait Format<I>: Send + 'static {
-    /// If so, what it writes is only a draft, of which [`Format::finish`] makes the file.
+    /// If true, the output is only a draft, from which [`Format::finish`] builds the real file.
     const IS_DRAFT: bool = false;
 
-    /// Appends what comes before a file's first item, if it has one.
+    /// Appends what comes before a file's items, such as a header. The first item is given if the file has any.
     fn start(
         &mut self,
         _first: Option<&I>,
@@ -29,7 +31,7 @@ pub trait Format<I>: Send + 'static {
         Ok(())
     }
 
-    /// Makes a file of its draft, for a format that cannot be cut back.
+    /// Builds the file from its draft, for a format whose files cannot be truncated after a rollback.
     fn finish(
         &mut self,
         _draft: &mut dyn BufRead,
@@ -47,7 +49,7 @@ pub trait LineFormat {}
 pub struct Place {
     /// How many items the step has written to this file.
     pub items_before: u64,
-    /// What ends a line.
+    /// The line ending to use: LF or CR LF.
     pub line_break: &'static str,
     pub(crate) encoding: &'static Encoding,
 }

@@ -34,28 +34,29 @@ use std::{
 
 /// Writes a file in the format `F`, compressed if its name ends in `.gz` or `.zst`.
 ///
-/// The file gets its name when the step completes.
+/// The file is written under a temporary name, and is renamed when the step completes.
 #[must_use]
 pub struct FileWriter<F> {
     pub(crate) format: F,
     path: PathBuf,
     encoding: Option<String>,
-    /// What the step reads.
+    /// The path or pattern that the step reads, which the output must not replace.
     input: Option<PathBuf>,
     appends: bool,
     omits_empty: bool,
     layout: Layout,
     names: Names,
     compression: Option<Compression>,
-    /// The draft's files until the output is sealed, if the format has one.
+    /// The files that are being written. For a format with a draft, these are the draft's files
+    /// until the output is sealed.
     series: Series,
     pending: Pending,
     flushed: (Written, Extent),
     before_last_flush: (Written, Extent),
-    /// The fingerprint of the file that it appends to.
+    /// When appending, the fingerprint that the existing file had when it was copied.
     copied: Option<String>,
     is_sealed: bool,
-    /// Set if its files were published before a crash, and someone has taken them since.
+    /// Set if the files were published just before a crash, and have since been moved or deleted.
     collected: Option<Stored>,
 }
 
@@ -68,7 +69,7 @@ struct Committed {
 }
 
 impl<F> FileWriter<F> {
-    /// Writes to `path`, in place of any file that is there.
+    /// Writes to `path`, and replaces any file that is there.
     pub fn new(path: impl AsRef<Path>, format: F) -> Self {
         let (title, footer, most_items, most_bytes, existing) = Default::default();
         let (encoding, line_break, marks_utf8) = (encoding_rs::UTF_8, "\n", false);
@@ -104,7 +105,7 @@ impl<F> FileWriter<F> {
     fn choose_names(&self, context: &Context<'_>) -> Result<Names, BoxError> {
         let storage =
             storage::of(&self.path).map_err(|error| cannot("write", &self.path, error))?;
-        // Through a link, so that the rename replaces its target.
+        // Follow a symbolic link, so that the rename replaces the link's target.
         let mut path = storage.follow_link(&self.path);
         if let Some(replaying) = context.replay() {
             path = with_suffix(&path, &format!(".{}", replaying.label));
@@ -120,7 +121,7 @@ impl<F> FileWriter<F> {
         Ok(names)
     }
 
-    /// Checks the names up to this index, and the files of an earlier run after it.
+    /// Checks that the files up to the index `last` may be replaced, and also any later files from an earlier run.
     fn refuse_to_replace(&self, names: &Names, last: u32) -> Result<(), BoxError> {
         let later = names.existing(last + 1, Names::whole);
         let later = later.map_err(|error| cannot("write", &names.path, error))?;
@@ -144,7 +145,7 @@ impl<F> FileWriter<F> {
             if nth > 0 {
                 self.series.roll()?;
             }
-            // Even without text, a compressed file has a member.
+            // Even an empty compressed file needs one gzip member or zstd frame to be valid.
             let is_needed = !bytes.is_empty() || (self.is_sealed && self.series.extent.length == 0);
             match self.compression.filter(|_| is_needed) {
                 Some(compression) => self.series.write_all(&compression.compress(bytes)?)?,
@@ -185,7 +186,8 @@ impl<F> FileWriter<F> {
         Ok(())
     }
 
-    /// What an earlier run has left under this name would pass for this run's output.
+    /// Removes an omitted output's files. Unless the writer appends, an earlier run's output is removed too, since it
+    /// would be mistaken for this run's output.
     fn discard(&mut self) -> io::Result<()> {
         if !self.appends {
             self.names.remove(0, Names::whole)?;
@@ -300,7 +302,7 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
         self.series.sync().map_err(|error| self.series.cannot("sync", error))
     }
 
-    /// It is handed over at once, since a rollback of the commit that follows must not take it back.
+    /// Writes the end of the file at once, since a rollback of the following commit must not undo it.
     fn seal(&mut self, outcome: &StepOutcome) -> Result<(), BoxError> {
         if self.is_omitted() {
             self.is_sealed = true;
@@ -336,13 +338,14 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
     }
 }
 
-/// The rename at the end would destroy these, or fail only then.
+/// Refuses a path that the final rename would damage, or at which the rename would fail only at the end of the step.
 fn refuse_to_replace(path: &Path, input: Option<&listing::Covered>) -> Result<(), BoxError> {
     let problem = match storage::entry(path).map_err(|error| cannot("write", path, error))? {
         _ if path == "-" => "standard output cannot be written exactly once",
         _ if input.is_some_and(|input| input.has(path)) => "it is the step's input",
         Some(Entry::Folder | Entry::Stream) => "it is not a plain file",
-        // Opening a database's file here would end its locks when we close it, so its log tells.
+        // Look for SQLite's write-ahead log. Opening and closing the database file itself would
+        // release this process's locks on it.
         Some(_) if storage::exists(format!("{}-wal", path.display()).as_ref()).unwrap_or(false) => {
             "it is a database that is in use"
         }

@@ -1,22 +1,23 @@
-//! The options that several formats have.
+//! The writer options that several formats share.
 
 use super::{FileWriter, LineFormat};
 use batch_core::{BoxError, StepOutcome};
 
 impl<F> FileWriter<F> {
-    /// Starts a new file after so many items: `out.csv` becomes `out-00001.csv` and so on.
+    /// Starts a new file after this many items: `out.csv` becomes `out-00001.csv` and so on.
     pub fn roll_after(mut self, items: u64) -> Self {
         self.layout.most_items = Some(items.max(1));
         self
     }
 
-    /// Starts a new file before one would have more bytes than this, not counting compression.
+    /// Starts a new file before the current file would exceed this many bytes, measured before compression.
     pub fn roll_at_size(mut self, bytes: u64) -> Self {
         self.layout.most_bytes = Some(bytes);
         self
     }
 
-    /// Leaves no file if no item is written, and none that an earlier run has left either.
+    /// Creates no file if no item is written. The output of an earlier run is then removed too,
+    /// unless the writer appends.
     pub fn omit_if_empty(self) -> Self {
         Self { omits_empty: true, ..self }
     }
@@ -32,7 +33,7 @@ impl<F> FileWriter<F> {
 }
 
 impl<F: LineFormat> FileWriter<F> {
-    /// Writes another encoding than UTF-8. An item with a character that it lacks is an `InvalidValue`.
+    /// Writes in an encoding other than UTF-8. An item with a character that the encoding lacks is an `InvalidValue`.
     pub fn encoding(self, label: &str) -> Self {
         self.in_encoding(label)
     }
@@ -49,9 +50,9 @@ impl<F: LineFormat> FileWriter<F> {
         self
     }
 
-    /// Writes a last line, as it is, from the step's counts and its `.tally(..)`.
+    /// Writes the text that `line` returns as the last line. `line` is given the step's counts and its `.tally(..)`.
     ///
-    /// If the output rolls over, each file has one, and is given only its own `written`.
+    /// If the output rolls over, each file has its own footer, and `line` is given only that file's `written` count.
     pub fn footer(
         mut self,
         line: impl Fn(&StepOutcome) -> Result<String, BoxError> + Send + 'static,
@@ -60,7 +61,7 @@ impl<F: LineFormat> FileWriter<F> {
         self
     }
 
-    /// Adds to the file that is there, without another title or header.
+    /// Appends to the existing file, without repeating the title or the header.
     pub fn append(self) -> Self {
         Self { appends: true, ..self }
     }

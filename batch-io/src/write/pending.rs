@@ -1,4 +1,4 @@
-//! The current chunk's bytes, which are not on disk yet, and the files that they fall into.
+//! Buffers the current chunk's bytes until they are written to disk, and decides where the output rolls over.
 
 use super::{Format, Place, append::Existing, encoding};
 use crate::WriteError;
@@ -14,7 +14,7 @@ pub fn other_columns() -> WriteError {
 
 pub type Footer = Box<dyn Fn(&StepOutcome) -> Result<String, BoxError> + Send>;
 
-/// What a writer's options say of each file's text.
+/// The writer's options that shape each file's text.
 pub struct Layout {
     pub encoding: &'static Encoding,
     pub line_break: &'static str,
@@ -23,7 +23,7 @@ pub struct Layout {
     pub footer: Option<Footer>,
     pub most_items: Option<u64>,
     pub most_bytes: Option<u64>,
-    /// While nothing has been appended to it yet.
+    /// The file that is appended to, if no item had been appended when the writer was opened.
     pub existing: Option<Existing>,
 }
 
@@ -36,10 +36,10 @@ impl Layout {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Written {
     pub items: u64,
-    /// The current file's, before compression.
+    /// The number of items in the current file. `bytes_in_file` is the file's size before compression.
     items_in_file: u64,
     bytes_in_file: u64,
-    /// A hash of the header that its first item gave it.
+    /// A hash of the current file's header, which was made from its first item.
     header: Option<u64>,
 }
 
@@ -56,7 +56,7 @@ pub struct Pending {
     bytes: Vec<u8>,
     /// Where in `bytes` a file ends and the next begins.
     ends: Vec<usize>,
-    /// One for each write.
+    /// The state before each write, for `rewind`.
     marks: Vec<Mark>,
 }
 
@@ -71,20 +71,20 @@ impl Pending {
         self.ends.truncate(mark.ends);
     }
 
-    /// Takes back the writes that followed so many items.
+    /// Undoes the writes after the first `items` items.
     pub fn rewind(&mut self, items: u64) {
         while let Some(mark) = self.marks.pop_if(|mark| mark.written.items >= items) {
             self.go_to(mark);
         }
     }
 
-    /// Empties it, and goes on from `written`.
+    /// Empties the buffer, and continues counting from `written`.
     pub fn reset(&mut self, written: Written) {
         self.go_to(Mark { written, bytes: 0, ends: 0 });
         self.marks.clear();
     }
 
-    /// The current file's bytes, then those of each new one.
+    /// The buffered bytes for each file: first the current file, then each new file.
     pub fn by_file(&self) -> impl Iterator<Item = &[u8]> {
         let starts = std::iter::once(0).chain(self.ends.iter().copied());
         starts
@@ -104,7 +104,8 @@ impl Pending {
         Ok(())
     }
 
-    /// Finds by halving how many items still fit a file. One that is too large for any has its own.
+    /// Encodes the items, and rolls over when a file is full. The number of items that still fit is found by halving.
+    /// An item that exceeds the size limit gets a file of its own.
     fn fill_files<I>(
         &mut self,
         format: &mut impl Format<I>,
@@ -144,7 +145,8 @@ impl Pending {
         Ok(())
     }
 
-    /// Items whose fields vary, as a tagged enum's do, would end up under the wrong columns.
+    /// Fails if the item would give a different header. Items whose fields vary, as a tagged enum's do, would otherwise
+    /// be written under the wrong columns.
     fn check_header<I>(
         &mut self,
         format: &mut impl Format<I>,
@@ -210,7 +212,8 @@ impl Pending {
         })
     }
 
-    /// The footer of an output that rolls over is of its own file, and not of the step's `outcome`.
+    /// Writes the end of the current file. If the output rolls over, the footer gets that file's
+    /// count in place of the step's `outcome`.
     fn end_file<I>(
         &mut self,
         format: &mut impl Format<I>,

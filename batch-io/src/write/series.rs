@@ -1,4 +1,4 @@
-//! An output's files on disk: written as `NAME.part`, cut back on a rollback or restart, then renamed.
+//! An output's files in storage: written as `NAME.part`, truncated on a rollback or restart, and finally renamed.
 
 use crate::{
     error::{cannot, shown},
@@ -20,7 +20,8 @@ use std::{
 pub struct Names {
     pub path: PathBuf,
     pub are_numbered: bool,
-    /// The file whose permissions a new one gets, if it replaces none. By default, the first.
+    /// The file whose permissions a new file gets, unless it replaces an existing file. The default
+    /// is the first output file.
     pub model: Option<PathBuf>,
 }
 
@@ -40,7 +41,7 @@ impl Names {
         part_of(&self.whole(index))
     }
 
-    /// Those that exist, from this index on.
+    /// The paths that exist, from the index `first` up to the first missing file.
     pub fn existing(
         &self,
         first: u32,
@@ -56,7 +57,8 @@ impl Names {
         Ok(found)
     }
 
-    /// From the last back, so that a crash leaves no gap.
+    /// Removes the files from the index `first` on. The last file goes first, so that a crash
+    /// leaves no gap in the numbers.
     pub fn remove(&self, first: u32, name: fn(&Self, u32) -> PathBuf) -> io::Result<()> {
         self.existing(first, name)?.iter().rev().try_for_each(|path| {
             match self.storage()?.remove(path) {
@@ -74,10 +76,10 @@ impl Names {
 /// How much has been written.
 #[derive(Clone, Default)]
 pub struct Extent {
-    /// The current file's.
+    /// The index of the current file. `length` is that file's length.
     pub index: u32,
     pub length: u64,
-    /// Of all the files, end to end.
+    /// The hash of all the files' bytes, in order.
     digest: Digest,
 }
 
@@ -89,7 +91,8 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Whether a file has got its name and has been taken away since, as far as the disk shows.
+    /// Whether the output seems to have been published and then taken away: no `.part` file is left, and at least one
+    /// final file is missing.
     pub fn is_collected(&self, names: &Names) -> Result<bool, BoxError> {
         let mut is_one_gone = false;
         for index in 0..=self.index {
@@ -111,9 +114,10 @@ impl Extent {
 #[derive(Default)]
 pub struct Series {
     pub names: Names,
-    /// The first part, whose lock stands for all. `None` once it has its name, which it gets last.
+    /// The lock on the first `.part` file, which protects all the files. That file is renamed last,
+    /// and the lock is then `None`.
     lock: Option<Box<dyn Send>>,
-    /// `None` once nothing more is to be written.
+    /// The current file, or `None` once nothing more is to be written.
     file: Option<Box<dyn OutputFile>>,
     pub extent: Extent,
 }
@@ -171,7 +175,7 @@ impl Series {
         }
     }
 
-    /// The sealed files, under the names that they are to have.
+    /// The sealed files, under the final names that publishing will give them.
     pub fn files(&self) -> Result<Vec<DataFile>, BoxError> {
         let mut files = Vec::new();
         for index in 0..=self.extent.index {
@@ -192,7 +196,7 @@ impl Series {
         cannot(action, &self.names.part(self.extent.index), error)
     }
 
-    /// Takes back all that follows `extent`, which may include a part of a write that failed.
+    /// Removes everything written after `extent`, which may include a part of a failed write.
     pub fn cut_back(&mut self, extent: &Extent) -> io::Result<()> {
         match &mut self.file {
             Some(file) if extent.index == self.extent.index => {
@@ -214,7 +218,7 @@ impl Series {
         self.cut_back(&extent)
     }
 
-    /// Goes on in the next file.
+    /// Syncs the current file, and starts the next file.
     pub fn roll(&mut self) -> io::Result<()> {
         self.sync()?;
         self.go_to(Extent { index: self.extent.index + 1, length: 0, ..self.extent.clone() })
@@ -224,7 +228,8 @@ impl Series {
         self.file.as_mut().map_or(Ok(()), |file| file.sync())
     }
 
-    /// Gives the files their names. A longer earlier output's further files would pass for ours, so they go.
+    /// Renames the files to their final names. Higher-numbered files from an earlier run are deleted, since they would
+    /// be mistaken for a part of this output.
     pub fn publish(&mut self) -> io::Result<()> {
         let (names, storage) = (&self.names, self.names.storage()?);
         if self.lock.is_some() {

@@ -29,7 +29,8 @@ pub fn value(expression: &syn::Expr, is_argument: impl Fn(&Ident) -> bool) -> To
     if !is_function(&function.path) {
         return expression.to_token_stream();
     }
-    // A listener function has a struct of the same name. Only then does the import shadow the stand-in.
+    // A function with a listener attribute has a struct of the same name, which the import brings in. For any other
+    // function, the placeholder struct is used, so that the compiler's error can explain the mistake.
     let this = Ident::new("ThisFunction", expression.span());
     quote!({
         #[allow(dead_code)]
@@ -71,7 +72,7 @@ fn expand(
     }
 }
 
-/// The function stays as it is. A struct of the same name is the listener.
+/// Leaves the function unchanged, and adds a struct of the same name that implements `Listener`.
 fn on_function(
     attribute: &str,
     options: &TokenStream,
@@ -147,7 +148,7 @@ fn implement(hooks: &[Hook], generics: &syn::Generics, ty: &Type) -> TokenStream
     let (batch, registry) = (batch(), local("hooks"));
     let generics = with_send_bound(generics);
     let (generics, _, bounds) = generics.split_for_impl();
-    // A type cannot hold a `cfg`, so a method that has one goes unchecked.
+    // A `cfg` cannot appear inside a type, so a method with a `cfg` is left out of the compile-time check.
     let checked = hooks.iter().filter(|hook| hook.cfgs.is_empty());
     let needs = checked.rev().fold(quote!(()), |rest, hook| hook.need(&rest));
     let registrations = hooks.iter().map(|hook| hook.register(&registry));
@@ -167,7 +168,7 @@ enum Input {
     Listener,
     Item(Type),
     Items(Type),
-    /// `None` for `dyn Error`.
+    /// The error's type, or `None` for `dyn Error`.
     Error(Option<Type>),
     Handle(Type),
 }
@@ -233,7 +234,7 @@ impl Hook {
         Ok(Self { when, function, inputs, is_async, output, cfgs: cfgs(attributes) })
     }
 
-    /// Adds what this expects of a step to the list `rest`.
+    /// Adds the item and error types that this hook expects of a step to the type-level list `rest`.
     fn need(&self, rest: &TokenStream) -> TokenStream {
         let batch = batch();
         let (mut item, mut error) =
@@ -297,7 +298,7 @@ fn is_any_error(ty: &Type) -> bool {
     matches!(ty, Type::TraitObject(_)) || type_name(ty).is_some_and(|name| name == "DynError")
 }
 
-/// The type of the item that `&ty` borrows from.
+/// The owned item type for a parameter `&ty`, such as `String` for `&str`.
 fn owned(ty: &Type) -> Type {
     struct Static;
 

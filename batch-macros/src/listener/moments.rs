@@ -1,4 +1,4 @@
-//! Every moment that a listener can hear of, and what it is given then.
+//! Every event that a listener can handle, and the arguments that the listener gets for it.
 
 use crate::support::mistake;
 use proc_macro2::TokenStream;
@@ -23,9 +23,9 @@ pub struct Moment {
     pub phase: Option<&'static str>,
     pub takes: Takes,
     pub takes_error: bool,
-    /// The handles that it may take, besides `Lookup`.
+    /// The handles that a listener may take for this event, besides `Lookup`.
     pub lent: &'static [&'static str],
-    /// The stages that its item and error must be found in, if they can be checked.
+    /// The phase whose stages must have the listener's item and error types. `None` if there is nothing to check.
     pub checked_in: Option<&'static str>,
 }
 
@@ -73,7 +73,8 @@ impl Moment {
         MOMENTS.iter().find(|moment| moment.attribute == attribute && moment.word == word)
     }
 
-    /// Without an option, a hook's own name says when it is called.
+    /// Finds the event that the attribute's option names. Without an option, `#[listener]` uses the function's name,
+    /// and `#[retry_listener]` means `attempt`.
     pub fn parse(
         attribute: &str,
         options: &TokenStream,

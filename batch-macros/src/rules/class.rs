@@ -1,3 +1,5 @@
+//! Parses the error classes that a rule names, and emits their values and compile-time checks.
+
 use crate::support::{batch, batch_at, is_capitalized, last_span, local, mistake, report, search};
 use darling::error::Accumulator;
 use proc_macro2::{Span, TokenStream};
@@ -8,11 +10,11 @@ use syn::{
     token::{Brace, Paren},
 };
 
-/// A type, or a pattern with an optional guard.
+/// An error class in a rule: a type, or a pattern with an optional guard.
 #[derive(Clone)]
 pub struct Class {
     ty: Path,
-    /// For a pattern: its text, and its tokens with the guard.
+    /// For a pattern: its display name, and its tokens including the guard.
     pattern: Option<(String, TokenStream)>,
 }
 
@@ -23,7 +25,7 @@ impl Parse for Class {
             input.error("expected an error type, or a pattern such as `MyError::Stale { .. }`")
         })?;
         let names: Vec<_> = path.segments.iter().map(|segment| &segment.ident).collect();
-        // One capital letter is a type parameter, as in `T::Error`.
+        // A single capital letter is taken as a type parameter, so `T::Error` is a type and not a variant.
         let variant = match names[..] {
             [.., owner, variant]
                 if is_capitalized(owner) && owner.to_string().len() > 1 && owner != "Self" =>
@@ -48,7 +50,8 @@ impl Parse for Class {
         }
         let segments = path.segments.iter().take(names.len() - usize::from(variant.is_some()));
         let ty = Path { leading_colon: path.leading_colon, segments: segments.cloned().collect() };
-        // From the type's own name on, and spaced the same whatever the compiler prints.
+        // The display name starts at the type's name and has no spaces, so that it does not depend
+        // on how the compiler prints tokens.
         let rest = tokens
             .clone()
             .into_iter()
@@ -60,7 +63,7 @@ impl Parse for Class {
 }
 
 impl ToTokens for Class {
-    /// As the user wrote it.
+    /// Emits the class as the user wrote it.
     fn to_tokens(&self, tokens: &mut TokenStream) {
         match &self.pattern {
             Some((_, pattern)) => pattern.to_tokens(tokens),
@@ -78,7 +81,7 @@ impl Class {
         last_span(&self.ty)
     }
 
-    /// The `Class` value.
+    /// An expression that builds the run-time `Class`.
     pub fn value(&self) -> TokenStream {
         let (batch, ty, link) = (batch_at(self.span()), &self.ty, local("link"));
         let Some((name, pattern)) = &self.pattern else {
@@ -93,7 +96,8 @@ impl Class {
         }))
     }
 
-    /// Checks that the class suits the kind of rule, which `screen` names, and then `verdict`.
+    /// Emits the compile-time check that the class suits the kind of rule that `screen` names, and
+    /// that `verdict` holds.
     pub fn check(&self, screen: &str, verdict: &TokenStream, rules: &[&str]) -> TokenStream {
         let (batch, ty, screen) = (batch(), &self.ty, Ident::new(screen, Span::call_site()));
         let screened = quote!({
@@ -105,7 +109,8 @@ impl Class {
     }
 }
 
-/// Checks that an exception lies under one of the rules' classes, and then `raised`.
+/// Emits the compile-time check that a `no_skip` or `no_retry` class is part of some rule's class,
+/// and that `raised` holds.
 pub fn check_exception<'c>(
     exception: &Class,
     ruled: impl Iterator<Item = &'c Class>,
@@ -122,7 +127,7 @@ pub fn check_exception<'c>(
     )
 }
 
-/// `kind` is `skip` or `retry`.
+/// Reports each class that is named more than once. `kind` is `skip` or `retry`.
 pub fn reject_repeats<'c>(
     classes: impl Iterator<Item = &'c Class>,
     kind: &str,

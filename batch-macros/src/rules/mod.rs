@@ -54,7 +54,7 @@ fn parse_rule<T: FromMeta>(meta: &syn::Meta, example: &str) -> darling::Result<(
     if classes.is_empty() { Err(no_class()) } else { Ok((classes, options)) }
 }
 
-/// A policy's expression, with the built-in ones spelled out.
+/// A policy's expression, with `always` and `never` replaced by the built-in policies.
 pub fn policy(expression: &Expr) -> TokenStream {
     let batch = batch();
     match expression {

@@ -1,3 +1,5 @@
+//! Parses a retry rule, with its limit and backoff.
+
 use super::{Class, parse_rule};
 use crate::support::{Verbatim, batch, literal, mistake};
 use darling::FromMeta;
@@ -26,12 +28,12 @@ impl FromMeta for RetryRule {
 }
 
 impl RetryRule {
-    /// Whether it says anything that a policy would decide instead.
+    /// Whether the rule has any classes, limit or backoff. These cannot be combined with a policy.
     pub fn is_given(&self) -> bool {
         !self.classes.is_empty() || self.options.limit.is_some() || self.options.backoff.is_some()
     }
 
-    /// The `RetryRule` value, without its `recover`.
+    /// An expression that builds the run-time `RetryRule`, without its `recover`.
     pub fn value(&self) -> TokenStream {
         let (batch, classes) = (batch(), self.classes.iter().map(Class::value));
         let limit = self.options.limit.iter().map(|limit| &limit.0);

@@ -1,3 +1,5 @@
+//! Parses a skip rule and its limit.
+
 use super::{Class, parse_rule};
 use crate::support::{batch, is_word, literal, mistake};
 use darling::FromMeta;

@@ -1,4 +1,4 @@
-//! Registers a step, with the function by which a remote worker builds it.
+//! Registers a step, with the function that a remote worker calls to build the step.
 
 use crate::{
     signature::{Arguments, name_of},
@@ -8,7 +8,8 @@ use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::Signature;
 
-/// Declares `marker`, a type that stands for the step, and submits the step. `signature` is `None` for a struct.
+/// Returns the declaration of `marker`, a type that identifies the step, and the code that registers the step.
+/// `signature` is `None` for a struct.
 pub fn register(
     name: &str,
     former_names: &[String],

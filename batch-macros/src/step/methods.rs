@@ -5,7 +5,7 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::{FnArg, ImplItem, ItemFn, ItemImpl, ReturnType, Signature, parse_quote};
 
-/// The step's name, and the function that a user would have written.
+/// Returns the step's name, and a function that builds the pipeline from the block's methods.
 pub fn as_function(block: &ItemImpl) -> darling::Result<(String, ItemFn)> {
     let method = |name: &str| {
         block.items.iter().find_map(|item| match item {
@@ -43,7 +43,7 @@ pub fn as_function(block: &ItemImpl) -> darling::Result<(String, ItemFn)> {
     Ok((kebab(&format_ident!("{}", heck::AsSnakeCase(name).to_string())), function))
 }
 
-/// A method that takes no item returns a reader or a writer.
+/// Emits a call of a method that takes no item, and so returns a reader or a writer.
 fn built_by(method: &Signature) -> TokenStream {
     let (shared, name, built) = (local("shared"), &method.ident, local("built"));
     quote!({ let #built = #shared.get().#name(); #built })
@@ -63,7 +63,7 @@ fn call(method: &Signature) -> TokenStream {
     quote!(#this.get().#name(#(#names),*)#wait)
 }
 
-/// A closure with the method's own parameters.
+/// Emits a closure that has the method's parameters and calls the method.
 fn stage(method: &Signature) -> TokenStream {
     let (shared, this, asyncness, call) =
         (local("shared"), local("this"), method.asyncness, call(method));
@@ -75,7 +75,7 @@ fn stage(method: &Signature) -> TokenStream {
     })
 }
 
-/// Moves `self` where all of the stages can reach it.
+/// Emits code that moves `self` into a shared value, which all the stages can reach.
 pub fn share() -> TokenStream {
     let (batch, shared) = (batch(), local("shared"));
     quote! {

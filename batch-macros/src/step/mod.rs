@@ -58,7 +58,7 @@ pub fn expand(options: TokenStream, item: Item, errors: &mut Accumulator) -> Tok
     }
 }
 
-/// The function, made to return a `ChunkStep`.
+/// Rewrites the function so that it returns a `ChunkStep`.
 fn builder(
     name: &str,
     function: ItemFn,
@@ -87,12 +87,13 @@ fn builder(
         (!shares_self).then_some(&sig),
         arguments,
     );
-    // Inside the function, an argument may hide its name. Beside a method there is no room.
+    // Register beside a function, because inside it an argument may shadow the function's name. Register inside a
+    // method, because an `impl` block cannot hold the registration.
     let (inside, beside) = if shares_self { (Some(submit), None) } else { (None, Some(submit)) };
     let share_stages =
         (!shares_self).then(|| options.parallel().share(block.to_token_stream(), &stages, &plan));
 
-    // In a closure, the check can see the pipeline's concrete type.
+    // The body runs in a closure, so that the compile-time check can see the pipeline's concrete type.
     let is_result = matches!(&sig.output, ReturnType::Type(_, ty) if type_name(ty).is_some_and(|name| name.ends_with("Result")));
     let (closure_output, traits) = WithoutImpl::apply(&sig.output, parse_quote!(_));
     let unwrap = is_result.then(|| quote!(.map_err(#batch::fault::IntoError::into_error)?));

@@ -122,7 +122,7 @@ impl FromMeta for Chunk {
 }
 
 impl Chunk {
-    /// Binds `size` before the arguments move, and the calls on the `ChunkStep`.
+    /// Returns the code that binds `size` before the arguments are moved, and the calls that configure the `ChunkStep`.
     pub fn calls(&self, size: &Ident) -> (TokenStream, TokenStream) {
         let Self::Sized(options) = self else {
             return (TokenStream::new(), quote!(.chunk_all()));

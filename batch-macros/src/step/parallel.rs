@@ -6,7 +6,7 @@ use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
 use syn::{Expr, Lit, spanned::Spanned};
 
-/// The methods whose closures are no stages of their own.
+/// Methods whose closure arguments are not stages.
 const NOT_STAGES: [&str; 13] = [
     "end_chunk_when",
     "filter",
@@ -67,7 +67,8 @@ impl FromMeta for Rate {
 }
 
 impl Parallel<'_> {
-    /// Binds the values before the arguments move, and the calls on the `ChunkStep`.
+    /// Returns the code that binds the values before the arguments are moved, and the calls that
+    /// configure the `ChunkStep`.
     pub fn calls(&self) -> (TokenStream, TokenStream) {
         let counts = [("workers", self.workers), ("concurrency", self.concurrency)]
             .into_iter()
@@ -88,7 +89,8 @@ impl Parallel<'_> {
         }
     }
 
-    /// Shares the plan's functions: for certain if an option needs it, else if that can be seen to work.
+    /// Emits code that shares the plan's functions between threads. With `workers` or `concurrency`, sharing is
+    /// required. Otherwise the functions are shared only if the compiler can tell that they allow it.
     pub fn share(&self, body: TokenStream, stages: &Ident, plan: &Ident) -> TokenStream {
         let batch = batch();
         let Some(Count(value)) = self.concurrency.or(self.workers) else {
@@ -108,7 +110,8 @@ impl Parallel<'_> {
     }
 }
 
-/// rustc finds out whether a `move` closure is `Fn` only after it has chosen every method, too late to ask.
+/// Whether a stage may be a `move` closure. rustc decides whether such a closure is `Fn` only after it has resolved
+/// every method, which is too late for the generated code to test it.
 fn has_stage_that_may_change(tokens: TokenStream) -> bool {
     let mut is_argument_of_other = false;
     tokens.into_iter().any(|token| {

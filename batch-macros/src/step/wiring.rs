@@ -12,7 +12,7 @@ use syn::{Ident, spanned::Spanned};
 
 #[derive(Default)]
 pub struct Wiring {
-    /// Evaluates the user's expressions, before the body can move an argument away.
+    /// Code that evaluates the user's expressions before the step's body can move an argument.
     pub values: TokenStream,
     pub checks: TokenStream,
     pub calls: TokenStream,
@@ -105,7 +105,7 @@ impl Wiring {
         }
     }
 
-    /// Errors about the variable are reported at `at`.
+    /// Binds `value` to a new variable, whose errors are reported at `at`.
     fn bind(&mut self, value: impl ToTokens, at: Span) -> Ident {
         let number = self.values.clone().into_iter().count();
         let name = local_at(&format!("option{number}"), at);

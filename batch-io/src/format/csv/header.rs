@@ -1,4 +1,4 @@
-//! Finds the header. The struct's own fields tell which line it is, and what separates it.
+//! Finds a CSV file's header line and separator, by looking for the names of the item's fields.
 
 use super::split::{Split, Splitter};
 use crate::{
@@ -15,19 +15,20 @@ use std::cmp::Reverse;
 
 const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 
-/// How far down the header may stand.
+/// How many lines at the top of a file are searched for the header.
 const LINES_SEARCHED: usize = 100;
 pub const BYTES_SEARCHED: usize = 64 * 1024;
 
 #[derive(Clone)]
 pub struct Header {
     pub separator: String,
-    /// The length of the text up to and with the header's line.
+    /// The number of bytes up to the end of the header line.
     pub length: usize,
     pub names: Vec<String>,
-    /// Its line, without the break.
+    /// The header line, without its line break.
     pub text: String,
-    /// If a space follows each separator, the first field that has one. It is no part of the value.
+    /// If the header has a space after each separator, the index of the first such field. From that field on, one
+    /// leading space is removed from each value.
     pub padded_from: Option<usize>,
     pub columns: Vec<Column>,
 }
@@ -44,7 +45,8 @@ fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
 }
 
 impl Header {
-    /// Picks the first of the lines and separators that give the most of `fields`. A map takes line 1.
+    /// Picks the line and separator that match the most of `fields`; the first wins a tie. For a map, which has no
+    /// `fields`, the header is the first line.
     pub fn find(
         text: &[u8],
         fields: Option<&[&'static str]>,
@@ -65,7 +67,7 @@ impl Header {
         check_columns(&header.names, &header.columns, fields).map(|()| header)
     }
 
-    /// In a file that should have none, a first line with every field's name is a header all the same.
+    /// Finds a header in a file that is read by position: a first line that names every field is still a header.
     pub fn unexpected(text: &[u8], fields: &[&'static str], dialect: &Dialect) -> Option<Self> {
         let header = Self::best(text, 1, Some(fields), dialect)?;
         (header.columns.len() == fields.len()
@@ -73,7 +75,8 @@ impl Header {
         .then_some(header)
     }
 
-    /// Whether a row below shows it to be the header, so that no better line further down makes a title of data.
+    /// Whether the line at `start` looks like a data row under this header. Such a row ends the search, because
+    /// choosing a better header further down would drop the rows above it as a title.
     fn heads(&self, start: usize, separator: &str, fields: usize) -> bool {
         let is_mostly_ours = self.columns.len() * 2 > self.names.len() || self.columns.len() > 2;
         is_mostly_ours
@@ -90,7 +93,7 @@ impl Header {
         dialect: &Dialect,
     ) -> Option<Self> {
         let (mut splitters, mut best) = (splitters(dialect), None::<Self>);
-        // A replay's first column is ours.
+        // In a replay, the first column is the reject id that the export added, so the padding starts one field later.
         let second = 1 + usize::from(dialect.is_replay);
         for start in line_starts(text).take(lines) {
             let mut is_row_of_best = false;
@@ -132,7 +135,7 @@ impl Header {
     }
 }
 
-/// Without a header: the separator by which the most lines near the top fit the item.
+/// Chooses the separator of a file without a header: the separator with which the most lines near the top fit the item.
 pub fn separator_for(text: &[u8], shape: Shape, dialect: &Dialect) -> Result<String, NeedsSetting> {
     let fits = |splitter: &Splitter| match shape {
         Shape::Struct(fields) => splitter.ends().len() == fields.len(),

@@ -1,3 +1,5 @@
+//! The CSV reader: its options, and the checks of each record against the header.
+
 use super::{
     header::{self, BYTES_SEARCHED, Header},
     row::{ByName, ByPosition, Row},
@@ -42,17 +44,18 @@ impl<T> FileReader<Text<Csv, T>> {
         self.set("separator", separator.into())
     }
 
-    /// Names the quote, if it is not `"`. With `None`, quotes are text like any other.
+    /// Sets the quote character, if it is not `"`. With `None`, quotes are ordinary text.
     pub fn quote(self, quote: impl Into<Option<char>>) -> Self {
         self.set("quote", quote.into().map_or("none".to_owned(), String::from))
     }
 
-    /// Inside quotes, takes the character after this one as it is, as in `\"`.
+    /// Sets an escape character. Inside quotes, the character after the escape is taken literally, as in `\"`.
     pub fn escape(self, escape: char) -> Self {
         self.set("escape", escape)
     }
 
-    /// Accepts quoted fields whose lines look like records, which otherwise pass for stray quotes.
+    /// Accepts a quoted field whose lines each look like a record. By default, such a field is
+    /// reported as stray quotes.
     pub fn multiline(self) -> Self {
         self.set("multiline", "yes")
     }
@@ -69,7 +72,7 @@ impl LineSyntax for Csv {}
 impl Syntax for Csv {
     fn start(&mut self, input: &mut Input, dialect: &Dialect) -> Result<usize, BoxError> {
         input.at_least(BYTES_SEARCHED)?;
-        // A long first line is a wide header.
+        // A wide header may be longer than the bytes that are searched, so read to the end of the first line.
         while !input.unread().iter().any(is_break) && !input.has_ended() {
             dialect.check_size(input.unread().len())?;
             input.read_more()?;
@@ -188,14 +191,16 @@ impl Csv {
             self.check_layout(record, header, dialect)?;
         }
         let text = dialect.text(self.splitter.text())?;
-        // Bytes on both sides of a separator, or its stand-in, could pass for text.
+        // Joining the fields can make invalid bytes look like UTF-8, and so can the placeholder for a long separator.
+        // So the original record is checked too.
         if self.splitter.separator.len() > 1 || !text.is_ascii() {
             dialect.text(record)?;
         }
         Ok(Row { text, ends, padded_from: header.and_then(|header| header.padded_from), dialect })
     }
 
-    /// A record of several lines is never skipped for its layout, since others may be among them.
+    /// Checks the record's quotes and its number of fields. If a record of several lines fails the check, it is never
+    /// skipped, because a stray quote may have joined other records to it.
     fn check_layout(
         &self,
         record: &[u8],
@@ -210,7 +215,8 @@ impl Csv {
         let (is_closed, lines) = (self.splitter.quotes_are_closed(record), line_breaks(record) + 1);
         let is_whole_row = |line: &[u8]| {
             let separators = memchr::memmem::find_iter(line, &self.splitter.separator).count();
-            // Prose often has a comma in a line, and seldom exactly one in each.
+            // With two columns, require exactly one separator: prose often has commas, but seldom
+            // exactly one in every line.
             match header.map_or(fields, |header| header.names.len()) {
                 columns @ 3.. => separators + 1 >= columns,
                 columns => columns == 2 && separators == 1,

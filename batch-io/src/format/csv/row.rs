@@ -39,7 +39,7 @@ impl<'a> Row<'a> {
 
 pub struct ByName<'a> {
     pub row: Row<'a>,
-    /// Those that are yet to be read.
+    /// The columns that have not been read yet.
     pub columns: &'a [Column],
 }
 
@@ -89,14 +89,15 @@ impl<'de> MapAccess<'de> for ByName<'_> {
     }
 }
 
-/// The fields from `next` on. An enum takes the first as its tag.
+/// Deserializes a row's fields in order, from the index `next`. An enum takes the first of these fields as its tag.
 pub struct ByPosition<'a> {
     pub row: Row<'a>,
     pub next: usize,
 }
 
 impl ByPosition<'_> {
-    /// A spreadsheet fills short rows up with empty fields, so only others are too many.
+    /// Visits the fields in order, and checks their number. Extra fields are allowed if they are empty, since a
+    /// spreadsheet pads short rows with empty fields.
     fn visit<'de, V: Visitor<'de>>(
         mut self,
         wanted: Option<usize>,
@@ -118,7 +119,7 @@ impl ByPosition<'_> {
         }
     }
 
-    /// A type that is one value.
+    /// Reads an item that is a single value. Any further fields must be empty.
     fn lone<T>(self, read: impl FnOnce(Field<'_>) -> Result<T, Flaw>) -> Result<T, Flaw> {
         let text = if self.next < self.row.ends.len() { self.row.text(self.next) } else { "" };
         Self { next: self.next + 1, ..self }.visit(Some(0), Nothing)?;

@@ -3,13 +3,14 @@
 use crate::dialect::Dialect;
 use csv_core::ReadRecordResult;
 
-/// Far above any real table's, and what keeps a line of nothing but separators small.
+/// The limit on a record's fields. It is far above any real table's width, and bounds the memory
+/// for a line that has only separators.
 pub const MOST_FIELDS: usize = 1 << 16;
 
-/// The parser takes one byte for a separator, and gets this for a longer one. It is in no UTF-8.
+/// The parser accepts only a separator of one byte, so this byte replaces a longer separator. It never occurs in UTF-8.
 const STAND_IN: u8 = 0xff;
 
-/// Holds the fields of the last record that it has split.
+/// Splits one record at a time, and holds the fields of the last record.
 pub struct Splitter {
     pub separator: String,
     quote: Option<u8>,
@@ -19,12 +20,12 @@ pub struct Splitter {
     ends: Vec<usize>,
     text_length: usize,
     fields: usize,
-    /// Whether the end of the file ended it, which it also does inside quotes.
+    /// Whether the last record was ended by the end of the file, which can also happen inside open quotes.
     is_last: bool,
 }
 
 pub enum Split {
-    /// With its line break.
+    /// The record's length in bytes, including its line break.
     Record(usize),
     More,
     TooManyFields,
@@ -52,7 +53,8 @@ impl Splitter {
         splitter
     }
 
-    /// A parser that has read nothing yet would drop a U+FEFF from the start of a record.
+    /// Resets the parser and feeds it an empty line. A parser that has read nothing yet would drop
+    /// a U+FEFF from the start of a record.
     fn start_afresh(&mut self) {
         self.parser.reset();
         self.parser.read_record(b"\n", &mut [0], &mut [0]);
@@ -78,7 +80,7 @@ impl Splitter {
         split
     }
 
-    /// To the parser, no input is the end of the file.
+    /// Passes `input` to the parser. The parser takes an empty `input` as the end of the file.
     #[inline]
     fn feed(&mut self, input: &[u8]) -> Split {
         let mut taken = 0;
@@ -113,7 +115,7 @@ impl Splitter {
                 if let Split::TooManyFields = self.feed(&[STAND_IN]) {
                     return Split::TooManyFields;
                 }
-                // Inside quotes it is text.
+                // No field has ended, so the separator is inside quotes. Put its real text in place of the placeholder.
                 if self.fields == fields {
                     self.text[self.text_length - 1] = separator[0];
                     self.feed(&separator[1..]);
@@ -149,7 +151,7 @@ impl Splitter {
         starts.zip(self.ends()).map(|(&start, &end)| &self.text[start..end])
     }
 
-    /// Quotes make the fields shorter than their record.
+    /// Whether the record may contain quotes. Removing quotes makes the fields and separators shorter than the record.
     #[inline]
     pub fn may_have_quotes(&self, record: &[u8]) -> bool {
         self.is_last
@@ -157,7 +159,8 @@ impl Splitter {
                 != record.len()
     }
 
-    /// Whether each field that opens with a quote also closes with one. The parser forgives the rest.
+    /// Whether each field that opens with a quote also closes with a quote. The parser itself does
+    /// not report this mistake.
     pub fn quotes_are_closed(&self, mut record: &[u8]) -> bool {
         let (Some(quote), separator) = (self.quote, self.separator.as_bytes()) else { return true };
         loop {

@@ -1,3 +1,5 @@
+//! The CSV writer: its header, its quoting and its choice of columns.
+
 use crate::{
     FileWriter, Format, LineFormat, Place, WriteError,
     export::guard_formulas,
@@ -11,8 +13,8 @@ use std::{collections::HashMap, ops::Range, path::Path};
 
 /// Writes each item as a line of CSV, or of TSV if the name says `.tsv`.
 ///
-/// A struct has a header of its fields' names. A tuple has none, and nor has an enum, whose variant's
-/// name is the first field.
+/// For a struct, the file has a header with the fields' names. For a tuple or an enum, it has no header. An enum's
+/// first field is the name of its variant.
 pub fn to_csv(path: impl AsRef<Path>) -> FileWriter<CsvFormat> {
     let separator = if has_extension(&uncompressed(path.as_ref()), "tsv") { "\t" } else { "," };
     let style = Style {
@@ -27,7 +29,7 @@ pub fn to_csv(path: impl AsRef<Path>) -> FileWriter<CsvFormat> {
 /// The format of [`to_csv`].
 pub struct CsvFormat {
     style: Style,
-    /// Empty for none.
+    /// The header's names, if the user has set them. An empty list means no header.
     header: Option<Vec<String>>,
     columns: Option<Vec<String>>,
     cells: Cells,
@@ -36,13 +38,13 @@ pub struct CsvFormat {
 /// Which fields are written in quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quoting {
-    /// Those with a separator, a quote or a line break.
+    /// Fields that contain a separator, a quote or a line break.
     WhereNeeded,
-    /// All but numbers and what is `None`.
+    /// Every field except numbers and `None`.
     Text,
-    /// All.
+    /// Every field.
     Always,
-    /// None. An item with a separator or a line break in a field is an `InvalidValue`.
+    /// No field. An item with a separator or a line break in a field is an `InvalidValue`.
     Never,
 }
 
@@ -54,13 +56,13 @@ struct Style {
 }
 
 impl FileWriter<CsvFormat> {
-    /// Separates fields with this in place of a comma.
+    /// Sets the separator between fields, in place of a comma.
     pub fn separator(mut self, separator: impl Into<String>) -> Self {
         self.format.style.separator = separator.into();
         self
     }
 
-    /// Quotes fields with this in place of `"`.
+    /// Sets the quote character, in place of `"`.
     pub fn quote(mut self, quote: char) -> Self {
         self.format.style.quote = quote.into();
         self
@@ -78,7 +80,8 @@ impl FileWriter<CsvFormat> {
         self
     }
 
-    /// Names the columns. These, like those of [`Self::columns`], are written even if no item is.
+    /// Sets the names in the header. With this method or [`Self::columns`], the header is written
+    /// even if there are no items.
     pub fn header(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.format.header = Some(names.into_iter().map(Into::into).collect());
         self
@@ -199,15 +202,15 @@ impl Style {
     }
 }
 
-/// Writes fields as they come.
+/// Writes one line's fields, in the order in which they arrive.
 struct Line<'a> {
     style: &'a Style,
     out: &'a mut Vec<u8>,
     start: usize,
     fields: usize,
-    /// Whether it is a struct's, and so must fit the header.
+    /// Whether every field has a name, as in a struct. Such a line must match the header.
     has_names: bool,
-    /// Made of the names' addresses, which is a quick way to see that they are the last item's.
+    /// A hash of the field names' addresses, for a quick check that an item has the same fields as the previous item.
     names: usize,
 }
 
@@ -228,7 +231,7 @@ impl<'a> Line<'a> {
 
     #[inline]
     fn end(&mut self, at: Place) {
-        // Other readers would take a lone empty field for no record.
+        // Quote a line's only field if it is empty, since other programs would ignore an empty line.
         if self.out.len() == self.start && self.style.quoting != Quoting::Never {
             self.out.extend(self.style.quote.repeat(2).bytes());
         }
@@ -255,7 +258,7 @@ impl Sink for Line<'_> {
     }
 }
 
-/// `None` once a value has no name.
+/// Collects an item's field names. Holds `None` if any value has no name.
 struct FieldNames(Option<Vec<String>>);
 
 impl FieldNames {
@@ -279,7 +282,7 @@ impl Sink for FieldNames {
 struct Chosen<'a> {
     style: &'a Style,
     columns: &'a [String],
-    /// Where each is in `text`.
+    /// For each column, the range of its value in `text`.
     found: HashMap<&'a str, Option<Range<usize>>>,
     text: Vec<u8>,
     is_map: bool,

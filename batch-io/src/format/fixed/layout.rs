@@ -9,19 +9,19 @@ pub struct Layout {
     pub counts_bytes: bool,
 }
 
-/// A field's place, from 0 and without its end.
+/// A field's position and format. `start` counts from 0, and `end` is exclusive.
 pub struct Slot {
     pub name: &'static str,
     pub start: usize,
     pub end: usize,
     pub pad: char,
-    /// `None` puts numbers to the right, and all else to the left.
+    /// Whether the value is aligned right. With `None`, numbers are aligned right and other values left.
     pub is_right: Option<bool>,
     pub decimals: usize,
     pub date_format: Option<&'static str>,
 }
 
-/// Whether each tag is there, and none starts with another.
+/// Whether no tag is empty, and no tag starts with another tag.
 pub const fn tags_differ(tags: &[&str]) -> bool {
     let mut pair = 0;
     while pair < tags.len() * tags.len() {
@@ -40,7 +40,7 @@ pub const fn tags_differ(tags: &[&str]) -> bool {
 }
 
 impl Layout {
-    /// How many places a character takes.
+    /// The width of a character: 1, or its length in `encoding` if the layout counts bytes.
     pub(super) fn width_of(&self, letter: char, encoding: &'static Encoding) -> usize {
         match encoding.output_encoding() {
             _ if letter.is_ascii() || !self.counts_bytes => 1,

@@ -1,4 +1,4 @@
-//! Lines whose fields have fixed places.
+//! Fixed-width files, in which each field has a fixed position in its line.
 
 pub mod layout;
 mod read;
@@ -22,18 +22,18 @@ pub fn fixed_width<T: FixedWidth>(path: impl AsRef<Path>) -> FileReader<Text<Fix
     FileReader::new(path, Text::new(Fixed::default()))
 }
 
-/// Writes items with `#[derive(FixedWidth)]`. A value that does not fit is an `InvalidValue`, never cut.
+/// Writes items with `#[derive(FixedWidth)]`. A value that does not fit is an `InvalidValue`, and is never truncated.
 pub fn to_fixed_width(path: impl AsRef<Path>) -> FileWriter<Fixed> {
     FileWriter::new(path, Fixed::default())
 }
 
-/// A record whose fields have fixed places in a line. It is derived.
+/// A record whose fields have fixed positions in a line. Implement it with `#[derive(FixedWidth)]`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not say where its fields are in a line",
     note = "give it `#[derive(FixedWidth)]`, and each field `#[fixed(width = ..)]` or `#[fixed(at = ..)]`"
 )]
 pub trait FixedWidth: Sized {
-    /// What each of its lines starts with.
+    /// The text that each line of this record type starts with.
     const TAG: &str;
 
     #[doc(hidden)]
@@ -42,12 +42,12 @@ pub trait FixedWidth: Sized {
     #[doc(hidden)]
     fn write(&self, line: LineOut<'_>) -> Result<(), WriteError>;
 
-    /// Its line, for a title or a footer.
+    /// Formats the record as a line, for use as a title or a footer.
     fn to_line(&self) -> Result<String, WriteError> {
         self.to_line_in("utf-8")
     }
 
-    /// The same, for a layout that counts the bytes of another encoding.
+    /// Formats the record as a line, for a layout that counts bytes in an encoding other than UTF-8.
     fn to_line_in(&self, encoding: &str) -> Result<String, WriteError> {
         let (mut out, encoding) = (Vec::new(), encoding::named(encoding)?);
         self.write(LineOut::new(&mut out, &mut Default::default(), encoding))?;

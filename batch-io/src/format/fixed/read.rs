@@ -1,3 +1,5 @@
+//! Reads the fields of a fixed-width line, for the code that `#[derive(FixedWidth)]` generates.
+
 #![allow(missing_docs)]
 
 use super::layout::{Layout, Slot};
@@ -10,13 +12,13 @@ use chrono::{NaiveDate, NaiveDateTime};
 use rust_decimal::Decimal;
 use serde::de::{DeserializeOwned, Error};
 
-/// Stands for a place that is inside a character.
+/// The offset that marks a position in the middle of a multi-byte character.
 const INSIDE: usize = usize::MAX;
 
 /// A line that is being read.
 pub struct LineIn<'a> {
     text: &'a str,
-    /// For each place, its byte in `text`. Empty if the line is ASCII.
+    /// For each position in the line, its byte offset in `text`. Empty if the line is ASCII.
     offsets: &'a mut Vec<usize>,
     dialect: &'a Dialect,
 }
@@ -42,7 +44,7 @@ impl<'a> LineIn<'a> {
             .into()
     }
 
-    /// Blanks may follow the layout's end.
+    /// Checks the line's tag and length against the layout. Extra spaces at the end of the line are allowed.
     #[inline]
     pub fn fit(&mut self, layout: &Layout, slots: &[Slot]) -> Result<(), Flaw> {
         self.offsets.clear();
@@ -72,7 +74,7 @@ impl<'a> LineIn<'a> {
                     .extend(std::iter::repeat_n(INSIDE, layout.width_of(letter, encoding) - 1));
                 continue;
             }
-            // The first byte of a character is all that its field had room for.
+            // An invalid byte at the end of a field is probably a multi-byte character that the field had no room for.
             let cut =
                 slots.iter().find(|slot| layout.counts_bytes && slot.end == self.offsets.len());
             return Err(cut.map_or_else(|| self.dialect.not_text().into(), cuts_through));
@@ -93,7 +95,7 @@ impl<'a> LineIn<'a> {
             .zip(self.offset(slot.end))
             .and_then(|(start, end)| self.text.get(start..end));
         let text = text.ok_or_else(|| cuts_through(slot))?;
-        // Zeros stay, since a number does not mind them and a code needs them.
+        // Padding zeros are kept, since they do not change a number and may be part of a code.
         let text = match (slot.pad, slot.is_right) {
             ('0', _) => text.trim_ascii(),
             (pad, _) if pad != ' ' && text.trim_ascii().is_empty() => "",
@@ -141,7 +143,7 @@ fn date<T: DeserializeOwned>(text: &str, format: &str) -> Result<T, Flaw> {
     ))
 }
 
-/// `12.34` for `0001234`. The sign may come first or last.
+/// Reads a number with an implied decimal point: with 2 decimals, `0001234` is 12.34. The sign may come first or last.
 #[inline]
 fn with_point<T: DeserializeOwned>(text: &str, decimals: usize) -> Result<T, Flaw> {
     let digits = text

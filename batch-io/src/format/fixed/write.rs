@@ -1,3 +1,5 @@
+//! Writes the fields of a fixed-width line, for the code that `#[derive(FixedWidth)]` generates.
+
 #![allow(missing_docs)]
 
 use super::layout::{Layout, Slot};
@@ -141,7 +143,8 @@ impl Room<'_> {
     }
 }
 
-/// `None` if the format would lose a part of the value, as `%y` does with another century.
+/// Formats an ISO date or time. Returns `None` if the format would lose a part of the value, as
+/// `%y` does with another century.
 fn formatted(plain: &str, format: &str) -> Option<String> {
     let day = plain.parse::<NaiveDate>().ok();
     let time = day.map(|day| day.and_time(NaiveTime::MIN)).or_else(|| plain.parse().ok())?;

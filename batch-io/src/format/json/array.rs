@@ -1,3 +1,5 @@
+//! Reads the elements of a JSON array without loading the whole file.
+
 use super::{direct, extent};
 use crate::{
     FileReader, Text,
@@ -14,7 +16,7 @@ use batch_core::{BoxError, Position};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::path::Path;
 
-/// Reads the elements of a JSON array, one at a time. Numbers reach decimals with every digit.
+/// Reads the elements of a JSON array, one at a time. A number that is read into a decimal keeps every digit.
 pub fn json<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<Text<JsonArray, T>> {
     FileReader::new(path, Text::new(JsonArray::default()))
 }
@@ -30,13 +32,13 @@ pub struct JsonArray {
 enum Stage {
     #[default]
     Top,
-    /// Among the members of the object around the array.
+    /// Inside the object that contains the array, before the array's key.
     BeforeArray,
     BeforeElement,
     AfterElement,
     AfterArray,
     Done,
-    /// Values with nothing around them.
+    /// In a replay, whose values are not inside an array.
     Replay,
 }
 
@@ -168,7 +170,8 @@ fn unexpected(stage: Stage, text: &[u8], dialect: &Dialect) -> Flaw {
 }
 
 impl<T: DeserializeOwned> Parses<T> for JsonArray {
-    /// Where brackets or quotes are amiss, what looks like one element may be several.
+    /// Invalid JSON fails the step if the element is an array or has a nested object, because a misplaced bracket or
+    /// quote may have joined several elements. Other invalid elements can be skipped.
     #[inline]
     fn parse(&mut self, record: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
         direct::parse(dialect.text(record)?, dialect).map_err(|flaw| match *flaw.0 {

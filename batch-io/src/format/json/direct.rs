@@ -1,4 +1,5 @@
-//! Reads a struct in one pass, if its keys are the fields' own and its plain values need no respelling.
+//! The fast path for JSON: reads a struct in one pass, if the keys match its fields exactly and its strings and
+//! integers need no conversion.
 
 use super::value::{Json, Name, invalid};
 use crate::{
@@ -12,7 +13,7 @@ use serde::{
 };
 use serde_json::{de::StrRead, value::RawValue};
 
-/// `None` leaves the record, and any explaining, to [`Json`].
+/// Returns `None` on any failure. [`Json`] then reads the record again, and explains the error if there is one.
 #[inline]
 fn in_one_pass<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Option<T> {
     let mut parser = serde_json::Deserializer::from_str(text);
@@ -21,7 +22,7 @@ fn in_one_pass<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Option<T> 
 
 struct Direct<'a, 'de>(&'a mut serde_json::Deserializer<StrRead<'de>>, &'de Dialect);
 
-/// A visitor, or the members that it is given.
+/// Wraps a struct's visitor, or the map that the visitor reads, together with the struct's field names.
 struct Of<'de, T> {
     inner: T,
     fields: &'static [&'static str],
@@ -98,13 +99,14 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Of<'de, A> {
     }
 }
 
-/// Text that is not JSON is a [`Problem::File`], since only the caller knows what it may have swallowed.
+/// Parses one record. Invalid JSON is a [`Problem::File`], since only the caller knows whether the
+/// text may include other records.
 #[inline]
 pub fn parse<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Result<T, Flaw> {
     if let Some(item) = in_one_pass(text, dialect) {
         return Ok(item);
     }
-    // An object is checked as it is taken apart.
+    // An object is validated while it is split into members, so only other values are validated here.
     if !text.starts_with('{') {
         serde_json::from_str::<&RawValue>(text).map_err(invalid)?;
     }

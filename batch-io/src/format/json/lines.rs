@@ -1,3 +1,5 @@
+//! Reads JSON Lines, in which each line is one JSON value.
+
 use super::{direct, extent};
 use crate::{
     FileReader, Text,
@@ -13,7 +15,7 @@ use batch_core::BoxError;
 use serde::de::DeserializeOwned;
 use std::path::Path;
 
-/// Reads a JSON value from each line. Numbers reach decimals with every digit.
+/// Reads a JSON value from each line. A number that is read into a decimal keeps every digit.
 pub fn json_lines<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<Text<JsonLines, T>> {
     let wants_objects = matches!(Shape::of::<T>(), Shape::Struct(_) | Shape::Map);
     FileReader::new(path, Text::new(JsonLines { wants_objects }))

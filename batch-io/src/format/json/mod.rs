@@ -15,7 +15,8 @@ use crate::{
     error::{Flaw, Problem},
 };
 
-/// One value that stands alone, such as a message's. Whatever is wrong with it is wrong with it alone.
+/// Parses a separate JSON value, such as a Kafka message. Invalid JSON here cannot affect other
+/// records, so it can be skipped.
 #[cfg(any(feature = "http", feature = "kafka"))]
 pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
     use crate::read::syntax::Parses;
@@ -30,9 +31,9 @@ pub fn encode(item: &impl serde::Serialize) -> Result<Vec<u8>, crate::WriteError
     writer::write(item, &mut json).map(|()| json)
 }
 
-/// The length of the value that `text` starts with, by its quotes and brackets alone.
+/// The length of the JSON value at the start of `text`, found from its quotes and brackets without parsing it.
 ///
-/// `None` if it goes on beyond `text`.
+/// Returns `None` if the value continues beyond `text`.
 #[inline]
 fn extent(text: &[u8], dialect: &Dialect) -> Result<Option<usize>, Flaw> {
     if !matches!(text.first(), Some(b'{' | b'[' | b'"')) {

@@ -1,4 +1,4 @@
-//! Reads a JSON value from its own text, so that no number passes through a float on its way.
+//! Deserializes a JSON value from its source text, so that no number is rounded by conversion to a float.
 
 use crate::{
     dialect::Dialect,
@@ -75,7 +75,8 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// A string may be spelled as a person would. A number is as JSON has it.
+    /// Passes a single value to `read`. A string may use human spellings, such as `1,234.50`; a
+    /// number is read literally.
     #[inline]
     fn scalar<T>(self, read: impl FnOnce(Field<'_>) -> Result<T, Flaw>) -> Result<T, Flaw> {
         match self.text.as_bytes() {
@@ -126,7 +127,7 @@ impl<'de> Deserializer<'de> for Json<'de> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Flaw> {
-        // That is how a `RawValue` asks for its text.
+        // serde_json's `RawValue` asks for its text through this special name.
         if name.starts_with("$serde_json") {
             return serde_json::Deserializer::from_str(self.text)
                 .deserialize_newtype_struct(name, visitor)

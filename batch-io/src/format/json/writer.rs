@@ -1,3 +1,5 @@
+//! Writes items as JSON Lines or as one JSON array.
+
 use super::JsonLines;
 use crate::{
     FileWriter, Format, LineFormat, Place, WriteError,
@@ -64,7 +66,7 @@ impl serde_json::ser::Formatter for NotesNull<'_> {
         out.write_all(b"null")
     }
 
-    /// A `RawValue` may be spread over lines. In JSON a line break is only ever a blank.
+    /// Removes the line breaks from a `RawValue`. That is safe, because a line break in JSON can only be whitespace.
     fn write_raw_fragment<W: ?Sized + std::io::Write>(
         &mut self,
         out: &mut W,
@@ -74,7 +76,7 @@ impl serde_json::ser::Formatter for NotesNull<'_> {
     }
 }
 
-/// serde_json writes NaN and infinity as `null`, without a word.
+/// Rejects NaN and infinity, which serde_json would silently write as `null`.
 struct FiniteOnly;
 
 impl Sink for FiniteOnly {

@@ -14,7 +14,7 @@ use parquet::{
 const BATCH: usize = 1024;
 
 pub trait Values: Send {
-    /// Adds the next value to the rows. Returns false, and adds nothing, if no cell can hold it.
+    /// Adds the column's next value to `rows`. Returns false, and adds nothing, if the value is out of a cell's range.
     fn push_next(&mut self, rows: &mut Rows) -> Result<bool>;
 }
 
@@ -22,7 +22,7 @@ struct Typed<D: DataType, F> {
     reader: ColumnReaderImpl<D>,
     cell_of: F,
     values: Vec<D::T>,
-    /// For each row, 1 if it has a value. Empty if each must have one.
+    /// Parquet's definition levels: for each row, 1 if it has a value and 0 if it is null. Empty for a required column.
     levels: Vec<i16>,
     rows: usize,
     next_row: usize,

@@ -1,6 +1,7 @@
-//! The rows of a Parquet file until the step completes. The file ends in an index, and cannot be cut back.
+//! The draft, which holds a Parquet file's rows until the step completes. A real Parquet file ends with an index, so it
+//! cannot be truncated after a rollback or a restart.
 //!
-//! Each value is its length, or [`NULL`], in four bytes, and then its bytes as Parquet has them.
+//! Each value is stored as four bytes with its length, or [`NULL`], followed by its bytes in Parquet's representation.
 
 use crate::{WriteError, error::quoted, value::cells::Sink};
 use batch_core::row::{Cell, Column, Kind};
@@ -10,9 +11,9 @@ use std::io::{self, BufRead};
 
 const NULL: u32 = u32::MAX;
 
-/// Drafts one row.
+/// Writes one row to the draft.
 pub struct Row<'a> {
-    /// Those that are yet to be given a value.
+    /// The columns that have no value yet.
     pub columns: &'a [Column],
     pub out: &'a mut Vec<u8>,
 }
@@ -118,11 +119,11 @@ fn microseconds(text: &str) -> Option<i64> {
 pub struct Values {
     pub bytes: Vec<u8>,
     pub lengths: Vec<u32>,
-    /// For each row, 1 if it has a value.
+    /// Parquet's definition levels: for each row, 1 if it has a value and 0 if it is null.
     pub levels: Vec<i16>,
 }
 
-/// Reads whole rows, up to about `most` bytes. Returns false if there were none.
+/// Reads whole rows from the draft into `columns`, up to about `most` bytes. Returns false if no rows were left.
 pub fn read_group(
     draft: &mut dyn BufRead,
     columns: &mut [Values],

@@ -1,3 +1,5 @@
+//! Reads a Parquet file as rows of cells, one row group at a time.
+
 use super::column::{self, Values};
 use crate::{
     FileReader, ReadError,
@@ -29,7 +31,8 @@ pub fn parquet<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<Tabula
 #[derive(Default)]
 struct Parquet {
     file: Option<SerializedFileReader<SharedFile>>,
-    /// For each column, its place among the file's leaves. A nested column has several.
+    /// For each top-level column, the index of its leaf column. A nested column may have several
+    /// leaves, and is never read.
     leaves: Vec<usize>,
     next_group: usize,
     left_in_group: u64,
@@ -121,7 +124,7 @@ impl InputFormat for Parquet {
     }
 }
 
-/// One place in a file that each column reads at a place of its own.
+/// A handle to a shared file with its own read offset, so that each column can be read independently.
 struct SharedFile {
     file: Arc<Mutex<InputFile>>,
     offset: u64,
@@ -149,7 +152,7 @@ impl ChunkReader for SharedFile {
     }
 
     fn get_bytes(&self, offset: u64, length: usize) -> parquet::errors::Result<bytes::Bytes> {
-        // A damaged file may name any length, which must not be allocated.
+        // A damaged file may claim any length, so check the length before allocating.
         if length as u64 > self.len().saturating_sub(offset) {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }

@@ -1,4 +1,4 @@
-//! The type that a column is written as.
+//! Chooses the Parquet type that each column is written as.
 
 use batch_core::row::{Column, Kind};
 use parquet::{

@@ -1,3 +1,5 @@
+//! Writes items to a draft, and builds the Parquet file from the draft when the step completes.
+
 use super::{
     draft::{Row, Values, other_fields, read_group},
     schema::in_schema,
@@ -24,12 +26,12 @@ use std::{
     sync::Arc,
 };
 
-/// A row group is held in memory.
+/// The size of a row group in bytes. A whole group is held in memory while it is written.
 const ROW_GROUP: usize = 8 << 20;
 
 /// Writes a struct's fields as Parquet columns, compressed with Snappy.
 ///
-/// The columns' types are those that the struct is read from, so it needs `Deserialize` too.
+/// The columns' types are found from the struct's `Deserialize` implementation, so the struct needs that trait too.
 pub fn to_parquet(path: impl AsRef<Path>) -> FileWriter<ParquetFormat> {
     FileWriter::new(
         path,
@@ -40,7 +42,7 @@ pub fn to_parquet(path: impl AsRef<Path>) -> FileWriter<ParquetFormat> {
 /// The format of [`to_parquet`].
 pub struct ParquetFormat {
     decimals: Vec<(String, u8, u8)>,
-    /// Empty until they are first needed.
+    /// Empty until `find_columns` first runs.
     columns: Vec<Column>,
     cells: Cells,
 }

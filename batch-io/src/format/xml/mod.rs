@@ -1,4 +1,4 @@
-//! XML with a repeated element. No entity of a DTD is ever expanded.
+//! XML files in which each record is a repeated element. Entities that a DTD defines are never expanded.
 
 mod reader;
 mod tree;

@@ -1,3 +1,5 @@
+//! Finds the record elements in an XML document, and checks the document around them.
+
 use super::{
     tree::{Tree, next_event},
     value::Element,
@@ -25,7 +27,7 @@ use std::{collections::BTreeSet, path::Path};
 const ENTITIES: &str =
     "it uses an entity of its DTD, and those are never expanded; have the sender write them out";
 
-/// Reads each `element`, wherever it stands. Its attributes and child elements are the item's fields.
+/// Reads each `element`, at any depth in the document. Its attributes and child elements are the item's fields.
 ///
 /// For an enum, name each variant's element, as in `"order|refund"`.
 pub fn xml<T: DeserializeOwned>(path: impl AsRef<Path>, element: &str) -> FileReader<Text<Xml, T>> {
@@ -43,7 +45,7 @@ pub struct Xml {
     strays: Strays,
 }
 
-/// The document around the records.
+/// The parser's state in the document outside the records.
 #[derive(Default, Serialize, Deserialize)]
 struct Outer {
     open: Vec<String>,
@@ -52,7 +54,7 @@ struct Outer {
     has_records: bool,
 }
 
-/// The item's fields that were met outside any record, and the last element that had one.
+/// The item's fields that were found outside any record, and the last element that contained such a field.
 #[derive(Default)]
 struct Strays {
     fields: BTreeSet<&'static str>,
@@ -64,7 +66,7 @@ fn declared_encoding(start: &[u8]) -> Option<&'static Encoding> {
     else {
         return None;
     };
-    // What could be read as ASCII is not UTF-16, whatever it says.
+    // The declaration was readable as ASCII, so the file is not UTF-16 even if it claims to be.
     Encoding::for_label(declaration.encoding()?.ok()?.as_bytes())
         .filter(|declared| declared.is_ascii_compatible())
 }
@@ -83,7 +85,7 @@ impl Syntax for Xml {
         if text[0] != b'<' {
             return self.pass_text(text);
         }
-        // Up to a tag's end, so that no character is cut in two.
+        // Parse only up to the last `>`, so that the text does not end in the middle of a character.
         let Some(last) = memchr::memrchr(b'>', text) else { return Ok(Cut::More) };
         let mut reader = Reader::from_reader(&text[..=last]);
         (reader.config_mut().allow_unmatched_ends, reader.config_mut().allow_dangling_amp) =
@@ -175,7 +177,7 @@ impl Xml {
                 "it is not valid XML: there is text outside the root element".to_owned(),
             )
             .into()),
-            // It may stand for records.
+            // The entity might expand to records, which would be lost.
             0 if self.outer.has_entities && text[..length].contains(&b'&') => {
                 Err(Problem::File(ENTITIES.to_owned()).into())
             }
@@ -183,7 +185,8 @@ impl Xml {
         }
     }
 
-    /// A file without records may be empty for good reason, or have them under another name.
+    /// Notes the item's fields that appear outside any record. They tell a file that is really empty from a file whose
+    /// records have another element name.
     fn note_strays(&mut self, tag: &BytesStart<'_>) {
         self.outer.has_root = true;
         if self.outer.has_records {

@@ -11,15 +11,15 @@ use quick_xml::{
 };
 use std::ops::Range;
 
-/// An element, or an attribute, whose name then starts with `@`.
+/// An element or an attribute. An attribute's name starts with `@`.
 pub struct Node {
     name: Range<u32>,
-    /// What comes before its first child element.
+    /// The text before the node's first child element.
     text: Range<u32>,
-    /// The index of the first node that is not inside it.
+    /// The index of the first node after this node's descendants.
     end: u32,
     pub has_elements: bool,
-    /// Whether there is text between or after those.
+    /// Whether there is text between or after the child elements.
     pub is_mixed: bool,
 }
 
@@ -28,12 +28,12 @@ pub struct Tree {
     pub nodes: Vec<Node>,
     strings: String,
     open: Vec<usize>,
-    /// The first fault that is the record's own, and leaves its end certain.
+    /// The first error that affects only this record. The record's end is still certain, so it can be skipped.
     pub fault: Option<String>,
     pub has_unknown_entity: bool,
 }
 
-/// `None` if the text ends before the event does.
+/// Reads the next XML event. Returns `None` if the text ends before the event is complete.
 pub fn next_event<'a>(
     reader: &mut Reader<&'a [u8]>,
     dialect: &Dialect,
@@ -70,7 +70,7 @@ impl Tree {
         })
     }
 
-    /// Reads the element that `first` opens. Returns false if the text ends before it does.
+    /// Reads the element that `first` opens. Returns false if the text ends before the element is closed.
     pub fn read<'a>(
         &mut self,
         first: Event<'a>,
@@ -129,7 +129,7 @@ impl Tree {
         let element = self.nodes.len();
         self.open.push(element);
         self.add([tag.local_name().into_inner(), ""], "");
-        // A doubled one is caught as a field given twice, which takes no search.
+        // The search for duplicate attributes is off, since a duplicate is caught later as a field that is given twice.
         for attribute in tag.attributes().with_checks(false) {
             let read = attribute
                 .map_err(Into::into)

@@ -21,10 +21,10 @@ const TEXT: &str = "$text";
 #[derive(Clone, Copy)]
 pub struct Element<'a> {
     pub tree: &'a Tree,
-    /// The siblings of one name, of which only a list takes several.
+    /// The sibling nodes with one name. Only a list field accepts more than one node.
     pub nodes: &'a [usize],
     pub dialect: &'a Dialect,
-    /// Whether it stands for the element's text alone.
+    /// Whether this value is only the element's text, without its attributes and children.
     pub is_text: bool,
 }
 
@@ -111,7 +111,7 @@ impl<'de> Deserializer<'de> for Element<'_> {
     ) -> Result<V::Value, Flaw> {
         let (tree, node) = (self.tree, self.only()?);
         let mut children: Vec<_> = tree.children(node).collect();
-        // In the fields' own order, each is there once.
+        // Sort to group children with the same name. If the children match the fields in order, no name is repeated.
         if !children.iter().map(|&child| tree.name(child)).eq(fields.iter().copied()) {
             children.sort_by_key(|&child| tree.name(child));
         }
@@ -129,7 +129,8 @@ impl<'de> Deserializer<'de> for Element<'_> {
         visitor.visit_map(Members::new(&members, fields))
     }
 
-    /// A record's own name is its variant. Inside it, a lone child's name is, or else the text.
+    /// For a whole record, the element's name is the variant. For a field, the variant is the name of its only child
+    /// element, or else its text.
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         name: &'static str,

@@ -1,3 +1,5 @@
+//! Writes items as the child elements of an XML root.
+
 use crate::{FileWriter, Format, Place, WriteError, write::encoding::is_utf16};
 use quick_xml::se::{Serializer, Utf8Writer};
 use serde::Serialize;
@@ -19,7 +21,7 @@ pub struct XmlFormat {
 }
 
 impl FileWriter<XmlFormat> {
-    /// Writes another encoding than UTF-8. An item with a character that it lacks is an `InvalidValue`.
+    /// Writes in an encoding other than UTF-8. An item with a character that the encoding lacks is an `InvalidValue`.
     pub fn encoding(self, label: &str) -> Self {
         self.in_encoding(label)
     }
