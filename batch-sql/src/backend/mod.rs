@@ -25,7 +25,7 @@ use sea_orm::{DbErr, ExecResult, QueryResult, Values};
 use sqlx::error::DatabaseError;
 use std::sync::Arc;
 
-/// One database.
+/// A database that can be connected to. SQLite, PostgreSQL and MySQL each implement this trait.
 #[async_trait]
 pub trait Backend: Send + Sync {
     fn dialect(&self) -> &'static Dialect;
@@ -33,12 +33,12 @@ pub trait Backend: Send + Sync {
     async fn connect(&self, read_only: bool) -> Result<Box<dyn Driver>, DbErr>;
 }
 
-/// One connection.
+/// One open connection to a database.
 #[async_trait]
 pub trait Driver: Send {
     async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr>;
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr>;
-    /// Sends a query's rows on as they arrive, so many at a time.
+    /// Runs a query, and sends its rows to `batches` as they arrive, `size` rows at a time.
     async fn stream(
         &mut self,
         sql: String,
@@ -49,19 +49,19 @@ pub trait Driver: Send {
     /// Runs any number of statements without parameters.
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr>;
 
-    /// Runs our own statements that create tables, inside a transaction.
+    /// Runs the statements that create tables. The caller has opened a transaction.
     async fn define(&mut self, ddl: &str) -> Result<(), DbErr> {
         self.script(ddl).await.map(drop)
     }
 
     async fn begin(&mut self, durable: bool) -> Result<(), DbErr>;
-    /// Begins a transaction that only reads, and sees the database as it is now for as long as that takes.
+    /// Begins a read-only transaction, which sees the database as it is now until the transaction ends.
     async fn begin_snapshot(&mut self) -> Result<(), DbErr>;
-    /// With `more`, the next transaction may be opened in the same round trip.
+    /// Commits. If `more` is true, the driver may open the next transaction in the same round trip.
     async fn commit(&mut self, more: bool) -> Result<(), DbErr>;
-    /// Runs an update of our own, and commits only if it has changed one row. Returns whether it has.
+    /// Runs `update`, and commits only if it changed exactly one row. Returns whether the transaction committed.
     ///
-    /// The update also fails in an aborted transaction, whose COMMIT would not.
+    /// The update also detects an aborted transaction, in which COMMIT alone would report no error.
     async fn commit_bound(
         &mut self,
         update: String,
@@ -74,7 +74,8 @@ pub trait Driver: Send {
         }
         Ok(has_changed)
     }
-    /// The same, but to save a round trip the values may go into the statement's text, which a server logs.
+    /// Like `commit_bound`, but may put the values into the statement's text to save a round trip. A server may log
+    /// that text, so the values must not be private.
     async fn commit_inlined(
         &mut self,
         update: String,
@@ -88,21 +89,22 @@ pub trait Driver: Send {
     fn transaction_has_ended(&self) -> bool;
     async fn check_constraints(&mut self) -> Result<(), DbErr>;
 
-    /// Keeps others from changing the schema until the transaction ends.
+    /// Keeps other connections from changing the schema until the transaction ends.
     async fn lock_schema(&mut self) -> Result<(), DbErr>;
-    /// Takes a lock that dies with the process. False if another has it.
+    /// Takes a lock that is released when the process dies. Returns false if someone else holds the lock.
     async fn try_lock(&mut self, name: &str) -> Result<bool, DbErr>;
     async fn unlock(&mut self, name: &str) -> Result<(), DbErr>;
     /// Ends the connection that holds the lock, where that is possible.
     async fn break_lock(&mut self, name: &str) -> Result<(), DbErr>;
-    /// Marks this connection as the owner's, and ends those of the step's earlier owners.
+    /// Marks this connection as belonging to `owner`, and ends the connections of the step's earlier owners.
     async fn displace(&mut self, owner: &Owner, checkpoints: &str) -> Result<(), DbErr>;
 
     /// Looks a table up by its quoted name.
     async fn catalog(&mut self, table: &str) -> Result<Option<Catalog>, DbErr>;
     /// The statements that create an entity's table.
     fn creation(&self, shape: &Shape) -> String;
-    /// Writes by the fastest way that gives the plain statements' result. Returns how many rows they found.
+    /// Writes the rows by the fastest method that gives the same result as plain statements. Returns the number of rows
+    /// affected.
     fn write<'a>(
         &'a mut self,
         target: &'a Target,
@@ -133,7 +135,7 @@ pub fn open(url: &str) -> Result<Arc<dyn Backend>, DbErr> {
     }
 }
 
-/// The database that a pool connects to, and its URL.
+/// Returns a backend with the same connection options as `pool`, and the database's URL.
 pub fn like(pool: &sea_orm::DatabaseConnection) -> Result<(Arc<dyn Backend>, String), DbErr> {
     match &pool.inner {
         sea_orm::DatabaseConnectionType::SqlxSqlitePoolConnection(_) => {
@@ -186,7 +188,7 @@ pub fn explain(error: &dyn DatabaseError) -> String {
     error.message().to_owned()
 }
 
-/// The row of a bulk insert into this table that the database blames, from 0.
+/// The index, from 0, of the row that caused a bulk insert into `table` to fail, if the error names a row.
 #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
 pub fn suspect(error: &DbErr, table: &str) -> Option<usize> {
     #[cfg(feature = "postgres")]
@@ -195,7 +197,7 @@ pub fn suspect(error: &DbErr, table: &str) -> Option<usize> {
     None
 }
 
-/// A column's value, if it is text that sorts as it compares.
+/// Reads a column as text. Fails for a MySQL value that only looks like text, such as bytes or a `uuid`.
 pub fn text_in(row: &QueryResult, column: &str) -> Result<String, DbErr> {
     #[cfg(feature = "mysql")]
     if row.try_as_mysql_row().is_some_and(|row| !mysql::keys::has_text(row, column)) {
@@ -204,7 +206,8 @@ pub fn text_in(row: &QueryResult, column: &str) -> Result<String, DbErr> {
     row.try_get_by(column)
 }
 
-/// What a value is, and what to do, if it sorts in another order than it would compare in as a key.
+/// Checks for a key value that the database sorts in one order and compares in another. Returns a description of such a
+/// value, with advice, for an error message.
 pub fn sorts_oddly(row: &QueryResult, column: &str) -> Option<&'static str> {
     #[cfg(feature = "mysql")]
     if let Some(row) = row.try_as_mysql_row() {
@@ -227,7 +230,7 @@ pub fn is_null(row: &QueryResult, column: &str) -> bool {
         .is_some_and(|row| row.try_get_raw(column).is_ok_and(|value| value.is_null()))
 }
 
-/// Whether a server's column holds decimals.
+/// Whether the column has the decimal type of PostgreSQL or MySQL. SQLite has no such type.
 #[cfg_attr(
     not(any(feature = "mysql", feature = "postgres")),
     expect(unused_variables, unused_imports)
@@ -245,7 +248,7 @@ pub fn is_decimal(row: &QueryResult, column: &str) -> bool {
     false
 }
 
-/// A server's decimal with all of its digits, which sqlx rounds to fit.
+/// Reads a PostgreSQL or MySQL decimal as text with all of its digits. sqlx would round it to fit a `Decimal`.
 #[cfg_attr(not(any(feature = "mysql", feature = "postgres")), expect(unused_variables))]
 pub fn digits_in(row: &QueryResult, column: &str) -> Option<String> {
     #[cfg(feature = "postgres")]

@@ -1,4 +1,4 @@
-//! What the drivers do alike.
+//! Helpers that the database drivers share.
 #![cfg_attr(
     not(any(feature = "mysql", feature = "postgres")),
     allow(dead_code, reason = "most of it is for servers")
@@ -21,7 +21,8 @@ const ROWS_PER_STATEMENT: usize = 512;
 
 pub type Batches = tokio::sync::mpsc::Sender<Result<Vec<QueryResult>, DbErr>>;
 
-/// Parses a URL, unless its password would end up among the `names` that errors quote.
+/// Parses a server's URL. Refuses a URL whose password would be parsed as part of the host, user or database name,
+/// since errors quote those. `names` returns the three names as one string.
 pub fn check_server_url<O: FromStr>(
     scheme: &str,
     url: &str,
@@ -32,13 +33,13 @@ pub fn check_server_url<O: FromStr>(
             "write the URL as {scheme}://USER:PASSWORD@HOST:PORT/DATABASE, with %-escapes for any / ? # or % in the password"
         ))
     };
-    // The parser would take the rest of such a password for a name.
+    // If a password has an unescaped `/`, `?` or `#`, the parser could take the rest of it for the database's name.
     let (_, rest) = url.split_once("://").ok_or_else(unreadable)?;
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     if authority.contains(':') && path.split('=').next().unwrap_or(path).contains('@') {
         return Err(unreadable());
     }
-    // So it would with `&` for `?`.
+    // A password also ends up in a name if the URL has `&` in place of `?`.
     url.parse()
         .ok()
         .filter(|options| !names(options).to_ascii_lowercase().contains("password="))
@@ -66,7 +67,8 @@ pub async fn forward<R: Into<QueryResult>>(
     Ok(())
 }
 
-/// Halves a statement until its values have at most so many bytes, or it is one row.
+/// Writes the rows with plain statements of many rows. A statement is halved until its values have at most
+/// `most_bytes`, or it has only one row.
 pub async fn write_in_batches(
     driver: &mut dyn Driver,
     Target { statement, .. }: &Target,
@@ -97,7 +99,7 @@ pub async fn write_in_batches(
     Ok(found)
 }
 
-/// Each row has the names of an index's columns, a line each.
+/// Parses a query's result into the column names of each unique index. Each row is one index, with one name per line.
 pub fn unique_keys(indexes: Vec<QueryResult>) -> Result<Vec<BTreeSet<String>>, DbErr> {
     let columns = |index: &QueryResult| {
         let names: Option<String> = index.try_get_by_index(0)?;
@@ -106,7 +108,7 @@ pub fn unique_keys(indexes: Vec<QueryResult>) -> Result<Vec<BTreeSet<String>>, D
     indexes.iter().map(columns).collect()
 }
 
-/// At least as many bytes as they take on the wire.
+/// Estimates how many bytes the values take on the wire. The estimate errs on the high side.
 pub fn size_of_values(values: &Values) -> usize {
     let size = |value: &Value| match value {
         Value::String(Some(text)) => text.len() + 12,
@@ -117,7 +119,7 @@ pub fn size_of_values(values: &Values) -> usize {
     values.0.iter().map(size).sum()
 }
 
-/// Refuses the values at which sea-query's binder would panic.
+/// Refuses unsigned integers above `i64::MAX`, which would make sea-query's binder panic.
 pub fn bindable(values: Values) -> Result<SqlxValues, DbErr> {
     let too_large = values.0.iter().find_map(|value| match value {
         Value::BigUnsigned(Some(number)) if i64::try_from(*number).is_err() => Some(*number),
@@ -131,7 +133,7 @@ pub fn bindable(values: Values) -> Result<SqlxValues, DbErr> {
     }
 }
 
-/// Refuses arrays, at which sea-query's binder panics anywhere but on PostgreSQL.
+/// Refuses arrays, which make sea-query's binder panic on every database except PostgreSQL.
 #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
 pub fn refuse_arrays(values: &Values) -> Result<(), DbErr> {
     #[cfg(feature = "postgres")]

@@ -1,4 +1,5 @@
-//! Constraints that a database does not report in time, or at all, as errors like its own.
+//! Constraint violations that batch detects itself, because the database reports them too late or not at all. They are
+//! presented as the database's own errors.
 
 use batch_core::{
     BoxError, DynError,
@@ -9,7 +10,7 @@ use sqlx::error::{DatabaseError, ErrorKind};
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.message())]
 pub enum Violation {
-    /// What COMMIT would say of a deferred foreign key.
+    /// A deferred foreign key is violated. SQLite would report this only at COMMIT.
     Orphan,
     #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     OtherKeyTaken,

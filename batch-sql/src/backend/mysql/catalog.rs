@@ -1,4 +1,4 @@
-//! What `information_schema` says of a table.
+//! Looks up a MySQL table's columns, indexes and triggers in `information_schema`.
 
 use crate::{
     backend::{Driver, unique_keys},
@@ -27,7 +27,8 @@ async fn ask(
     driver.query(sql.to_owned(), Values(vec![schema.into(), name.into()])).await
 }
 
-/// Whether it is a table, as opposed to a view; and its engine, if that has no transactions.
+/// Returns whether `name` is a table and not a view, and the name of its engine if the engine has no transactions.
+/// Returns `None` if there is no such table or view.
 async fn about(
     driver: &mut dyn Driver,
     schema: &str,
@@ -81,7 +82,8 @@ pub async fn look_up(
     }))
 }
 
-/// What to do about a table without transactions behind a view, at any depth.
+/// Searches a view, and the views that it uses, for a table without transactions. Returns advice for the user if there
+/// is such a table, or if a view's definition is hidden.
 async fn behind_view(
     driver: &mut dyn Driver,
     schema: &str,
@@ -109,7 +111,8 @@ async fn behind_view(
                 "the tables behind the view `{name}` are hidden, so grant SHOW VIEW on it"
             )));
         }
-        // The server stores each table as `schema`.`name`, so names are the odd pieces, and dots are between them.
+        // The server writes each table as `schema`.`name`. After a split at the backticks, the pieces with odd indexes
+        // are names, and a dot lies between a schema and its table.
         let pieces: Vec<_> = text.split('`').collect();
         for three in pieces.windows(3).skip(1).step_by(2).filter(|three| three[1] == ".") {
             let table = (three[0].to_owned(), three[2].to_owned());

@@ -1,18 +1,20 @@
-//! How each type of MySQL and MariaDB serves as a key.
+//! How a column of each MySQL and MariaDB type is selected and compared when it is part of a reader's key.
 
 use crate::dialect::KeySql;
 use sea_orm::{DbErr, QueryResult, Value};
 use sqlx::{Column, Row, TypeInfo, mysql::MySqlRow};
 
-/// Sorts by a number, and would compare as text or bytes.
+/// The kind of column that sorts by a number, but would be compared as text or bytes. `ENUM` is an example.
 const NUMBERED: &str = "number";
-/// May have more digits than a `Decimal`, and would compare with text as a float.
+/// The kind of column that may have more digits than a `Decimal` holds. The server would compare it with text as a
+/// float.
 const DECIMAL: &str = "decimal";
-/// May be no valid date or time of day, such as `0000-00-00` or `-100:00:00`.
+/// The kind of column that may hold an invalid date or time of day, such as `0000-00-00` or `-100:00:00`.
 const TEMPORAL: &str = "temporal";
 const GEOMETRY: &str = "geometry";
 
-/// `max_sort_length` counts up to four bytes a character.
+/// The longest key, in bytes, that is sure to sort correctly. `max_sort_length` is 4096, and the server counts up to
+/// four bytes for each character.
 const LONGEST_KEY: usize = 1000;
 
 pub const SQL: KeySql = KeySql {
@@ -40,7 +42,7 @@ pub const SQL: KeySql = KeySql {
 fn kind_of(row: &QueryResult, index: usize) -> Result<String, DbErr> {
     let column = row.try_as_mysql_row().and_then(|row| row.try_column(index).ok());
     let Some(info) = column.map(Column::type_info) else { return Ok(String::new()) };
-    // The server sends a set as text with a flag, which sqlx shows nowhere else.
+    // The server sends a `SET` column as text with a flag. sqlx exposes that flag only in its `Debug` output.
     let is_set = format!("{info:?}")
         .split(|letter: char| !letter.is_ascii_uppercase() && letter != '_')
         .any(|word| word == "SET");
@@ -55,7 +57,8 @@ fn kind_of(row: &QueryResult, index: usize) -> Result<String, DbErr> {
     Ok(kind.to_owned())
 }
 
-/// sea-orm takes any bytes for text. By the collation, sqlx tells them from a `uuid` or from text that sorts as bytes.
+/// Whether the column really holds text. sea-orm accepts any bytes as text, while sqlx checks the collation, and so
+/// refuses a `uuid` and text that sorts as bytes.
 pub fn has_text(row: &MySqlRow, column: &str) -> bool {
     row.try_get::<&str, _>(column).is_ok()
 }

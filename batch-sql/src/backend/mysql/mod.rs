@@ -43,7 +43,7 @@ static DIALECT: Dialect = Dialect {
         ("{bytes}", "LONGBLOB"),
         ("{random}", "uuid()"),
         ("{text}", "LONGTEXT"),
-        // Together they fit an index of 3,072 bytes.
+        // A `{code}` column and a `{name}` column together fit the index limit of 3,072 bytes.
         ("{code}", "VARCHAR(100)"),
         ("{name}", "VARCHAR(600)"),
         ("{options}", " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin"),
@@ -73,7 +73,7 @@ static DIALECT: Dialect = Dialect {
     same_key_only: |key| {
         format!(" {key} = IF(IF({key} <=> VALUES({key}), 1, {TRIPWIRE}), {key}, {key}),")
     },
-    // The empty first part gives the values the columns' names and collations.
+    // The first SELECT returns no rows. It gives the values the names and collations of the table's columns.
     update: |table, columns, row, matching, changed| {
         let changes: Vec<_> =
             changed.iter().map(|column| format!("t.{column} = v.{column}")).collect();
@@ -84,15 +84,17 @@ static DIALECT: Dialect = Dialect {
     ..Dialect::STANDARD
 };
 
-/// Without strict mode the server cuts and clamps values, and by default it replaces a key of 0.
-/// Gap locks would deadlock steps that share a table.
+/// The settings of each session. Without strict mode the server truncates and clamps values, and by default it replaces
+/// a key of 0 with a generated key. READ COMMITTED avoids gap locks, which would deadlock steps that share a table.
 const SETUP: &str = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), net_write_timeout = 86400, max_sort_length = 4096, autocommit = 1; \
                      SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
-/// Should the server end the transaction, no later write commits by itself, and the savepoint is gone.
+/// Opens a transaction. If the server ends the transaction early, `autocommit = 0` keeps later writes from committing,
+/// and the missing savepoint makes our commit fail.
 const BEGIN: &str = "SET autocommit = 0; START TRANSACTION; SAVEPOINT batch_start";
 
-/// Fails with error 1242 if it is evaluated.
+/// An expression that fails with error 1242 if it is evaluated. An upsert uses it to fail when a row collides on a
+/// unique index other than the key.
 const TRIPWIRE: &str = "(SELECT 1 UNION SELECT 2)";
 
 pub struct MySql {
@@ -171,7 +173,7 @@ struct MySqlDriver {
 }
 
 impl MySqlDriver {
-    /// Locks' names span the server's databases.
+    /// Lock names are shared by all databases of a server, so the name is hashed together with the database's name.
     fn lock_name(&self, name: &str) -> String {
         format!("'batch {}'", Digest::of(format!("{} {name}", self.database).as_bytes()))
     }
@@ -195,10 +197,11 @@ impl MySqlDriver {
         result
     }
 
-    /// Returns whether the statements commit, which they may only while nothing has been written.
+    /// Checks `sql` for statements that commit implicitly, such as DDL, and returns whether it has any. Such statements
+    /// are refused once the transaction has written something.
     fn admit(&mut self, sql: &str) -> Result<bool, DbErr> {
         let mut commits = false;
-        // One long statement is one of ours.
+        // A long text without `;` is a single statement, such as a bulk insert, so only its start needs scanning.
         let code = if sql.len() > 512 && !sql.contains(';') {
             sql[..sql.floor_char_boundary(512)].to_owned()
         } else {
@@ -244,7 +247,8 @@ impl MySqlDriver {
         result
     }
 
-    /// Past its limit the server closes the connection, which would pass for a loss.
+    /// Refuses a statement that exceeds `max_allowed_packet`. The server would close the connection, and that would
+    /// look like a lost connection.
     fn bindable(&self, sql: &str, values: Values) -> Result<SqlxValues, DbErr> {
         super::refuse_arrays(&values)?;
         let size = sql.len().max(super::size_of_values(&values));
@@ -306,7 +310,8 @@ impl Driver for MySqlDriver {
         self.mark_start_if(commits, result).await
     }
 
-    /// Each statement commits by itself, so after a crash some of the tables and indexes are there.
+    /// Each DDL statement commits by itself, so a crash can leave some of the tables and indexes behind. Errors that
+    /// say that they already exist are therefore ignored.
     async fn define(&mut self, ddl: &str) -> Result<(), DbErr> {
         for statement in ddl.split(";\n").filter(|statement| !statement.trim().is_empty()) {
             let result = sqlx::raw_sql(AssertSqlSafe(statement))
@@ -328,7 +333,8 @@ impl Driver for MySqlDriver {
     }
 
     async fn begin_snapshot(&mut self) -> Result<(), DbErr> {
-        // The statement lasts as long as the step takes to write its rows. Each server reads its own comment.
+        // The query runs for as long as the step takes to write its rows, so turn the time limit off. MariaDB executes
+        // the first SQL comment, and MySQL the second.
         let sql = "SET autocommit = 0 /*M!, max_statement_time = 0 */ /*!50708 , max_execution_time = 0 */; \
                    SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT";
         self.send(sql).await.map(drop)
@@ -358,7 +364,7 @@ impl Driver for MySqlDriver {
     }
 
     async fn check_constraints(&mut self) -> Result<(), DbErr> {
-        // None is deferred.
+        // MySQL has no deferred constraints.
         Ok(())
     }
 
@@ -384,7 +390,8 @@ impl Driver for MySqlDriver {
         if let Some(holder) =
             self.number(&format!("IS_USED_LOCK({})", self.lock_name(name))).await?
         {
-            // It may have ended meanwhile, or be another user's. Then we wait for it, and the fence holds.
+            // KILL fails if the connection has ended or belongs to another user. We then wait for the lock, and the
+            // fence still keeps the old owner from committing.
             self.send(&format!("KILL {holder}")).await.ok();
         }
         Ok(())
@@ -417,7 +424,7 @@ impl Driver for MySqlDriver {
         catalog::look_up(self, &schema, &name).await
     }
 
-    /// sea-orm's own types would round decimals to whole numbers, and times to seconds.
+    /// Replaces some of sea-orm's column types, which would round decimals to whole numbers and times to seconds.
     fn creation(&self, shape: &Shape) -> String {
         let retype = |definition: &mut ColumnDef, is_key: bool| {
             let is_indexed = is_key || definition.get_column_spec().unique;
@@ -471,7 +478,7 @@ impl Driver for MySqlDriver {
     }
 }
 
-/// By the error's number, since four kinds of constraint share one SQLSTATE.
+/// Classifies an error by its MySQL number, since four kinds of constraint violation share one SQLSTATE.
 pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
     Some(match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
         1022 | 1062 | 1169 | 1586 => &UniqueViolation,

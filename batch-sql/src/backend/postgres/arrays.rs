@@ -1,4 +1,4 @@
-//! Binds each column as one array, which the server takes much faster than a list of `VALUES`.
+//! Binds each column as one array, which the server processes much faster than a list of `VALUES`.
 
 use super::binary;
 use crate::{items::Items, shape::Target};
@@ -16,7 +16,7 @@ struct Column<'r> {
     index: usize,
     element: u32,
     array: u32,
-    /// Is set to the size of all arrays so far.
+    /// Receives the total size of the arrays that have been encoded so far.
     bytes: &'r Cell<usize>,
 }
 
@@ -46,7 +46,8 @@ impl Encode<'_, Postgres> for Column<'_> {
     }
 }
 
-/// The statement with arrays for its `VALUES`, unless it has none or they would take more than `most_bytes`.
+/// Builds the statement with arrays in place of its `VALUES`. Returns `None` if the statement has no `VALUES`, if a
+/// value cannot be encoded, or if the arrays exceed `most_bytes`.
 pub fn statement(
     target: &Target,
     items: Items<'_>,
@@ -56,7 +57,7 @@ pub fn statement(
     let sql =
         target.statement.selecting(&format!("SELECT * FROM unnest({})", numbers.join(", ")))?;
     let (mut arguments, bytes) = (PgArguments::default(), Cell::new(0));
-    // If a value cannot be encoded, the plain statement says why.
+    // If a value cannot be encoded, the caller falls back to another method, which reports the error.
     let mut rows = Rows::new(target.schema.clone());
     items.fill(0..items.count, &mut rows).ok()?;
     for (index, column) in target.schema.columns.iter().enumerate() {

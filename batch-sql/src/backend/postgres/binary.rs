@@ -1,10 +1,11 @@
-//! Values in PostgreSQL's binary form, which COPY and arrays both take.
+//! Encodes values in PostgreSQL's binary format, for both COPY and arrays.
 
 use crate::{items::OTHER_TYPE, shape::Target, template::HOLE};
 use batch_core::row::{Cell, Kind};
 use sqlx::{Encode, Postgres, error::BoxDynError, postgres::PgArgumentBuffer};
 
-/// The server's types that take a kind of value as it is, and the OIDs of the first and of its array. These never change.
+/// The column types that accept this kind of value without conversion, then the OID of the first type and the OID of
+/// its array type. The OIDs of built-in types never change.
 pub fn types_for(kind: Kind) -> (&'static [&'static str], u32, u32) {
     match kind {
         Kind::Bool => (&["boolean"], 16, 1000),
@@ -26,7 +27,8 @@ pub fn types_for(kind: Kind) -> (&'static [&'static str], u32, u32) {
     }
 }
 
-/// Whether binary values give what the plain statement would. The server takes them on trust, so every type must match exactly.
+/// Whether binary values would store the same data as the plain statement. The server does not check the type of a
+/// binary value, so every column's type must match exactly.
 pub fn fits(target: &Target) -> bool {
     !target.columns.is_empty()
         && target.columns.iter().zip(&target.schema.columns).all(|(own, column)| {
@@ -36,7 +38,7 @@ pub fn fits(target: &Target) -> bool {
         })
 }
 
-/// Appends a value after its length.
+/// Appends the value's length and then the value. NULL is the length -1.
 #[inline]
 pub fn encode(
     cell: Cell<'_>,
@@ -64,7 +66,7 @@ pub fn encode(
         }
         (Cell::Text(text), Kind::Text) => buffer.extend_from_slice(text.as_bytes()),
         (Cell::Text(json), Kind::Json) => {
-            // jsonb's version.
+            // A binary jsonb value starts with its format's version.
             buffer.push(1);
             buffer.extend_from_slice(json.as_bytes());
         }
@@ -85,7 +87,8 @@ pub fn encode(
     Ok(())
 }
 
-/// `numeric` is base-10,000 digits after four header fields. sqlx would allocate for each value.
+/// Encodes a `numeric`: four header fields, then the digits in base 10,000. sqlx's encoder would allocate for each
+/// value.
 fn encode_decimal(units: i128, scale: u32, buffer: &mut Vec<u8>) -> Result<(), BoxDynError> {
     let fraction_digits = scale.div_ceil(4);
     let padded = units.unsigned_abs().checked_mul(10_u128.pow(fraction_digits * 4 - scale));
@@ -109,7 +112,7 @@ fn encode_decimal(units: i128, scale: u32, buffer: &mut Vec<u8>) -> Result<(), B
     Ok(())
 }
 
-/// A `numeric` as text, with every digit that it has. `None` if it is no number.
+/// Decodes a binary `numeric` to text, with all of its digits. Returns `None` for NaN and the infinities.
 pub fn decode_decimal(bytes: &[u8]) -> Option<String> {
     let fields: Vec<_> =
         bytes.as_chunks().0.iter().map(|field| i16::from_be_bytes(*field)).collect();

@@ -1,4 +1,4 @@
-//! What PostgreSQL's catalog says of a table.
+//! Looks up a PostgreSQL table's columns, indexes and triggers in the catalog.
 
 use crate::{
     backend::Driver,
@@ -7,7 +7,8 @@ use crate::{
 use sea_orm::{DbErr, Values};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A row for each column, with the unique indexes that have it, and the same facts about the table.
+/// Selects one row for each column, with the unique indexes that include the column. Each row also repeats the facts
+/// about the table.
 const COLUMNS: &str = "
     SELECT a.attname::text AS name, format_type(a.atttypid, -1) AS sql_type,
       a.attidentity = 'a' OR a.attgenerated <> '' AS is_generated,
@@ -22,11 +23,13 @@ const COLUMNS: &str = "
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
     WHERE c.oid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
 
-/// The events that have triggers, those of them that need a statement for each row, and whether a default calls a user's function.
+/// Selects the events that have triggers, the events whose triggers need one statement for each row, and whether a
+/// column's default calls a user's function.
 ///
-/// A row trigger that runs before its row sees the earlier rows of its statement, unless its function is stable.
-/// All others, and such a default, see something else in a statement of many rows.
-/// It takes a new connection several milliseconds to plan, so a plain table is spared it.
+/// A BEFORE row trigger sees the earlier rows of its statement, unless its function is STABLE. Every other trigger, and
+/// such a default, sees different data when a statement has many rows.
+///
+/// A new connection takes several milliseconds to plan this query, so it is skipped for plain tables.
 const USERS_CODE: &str = "
     WITH RECURSIVE family (oid) AS (
         SELECT to_regclass($1)::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
@@ -41,7 +44,7 @@ const USERS_CODE: &str = "
     FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
     WHERE t.tgrelid IN (SELECT oid FROM family) AND NOT t.tgisinternal AND t.tgenabled <> 'D'";
 
-/// From the bits of `pg_trigger.tgtype`.
+/// Decodes the bits of `pg_trigger.tgtype`.
 fn events(bits: i32) -> Events {
     Events { insert: bits & 4 != 0, delete: bits & 8 != 0, update: bits & 16 != 0 }
 }

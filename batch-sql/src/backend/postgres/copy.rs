@@ -15,14 +15,14 @@ use sqlx::{
 
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
-/// Sent in pieces, so that the server works on one while we encode the next.
+/// The data is sent in pieces of about this many bytes, so that the server loads one piece while we encode the next.
 const PIECE: usize = 16 * 1024;
 
-/// How many items are turned into cells at once: few, so that they stay in the cache.
+/// How many items are converted to cells at once. The number is small so that the cells stay in the CPU's cache.
 const ITEMS_AT_ONCE: usize = 16;
 
-/// The server sets up a buffer for up to 1000 rows, at a cost that grows with their square.
-/// For these sizes it is quicker without, and a volatile condition turns the buffer off.
+/// The row counts at which COPY is faster without the server's row buffer. The buffer holds up to 1000 rows, and the
+/// cost of setting it up grows with the square of their number. A volatile WHERE condition turns the buffer off.
 const SLOW_TO_BUFFER: std::ops::Range<usize> = 500..3000;
 
 pub async fn send(
@@ -68,7 +68,8 @@ fn encode_rows(rows: &Rows, buffer: &mut PgArgumentBuffer) -> Result<(), BoxDynE
     Ok(())
 }
 
-/// Reads the row from a context such as `COPY trades, line 7`, in whatever language.
+/// Finds the failed row's index, from 0, in an error context such as `COPY trades, line 7`. This works whatever the
+/// language of the server's messages.
 pub fn suspect(error: &DbErr, table: &str) -> Option<usize> {
     let error = driver_error(error)?.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?;
     let context = error.r#where()?.lines().rfind(|line| line.contains("COPY"))?;

@@ -76,10 +76,10 @@ static DIALECT: Dialect = Dialect {
     ..Dialect::STANDARD
 };
 
-/// A quarter of what the server takes in one message.
+/// The size limit for one statement's values: a quarter of the largest message that the server accepts.
 const MOST_BYTES: usize = 256 << 20;
 
-/// About what `bench/shapes.py` shows.
+/// Roughly how much time COPY saves for each value, compared with arrays, as measured by `bench/shapes.py`.
 const NANOS_THAT_COPY_SAVES_A_VALUE: u128 = 100;
 const COPY_SET_UP: Duration = Duration::from_micros(50);
 
@@ -127,28 +127,31 @@ impl Backend for Postgres {
 struct PostgresDriver {
     connection: PgConnection,
     pooled: Option<Pooled>,
-    /// What opens a transaction.
+    /// The SQL that opens a transaction.
     begin: String,
     is_open: bool,
     is_durable: bool,
     buffer: PgArgumentBuffer,
-    /// The quickest answer so far.
+    /// The shortest round trip to the server that has been measured so far.
     round_trip: Duration,
     has_failed_write: bool,
 }
 
 struct Pooled {
     connector: Arc<Connector>,
-    /// Each lock is that of a transaction that stays open, and so ends with its client.
+    /// The connection that holds each lock. Behind a pooler, a lock belongs to a transaction that stays open, so that
+    /// the lock is released when the client disconnects.
     locks: HashMap<String, PgConnection>,
 }
 
-/// An advisory lock's key. It comes from a UUID, so that no other repository's lock shares it.
+/// Hashes a lock's name to the key of an advisory lock. An instance's lock is named by its UUID, so no other repository
+/// uses the same key.
 fn lock_key(name: &str) -> i64 {
     i64::from_str_radix(&Digest::of(name.as_bytes())[..15], 16).unwrap_or_default()
 }
 
-/// Fills in `$1`, `$2` and so on, which stand in order. sea-query's quoting would change some control characters.
+/// Replaces `$1`, `$2` and so on with literals. The placeholders must appear in order. sea-query's quoting is not used,
+/// since it would change some control characters.
 fn with_literals(sql: &str, values: &Values) -> String {
     let mut pieces = sql.split('$');
     let head = pieces.next().unwrap_or_default().to_owned();
@@ -215,8 +218,8 @@ impl PostgresDriver {
         Ok(())
     }
 
-    /// A pooler could prepare a statement on one server connection and run it on another, unless both are in
-    /// one transaction. Returns whether it has opened one for that.
+    /// Opens a transaction if the connection is pooled and has none, and returns whether it opened one. Outside a
+    /// transaction, a pooler could prepare a statement on one server connection and run it on another.
     async fn enter(&mut self) -> Result<bool, DbErr> {
         let is_needed = self.pooled.is_some() && !self.is_open;
         if is_needed {
@@ -284,7 +287,7 @@ impl Driver for PostgresDriver {
     }
 
     async fn begin_snapshot(&mut self) -> Result<(), DbErr> {
-        // The statement lasts as long as the step takes to write its rows.
+        // The query runs for as long as the step takes to write its rows, so turn the time limits off.
         let sql = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
                    SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0";
         self.is_open = true;
@@ -295,7 +298,8 @@ impl Driver for PostgresDriver {
         self.commit_behind("", more).await
     }
 
-    /// In one round trip. If no row has changed, a cast fails, and the server leaves the COMMIT out.
+    /// Updates and commits in one round trip. Unless exactly one row has changed, a cast fails on purpose, and the
+    /// server skips the COMMIT.
     async fn commit_inlined(
         &mut self,
         update: String,
@@ -322,19 +326,20 @@ impl Driver for PostgresDriver {
     }
 
     fn transaction_has_ended(&self) -> bool {
-        // After an error the server itself refuses all but a rollback.
+        // After an error, the server itself refuses every statement except a rollback.
         false
     }
 
     async fn check_constraints(&mut self) -> Result<(), DbErr> {
-        // Rolling back makes the constraints deferred again, for what is written next.
+        // Rolling back to the savepoint makes the constraints deferred again for later writes.
         let checked = self.script("SAVEPOINT batch_check; SET CONSTRAINTS ALL IMMEDIATE").await;
         let undone = self.script("ROLLBACK TO batch_check; RELEASE batch_check").await;
         checked.and(undone).map(drop)
     }
 
     async fn lock_schema(&mut self) -> Result<(), DbErr> {
-        // A snapshot from before the lock would hide the tables that its last holder made.
+        // Use READ COMMITTED, since a snapshot from before the lock would hide the tables that the lock's previous
+        // holder created.
         let key = lock_key("batch schema");
         let sql = format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({key})"
@@ -366,7 +371,7 @@ impl Driver for PostgresDriver {
                 .map(drop);
         };
         if let Some(mut holder) = pooled.locks.remove(name) {
-            // If that fails, the lock has ended with its connection.
+            // If the rollback fails, the connection is gone, and that has released the lock.
             is_true(&mut holder, "ROLLBACK".to_owned()).await.ok();
             holder.close().await.ok();
         }
@@ -382,7 +387,7 @@ impl Driver for PostgresDriver {
     async fn displace(&mut self, owner: &Owner, _: &str) -> Result<(), DbErr> {
         let step = format!("batch {:x} ", lock_key(&format!("{} {}", owner.instance, owner.step)));
         let name = format!("{step}{:012}", owner.execution);
-        // Notices go unread during a COPY, and enough of them would block both sides.
+        // Turn notices off. Nothing reads them during a COPY, so enough of them would block both client and server.
         let settings = |scope| {
             format!(
                 "SET {scope} application_name = '{name}'; SET {scope} client_min_messages = error"
@@ -396,7 +401,8 @@ impl Driver for PostgresDriver {
             "SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL) \
              WHERE pid <> pg_backend_pid() AND application_name COLLATE \"C\" BETWEEN '{step}0' AND '{name}'"
         );
-        // Another role's connections cannot be ended. Then we wait for them, and the fence holds.
+        // We may not end another role's connections. In that case we wait for them, and the fence still keeps the old
+        // owner from committing.
         self.script(&sql).await.ok();
         Ok(())
     }
@@ -432,7 +438,7 @@ impl Driver for PostgresDriver {
     }
 }
 
-/// By SQLSTATE, whose first two characters are its class.
+/// Classifies an error by its SQLSTATE, whose first two characters are the SQLSTATE class.
 pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
     let code = error.try_downcast_ref::<PgDatabaseError>()?.code();
     Some(match (code, code.get(..2)?) {
@@ -441,7 +447,7 @@ pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
         ("23502", _) => &NotNullViolation,
         ("23514" | "44000", _) => &CheckViolation,
         (_, "23") => &ConstraintViolation,
-        // A sequence has run out.
+        // A sequence has reached its limit, which is not the item's fault.
         ("2200H", _) => Fatal::class(),
         // 54000 is a value too large for its index or row.
         ("54000", _) | (_, "22") => &InvalidValue,

@@ -1,6 +1,6 @@
 //! Connects, and finds out whether a pooler such as PgBouncer stands in between.
 //!
-//! Behind one, nothing of a session lasts beyond its transaction: no setting, lock or prepared statement.
+//! Behind a pooler, no session state outlasts its transaction: no setting, lock or prepared statement.
 
 use crate::{
     backend::connect_in_time,
@@ -10,7 +10,8 @@ use sea_orm::DbErr;
 use sqlx::{ConnectOptions, Connection, PgConnection, Row, postgres::PgConnectOptions};
 use std::sync::OnceLock;
 
-/// A setting that only a server that we reach directly gets, since a pooler refuses or drops it.
+/// A start-up setting that detects a pooler. It reaches the server only on a direct connection, since a pooler refuses
+/// or drops it.
 const MARK: &str = "batch.direct";
 
 const PROTOCOL_VIOLATION: &str = "08P01";
@@ -25,7 +26,7 @@ impl Connector {
         Self { options: options.disable_statement_logging(), is_pooled: OnceLock::new() }
     }
 
-    /// Also returns whether the connection is to a pooler.
+    /// Returns a new connection, and whether the connection goes through a pooler.
     pub async fn connect(&self) -> Result<(PgConnection, bool), DbErr> {
         if self.is_pooled.get().is_none()
             && let Some(direct) = self.try_direct().await?

@@ -44,7 +44,7 @@ pub static DIALECT: Dialect = Dialect {
     decimals_are_text: true,
     types_are_per_value: true,
     most_binds: 32_766,
-    // The plus drops the declared type, so that the value is read as it is stored.
+    // A unary `+` drops the column's declared type, so that the value is read as it is stored.
     keys: KeySql { selected: |column, _| format!("+{column}"), ..KeySql::PLAIN },
     identity: "SELECT file FROM pragma_database_list WHERE name = 'main'",
     has_costly_snapshots: true,
@@ -128,7 +128,8 @@ struct SqliteDriver {
     state: Arc<TransactionState>,
     turnstile: Option<File>,
     is_durable: bool,
-    /// Rows that broke a deferred foreign key before this step wrote any.
+    /// How many rows already violated a deferred foreign key, apart from this step's writes. They are counted on first
+    /// need.
     old_orphans: Option<i64>,
     locks: HashMap<String, File>,
 }
@@ -137,7 +138,8 @@ const ORPHANS: &str = "SELECT count(*) FROM sqlite_schema AS t, pragma_foreign_k
                        WHERE t.type = 'table' AND t.sql LIKE '%DEFERRED%'";
 
 impl SqliteDriver {
-    /// Some errors end the transaction, after which each write would commit by itself.
+    /// Installs hooks that detect a rollback and refuse any commit that we did not ask for. Some errors end the
+    /// transaction, after which each write would otherwise commit by itself.
     async fn guard_transactions(&mut self) -> Result<(), DbErr> {
         let mut handle = self.connection.lock_handle().await.map_err(failed)?;
         let (for_commit, for_rollback) = (self.state.clone(), self.state.clone());
@@ -146,15 +148,15 @@ impl SqliteDriver {
         Ok(())
     }
 
-    /// Runs a statement that takes the write lock, holding a turnstile while it waits.
+    /// Runs a statement that takes the write lock, and holds a lock on the `-turn` file while the statement waits.
     ///
-    /// SQLite has no queue: without this, a busy step would starve every other writer.
+    /// SQLite does not queue its writers, so without the file a busy step would starve every other writer.
     async fn in_turn(&mut self, sql: &str) -> Result<(), DbErr> {
         let turnstile = match self.turnstile.take() {
             Some(file) => file,
             None => File::create(self.beside("turn")).map_err(|error| self.unwritable(&error))?,
         };
-        // After that, its holder is frozen, or waits for the same lock as we would.
+        // After the deadline, go on without the file. Its holder is frozen, or waits for the same write lock as we do.
         let deadline = Instant::now() + BUSY_TIMEOUT;
         while matches!(turnstile.try_lock(), Err(std::fs::TryLockError::WouldBlock))
             && Instant::now() < deadline
@@ -224,7 +226,7 @@ impl Driver for SqliteDriver {
             .await?;
             self.is_durable = durable;
         }
-        // A deferred transaction would fail at once, without waiting, when it came to write.
+        // A deferred transaction would fail at its first write, without waiting, if another connection were writing.
         self.in_turn("BEGIN IMMEDIATE").await?;
         self.state.was_rolled_back.store(false, SeqCst);
         self.state.is_open.store(true, SeqCst);
@@ -272,7 +274,7 @@ impl Driver for SqliteDriver {
     }
 
     async fn lock_schema(&mut self) -> Result<(), DbErr> {
-        // The transaction has the whole file.
+        // The transaction already holds the write lock on the whole database.
         Ok(())
     }
 
@@ -287,12 +289,12 @@ impl Driver for SqliteDriver {
     }
 
     async fn break_lock(&mut self, _name: &str) -> Result<(), DbErr> {
-        // Only the end of its process frees a frozen owner's locks.
+        // A frozen owner's file locks are released only when its process ends.
         Ok(())
     }
 
     async fn displace(&mut self, _: &Owner, _: &str) -> Result<(), DbErr> {
-        // No earlier owner's connection outlives its lock.
+        // There is nothing to end: an earlier owner's connections never outlive its lock.
         Ok(())
     }
 
@@ -348,7 +350,7 @@ impl Driver for SqliteDriver {
         let table = shape.creation(DbBackend::Sqlite, |definition, column| {
             match column.value_type {
                 ArrayType::Decimal => definition.text(),
-                // Only `integer` makes a key the row's own id, which saves an index.
+                // Only the type `integer` makes a primary key an alias of the rowid, which saves an index.
                 ArrayType::BigInt | ArrayType::Int => definition.integer(),
                 _ => definition,
             };
@@ -369,7 +371,7 @@ impl Driver for SqliteDriver {
     }
 }
 
-/// By SQLite's extended result code, whose low byte is the primary code.
+/// Classifies an error by SQLite's extended result code, whose low byte is the primary code.
 pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
     let code: i32 = error.try_downcast_ref::<SqliteError>()?.code()?.parse().ok()?;
     Some(match (code, code & 0xff) {
@@ -379,19 +381,19 @@ pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
         (275, _) => &CheckViolation,
         // RAISE in a trigger.
         (1811, _) => &Rejected,
-        // Our own commit hook.
+        // Our own commit hook has refused a commit.
         (531, _) => return None,
-        // A STRICT table's type, a value too big, and a key that is no integer.
+        // A value of the wrong type for a STRICT table, a value that is too big, or a rowid that is not an integer.
         (3091, _) | (_, 18 | 20) => &InvalidValue,
         (_, 19) => &ConstraintViolation,
-        // The snapshot is too old to write on.
+        // Another connection has written since this transaction's snapshot began.
         (517, _) => &SerializationFailure,
         (_, 5 | 6) => &LockTimeout,
         _ => return None,
     })
 }
 
-/// Such text would be bound as bytes, which sort after all text.
+/// Detects text that is not UTF-8. As a key, such text would be bound as bytes, which sort after all text.
 pub fn sorts_oddly(row: &sqlx::sqlite::SqliteRow, column: &str) -> Option<&'static str> {
     use sqlx::{Row, TypeInfo, ValueRef};
     let is_text = row.try_get_raw(column).ok()?.type_info().name() == "TEXT";

@@ -17,7 +17,7 @@ use sea_orm::{DbErr, sea_query::ArrayType};
 use sqlx::{Arguments, AssertSqlSafe, IntoArguments, SqliteConnection, sqlite::SqliteArguments};
 use std::{ops::Range, sync::Arc};
 
-/// Each statement costs a hop to sqlx's thread, so many rows share one.
+/// Each statement costs a round trip to sqlx's worker thread, so one statement carries many rows.
 const ROWS_PER_STATEMENT: usize = 256;
 
 pub fn bindable(values: sea_orm::Values) -> Result<sea_query_sqlx::SqlxValues, DbErr> {
@@ -55,7 +55,8 @@ pub async fn write(
 /// The values of one statement.
 struct Encoded {
     arguments: SqliteArguments,
-    /// Held so that they are freed on this thread. Freeing them on sqlx's costs as much as the insert.
+    /// Keeps the bound strings alive, so that they are freed on this thread. Freeing them on sqlx's thread costs as
+    /// much as the insert.
     texts: Vec<Arc<str>>,
 }
 
@@ -110,7 +111,8 @@ impl Encoded {
     }
 }
 
-/// Whether each value is a cell without loss. SQLite keeps a time's offset, which a cell does not.
+/// Whether every column's values can be converted to cells without loss. SQLite stores a timestamp's UTC offset, which
+/// a cell does not keep.
 fn has_only_cells(target: &Target) -> bool {
     let offsets = [ArrayType::ChronoDateTimeLocal, ArrayType::ChronoDateTimeWithTimeZone];
     let mut columns = target.schema.columns.iter().zip(&target.columns);
