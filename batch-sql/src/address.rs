@@ -1,8 +1,8 @@
 //! Keeps passwords out of messages.
 
-/// The text with `***` for the password, if it is a database URL or a connection string.
+/// Replaces the password in a database URL or a connection string with `***`.
 ///
-/// It works on URLs that do not parse too, since those are the ones that get quoted in errors.
+/// This also works on URLs that do not parse, since those are the URLs that errors quote.
 pub fn redact_url(url: &str) -> String {
     let lowercase = url.to_ascii_lowercase();
     let value_after = |word: &str| {
@@ -15,7 +15,7 @@ pub fn redact_url(url: &str) -> String {
     let colon = head[user.unwrap_or(0)..].find(':').map(|colon| user.unwrap_or(0) + colon + 1);
     let password = colon.and_then(|start| match head[start..].rfind('@') {
         Some(at) => Some(start..start + at),
-        // Without its `@`, a password stands where a port would.
+        // If the `@` is missing, the password looks like a port. So hide any "port" that is not a number.
         None => {
             let port = head[start..].split(['/', '?']).next()?;
             (user.is_some()

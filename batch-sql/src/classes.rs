@@ -8,7 +8,7 @@ use batch_core::{
 };
 use sea_orm::{ConnAcquireErr, DbErr, RuntimeErr};
 
-/// Stands for this crate in implementations for types of other crates.
+/// A marker type that lets this crate implement `batch_core`'s traits for other crates' error types.
 pub struct Sql;
 
 macro_rules! raises {
@@ -87,18 +87,19 @@ impl Fault<Sql> for sqlx::Error {
     }
 }
 
-/// The column, if this is how sea-orm fails on an exact decimal in SQLite. Every row would.
+/// Returns the column's name if the error is sea-orm failing to read a decimal that SQLite stores as text. Every row
+/// would fail in the same way.
 fn text_read_as_float(error: &sqlx::Error) -> Option<&str> {
     let sqlx::Error::ColumnDecode { index, source } = error else { return None };
     source.to_string().ends_with("`REAL`) is not compatible with SQL type `TEXT`").then_some(index)
 }
 
-/// Whether a row could not be decoded for its columns' names or types, as every other row would not be.
+/// Whether decoding failed because of the columns' names or types, so that every other row would fail too.
 pub(crate) fn fits_no_row(error: &DbErr, dialect: &Dialect) -> bool {
     match driver_error(error) {
         None => matches!(error, DbErr::Exec(RuntimeErr::Internal(_))),
         Some(error) if text_read_as_float(error).is_some() => true,
-        // sqlx gives this no type of its own.
+        // sqlx has no error type for mismatched types, so check the message.
         Some(sqlx::Error::ColumnDecode { source, .. }) => {
             !dialect.types_are_per_value && source.to_string().starts_with("mismatched types")
         }

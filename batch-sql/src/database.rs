@@ -1,3 +1,5 @@
+//! `SqlDatabase`: a database that steps read and write, and that stores their checkpoints and rejects.
+
 use crate::{
     Lookup, PoolOptions, Tx, backend,
     error::driver_error,
@@ -21,7 +23,7 @@ use tokio::sync::OnceCell;
 pub struct Tables {
     /// `BATCH_` by default.
     pub prefix: String,
-    /// Whether tables that are missing or old are migrated on first use. If not, that is an error.
+    /// Whether missing or outdated tables are migrated on first use. If false, such tables cause an error.
     pub migrate: bool,
 }
 
@@ -40,7 +42,7 @@ impl From<&str> for Tables {
 /// A SQLite, PostgreSQL or MySQL database that steps read and write. Clones share their connections.
 #[derive(Clone)]
 pub struct SqlDatabase {
-    /// For our own tables.
+    /// The connection for batch's own tables.
     pub(crate) own: Arc<Reconnecting>,
     lookup: Lookup,
     parts: &'static [Part],
@@ -49,7 +51,7 @@ pub struct SqlDatabase {
 }
 
 impl SqlDatabase {
-    /// Checks the URL. It connects on first use, and one that is only read gets none of our tables.
+    /// Checks the URL, but does not connect until first use. A database that is only read gets none of batch's tables.
     pub fn new(url: &str, tables: impl Into<Tables>) -> Result<Self, BoxError> {
         // A URL that does not parse cannot be redacted for certain, so it is not shown.
         let opened = backend::open(url).map_err(|error| {
@@ -58,9 +60,9 @@ impl SqlDatabase {
         Self::on(opened, url, &tables.into())
     }
 
-    /// Connects as a service's own pool does.
+    /// Uses the same connection options as an application's existing pool.
     ///
-    /// The connections are its own, since they hold locks and long transactions that would starve the pool.
+    /// batch opens its own connections, since they hold locks and long transactions that would starve the pool.
     pub fn with_options_of(
         pool: &DatabaseConnection,
         tables: impl Into<Tables>,
@@ -91,7 +93,7 @@ impl SqlDatabase {
         })
     }
 
-    /// Limits the connections of `&Lookup` and of listings.
+    /// Sets the limits of the read-only pool, which serves `&Lookup` and listings of the history and rejects.
     #[must_use]
     pub fn pool(self, options: PoolOptions) -> Self {
         Self { lookup: Lookup::pooled(self.own.address.clone(), options), ..self }
@@ -101,7 +103,8 @@ impl SqlDatabase {
         Self { parts: schema::OF_REPOSITORY, is_prepared: Arc::default(), ..self }
     }
 
-    /// Makes sure of our tables, once. A server that is not there is reported at once.
+    /// Checks batch's tables, and creates or migrates them if that is allowed. After a success, later calls do nothing.
+    /// An unreachable server is reported at once, without retries.
     pub async fn prepare(&self) -> Result<(), BoxError> {
         let prepare = async || {
             let session = self.own.address.connect(false).await?;
@@ -121,22 +124,22 @@ impl SqlDatabase {
         })
     }
 
-    /// The statements that create our tables in an empty database.
+    /// The statements that create batch's tables in an empty database.
     pub fn ddl(&self) -> String {
         schema::from_scratch(&self.own.address, self.parts)
     }
 
-    /// Its URL, without the password.
+    /// The database's URL, without the password.
     pub fn url(&self) -> &str {
         &self.own.address.shown
     }
 
-    /// A read-only connection to it.
+    /// Read-only access to the database.
     pub fn lookup(&self) -> &Lookup {
         &self.lookup
     }
 
-    /// Closes its connections. On SQLite, the last to close folds the log into the file.
+    /// Closes the connections. On SQLite, the last connection to close merges the write-ahead log into the file.
     pub async fn close(&self) {
         self.lookup.close().await;
         self.own.close().await;
@@ -174,7 +177,7 @@ impl Database for SqlDatabase {
         for some in instances.chunks(INSTANCES_PER_QUERY) {
             let [of_instances, of_steps] =
                 [some, steps].map(|list| vec!["?"; list.len()].join(", "));
-            // The patterns only spare the transfer of the many that have completed.
+            // The LIKE pattern is only an optimization: it avoids fetching the many checkpoints of completed steps.
             let sql = &format!(
                 "SELECT INSTANCE_UUID, STEP_NAME, STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID IN ({of_instances}) \
                  AND (STEP_NAME IN ({of_steps}) OR STATE LIKE '%\"milestone\":\"reading\"%\"reader\":[%')"
@@ -281,7 +284,7 @@ impl Database for SqlDatabase {
     ) -> Result<Vec<Reject>, BoxError> {
         let later =
             "FROM BATCH_REJECT WHERE INSTANCE_UUID = ? AND STEP_NAME = ? AND RECORD_NUMBER > ?";
-        // Apart, since MariaDB would not end its scan at a subquery's value.
+        // Find the page's last record in a separate query, since MariaDB would not end its scan at a subquery's value.
         let last = &format!(
             "SELECT coalesce(max(n), 0) FROM (SELECT n, sum(size) OVER (ORDER BY n) - size AS earlier FROM \
                (SELECT RECORD_NUMBER AS n, length(RECORD) + length(MESSAGE) AS size {later} ORDER BY RECORD_NUMBER LIMIT ?) \

@@ -1,20 +1,25 @@
+//! The SQL syntax and capabilities that differ between databases.
+
 use sea_orm::{DbBackend, DbErr, QueryResult, Value};
 
-/// From the table, its columns, a row of values, how `t` matches `v`, and the columns to change.
+/// Builds an UPDATE of many rows. The arguments are the table, the column list, one row of values, the condition that
+/// joins the table `t` to the values `v`, and the columns to change.
 type Update = fn(&str, &str, &str, &str, &[String]) -> Pieces;
 
-/// A statement for many rows: its start, one row, what stands between two rows, and its end.
+/// The parts of a statement for many rows: the start, one row, the separator between rows, and the end.
 type Pieces = (String, String, &'static str, String);
 
-/// How a key column's value gets into a checkpoint and back. Each function takes SQL, and the column's kind.
+/// The SQL that carries a key column's value into a checkpoint and back. `selected`, `compared` and `bound` each take
+/// an SQL fragment and the column's kind.
 pub struct KeySql {
-    /// What to select of a column in order to learn its kind, and how to read that. `None` if all are of the kind `""`.
+    /// How to learn a column's kind: an expression to select, and a function that reads the result. `None` if every
+    /// column has the kind `""`.
     pub probe: Option<Probe>,
-    /// Selects it as a value that survives JSON.
+    /// Selects the column in a form that can be stored as JSON without loss.
     pub selected: fn(&str, &str) -> String,
-    /// The expression that compares in the order in which it sorts.
+    /// An expression for the column whose comparisons agree with its sort order.
     pub compared: fn(&str, &str) -> String,
-    /// Turns the placeholder for such a value back into what that expression compares with.
+    /// Converts the placeholder of a stored value to the type that the `compared` expression needs.
     pub bound: fn(&str, &str, &Value) -> String,
 }
 
@@ -29,7 +34,7 @@ impl KeySql {
     };
 }
 
-/// The SQL that differs.
+/// One database's SQL syntax and capabilities.
 pub struct Dialect {
     pub kind: DbBackend,
     pub quote: char,
@@ -37,49 +42,53 @@ pub struct Dialect {
     pub has_backslash_escapes: bool,
     /// Whether a name that is not quoted is stored in lower case.
     pub folds_names: bool,
-    /// The database's own clock.
+    /// An expression for the current time on the database's own clock.
     pub now: &'static str,
     /// What each placeholder of a migration stands for. `{id}` is a generated key that is never reused.
     pub types: &'static [(&'static str, &'static str)],
     /// Whether decimals are stored as text, which sea-orm cannot read.
     pub decimals_are_text: bool,
-    /// Whether one row may have another type in a column than the next.
+    /// Whether the values in one column may have different types in different rows.
     pub types_are_per_value: bool,
     pub most_binds: usize,
     /// The placeholder for the parameter with this number, from 1.
     pub placeholder: fn(usize) -> String,
     pub keys: KeySql,
-    /// Selects what tells this database from others, and stays the same after a failover.
+    /// Selects a value that identifies this database, and that stays the same after a failover.
     pub identity: &'static str,
-    /// Selects each table that the transaction has read, with a number that changes when the table is emptied at once.
+    /// Selects each table that the transaction has read, with a number that changes when the table is truncated or
+    /// rewritten.
     pub table_versions: Option<&'static str>,
-    /// Whether a snapshot that stays open makes the log grow with all that is written meanwhile.
+    /// Whether an open snapshot makes the write-ahead log grow with everything that is written meanwhile.
     pub has_costly_snapshots: bool,
     /// Selects the names of users' functions that may read a table.
     pub user_functions: Option<&'static str>,
-    /// Whether an index serves `(a, b) > (1, 2)`.
+    /// Whether the database can use an index for a comparison such as `(a, b) > (1, 2)`.
     pub seeks_row_values: bool,
-    /// Whether for `a = ? ORDER BY id` it may walk the index of `id` through all other rows. A range keeps it from that.
+    /// Whether the planner may answer `a = ? ORDER BY id` by scanning the whole index on `id`. Writing the condition as
+    /// a range prevents that.
     pub prefers_ordered_index: bool,
-    /// Goes before a list of rows after `IN (`.
+    /// The text between `IN (` and a list of rows.
     pub rows_in_list: &'static str,
-    /// Follows an expression to ask whether it is NULL.
+    /// The text after an expression that tests whether the expression is NULL.
     pub is_null: &'static str,
     pub has_returning: bool,
-    /// Without that, the last generated key.
+    /// An expression for the last generated key, for a database without `RETURNING`.
     pub last_id: &'static str,
-    /// Follows `INSERT INTO t` for a row of nothing but defaults.
+    /// The text after `INSERT INTO t` that inserts a row with only default values.
     pub default_row: &'static str,
-    /// Stands between an insert and its assignments, for a row that has these key columns already.
+    /// Given the key columns, returns the clause between an upsert's INSERT and its assignments.
     pub on_conflict: fn(&str) -> String,
-    /// In those, the value that was to be inserted.
+    /// Given a column, returns how an upsert's assignments refer to the value that was to be inserted.
     pub incoming: fn(&str) -> String,
-    /// Goes before those for each key column, where a collision on another unique column would update its row too.
+    /// Given a key column, returns a guard that goes before an upsert's assignments. The guard fails the statement if
+    /// the collision is on another unique index, where MySQL would otherwise update the wrong row.
     pub same_key_only: fn(&str) -> String,
     pub update: Update,
-    /// Selects how many more connections this user can have. `None` if it is no server.
+    /// Selects how many more connections this user can open. `None` if the database is not a server.
     pub spare_connections: Option<&'static str>,
-    /// Selects the rows changed so far, where a statement that changes none repeats the count of the last that did.
+    /// Selects the total number of rows changed on this connection. SQLite needs this, because a statement such as DDL
+    /// reports the count of the last statement that changed rows.
     pub total_changes: Option<&'static str>,
 }
 
@@ -129,7 +138,7 @@ impl Dialect {
         format!("{quote}{}{quote}", name.replace(&quote, &quote.repeat(2)))
     }
 
-    /// What makes an insert replace these columns of a row that has its key.
+    /// The clause that turns an INSERT into an upsert, which replaces `columns` in the row that has the same `keys`.
     pub fn replacing(&self, keys: &[impl AsRef<str>], columns: &[impl AsRef<str>]) -> String {
         let replace = |column: &str| format!("{column} = {}", (self.incoming)(column));
         let changes: Vec<_> = columns.iter().map(|column| replace(column.as_ref())).collect();

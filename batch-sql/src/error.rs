@@ -1,4 +1,4 @@
-//! Makes sea-orm's errors, and takes them apart.
+//! Creates and inspects sea-orm's errors.
 
 use sea_orm::{DbErr, RuntimeErr};
 use std::sync::Arc;
@@ -20,12 +20,12 @@ pub(crate) fn cannot_connect(error: impl Into<sqlx::Error>) -> DbErr {
     DbErr::Conn(RuntimeErr::SqlxError(Arc::new(error.into())))
 }
 
-/// An error that is no item's fault.
+/// An error that is not caused by an item, so it cannot be skipped.
 pub(crate) fn fatal(message: impl Into<String>) -> DbErr {
     DbErr::Exec(RuntimeErr::Internal(message.into()))
 }
 
-/// The `DbErr` that it is, or else one that is no item's fault.
+/// Downcasts the error to a `DbErr`. An error of any other type becomes a fatal `DbErr`.
 pub(crate) fn as_db_error(error: batch_core::BoxError) -> DbErr {
     error.downcast().map_or_else(|other| fatal(other.to_string()), |own| *own)
 }

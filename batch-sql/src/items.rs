@@ -1,4 +1,5 @@
-//! The values that a statement writes: as sea-orm has them, or as the rows of cells that the fast paths encode.
+//! The values that a statement writes, and their conversion from sea-orm's values to the cells that the fast paths
+//! encode.
 
 use crate::error::{does_not_fit, fatal};
 use batch_core::row::{Cell, Kind, Rows};
@@ -6,10 +7,10 @@ use rust_decimal::Decimal;
 use sea_orm::{DbErr, Value, sea_query::ArrayType};
 use std::ops::Range;
 
-/// The digits that survive in a column which stores a decimal as a float.
+/// How many significant digits of a decimal survive when it is stored as a float.
 const DIGITS_OF_A_FLOAT: u32 = 15;
 
-/// The items to write, as a value for each row and column.
+/// The items to write. `value(row, column)` returns one value of one item.
 #[derive(Clone, Copy)]
 pub struct Items<'a> {
     pub count: usize,
@@ -17,7 +18,7 @@ pub struct Items<'a> {
 }
 
 impl Items<'_> {
-    /// Puts some of the items in place of the rows. No column may be of [`Kind::Other`].
+    /// Replaces the contents of `rows` with the items in this range. No column may be of [`Kind::Other`].
     pub fn fill(self, items: Range<usize>, rows: &mut Rows) -> Result<(), DbErr> {
         let columns = rows.schema().columns.len();
         rows.truncate(0);
@@ -85,7 +86,7 @@ pub fn kind_of(value_type: &ArrayType) -> Kind {
     }
 }
 
-/// Refuses a decimal that a column of SQLite would round.
+/// Refuses a decimal that a SQLite column of this type would round.
 pub fn check_fits(value: &Value, column: &str, sql_type: &str) -> Result<(), DbErr> {
     let Value::Decimal(Some(decimal)) = value else { return Ok(()) };
     check_digits(decimal.mantissa(), decimal.scale() as u8, column, sql_type)
@@ -107,7 +108,7 @@ pub fn check_digits(units: i128, scale: u8, column: &str, sql_type: &str) -> Res
     Ok(())
 }
 
-/// SQLite's rules of affinity.
+/// Whether a column of this declared type stores text unchanged, by SQLite's rules of type affinity.
 fn keeps_text(declared_type: &str) -> bool {
     let declared = declared_type.to_ascii_uppercase();
     let is_textual = ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));

@@ -1,6 +1,6 @@
 //! The job repository, transactions, and table readers and writers of batch, on sea-orm.
 //!
-//! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
+//! Programs depend on `batch-dsl`, which re-exports this crate and has the examples.
 
 mod address;
 mod backend;
@@ -40,7 +40,6 @@ pub use write::{Execute, Fields, TableWriter, delete, execute, insert, update, u
 
 pub use sea_orm;
 
-// For the attributes and our other crates.
 /// What `#[derive(Fields)]` and our other crates need. It may change in any version.
 #[doc(hidden)]
 pub mod __private {

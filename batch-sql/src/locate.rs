@@ -8,7 +8,8 @@ use crate::{
 use sea_orm::DbErr;
 
 impl Shape {
-    /// Finds the table and each column, or says which is missing. `advice` is for a missing table.
+    /// Finds the table and each of the entity's columns, or fails with the name of what is missing. `advice` is added
+    /// to the error for a missing table.
     pub async fn locate(&self, session: &Session, advice: &str) -> Result<Table, DbErr> {
         let (table, place) = (&self.name, session.place());
         let catalog = session.catalog(&self.quoted_name).await?;

@@ -1,3 +1,5 @@
+//! `Lookup`: read-only queries outside the chunk's transaction.
+
 use crate::{
     PoolOptions,
     pool::Pool,
@@ -9,8 +11,8 @@ use std::sync::Arc;
 
 /// Read-only connections to the job's database, for sea-orm queries outside the transaction.
 ///
-/// It sees committed rows only. Unlike one with `&Tx`, a processor that takes `&Lookup` runs once
-/// for each item, whatever is rolled back.
+/// A `Lookup` sees committed rows only. A processor that takes `&Lookup` runs once for each item, even if the chunk is
+/// rolled back. A processor that takes `&Tx` may run again.
 #[derive(Clone)]
 pub struct Lookup {
     pub(crate) connection: Arc<Pool>,

@@ -12,18 +12,18 @@ use std::{
 };
 use tokio::sync::Semaphore;
 
-/// After this long without use, a connection beyond the idle minimum is closed when the pool is next used.
+/// A connection that has been idle for this long is closed when the pool is next used, unless `min_idle` keeps it.
 const IDLE_FOR: Duration = Duration::from_secs(60);
 
-/// Limits a database's read-only connections. A running step has connections of its own besides.
+/// Limits a database's read-only connections. A running step also has its own connections, which do not count.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct PoolOptions {
-    /// The most that are open; 10 by default.
+    /// The maximum number of open connections; 10 by default.
     pub size: usize,
-    /// How many stay open when they are not needed; 1 by default.
+    /// How many idle connections stay open; 1 by default.
     pub min_idle: usize,
-    /// How long a query waits for one; 30 s by default.
+    /// How long a query waits for a free connection; 30 s by default.
     pub timeout: Duration,
 }
 
@@ -37,7 +37,7 @@ pub struct Pool {
     pub address: Address,
     options: PoolOptions,
     permits: Semaphore,
-    /// The one that was used last is at the end.
+    /// The idle connections, each with the time of its last use. The most recently used is at the end.
     idle: Mutex<Vec<(Reconnecting, Instant)>>,
 }
 

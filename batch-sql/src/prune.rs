@@ -27,24 +27,25 @@ const INSTANCES_AT_ONCE: i64 = 500;
 pub struct Pruned {
     /// Instances whose executions, checkpoints and rejects are gone.
     pub instances: u64,
-    /// Instances that are old enough, and were kept for their rejects.
+    /// Instances that are old enough, but were kept because they may have unresolved rejects.
     pub kept_for_rejects: u64,
 }
 
 struct Candidate {
     id: i64,
     uuid: String,
-    /// Rehearsals' and replays' rejects are no one's to resolve, and an abandoned instance's are given up.
+    /// Whether the instance is a completed, ordinary run that skipped records. The rejects of rehearsals, replays and
+    /// abandoned instances need not be resolved, so they are not kept.
     has_rejects_to_keep: bool,
-    /// Whether a later launch may find it complete.
+    /// Whether the instance is a completed, ordinary run, which a later launch may find to be already complete.
     is_completed_work: bool,
 }
 
 impl SqlRepository {
-    /// Deletes the history of instances that ended before `cutoff`, and what they left in `databases`.
+    /// Deletes the history of instances that ended before `cutoff`, and their checkpoints and rejects in `databases`.
     ///
-    /// It keeps what is running or can be resumed, instances with unresolved rejects, and the fact
-    /// that an instance has ended, with the inputs that it has read.
+    /// An instance is kept if it is running, can be resumed, or has completed with unresolved rejects. For a pruned
+    /// instance, the repository still remembers that it has ended and which inputs it has read.
     pub async fn prune(
         &self,
         cutoff: DateTime<Utc>,
@@ -68,7 +69,8 @@ impl SqlRepository {
                     if open > 0 { &mut unresolved } else { &mut seen }.insert(uuid);
                 }
             }
-            // Rejects that are in none of these databases are in one that we were not told of.
+            // If an instance's rejects are in none of these databases, they are in a database that we were not given.
+            // They may be unresolved, so keep the instance.
             let before = candidates.len();
             candidates.retain(|one| {
                 !one.has_rejects_to_keep
@@ -78,7 +80,7 @@ impl SqlRepository {
             pruned.instances += candidates.len() as u64;
 
             self.remember(&candidates, &databases).await?;
-            // The history goes first: what is left after a crash then only takes up room.
+            // Delete the history first. If we crash afterwards, the leftover checkpoints and rejects only waste space.
             let ids: Vec<_> = candidates.iter().map(|candidate| candidate.id.into()).collect();
             within(self.sql_database(), &HISTORY, &ids, true).await?;
             for database in &databases {
@@ -91,7 +93,7 @@ impl SqlRepository {
         }
     }
 
-    /// Notes what a later launch needs in order to tell a repeat of these instances from new input.
+    /// Stores a note for each completed instance, so that a later launch can tell a repeated run from new input.
     async fn remember(
         &self,
         candidates: &[Candidate],
@@ -137,7 +139,7 @@ impl SqlRepository {
         Ok(own.run(store).await?)
     }
 
-    /// Those of the next page of instances that are old enough, and the page's last id.
+    /// Reads the next page of instances. Returns the page's last id, and the instances that are old enough to prune.
     async fn candidates(
         &self,
         after: i64,
@@ -203,7 +205,7 @@ const HISTORY: [&str; 6] = [
     "DELETE FROM BATCH_JOB_INSTANCE WHERE PURPOSE = 'REHEARSAL' AND JOB_INSTANCE_ID IN {list}",
 ];
 
-/// Runs each statement with `list` for its `{list}`, and returns the last one's rows.
+/// Runs each statement with the values of `list` in place of `{list}`, and returns the last statement's rows.
 async fn within(
     database: &SqlDatabase,
     statements: &[&str],

@@ -13,7 +13,7 @@ pub struct Part {
     migrations: &'static [&'static str],
 }
 
-/// In every database that a step writes to, and in the repository's.
+/// The tables in every database that a step writes to, and in the repository's database.
 const CHECKPOINTS: Part = Part {
     name: "checkpoints",
     migrations: &[
@@ -22,7 +22,7 @@ const CHECKPOINTS: Part = Part {
     ],
 };
 
-/// In the repository's database.
+/// The tables that only the repository's database has.
 const HISTORY: Part = Part {
     name: "history",
     migrations: &[
@@ -37,7 +37,7 @@ pub const OF_REPOSITORY: &[Part] = &[CHECKPOINTS, HISTORY];
 const VERSIONS: &str =
     "CREATE TABLE BATCH_SCHEMA (PART {code} PRIMARY KEY, VERSION BIGINT NOT NULL){options};\n";
 
-/// Brings the parts up to date. If they are, it needs no lock and no right to create tables.
+/// Brings the parts up to date. If they are already up to date, no lock and no right to create tables is needed.
 pub async fn migrate(session: &Session, parts: &[Part], may_migrate: bool) -> Result<(), DbErr> {
     if pending(session, parts, false).await?.is_empty() {
         return Ok(());
@@ -67,7 +67,7 @@ pub async fn migrate(session: &Session, parts: &[Part], may_migrate: bool) -> Re
 /// The statements that are yet to run.
 async fn pending(session: &Session, parts: &[Part], is_locked: bool) -> Result<String, DbErr> {
     let has_versions = exists(session).await?;
-    // Without the lock, another process may create both between these two looks.
+    // Check only under the lock, since another process could otherwise create both tables between the two queries.
     if is_locked && !has_versions && has_table(session, "BATCH_JOB_INSTANCE").await? {
         return Err(fatal(format!(
             "it has {}* tables that are not ours, probably Spring Batch's, and they stay untouched; \
@@ -109,7 +109,7 @@ pub async fn exists(session: &Session) -> Result<bool, DbErr> {
 
 /// Which database a session is connected to. `named` is its name in the program.
 pub async fn identify(session: &Session, named: Option<String>) -> Result<DatabaseId, DbErr> {
-    // A user who may only read some tables gets no answer, and gets none the next time either.
+    // A user with limited rights may be refused these queries. That happens on every run, so treat it as no value.
     let text = async |sql: &str| match session.fetch(sql, Vec::new()).await {
         Err(error) if fault::is::<fault::Transient>(&error) => Err(error),
         rows => Ok(rows.ok().and_then(|rows| rows.first()?.try_get_by_index::<String>(0).ok())),

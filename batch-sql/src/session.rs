@@ -1,4 +1,4 @@
-//! One connection, shared by reference, that remembers when it has broken.
+//! A shared connection that remembers when it has been lost, and a wrapper that reconnects.
 
 use crate::{
     address::redact_url,
@@ -19,7 +19,7 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 #[derive(Clone)]
 pub struct Address {
     pub backend: Arc<dyn Backend>,
-    /// Its URL without the password.
+    /// The database's URL without the password, for messages.
     pub shown: Arc<str>,
     pub prefix: Arc<str>,
 }
@@ -51,7 +51,7 @@ impl Address {
     }
 }
 
-/// rustc cannot prove a future `Send` that holds a guard of a bare `Box<dyn _>`.
+/// Wraps the driver, because rustc cannot prove that a future is `Send` if it holds a guard of a bare `Box<dyn _>`.
 pub struct Open(pub Box<dyn Driver>);
 
 pub struct Session {
@@ -100,7 +100,7 @@ impl Session {
         })
     }
 
-    /// A connection that cannot roll back is given up.
+    /// Rolls back. If the rollback fails, the connection is marked as lost.
     pub async fn rollback(&self) {
         if let Err(error) = drive!(self, rollback()) {
             self.lost.get_or_init(|| error);
@@ -145,7 +145,7 @@ impl Session {
         Ok(drive!(self, execute(self.own_sql(template), Values(values)))?.rows_affected())
     }
 
-    /// Changes one row of our own tables, and returns these of its columns if it has.
+    /// Changes one row of our own tables, and returns that row's `columns`.
     ///
     /// `row` is the table and a condition that finds that row again, for a database without `RETURNING`.
     pub async fn change_returning(
@@ -194,14 +194,14 @@ impl Reconnecting {
         Self { address, read_only, session: Mutex::default() }
     }
 
-    /// Uses a connection that is open already, unless it has one.
+    /// Keeps `session` as the connection, unless there is a connection already.
     pub async fn adopt(&self, session: Session) {
         self.session.lock().await.get_or_insert_with(|| Arc::new(session));
     }
 
-    /// Runs `work` with the connection to itself, and again after a transient failure.
+    /// Runs `work` with exclusive use of the connection, and runs it again after a transient failure.
     ///
-    /// A read-only connection repeats only after a loss, and leaves the rest to the step's rules.
+    /// A read-only connection retries only if the connection was lost. Other failures are left to the step's rules.
     pub async fn run<T, F>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T, DbErr>
     where
         F: Future<Output = Result<T, DbErr>>,
@@ -209,7 +209,7 @@ impl Reconnecting {
         let mut slot = self.session.lock().await;
         let deadline = Instant::now() + PATIENCE;
         loop {
-            // It is out of the slot meanwhile, so that a cancelled call leaves no open transaction.
+            // Take the session out of the slot, so that a cancelled call drops it and leaves no open transaction.
             let session = match slot.take() {
                 Some(session) => Ok(session),
                 None => self.address.connect(self.read_only).await.map(Arc::new),
@@ -258,7 +258,7 @@ impl Reconnecting {
     }
 }
 
-/// Text as every database can store it.
+/// Replaces NUL characters, which PostgreSQL cannot store in text.
 pub fn storable(text: &str) -> Value {
     text.replace('\0', "\u{fffd}").into()
 }

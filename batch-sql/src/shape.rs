@@ -1,4 +1,4 @@
-//! An entity's table: as the code declares it, as the database has it, and the two matched.
+//! An entity's table: as the code declares it, as the database's catalog describes it, and the two combined.
 
 use crate::{
     dialect::Dialect,
@@ -16,7 +16,7 @@ use sea_orm::{
 };
 use std::{collections::BTreeSet, sync::Arc};
 
-/// What an entity declares.
+/// A table as its entity declares it.
 pub struct Shape {
     pub name: String,
     pub quoted_name: String,
@@ -35,7 +35,7 @@ pub struct ShapeColumn {
 }
 
 impl ShapeColumn {
-    /// The SQL that selects it, given the plain column.
+    /// The expression that selects this column, given the column's quoted name.
     pub fn select(&self, column: &str) -> String {
         self.select_as.replace(HOLE, column)
     }
@@ -65,13 +65,13 @@ impl Shape {
         }
     }
 
-    /// The names of its decimal columns in a query's result.
+    /// The names of the decimal columns in a query's result.
     pub fn decimals(&self, prefix: &str) -> Vec<String> {
         let decimals = self.columns.iter().filter(|column| column.value_type == ArrayType::Decimal);
         decimals.map(|column| format!("{prefix}{}", column.name)).collect()
     }
 
-    /// sea-orm's statement, after `retype` has seen each column.
+    /// sea-orm's CREATE TABLE statement, after `retype` has had the chance to change each column's definition.
     pub fn creation(
         &self,
         kind: DbBackend,
@@ -92,7 +92,7 @@ impl Shape {
     }
 }
 
-/// What the database says of a table.
+/// A table as the database's catalog describes it.
 pub struct Catalog {
     pub columns: Vec<CatalogColumn>,
     pub ignores_case: bool,
@@ -104,23 +104,25 @@ pub struct Catalog {
 pub struct Behaviour {
     /// Each unique index's columns in lower case. `None` for a view.
     pub unique_keys: Option<Vec<BTreeSet<String>>>,
-    /// False for views, rules and row security, which a bulk load would refuse or bypass.
+    /// Whether a bulk load may replace INSERT. False for PostgreSQL's views, rules and row security, which a bulk load
+    /// would refuse or bypass.
     pub takes_bulk_load: bool,
-    /// Whether a row that was inserted can be expected to show in it.
+    /// Whether an inserted row can be expected to appear when the table is queried.
     pub keeps_rows: bool,
     /// Whether a statement says how many rows it has changed.
     pub counts_rows: bool,
     /// Whether a trigger or a conflict clause may leave a row out without an error.
     pub may_drop_rows: bool,
-    /// The changes at which users' code runs in the database.
+    /// The kinds of change that run users' code, such as a trigger, in the database.
     pub triggers: Events,
-    /// Those at which that code would see something else in a statement of many rows, even if the rows are in order.
+    /// The kinds of change for which users' code would see different data if one statement had many rows, even with the
+    /// rows in order.
     pub statement_triggers: Events,
-    /// What to do about it, if a rollback may leave its rows.
+    /// Advice for the user, if a rollback may leave written rows in the table.
     pub cannot_roll_back: Option<String>,
 }
 
-/// Some kinds of change.
+/// A set of the kinds of change: insert, update and delete.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Events {
     pub insert: bool,
@@ -139,7 +141,7 @@ pub struct CatalogColumn {
     pub is_generated: bool,
 }
 
-/// An entity's table as it really is.
+/// An entity's table, with the column types and the behaviour that the database reports.
 pub struct Table {
     pub name: String,
     pub quoted_name: String,
@@ -154,7 +156,7 @@ pub struct TableColumn {
     pub value_type: ArrayType,
     pub sql_type: String,
     pub is_generated: bool,
-    /// With a [`HOLE`] for the value.
+    /// The SQL expression that stores a value, with a [`HOLE`] for the value.
     pub save_as: String,
 }
 
@@ -162,9 +164,9 @@ pub struct TableColumn {
 #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only COPY reads some fields"))]
 pub struct Target {
     pub statement: Template,
-    /// Those that it binds, if they are known.
+    /// The columns that the statement binds. Empty if they are unknown, as for raw SQL.
     pub columns: Vec<TableColumn>,
-    /// The same columns, for rows of cells.
+    /// The schema of `columns`, for converting the items to rows of cells.
     pub schema: Arc<row::Schema>,
     /// The table and its columns, if the statement is a plain insert that a bulk load may replace.
     pub bulk_load: Option<String>,
@@ -181,7 +183,7 @@ impl Target {
         }
     }
 
-    /// Refuses a decimal that a column which is no text would round.
+    /// Refuses a decimal that SQLite would round because its column is not a text column.
     pub fn check(&self, values: &Values, dialect: &Dialect) -> Result<(), DbErr> {
         let columns = self.columns.iter().cycle().take_while(|_| dialect.decimals_are_text);
         values

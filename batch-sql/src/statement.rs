@@ -1,11 +1,13 @@
+//! `run_sql`: a ready-made tasklet that runs SQL.
+
 use crate::Tx;
 use batch_core::{BoxError, Context, Resources, StepHead, Tasklet, WriteCount};
 use sea_orm::{ConnectionTrait, DbErr, Statement, Value};
 
 /// A tasklet that runs SQL exactly once, and returns how many rows it changed.
 ///
-/// With `values`, it is one statement with placeholders, such as `CALL close_day($1)`. Without, it
-/// may be several. To use it twice in a job, give each a `.key(..)`.
+/// With `values`, `sql` is one statement with placeholders, such as `CALL close_day($1)`. Without values, `sql` may
+/// hold several statements. To use `run_sql` twice in a job, give each tasklet a `.key(..)`.
 pub fn run_sql(
     sql: impl Into<String>,
     values: impl IntoIterator<Item = Value>,

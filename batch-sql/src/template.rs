@@ -1,4 +1,4 @@
-//! A statement for any number of rows.
+//! A template from which a statement for any number of rows is built.
 
 use crate::{dialect::Dialect, items::Items};
 use sea_orm::{Value, Values};
@@ -7,18 +7,18 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-/// Stands for a row's next value.
+/// Marks the place of a value in a row's SQL. It is later replaced with the database's placeholder.
 pub const HOLE: &str = "\u{1}";
 
 pub struct Template {
     head: String,
-    /// With a [`HOLE`] for each value.
+    /// The SQL for one row, with a [`HOLE`] for each value.
     row: String,
-    /// `None` if it takes one row at a time.
+    /// The separator between rows. `None` if the statement takes only one row.
     joint: Option<&'static str>,
     tail: String,
     pub values_in_row: usize,
-    /// The statement for each power of two.
+    /// The cached SQL for each number of rows, which is always a power of two.
     statements: [OnceLock<Arc<str>>; 16],
 }
 
@@ -34,7 +34,8 @@ impl Template {
         }
     }
 
-    /// Splits rows into statements. Their sizes are powers of two, so that few need preparing.
+    /// Splits the rows into batches, one for each statement. Batch sizes are powers of two, so that few different
+    /// statements need to be prepared.
     pub fn batches(
         &self,
         rows: Range<usize>,
@@ -52,7 +53,7 @@ impl Template {
         })
     }
 
-    /// `rows` is the size of one of [`Template::batches`].
+    /// The SQL for this many rows. `rows` must be the size of a batch from [`Template::batches`].
     pub fn sql(&self, rows: usize, dialect: &Dialect) -> Arc<str> {
         let compose = || {
             let all = vec![&*self.row; rows].join(self.joint.unwrap_or_default());
@@ -61,7 +62,7 @@ impl Template {
         self.statements[rows.ilog2() as usize].get_or_init(compose).clone()
     }
 
-    /// The statement with a query in place of its `VALUES`, if it has those.
+    /// The statement with `query` in place of its `VALUES` list. `None` if the statement has no such list.
     #[cfg(feature = "postgres")]
     pub fn selecting(&self, query: &str) -> Option<String> {
         Some(format!("{}{query}{}", self.head.strip_suffix("VALUES ")?, self.tail))

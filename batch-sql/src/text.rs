@@ -1,8 +1,8 @@
-//! Looks through users' SQL, past its literals and comments.
+//! Scans users' SQL, ignoring its literals and comments.
 
 use crate::dialect::Dialect;
 
-/// The text with blanks for each comment and for what is inside quotes, at the same offsets.
+/// Replaces each comment and each quoted section with spaces. All other text keeps its byte offset.
 pub fn code_of(sql: &str, dialect: &Dialect) -> String {
     let mut code = String::with_capacity(sql.len());
     while let Some(next) = sql[code.len()..].chars().next() {
@@ -51,7 +51,7 @@ fn is_of_name(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
-/// The words of some code, in capitals.
+/// Splits SQL into words, in upper case.
 pub fn words(code: &str) -> impl Iterator<Item = String> {
     code.split(|letter| !is_of_name(letter))
         .filter(|word| !word.is_empty())
@@ -60,7 +60,7 @@ pub fn words(code: &str) -> impl Iterator<Item = String> {
 
 /// A statement with parameters such as `:id`.
 pub struct Named {
-    /// What lies around the parameters.
+    /// The SQL before, between and after the parameters.
     pub pieces: Vec<String>,
     pub names: Vec<String>,
 }
@@ -87,7 +87,8 @@ impl Named {
     }
 }
 
-/// A statement's verb, past any `WITH`, and the quoted name of the table that it changes, if it is plain.
+/// Returns the statement's verb, ignoring any `WITH` clause. If the statement starts with its verb, also returns the
+/// quoted name of the table that it changes.
 pub fn verb_and_table(sql: &str, dialect: &Dialect) -> (String, Option<String>) {
     let (code, mut depth) = (code_of(sql, dialect), 0);
     let blanked = |letter: char| {
@@ -124,7 +125,8 @@ pub fn verb_and_table(sql: &str, dialect: &Dialect) -> (String, Option<String>) 
     (verb, name.map(|name| name.split('.').take(2).map(quoted).collect::<Vec<_>>().join(".")))
 }
 
-/// Where the one row of an `INSERT … VALUES (…)` starts, if more such rows would do as more statements do.
+/// The offset of the single row in a plain `INSERT … VALUES (…)`. Returns `None` unless adding rows to the statement
+/// has the same effect as running it once for each row.
 pub fn start_of_only_row(sql: &str, dialect: &Dialect) -> Option<usize> {
     let code = code_of(sql, dialect).to_ascii_uppercase();
     let (head, row) = code.trim_end_matches([';', ' ', '\n', '\r', '\t']).rsplit_once("VALUES")?;

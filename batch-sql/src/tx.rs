@@ -1,3 +1,5 @@
+//! `Tx`: the transaction in which a step's data, rejects and checkpoint are committed together.
+
 use crate::{
     dialect::Dialect,
     error::fatal,
@@ -21,12 +23,12 @@ use std::sync::{
 
 const REJECTS_PER_STATEMENT: usize = 50;
 
-/// A reject with more bytes than this has a statement of its own, since a server may limit their size.
+/// A reject of at least this many bytes gets its own statement, since a server may limit a statement's size.
 const LARGE_REJECT: usize = 16 << 10;
 
 const INSERT_CHECKPOINT: &str = "INSERT INTO BATCH_CHECKPOINT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, FENCE, STATE) VALUES (?, ?, ?, 1, ?)";
 
-/// Stores a note in place of any with its key.
+/// The statement that stores a note, and replaces any note that has the same key.
 pub(crate) fn store_note(dialect: &Dialect) -> String {
     let replacing = dialect.replacing(&["INSTANCE_UUID", "STEP_NAME"], &["STATE"]);
     format!("{INSERT_CHECKPOINT} {replacing}, FENCE = BATCH_CHECKPOINT.FENCE + 1")
@@ -34,15 +36,18 @@ pub(crate) fn store_note(dialect: &Dialect) -> String {
 
 /// The transaction of a chunk or a tasklet. Any sea-orm query can run in it.
 ///
-/// The engine commits it, together with the checkpoint. Statements that would end it are refused.
+/// The engine commits the transaction, together with the checkpoint. Statements that would end the transaction are
+/// refused.
 pub struct Tx {
     pub(crate) session: Session,
     owner: Owner,
-    /// Grows with each claim and commit, so that only one who knows the stored state can change it.
+    /// The checkpoint's fence. It grows with each claim and commit, and a commit must match it, so an owner that has
+    /// been replaced cannot commit.
     fence: AtomicI64,
-    /// How many savepoints are set. Each has its own name, since MySQL replaces one of the same.
+    /// How many savepoints are set. Each has its own name, since MySQL replaces a savepoint that has the same name.
     savepoints: AtomicI64,
-    /// The first error since the transaction was last sound, to explain those that follow from it.
+    /// The error that may have aborted the transaction, kept to explain the errors that follow from it. A successful
+    /// statement clears it.
     first_error: Mutex<Option<DbErr>>,
 }
 
@@ -64,7 +69,7 @@ impl Tx {
         fresh: &Checkpoint,
     ) -> Result<(Self, Checkpoint), DbErr> {
         drive!(session, displace(owner, &session.own_sql("BATCH_CHECKPOINT")))?;
-        // A write waits for a COMMIT that is in flight, where a read would return the old position.
+        // Claim with a write, which waits for any COMMIT in flight. A read would return the old position.
         let (dialect, stored) = (session.dialect(), "BATCH_CHECKPOINT.JOB_EXECUTION_ID");
         let ours = (dialect.incoming)("JOB_EXECUTION_ID");
         let sql = format!(
@@ -174,7 +179,8 @@ fn taken_over() -> DbErr {
     fatal("a later execution has taken over this step")
 }
 
-/// Only the first statement is looked at, since the others may be inside a trigger's or procedure's body.
+/// Refuses SQL that would begin or end a transaction. Only the first statement is checked, since later statements may
+/// be inside the body of a trigger or procedure.
 pub(crate) fn refuse_transaction_control(sql: &str, dialect: &Dialect) -> Result<(), DbErr> {
     let code = code_of(&sql[..sql.floor_char_boundary(256)], dialect);
     let mut words = words(&code);
@@ -301,7 +307,8 @@ impl Transaction for Tx {
         if self.replace_bookmark(name, stored(from)?, stored(to)?).await? {
             return Ok(true);
         }
-        // An earlier version may have spelled the same position otherwise.
+        // An earlier version of the program may have serialized the same position differently, so compare parsed
+        // values.
         let sql = self.session.own_sql(
             "SELECT STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?",
         );

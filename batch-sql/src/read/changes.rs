@@ -1,4 +1,4 @@
-//! Tells whether a query's tables still hold the rows that a step began on.
+//! Checks whether a query's tables still hold the rows that they held when the step began.
 
 use super::keyset::Keyset;
 use crate::{
@@ -10,18 +10,20 @@ use sea_orm::{DbErr, QueryResult, Statement};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// A checkpoint has the versions of this many of a query's largest tables.
+/// A checkpoint stores the versions of at most this many tables. The query's largest tables are chosen.
 const TABLES_KEPT: usize = 32;
 
-/// For each table, a number that changes when it is emptied at once, on a server that has such numbers.
+/// A version number for each table, which changes when the table is truncated or rewritten. Only PostgreSQL has such
+/// numbers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Versions {
-    /// As in [`DatabaseId::of_server`](batch_core::store::DatabaseId). A restored dump has other numbers for the same rows.
+    /// The server's identity, as in [`DatabaseId::of_server`](batch_core::store::DatabaseId). Versions are comparable
+    /// only on one server, since a restored dump has different numbers for the same rows.
     server: String,
     tables: BTreeMap<String, i64>,
 }
 
-/// Those of the tables that the session's transaction has read so far, the largest first.
+/// The versions of the tables that the session's transaction has read so far, the largest table first.
 async fn versions(session: &Session) -> Result<Vec<(String, i64)>, DbErr> {
     let Some(select) = session.dialect().table_versions else { return Ok(Vec::new()) };
     let rows = session.select(Statement::from_string(session.dialect().kind, select)).await?;
@@ -29,7 +31,7 @@ async fn versions(session: &Session) -> Result<Vec<(String, i64)>, DbErr> {
 }
 
 impl Versions {
-    /// None yet, on this server.
+    /// An empty set of versions for this server.
     pub fn on(server: &str) -> Self {
         Self { server: server.to_owned(), tables: BTreeMap::new() }
     }
@@ -38,16 +40,16 @@ impl Versions {
         self.tables.is_empty()
     }
 
-    /// Takes over the numbers of an earlier run, if it ran on the same server.
+    /// Takes over the versions of an earlier run, if that run used the same server.
     pub fn adopt(&mut self, earlier: Self) {
         if earlier.server == self.server {
             *self = earlier;
         }
     }
 
-    /// Refuses a table that has another number now. If there are no numbers yet, it keeps the present ones.
+    /// Fails if a table's version has changed. If no versions are stored yet, stores the current versions.
     ///
-    /// It looks at the tables that the session's transaction has read so far.
+    /// Only the tables that the session's transaction has read so far are checked.
     pub async fn compare(&mut self, session: &Session) -> Result<(), BoxError> {
         let now = versions(session).await?;
         if self.is_empty() {
@@ -67,7 +69,8 @@ pub fn changed(cause: String) -> BoxError {
     Failure::new(cause).with_remedy(Remedy::ChangedQuery).into()
 }
 
-/// Refuses to go on after the keyset's last key where that would leave a part of the rows, or a mix.
+/// Refuses to resume if the remaining rows have gone, or if the key is a row number and the numbers have shifted. The
+/// step would otherwise load only part of the rows, or a mix of old and new rows.
 pub async fn refuse_changed(
     session: &Session,
     keyset: &Keyset,
@@ -79,7 +82,7 @@ pub async fn refuse_changed(
             "`{name}` no longer has any of the rows that were still to be read"
         )));
     }
-    // A row's number is another row's once one before it has come or gone.
+    // A row number refers to a different row once an earlier row has been inserted or deleted.
     let code = code_of(&keyset.inner.sql, keyset.dialect);
     let is_numbered =
         words(&code).any(|word| ["ROW_NUMBER", "RANK", "DENSE_RANK", "ROWNUM"].contains(&&*word));
@@ -96,7 +99,7 @@ pub async fn refuse_changed(
     Ok(())
 }
 
-/// Whether a column of the key is named straight after a closing bracket, as a window function's result is.
+/// Whether a key column's name directly follows a closing parenthesis, as in `row_number() OVER (..) AS id`.
 fn is_counted(keyset: &Keyset, code: &str) -> bool {
     let names_key = |at: usize| {
         let mut after = words(&keyset.inner.sql[at..]).take(2).filter(|word| word != "AS");

@@ -1,4 +1,4 @@
-//! Sends a query's rows from a connection of their own, and proves that none was left out.
+//! Streams a query's rows over a dedicated connection, and checks that no row was missed.
 
 use super::keyset::{Key, Keyset};
 use crate::{
@@ -16,20 +16,21 @@ const KEYS_PER_BATCH: usize = 1000;
 
 /// How the rows are fetched.
 pub enum Fetch {
-    /// By this statement, which has no key.
+    /// Runs this statement, for a query that has no key.
     Unkeyed(Statement),
-    /// All of them by one statement, in the snapshot that the session is in.
+    /// Fetches all rows with one statement, in the session's snapshot.
     All,
-    /// In the same way, those between the keyset's bounds.
+    /// Fetches the rows between the keyset's bounds with one statement, in the session's snapshot.
     Rest,
-    /// Those, in a snapshot for each page. That is as good only if no row's key can change.
+    /// Fetches the rows between the keyset's bounds a page at a time, each page in a new snapshot. This is safe only if
+    /// no row's key can change.
     Pages,
 }
 
 pub struct Cursor {
-    /// An empty batch is the end.
+    /// The fetched rows. An empty batch marks the end.
     batches: mpsc::Receiver<Result<Vec<QueryResult>, DbErr>>,
-    /// Dropping it ends the statement.
+    /// The task that runs the statement. Dropping the task cancels the statement.
     _task: JoinSet<()>,
 }
 
@@ -56,7 +57,7 @@ impl Cursor {
     }
 }
 
-/// The rows that one statement has given.
+/// How many rows one statement has returned, and their first and last keys.
 #[derive(Default)]
 struct Given {
     count: u64,
@@ -99,7 +100,7 @@ impl Reading {
         let counting = async {
             while let Some(rows) = batches.recv().await.transpose()? {
                 given.add(&rows, keyset)?;
-                // Whoever drops the receiver ends this task too.
+                // The error can be ignored, since dropping the receiver also aborts this task.
                 sender.send(Ok(rows)).await.ok();
             }
             Ok(())
@@ -132,7 +133,8 @@ impl Reading {
         }
     }
 
-    /// Counts the same rows by a query that binds no key, since a key may not compare as it sorts.
+    /// Checks that no row was missed, by counting the same range with a query that binds no key. A condition on the key
+    /// can miss rows, since a key may compare in a different order than it sorts.
     async fn prove(&self, given: &Given) -> Result<(), DbErr> {
         let ((inner, mut batches), (sql, values)) =
             (mpsc::channel(1), parts(self.keyset.all_keys(true)));
@@ -162,13 +164,14 @@ impl Reading {
     }
 }
 
-/// Counts keys from the last back. Those that mark the range's ends may be gone, and the nearest known one then serves.
+/// Counts the keys in the range, going backwards from the last key. The keys at the ends of the range may have been
+/// deleted, in which case the nearest known key marks the end.
 struct Count<'c> {
     keyset: &'c Keyset,
     given: &'c Given,
-    /// `None` while the keys are beyond the range.
+    /// The count so far. `None` until the scan has reached the range.
     so_far: Option<u64>,
-    /// Up to the earliest key that is known to be in the range.
+    /// The count up to the earliest key that is known to be in the range.
     to_earliest: u64,
 }
 

@@ -1,4 +1,4 @@
-//! A query's rows in the order of a unique key, from any value of that key on.
+//! Keyset pagination: selects a query's rows in the order of a unique key, starting after any value of that key.
 
 use super::models::KEY_PREFIX;
 use crate::{dialect::Dialect, error::fatal, session::Session};
@@ -7,7 +7,7 @@ use rust_decimal::Decimal;
 use sea_orm::{DbErr, QueryResult, Statement, Value};
 use serde::{Deserialize, Serialize};
 
-/// What the query is called inside ours.
+/// The alias of the user's query, which our statements wrap as a subquery.
 pub const ALIAS: &str = "q";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub enum KeyPart {
     Integer(i64),
     Unsigned(u64),
     Real(f64),
-    /// JSON has no number for it.
+    /// An infinite float, which JSON cannot represent as a number.
     Infinity {
         is_negative: bool,
     },
@@ -40,7 +40,7 @@ pub type Key = Vec<KeyPart>;
 impl PartialEq for KeyPart {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
-            // Version 1 of the checkpoints has MySQL's text with a binary collation as bytes.
+            // Version 1 checkpoints stored MySQL text with a binary collation as bytes.
             (Self::Text(text), Self::Bytes(bytes)) | (Self::Bytes(bytes), Self::Text(text)) => {
                 text.as_bytes() == bytes
             }
@@ -113,14 +113,14 @@ pub fn shown(key: &Key) -> String {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Bounds {
     pub columns: Vec<KeyColumn>,
-    /// Their kinds, as the dialect tells them apart.
+    /// The kind of each key column, as the dialect's probe reports it.
     pub types: Vec<String>,
-    /// The first and last keys at the first start, or none if there were no rows.
+    /// `first` and `last` are the keys at the ends when the step first started. They are `None` if there were no rows.
     first: Option<Key>,
     pub last: Option<Key>,
     /// The key of the last row read.
     pub after: Option<Key>,
-    /// The key of the row that followed it then.
+    /// The key of the row that followed `after` when `after` was read.
     #[serde(default)]
     pub next: Option<Key>,
 }
@@ -142,7 +142,7 @@ pub struct Keyset {
     pub bounds: Bounds,
 }
 
-/// A condition, and the values of the whole statement so far.
+/// Builds conditions on the key, and collects the bound values of the whole statement.
 struct Binder<'k> {
     keyset: &'k Keyset,
     values: Vec<Value>,
@@ -166,7 +166,8 @@ impl Binder<'_> {
             .collect()
     }
 
-    /// The rows after `key` in the key's order, or else those up to and with it.
+    /// The condition for the rows after `key` in the key's order. If `is_after` is false, the condition is for the rows
+    /// up to and including `key`.
     fn beyond(&mut self, key: &Key, is_after: bool) -> String {
         let (keyset, columns) = (self.keyset, &self.keyset.bounds.columns);
         let operator = |index: usize, or_equal: bool| {
@@ -188,7 +189,7 @@ impl Binder<'_> {
                 values.join(", ")
             );
         }
-        // The first part alone is what an index can seek.
+        // Add a condition on the first column alone, since an index can seek on that.
         let seek = format!("{} {} {}", keyset.column(0), operator(0, true), self.bind(key, 0));
         let ways = (0..key.len()).map(|index| {
             let mut parts = self.equals(key, index);
@@ -209,7 +210,7 @@ impl Keyset {
         format!("{ALIAS}.{}", self.dialect.quoted(&self.bounds.columns[index].name))
     }
 
-    /// As it is compared and sorted.
+    /// The expression by which a key column is compared and sorted.
     fn column(&self, index: usize) -> String {
         (self.dialect.keys.compared)(&self.plain_column(index), self.kind(index))
     }
@@ -221,7 +222,8 @@ impl Keyset {
             .join(joint)
     }
 
-    /// The key's parts are selected after `first`.
+    /// Wraps the user's query. The statement selects `first` and then the key's columns, and `rest` builds the clauses
+    /// after FROM.
     fn select(&self, first: &str, rest: impl FnOnce(&mut Binder<'_>) -> String) -> Statement {
         let values = self.inner.values.clone().map(|values| values.0).unwrap_or_default();
         let mut binder = Binder { keyset: self, values };
@@ -258,12 +260,12 @@ impl Keyset {
             .collect()
     }
 
-    /// Selects every key and nothing else, in order or from the last back.
+    /// Selects only the keys of all rows, in order or in reverse order.
     pub fn all_keys(&self, is_reversed: bool) -> Statement {
         self.select("1", |_| self.order(is_reversed))
     }
 
-    /// Learns the kinds of the key's columns from any row. Returns whether there is one.
+    /// Learns the kinds of the key's columns from any one row. Returns false if the probe finds no row.
     pub async fn probe(&mut self, session: &Session) -> Result<bool, DbErr> {
         let Some((probe, kind_in)) = self.dialect.keys.probe else { return Ok(true) };
         let probes = self.each(|index, _| probe(&self.plain_column(index)), ", ");
@@ -311,7 +313,7 @@ impl Keyset {
         self.select(columns, |_| self.order(false))
     }
 
-    /// The rows that are left, or so many of them.
+    /// Selects the remaining rows, up to `limit` if there is one.
     pub fn rest(&self, columns: &str, limit: Option<usize>) -> Statement {
         let Bounds { after, last, .. } = &self.bounds;
         self.select(columns, |binder| {
@@ -327,7 +329,8 @@ impl Keyset {
         })
     }
 
-    /// Going on after a key would lose a row that the database takes for equal to it, such as `A` to `a`.
+    /// Fails if another row's key is equal to the last key read under the database's collation, as `A` may be to `a`.
+    /// Resuming after the key would lose that row.
     pub async fn refuse_twin(&self, session: &Session) -> Result<(), DbErr> {
         let Some(after) = &self.bounds.after else { return Ok(()) };
         let equal = self.select("1", |binder| {

@@ -36,24 +36,25 @@ use sea_orm::{
 };
 use std::fmt::Debug;
 
-/// How many characters of a query its checkpoint shows.
+/// How many characters of a query's text are stored in the checkpoint.
 const TEXT_KEPT: usize = 300;
 
-/// Its second argument says whether decimals are text.
+/// Converts a row to an item. The second argument says whether the database stores decimals as text.
 type Decode<Row> = Box<dyn Fn(&QueryResult, bool) -> Result<Row, DbErr> + Send>;
 
 /// The reader that [`table`], [`query`] and [`sql`] return.
 ///
-/// With a key, it reads the rows as they were when it began, in that key's order. It resumes after the last
-/// committed key, up to the last one that it saw at its first start. Without a key, it cannot resume.
+/// With a key, the reader returns the rows in key order, as they were when it began. A restart resumes after the last
+/// committed key, and stops at the last key that existed at the first start. Without a key, the reader cannot resume
+/// unless it is `.replayable()`.
 #[must_use]
 pub struct Query<Row> {
     plan: Plan,
     decode: Decode<Row>,
     opened: Option<Rows>,
-    /// It is known before the rows, since another query would explain why those are refused.
+    /// The query's description. It is set even if opening then fails, since a changed query may explain that failure.
     described: Option<DataQuery>,
-    /// The models' columns, until a row has shown that it has them. sea-orm would take a missing one for NULL.
+    /// The models' columns, until the first row has been checked for them. sea-orm would read a missing column as NULL.
     unseen: Vec<String>,
 }
 
@@ -62,7 +63,7 @@ enum Source {
     Sql(String, Vec<(String, Value)>),
 }
 
-/// An entity, and what stands before its columns' names.
+/// An entity's shape, and the prefix of its column names in the result.
 type Decoded = (fn(&Dialect) -> Shape, &'static str);
 
 struct Connected {
@@ -76,7 +77,7 @@ struct Plan {
     name: String,
     source: Source,
     entities: Vec<Decoded>,
-    /// Whether the first of those is the table that it reads, and so can be looked for first.
+    /// Whether the query reads the first entity's table directly, so that the table can be checked beforehand.
     is_table: bool,
     key: Vec<KeyColumn>,
     range: Option<KeyRange>,
@@ -106,7 +107,7 @@ impl<Row> Query<Row> {
         Self { plan, decode, opened: None, described: None, unseen: Vec::new() }
     }
 
-    /// Reads only the rows that match. It is not for raw SQL.
+    /// Reads only the rows that match the condition. Raw SQL cannot be filtered in this way.
     pub fn filter(mut self, condition: impl IntoCondition) -> Self {
         match &mut self.plan.source {
             Source::Select(select) => _ = select.cond_where(condition),
@@ -129,14 +130,15 @@ impl<Row> Query<Row> {
         self
     }
 
-    /// Adds a column of the result to the key, ascending. Together they must be unique, and never NULL.
+    /// Adds a column of the result to the key, in ascending order. The key's columns must be unique together, and never
+    /// NULL.
     ///
-    /// For a [`table`], the primary key follows those that you add.
+    /// For a [`table`], the primary key is appended to the columns that you add.
     pub fn key(self, column: impl IntoIden) -> Self {
         self.keyed(column, false)
     }
 
-    /// The same, descending.
+    /// Adds a column of the result to the key, in descending order.
     pub fn key_descending(self, column: impl IntoIden) -> Self {
         self.keyed(column, true)
     }
@@ -146,9 +148,9 @@ impl<Row> Query<Row> {
         self
     }
 
-    /// Reads a whole table on SQLite by one statement too, as every other query is read, and not a page at a time.
+    /// On SQLite, reads a whole table with one statement, like any other query, instead of a page at a time.
     ///
-    /// The database's log then grows with all that is written until the step ends.
+    /// The write-ahead log then grows with everything that is written until the step ends.
     pub fn cursor(mut self) -> Self {
         self.plan.is_cursor = true;
         self
@@ -156,7 +158,7 @@ impl<Row> Query<Row> {
 
     /// Promises that a query without a key gives the same rows in the same order every time.
     ///
-    /// A restart then passes over as many as are committed.
+    /// A restart then runs the query again, and passes over the rows that are already committed.
     pub fn replayable(mut self) -> Self {
         self.plan.is_replayable = true;
         self
@@ -269,7 +271,7 @@ impl Plan {
         Ok(Connected { connection, dialect, is_key_stable })
     }
 
-    /// The query and its database, for the instance's record.
+    /// Describes the query and its database, for the record of the instance's data.
     async fn describe(
         &self,
         connection: &Reconnecting,
@@ -278,7 +280,7 @@ impl Plan {
         let database = connection
             .run(|session| async move { schema::identify(&session, self.database.clone()).await })
             .await?;
-        // Laying the query out otherwise does not make it another.
+        // Normalize whitespace, so that reformatting the query does not change its hash.
         let text = statement.sql.split_whitespace().collect::<Vec<_>>().join(" ");
         let start = hide_passwords(&text).chars().take(TEXT_KEPT).collect();
         Ok(DataQuery { text: start, hash: Digest::of(text.as_bytes()), database })
@@ -333,7 +335,7 @@ pub enum QueryError {
     /// The row does not fit the item.
     #[error(transparent)]
     Record(ParseError),
-    /// The query failed, which is no row's fault.
+    /// The query itself failed, so there is no row to skip.
     #[error("{0}")]
     Input(#[from] DbErr),
 }
@@ -345,7 +347,8 @@ impl Fault for QueryError {
     fn wrapped(&self) -> Option<&DynError> {
         Some(match self {
             Self::Record(error) => error,
-            // Its source can be retried, but skipping it would count a record that does not exist.
+            // The underlying error may be retried but never skipped, since a skip would count a record that does not
+            // exist.
             Self::Input(_) => Fatal::class(),
         })
     }

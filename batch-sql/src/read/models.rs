@@ -1,4 +1,4 @@
-//! Makes items of rows, exactly, where sea-orm would round a decimal or drop a column.
+//! Converts rows to items without loss, where sea-orm alone would round a decimal or drop a column.
 
 use crate::{
     backend::{self},
@@ -12,7 +12,8 @@ use sea_orm::{
 };
 use std::{any::Any, cell::OnceCell};
 
-/// More of a select list: each column's text, and a zero that takes its name for sea-orm to read.
+/// Extra entries for a select list, if the database stores decimals as text. Each decimal column is selected as text
+/// under another name, and as a dummy zero under its own name, which sea-orm can decode.
 pub fn exact_decimals(columns: &[String], table: &str, dialect: &Dialect) -> String {
     let both = |name: &String| {
         let (column, text) = (dialect.quoted(name), dialect.quoted(&text_of(name)));
@@ -44,7 +45,7 @@ pub fn decode_model<E: EntityTrait>(
     Ok(model)
 }
 
-/// For types of row whose fields we do not know.
+/// Returns a decoder for a row type that is not an entity's model, so that its fields are unknown.
 pub fn any_rows<Row: FromQueryResult + 'static>()
 -> impl Fn(&QueryResult) -> Result<Row, DbErr> + Send {
     let known = OnceCell::new();
@@ -68,7 +69,7 @@ pub fn any_rows<Row: FromQueryResult + 'static>()
         }
         for name in decimals {
             if let Ok(Some(decimal)) = row.try_get_by(&**name) {
-                // The item may not have this column at all, so it is no item's fault.
+                // The item may not use this column at all, so fail the step instead of blaming the item.
                 let advise = |error| {
                     fatal(format!(
                         "{}; round it in the query, or leave it out",
@@ -82,7 +83,8 @@ pub fn any_rows<Row: FromQueryResult + 'static>()
     }
 }
 
-/// Only a decimal that has no room for another digit can have lost one.
+/// Fails if `decimal` was rounded when it was read from the column. Only a decimal that has no room for another digit
+/// can have been rounded, so only such a decimal is compared with the column's digits.
 pub fn refuse_rounded(
     decimal: Decimal,
     row: &QueryResult,
@@ -130,5 +132,5 @@ fn with_exact_decimals<E: EntityTrait>(
     Ok(model)
 }
 
-/// Starts the name under which each part of the key is selected once more.
+/// The prefix of the aliases under which the key's columns are selected a second time.
 pub const KEY_PREFIX: &str = "batch_key_";

@@ -11,16 +11,17 @@ use batch_core::{BoxError, Context, Partitioner, Position, store::DataQuery};
 use sea_orm::{Statement, sea_query::IntoIden};
 use serde::{Deserialize, Serialize};
 
-/// The rows whose column lies above one value and up to another. [`Query::range`] reads them.
+/// The rows whose value in one column is above a lower bound, and at most an upper bound. [`Query::range`] reads these
+/// rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyRange {
     column: String,
-    /// The column's kind, as the dialect tells them apart.
+    /// The column's kind, as the dialect's probe reports it.
     sql_type: Option<String>,
     above: Option<KeyPart>,
-    /// `None` for the rows where it is NULL.
+    /// The inclusive upper bound. `None` marks the range of the rows where the column is NULL.
     up_to: Option<KeyPart>,
-    /// On the first range, the query and tables that were cut.
+    /// The query that was divided, and the versions of its tables. Only the first range has them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     origin: Option<(DataQuery, Versions)>,
 }
@@ -34,9 +35,9 @@ pub struct Ranges {
 }
 
 impl<Row> Query<Row> {
-    /// Cuts its rows into at most `grid` ranges of a column, with about as many rows in each.
+    /// Divides the query's rows into at most `grid` ranges of a column, with about the same number of rows in each.
     ///
-    /// They end at its highest value of the moment. Rows where it is NULL get one more.
+    /// The last range ends at the column's current highest value. Rows where the column is NULL get one extra range.
     pub fn ranges(self, column: impl IntoIden, grid: usize) -> Ranges {
         Ranges { plan: self.plan, column: column.into_iden().to_string(), grid }
     }
@@ -106,7 +107,7 @@ impl Partitioner for Ranges {
             "{column}, row_number() OVER (ORDER BY {order}) AS batch_nth, count(*) OVER () AS batch_all"
         );
         let numbered = from(&rows, &numbers, &format!("WHERE NOT ({is_null})"));
-        // The rows at which nth * grid / all reaches a whole number.
+        // A range ends at each row where nth * grid / all reaches the next whole number.
         keyset.inner = from(
             &numbered,
             &format!("DISTINCT {column}"),
@@ -138,7 +139,8 @@ impl Partitioner for Ranges {
         Ok(ranges)
     }
 
-    /// The unfinished ranges would read other rows than the completed ones have.
+    /// Refuses to resume if the query or its tables have changed. The unfinished ranges would then read different data
+    /// than the completed ranges did.
     async fn verify(
         self,
         keys: &[(KeyRange, Option<Position>)],

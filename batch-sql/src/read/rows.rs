@@ -1,4 +1,4 @@
-//! A query's rows, from the beginning or from a position, and where the reading stands.
+//! Reads a query's rows from the beginning or from a saved position, and tracks the current position.
 
 use super::{
     changes::{self, Versions},
@@ -22,7 +22,7 @@ use std::{collections::VecDeque, sync::Arc, time::Instant};
 struct Committed {
     bounds: Bounds,
     rows: u64,
-    /// Whether more rows were to come. Version 1 of the checkpoints does not say.
+    /// Whether rows remained to be read. Version 1 checkpoints lack this field.
     #[serde(default)]
     has_more: Option<bool>,
     #[serde(default, skip_serializing_if = "Versions::is_empty")]
@@ -31,9 +31,9 @@ struct Committed {
 
 pub struct Rows {
     address: Address,
-    /// It has no columns if the query has no key.
+    /// The query and its key. The list of key columns is empty if the query has no key.
     keyset: Keyset,
-    /// The select list around the query.
+    /// The select list of the statement that wraps the user's query.
     columns: String,
     size: usize,
     /// Whether each page may have a snapshot of its own, since no row can change its place in the order.
@@ -41,21 +41,22 @@ pub struct Rows {
     tables: Versions,
     /// `None` once the last row has been fetched.
     cursor: Option<Cursor>,
-    /// One row more than is read, so that the next key is always known.
+    /// The fetched rows that are still unread. Fetching stays one row ahead, so that the next key is always known.
     rows: VecDeque<QueryResult>,
     last_row: Option<QueryResult>,
     taken: u64,
     has_more: bool,
 }
 
-/// A connection of its own, in a snapshot. It waits for a server that is restarting.
+/// Begins a snapshot on the connection, and returns its session. Waits for a server that is restarting.
 pub async fn snapshot(connection: &Reconnecting) -> Result<Arc<Session>, DbErr> {
     connection
         .run(|session| async move { drive!(session, begin_snapshot()).map(|()| session.clone()) })
         .await
 }
 
-/// A standby cancels a snapshot that holds up its recovery, which is the only serialization failure of one that just reads.
+/// Whether the error has ended the snapshot. A standby server cancels a snapshot that delays its recovery, and that is
+/// the only serialization failure that a read-only transaction can get.
 fn has_lost_snapshot(error: &DbErr) -> bool {
     fault::is::<ConnectionLost>(error) || fault::is::<SerializationFailure>(error)
 }
@@ -105,7 +106,8 @@ impl Rows {
         ));
     }
 
-    /// With `accepts_changes`, it goes on after the last key whatever has become of the rows.
+    /// Starts reading, at `from` if there is a saved position. With `accepts_changes`, reading resumes after the last
+    /// committed key even if the rows have changed.
     pub async fn start(
         &mut self,
         connection: &Reconnecting,
@@ -164,7 +166,7 @@ impl Rows {
         committed: u64,
     ) -> Result<(), BoxError> {
         let mut statement = self.keyset.inner.clone();
-        // Only if it must be, since a procedure's call cannot stand inside a query.
+        // Wrap the statement only if extra columns are needed, since a procedure call cannot be a subquery.
         if self.columns.contains(',') {
             statement.sql = format!("SELECT {} FROM ({}\n) {ALIAS}", self.columns, statement.sql);
         }
@@ -190,7 +192,7 @@ impl Rows {
         Ok(Some(self.last_row.insert(row)))
     }
 
-    /// Once the snapshot is lost, the rest is read as after a restart.
+    /// Fetches more rows. If the snapshot is lost, reading resumes in a new snapshot, as after a restart.
     async fn fetch(&mut self) -> Result<(), DbErr> {
         let mut lost_at = None;
         while let Some(cursor) = self.cursor.as_mut().filter(|_| self.rows.len() <= 1) {
@@ -213,7 +215,8 @@ impl Rows {
         Ok(())
     }
 
-    /// Going on after a key that the next row shares would lose that row.
+    /// Moves the position to the last row read. Fails if the next row has the same key, since resuming would lose that
+    /// row.
     fn advance_bounds(&mut self) -> Result<(), DbErr> {
         let Some(row) = self.last_row.as_ref().filter(|_| self.has_key()) else { return Ok(()) };
         let key = self.keyset.key_of(row)?;
@@ -237,7 +240,7 @@ impl Rows {
         self.keyset.bounds.progress()
     }
 
-    /// The last row, for a reject.
+    /// Describes the last row read, for a reject.
     pub fn describe_row(&self) -> String {
         let key = self
             .last_row

@@ -1,4 +1,4 @@
-//! What a [`Query`] can be made of.
+//! The sources of a [`Query`]: a table, a sea-orm query or raw SQL.
 
 use super::{
     Query, Source,
@@ -58,7 +58,7 @@ impl<E: EntityTrait> Selects for Select<E> {
     }
 }
 
-/// Its columns' names start with `A_` and `B_`, as in `.key("A_id")`.
+/// The names of the result's columns start with `A_` and `B_`, as in `.key("A_id")`.
 impl<E: EntityTrait, F: EntityTrait> Selects for SelectTwo<E, F> {
     type Row = (E::Model, Option<F::Model>);
 
@@ -68,7 +68,7 @@ impl<E: EntityTrait, F: EntityTrait> Selects for SelectTwo<E, F> {
             .map(|key| format!("{second}{}", key.into_column().as_str()))
             .collect();
         let decode = move |row: &_, are_text| {
-            // sea-orm would also take a related row that does not decode for none.
+            // Check the key ourselves, since sea-orm would treat a related row that fails to decode as absent.
             let is_related = !key.iter().all(|column| is_null(row, column));
             let related = is_related.then(|| decode_model::<F>(row, second, are_text));
             Ok((decode_model::<E>(row, first, are_text)?, related.transpose()?))

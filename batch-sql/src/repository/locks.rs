@@ -1,4 +1,4 @@
-//! Locks that die with their process, and the takeover from one that is frozen.
+//! Locks that are released when their process dies, and the takeover of a lock from a frozen process.
 
 use super::{SqlRepository, only};
 use crate::session::{Session, drive, values};
@@ -14,16 +14,16 @@ use std::{
 /// An owner that has been silent for this long is frozen or cut off.
 const LEASE: TimeDelta = TimeDelta::seconds(30);
 
-/// A killed owner's lock can outlive it for a moment.
+/// How many times to try a lock. A killed owner's lock can outlive the owner for a moment.
 const LOCK_TRIES: u32 = 20;
 
 const LOCK_EVERY: Duration = Duration::from_millis(25);
 
-/// After a longer gap between two tries, a lock may have changed hands.
+/// If two tries are further apart than this, the lock may have changed owner, so its idle time starts again.
 const WATCHED_WITHOUT_GAP: Duration = Duration::from_secs(3);
 
 impl SqlRepository {
-    /// Two repositories in one database may have jobs of one name.
+    /// The lock's name with the table prefix, since two repositories in one database may have jobs of the same name.
     pub(super) fn name_of(&self, lock: Lock<'_>) -> String {
         format!("{}{}", self.database.own.address.prefix.to_lowercase(), lock.name())
     }
@@ -35,7 +35,8 @@ impl SqlRepository {
     pub(super) async fn lock_soon(&self, name: &str) -> Result<bool, DbErr> {
         for _ in 0..LOCK_TRIES {
             let try_once = |session: Arc<Session>| async move {
-                // A connection is granted its own lock again, so other jobs of this process are checked here.
+                // The database grants a lock again to the connection that holds it, so check this process's other jobs
+                // here.
                 let is_free = !self.locks().contains_key(name) && drive!(session, try_lock(name))?;
                 Ok(is_free
                     && self.locks().insert(name.to_owned(), Arc::downgrade(&session)).is_none())
@@ -48,7 +49,7 @@ impl SqlRepository {
         Ok(false)
     }
 
-    /// Locks end with their connection, so a new connection takes them again.
+    /// Takes again the locks that an earlier connection held, since a lock is released when its connection ends.
     pub(super) async fn renew_locks(&self, session: &Arc<Session>) -> Result<(), DbErr> {
         let current = Arc::downgrade(session);
         let lapsed = |(name, holder): (&String, &Weak<Session>)| {
@@ -63,12 +64,13 @@ impl SqlRepository {
         Ok(())
     }
 
-    /// By the database's clock, since the owner's may differ from ours.
+    /// Whether the lock's owner has sent no heartbeat for longer than the lease. This uses the database's clock, since
+    /// the owner's clock may differ from ours.
     pub(super) async fn has_gone_silent(&self, lock: Lock<'_>) -> Result<bool, DbErr> {
         let (condition, value) = match lock {
             Lock::Instance(instance) => ("i.JOB_INSTANCE_ID = ?", values![instance.id]),
             Lock::Job(job) => ("i.ENDING = '' AND i.JOB_NAME = ?", values![job]),
-            // Its holder's instance is taken over, and it with that.
+            // An input's lock is released when its holder's instance is taken over.
             Lock::Input(_) => return Ok(false),
             Lock::Schedule(_) => return Ok(self.is_idle_for_long(lock)),
         };
@@ -82,7 +84,8 @@ impl SqlRepository {
         Ok(heard.map_or_else(|| self.is_idle_for_long(lock), |heard| now - heard > LEASE))
     }
 
-    /// A holder that froze just before or after its execution has no heartbeat to judge by.
+    /// Whether we have seen this lock held, with nothing running, for longer than the lease. A holder that froze just
+    /// before or after its execution has no heartbeat to check.
     pub(super) fn is_idle_for_long(&self, lock: Lock<'_>) -> bool {
         let mut idle = locked(&self.idle_locks);
         idle.retain(|_, (_, seen)| seen.elapsed() < WATCHED_WITHOUT_GAP);

@@ -30,9 +30,9 @@ use store::{insert_execution, store_end, store_report};
 #[derive(Clone)]
 pub struct SqlRepository {
     database: SqlDatabase,
-    /// The instances that this process owns, and the connection that holds each one's lock.
+    /// The locks that this process holds, by name, each with the connection that holds it.
     locks: Arc<Mutex<HashMap<String, Weak<Session>>>>,
-    /// Locks that another holds with nothing running: since when, and when that was last seen.
+    /// The locks that another process holds while it runs nothing, with the times when we first and last saw that.
     idle_locks: Arc<Mutex<HashMap<String, (Instant, Instant)>>>,
 }
 
@@ -62,12 +62,12 @@ impl SqlRepository {
         })
     }
 
-    /// The statements that create a repository's tables in that database, if it is empty.
+    /// The statements that create the repository's tables in an empty database.
     pub fn ddl(database: SqlDatabase) -> String {
         database.with_history().ddl()
     }
 
-    /// The database that it lives in.
+    /// The database that holds the repository.
     pub fn sql_database(&self) -> &SqlDatabase {
         &self.database
     }
@@ -80,7 +80,7 @@ impl SqlRepository {
         self.database.own.fetch(sql, values).await
     }
 
-    /// On a connection of the pool, so that a long listing holds up no heartbeat.
+    /// Runs a query on a pooled connection, so that a long listing does not delay a heartbeat.
     async fn list(&self, sql: &str, values: Vec<Value>) -> Result<Vec<QueryResult>, DbErr> {
         let values = &values;
         self.database
@@ -104,7 +104,8 @@ impl SqlRepository {
         Ok(self.newest_instances(job, &[identity.to_owned()]).await?.pop())
     }
 
-    /// An instance is found by the identity that it was created with, and by those that it has been given since.
+    /// The newest instance for each identity. An instance matches the identity that it was created with, and any
+    /// identity that it was given later.
     async fn newest_instances(
         &self,
         job: &str,
@@ -135,7 +136,7 @@ impl SqlRepository {
         Ok(found)
     }
 
-    /// An instance's steps, from rows of their status and context, the oldest first.
+    /// Decodes an instance's steps from rows of status and context. The rows must be ordered from oldest to newest.
     pub(crate) fn steps_in(rows: &[QueryResult]) -> Result<Vec<StepRecord>, DbErr> {
         let records = rows.iter().map(|row| {
             let (status, context): (String, String) = row.try_get_many_by_index()?;
@@ -171,7 +172,7 @@ impl Repository for SqlRepository {
         let key =
             if generation == 0 { identity.to_owned() } else { format!("{identity}-{generation}") };
         let row = &values![job, key, uuid::Uuid::new_v4().to_string(), identity, generation];
-        // Starting its first execution makes it durable.
+        // This commit need not wait for the disk. Starting the first execution makes the instance durable.
         let create = |session: Arc<Session>| async move {
             session.transaction(false, session.change(sql, row.clone())).await
         };
@@ -210,7 +211,7 @@ impl Repository for SqlRepository {
         let name = self.name_of(lock);
         let holder = self.locks().remove(&name).and_then(|holder| holder.upgrade());
         if let Some(session) = holder {
-            // If this fails, the lock ends with the connection.
+            // If unlocking fails, the lock is released when the connection ends.
             drive!(session, unlock(&name)).ok();
         }
     }
@@ -231,7 +232,7 @@ impl Repository for SqlRepository {
                 (Some(_), false) => ("WHERE OF_JOB = ? ORDER BY", 1),
                 (Some(_), true) => ("WHERE OF_JOB BETWEEN ? AND ? ORDER BY OF_JOB DESC,", 2),
             };
-        // The index alone passes over the rows before the page.
+        // Select only the ids first, so that OFFSET can pass over the earlier rows using the index alone.
         let page = format!(
             "SELECT JOB_EXECUTION_ID FROM BATCH_JOB_EXECUTION {filter} JOB_EXECUTION_ID DESC LIMIT {limit} OFFSET {offset}"
         );

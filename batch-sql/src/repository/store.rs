@@ -170,7 +170,8 @@ async fn store_step(session: &Session, step: &StepRecord) -> Result<(), DbErr> {
 }
 
 pub async fn store_end(session: &Session, execution: &Execution) -> Result<(), DbErr> {
-    // The last heartbeat is the end of a process that died, and just now for any other.
+    // The last heartbeat serves as the end time. For a process that died, that is about when it died. For any other
+    // process, the last heartbeat was just now.
     let end = |table: &str, condition: &str| {
         format!(
             "UPDATE {table} SET STATUS = ?, EXIT_CODE = ?, EXIT_MESSAGE = ?, VERSION = VERSION + 1, \

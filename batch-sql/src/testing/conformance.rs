@@ -1,4 +1,4 @@
-//! What the engine relies on in a reader or a writer, as a test for users' own.
+//! Tests that check a user's own reader or writer for the behaviour that the engine relies on.
 
 use super::{TestKit, crash_at};
 use batch_core::{
@@ -10,13 +10,14 @@ use batch_core::{
 };
 use std::fmt::Debug;
 
-/// Each position is tried, so the time grows with the square of this.
+/// The most records in a sample. Every position is tried, so the time grows with the square of the sample's size.
 const LARGEST_SAMPLE: usize = 200;
 
 impl TestKit {
-    /// Reads a small sample, then resumes from each of its positions, in a new reader and in a used one.
+    /// Reads a small sample, then resumes from each of its positions, both in a new reader and in a used reader.
     ///
-    /// It fails unless the same records follow each time. It returns how many the sample has, bad ones too.
+    /// The check fails unless the same records follow each time. Returns the number of records in the sample, including
+    /// bad records.
     pub async fn check_reader<R: Reader<Item: Debug>>(
         &self,
         make: impl Fn() -> R,
@@ -45,12 +46,13 @@ impl TestKit {
         Ok(self.run_step(Tasklet::new("check-reader", check)).await?.0)
     }
 
-    /// Writes the items, two to a chunk, with a crash at each commit in turn and a restart.
+    /// Writes the items in chunks of two, crashing at each commit in turn and then restarting.
     ///
-    /// A later writer refuses the second item, so the one under test has to take it back. It fails unless the
-    /// others are then `stored` as often as the writer's [`Destination`] promises.
+    /// A later writer rejects the second item, so the writer under test has to roll that item back. The check fails
+    /// unless `stored` then returns the other items as often as the writer's [`Destination`] promises.
     ///
-    /// Each attempt has a fresh kit, for which `make` is called again after the crash. The items must differ.
+    /// Each attempt has a fresh kit, and `make` is called again with that kit after the crash. The items must all be
+    /// different.
     pub async fn check_writer<I, W, Kind: 'static>(
         items: &[I],
         make: impl AsyncFn(&Self) -> Result<W, BoxError>,
@@ -102,7 +104,8 @@ impl TestKit {
     }
 }
 
-/// Opens it at a position as that is stored, and returns the positions from there on.
+/// Opens the reader at a position that has been through JSON, as in a checkpoint, and checks that it reads `wanted`.
+/// Returns the positions from there on.
 async fn resume<R: Reader<Item: Debug>>(
     reader: &mut R,
     from: &Position,
@@ -117,7 +120,8 @@ async fn resume<R: Reader<Item: Debug>>(
     }
 }
 
-/// Each record as text, and the positions: at the start, after each record, and once it has found the end.
+/// Reads to the end. Returns each record as text, and the positions at the start, after each record, and after the
+/// reader has found the end.
 async fn read_on<R: Reader<Item: Debug>>(
     reader: &mut R,
     from: Option<&Position>,

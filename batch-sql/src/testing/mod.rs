@@ -26,7 +26,8 @@ use std::{
 
 /// Runs jobs with their history in memory, on a throwaway SQLite database and folder, without back-off waits.
 pub struct TestKit {
-    /// Replace it to give steps resources or settings: `kit.launcher = kit.launcher.provide(..)`.
+    /// The launcher that runs the jobs. Replace it to give steps resources or settings:
+    /// `kit.launcher = kit.launcher.provide(..)`.
     pub launcher: Launcher,
     history: MemoryRepository,
     database: SqlDatabase,
@@ -34,11 +35,11 @@ pub struct TestKit {
     ignored: Vec<String>,
 }
 
-/// The database's files are apart from the job's own.
+/// The subfolder for the job's files, which keeps them apart from the database's files.
 const FILES: &str = "files";
 
 impl TestKit {
-    /// An empty database, folder and history.
+    /// Creates a kit with an empty database, folder and history.
     pub async fn new() -> Result<Self, BoxError> {
         let folder = tempfile::tempdir()?;
         fs::create_dir(folder.path().join(FILES))?;
@@ -88,7 +89,8 @@ impl TestKit {
         }
     }
 
-    /// Lends a transaction, to call a processor, writer or listener directly. It commits on `Ok`.
+    /// Runs `work` in a transaction, so that you can call a processor, writer or listener directly. The transaction
+    /// commits if `work` returns `Ok`.
     pub async fn with_tx<T, E: Into<BoxError>>(
         &self,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
@@ -149,8 +151,8 @@ impl TestKit {
         self.ignored.push(name.to_owned());
     }
 
-    /// Crashes a job just before and just after each of its commits in turn, restarts it, and checks
-    /// that tables, files, rejects and counts are those of an unbroken run. Returns how many crashes.
+    /// Crashes a job just before and just after each of its commits in turn, restarts it, and checks that the tables,
+    /// files, rejects and counts equal those of a run without a crash. Returns the number of crashes.
     ///
     /// `prepare` sets up a fresh kit each time, and returns the job's flags.
     pub async fn crash_at_every_commit(
@@ -258,7 +260,7 @@ impl TestKit {
                 }
             }
         }
-        // Each kit has a folder of its own.
+        // Each kit has a different folder, so remove the folder's path before snapshots are compared.
         let folder = self.files().display().to_string();
         parts.values_mut().flatten().for_each(|text| *text = text.replace(&folder, ""));
         Ok(parts)

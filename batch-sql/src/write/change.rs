@@ -1,4 +1,4 @@
-//! The statement by which each kind of writer changes a table.
+//! Builds the statement with which each kind of writer changes a table.
 
 use crate::{
     dialect::Dialect,
@@ -18,15 +18,16 @@ pub enum Kind {
 
 pub struct Change {
     pub kind: Kind,
-    /// The columns that say which row an item is.
+    /// The columns that identify an item's row.
     pub keys: Vec<&'static str>,
     pub is_primary_key: bool,
-    /// If not all, the columns that it changes in a row that is there.
+    /// The columns to change in an existing row. `None` means every column outside the key.
     pub changed: Option<Vec<&'static str>>,
 }
 
 impl Change {
-    /// The statement for items that have a value in these of the entity's columns, and those that it binds.
+    /// Builds the statement for items that set the columns marked in `is_set`. Also returns the indexes of the columns
+    /// that the statement binds.
     pub fn target(
         &self,
         table: &Table,
@@ -143,7 +144,7 @@ impl Change {
         match self.kind {
             Kind::Insert => table.statement_triggers.insert,
             Kind::Upsert => table.statement_triggers.insert || table.statement_triggers.update,
-            // The server changes the rows in an order of its own.
+            // The server updates or deletes the rows in any order, which a trigger could notice.
             Kind::Update => table.triggers.update,
             Kind::Delete => table.triggers.delete,
         }
@@ -160,7 +161,8 @@ impl Change {
                 .any(|unique| !unique.is_empty() && unique.iter().all(is_key))
     }
 
-    /// A query that finds a row if one of some items' keys matches several, and the columns that it binds.
+    /// Builds a query that returns a row if any of the given keys matches several rows. Also returns the indexes of the
+    /// columns that the query binds.
     pub fn ambiguity(&self, table: &Table, dialect: &Dialect) -> (Template, Vec<usize>) {
         let bound: Vec<_> = (0..table.columns.len())
             .filter(|&index| self.keys.contains(&table.columns[index].name))
@@ -183,7 +185,7 @@ impl Change {
         )
     }
 
-    /// Without one, each item would be inserted.
+    /// Fails unless the key has a unique index. Without that index, an upsert would always insert.
     fn require_unique_index(&self, table: &Table) -> Result<(), DbErr> {
         let keys = self.keys.iter().map(|key| key.to_lowercase()).collect();
         match &table.behaviour.unique_keys {

@@ -34,24 +34,26 @@ use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
 const KEYS_PER_QUERY: usize = 512;
 
-/// Inserts items into an entity's table: its `Model`, its `ActiveModel`, or what converts into that.
+/// Inserts items into an entity's table. An item is a `Model`, an `ActiveModel`, or a value that converts into an
+/// `ActiveModel`.
 ///
-/// A column that is not set gets its default. On PostgreSQL it uses `COPY` where that equals `INSERT`.
+/// A column that is not set gets its default. On PostgreSQL the writer uses `COPY` where that gives the same result as
+/// `INSERT`.
 pub fn insert<E: EntityTrait>() -> TableWriter<E> {
     TableWriter::new(Kind::Insert)
 }
 
-/// Inserts each item, or updates the row that has its key. Of two items with one key, the later counts.
+/// Inserts each item, or updates the row that has the item's key. If two items have the same key, the later item wins.
 pub fn upsert<E: EntityTrait>() -> TableWriter<E> {
     TableWriter::new(Kind::Upsert)
 }
 
-/// Updates the row that has each item's key. If there is none, that is a `StaleWrite`.
+/// Updates the row that has each item's key. A missing row is a `StaleWrite` error.
 pub fn update<E: EntityTrait>() -> TableWriter<E> {
     TableWriter::new(Kind::Update)
 }
 
-/// Deletes the row that has each item's key. If there is none, that is a `StaleWrite`.
+/// Deletes the row that has each item's key. A missing row is a `StaleWrite` error.
 pub fn delete<E: EntityTrait>() -> TableWriter<E> {
     TableWriter::new(Kind::Delete)
 }
@@ -66,9 +68,9 @@ pub struct TableWriter<E: EntityTrait> {
     is_in_bulk: bool,
     sender: Sender,
     table: Option<Table>,
-    /// By which columns are set: the statement, and the columns that it binds.
+    /// For each combination of columns that items set: the statement, and the indexes of the columns that it binds.
     targets: HashMap<Vec<bool>, (Target, Vec<usize>)>,
-    /// The first item of the last statement.
+    /// The index of the first item in the latest statement, to map a failed row back to its item.
     last_start: usize,
 }
 
@@ -105,23 +107,24 @@ impl<E: EntityTrait> TableWriter<E> {
         self
     }
 
-    /// Changes only these columns of a row that is there.
+    /// Changes only these columns of an existing row.
     pub fn changing(mut self, columns: impl IntoIterator<Item = E::Column>) -> Self {
         self.change.changed = Some(columns.into_iter().map(|column| column.as_str()).collect());
         self
     }
 
-    /// Counts an item whose row is not there as written.
+    /// Counts an item as written, instead of failing, if its row does not exist.
     pub fn allow_missing(self) -> Self {
         Self { allows_missing: true, ..self }
     }
 
-    /// Sends many rows in a statement even if the table has triggers, which then may see them all at once or in another order.
+    /// Sends many rows in one statement even if the table has triggers. The triggers may then see all the rows at once,
+    /// or in a different order.
     pub fn in_bulk(self) -> Self {
         Self { is_in_bulk: true, ..self }
     }
 
-    /// Calls `write` with a value for each of the items' columns, which is `None` if it is not set.
+    /// Calls `write` with access to each item's column values. A column that is not set has the value `None`.
     async fn with_values<I, T>(
         &mut self,
         items: &[I],
@@ -141,9 +144,9 @@ impl<E: EntityTrait> TableWriter<E> {
         write(self, Cells { count, get: &get, are_all_set: false }).await
     }
 
-    /// The items from `start` on that one statement can take, and the columns that they set.
+    /// Returns the items from `start` on that can share one statement, and which columns they set.
     ///
-    /// A second item with the same key needs the first's effect, so it starts another.
+    /// An item that repeats a key must see the effect of the earlier item, so it starts a new statement.
     fn run_from(&self, cells: Cells<'_>, start: usize) -> (Range<usize>, Vec<bool>) {
         let is_set = |row| {
             (0..self.columns.len())
@@ -206,7 +209,7 @@ impl<E: EntityTrait> TableWriter<E> {
         })
     }
 
-    /// NULL equals no key, so each run would add the item's row again.
+    /// Refuses an upsert whose key is NULL. NULL matches no row, so each run would insert the item again.
     fn refuse_null_keys(&mut self, cells: Cells<'_>) -> Result<(), DbErr> {
         let keys = self.columns.iter().enumerate().filter(|(_, column)| {
             self.change.kind == Kind::Upsert && self.change.keys.contains(&column.as_str())
@@ -226,7 +229,8 @@ impl<E: EntityTrait> TableWriter<E> {
         Ok(())
     }
 
-    /// Whether one of these items matches several rows. A count of all their rows could hide that behind one that matches none.
+    /// Whether one of these items may match several rows, so that each item needs its own statement. The total row
+    /// count cannot show this, since an item that matches two rows and an item that matches none cancel out.
     async fn is_ambiguous(
         &self,
         tx: &Tx,
@@ -257,7 +261,8 @@ impl<E: EntityTrait> TableWriter<E> {
     }
 }
 
-/// A collation may take for one key what differs in case, accents or blanks at its end. Splitting too often does no harm.
+/// Normalizes a key's case, accents and trailing spaces, since a collation may ignore them. Treating different keys as
+/// equal is harmless: it only starts a new statement.
 fn comparable(mut key: Vec<Value>) -> Vec<Value> {
     for value in &mut key {
         if let Value::String(Some(text)) = value {
@@ -386,7 +391,7 @@ async fn refuse_unsafe_table(
         ))
         .into());
     }
-    // A crash of the server empties an unlogged table, and leaves the checkpoint.
+    // A server crash empties an unlogged table but keeps the checkpoint, so check that the table still has rows.
     let any_row = format!("SELECT 1 FROM {quoted_name} LIMIT 1");
     if added > 0
         && behaviour.keeps_rows

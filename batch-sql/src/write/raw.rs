@@ -17,16 +17,17 @@ use crate::{
 use batch_core::{BoxError, Context, Destination, Position, Reach, Writer};
 use sea_orm::{DbErr, EntityTrait, IdenStatic, Iterable, ModelTrait, Value, Values};
 
-/// Takes one field of an item.
+/// A function that reads one field of an item.
 pub type Getter<I> = Box<dyn Fn(&I) -> Value + Send>;
 
-/// An item whose fields [`execute`] can bind. A sea-orm `Model` is one, and other structs derive it.
+/// An item whose fields [`execute`] can bind. Every sea-orm `Model` implements this trait, and other structs can derive
+/// it.
 #[diagnostic::on_unimplemented(
     message = "the fields of `{Self}` cannot be bound to parameters",
     note = "give it `#[derive(Fields)]`"
 )]
 pub trait Fields {
-    /// Each field's name and value.
+    /// Each field's name, and a function that reads its value.
     fn fields() -> Vec<(&'static str, Getter<Self>)>;
 }
 
@@ -40,7 +41,7 @@ impl<M: ModelTrait + 'static> Fields for M {
     }
 }
 
-/// Runs `sql` for each item, in order, with its fields bound to the parameters of their names, such as `:id`.
+/// Runs `sql` for each item, in order. A parameter such as `:id` is bound to the item's field of that name.
 ///
 /// An `UPDATE` or `DELETE` that finds no row is a `StaleWrite`.
 pub fn execute<I>(sql: impl Into<String>) -> Execute<I> {
@@ -70,21 +71,22 @@ struct Prepared<I> {
     reach: Reach,
     table: Option<String>,
     fields: Vec<(&'static str, Getter<I>)>,
-    /// The field for each parameter.
+    /// The index in `fields` for each parameter.
     bound: Vec<usize>,
-    /// On SQLite, those of them that are named like a column, with its type, which may round a decimal.
+    /// On SQLite, each bound field that has a column's name, with that column's type. They are checked for decimals
+    /// that the column would round.
     typed: Vec<(usize, String)>,
 }
 
 impl<I> Execute<I> {
-    /// Counts an item whose statement finds no row as written.
+    /// Counts an item as written, instead of failing, if its statement finds no row.
     pub fn allow_missing(self) -> Self {
         Self { allows_missing: true, ..self }
     }
 
     /// Sends a plain `INSERT … VALUES` for many rows at once even if it calls your functions or the table has triggers.
     ///
-    /// These then may see all of those rows at once, or none of them.
+    /// The functions and triggers may then see all of those rows at once, or none of them.
     pub fn in_bulk(self) -> Self {
         Self { is_in_bulk: true, ..self }
     }

@@ -90,7 +90,8 @@ impl<E: EntityTrait> TableWriter<E> {
         Ok(stored)
     }
 
-    /// The condition that finds the row just inserted. What it has not set is the generated part.
+    /// The condition that finds the row just inserted. A key column that the item did not set is taken to hold the last
+    /// generated key.
     fn key_of_last(&self, cells: Cells<'_>, row: usize, tx: &Tx) -> (String, Values) {
         let (dialect, mut values) = (tx.session.dialect(), Vec::new());
         let keys = self

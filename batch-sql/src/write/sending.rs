@@ -1,10 +1,10 @@
-//! Sends rows many at a time, except where only one statement an item gives the right result.
+//! Sends many rows in one statement, except where only one statement for each item gives the right result.
 
 use crate::{Tx, error::as_db_error, items::Items, shape::Target, tx::inside};
 use batch_core::store::Transaction;
 use sea_orm::DbErr;
 
-/// What a statement that changes no row means.
+/// What it means when an item's statement changes no row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum NoRow {
     /// The item counts as written.
@@ -18,9 +18,9 @@ pub enum NoRow {
 pub struct Sender {
     /// Whether each item gets a statement of its own.
     pub goes_singly: bool,
-    /// The items of the last write that were left out.
+    /// The indexes of the items that the database left out in the last write.
     pub dropped: Vec<usize>,
-    /// The item whose own statement has failed.
+    /// The index of the item that made the last write fail, if it is known.
     pub failed_at: Option<usize>,
 }
 
@@ -30,7 +30,7 @@ impl Sender {
         self.failed_at = None;
     }
 
-    /// Sends the rows of the items from `first` on.
+    /// Writes the rows. `first` is the index of their first item in the whole write.
     pub async fn send(
         &mut self,
         tx: &Tx,
@@ -47,7 +47,8 @@ impl Sender {
             let sent = inside!(tx, write(target, rows));
             let is_short = sent.as_ref().is_ok_and(|&changed| changed < rows.count as u64);
             if may_go_back {
-                // After an error that has ended the transaction, that error is the one to tell.
+                // If the write failed, it may have ended the transaction. Report the write's error, not the
+                // savepoint's.
                 let ended = if is_short || sent.is_err() {
                     tx.rollback_to_savepoint().await
                 } else {
@@ -58,7 +59,7 @@ impl Sender {
             sent?;
             match no_row {
                 NoRow::Stale if is_short => return Err(DbErr::RecordNotUpdated),
-                // Only a statement for each tells which rows are left out.
+                // Only a statement for each item can show which items the database leaves out.
                 NoRow::Dropped if is_short => self.goes_singly = true,
                 _ => return Ok(()),
             }
@@ -69,7 +70,7 @@ impl Sender {
         Ok(())
     }
 
-    /// Returns how many rows the item's statement has changed.
+    /// Writes one item with its own statement, and returns how many rows changed.
     pub async fn send_one(
         &mut self,
         tx: &Tx,
