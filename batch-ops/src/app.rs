@@ -1,3 +1,5 @@
+//! The command line's entry points, `main` and `App`.
+
 use crate::{
     arguments::{self, Command, Invocation},
     connections::Connections,
@@ -40,7 +42,7 @@ impl App {
         self
     }
 
-    /// Under `serve`, calls `hook` when a scheduled run cannot start and when any run fails. It may block.
+    /// Under `serve`, calls `hook` when a scheduled run cannot start and when any run fails. The hook may block.
     #[cfg(feature = "serve")]
     pub fn on_failure(
         self,

@@ -1,4 +1,4 @@
-//! Reads the command line. Flags beat the environment, which beats `batch.toml`.
+//! Parses the command line. Flags override the environment, which overrides `batch.toml`.
 
 use crate::{
     Schedule,
@@ -60,13 +60,13 @@ pub struct Invocation {
     pub json: bool,
     pub reason: Option<String>,
     program: String,
-    /// The flags that named databases, without passwords.
+    /// The global flags that were typed, such as `--database-url`, without passwords. Suggested commands repeat them.
     place_flags: Vec<String>,
     assignments: Vec<String>,
 }
 
 impl Invocation {
-    /// These actions and each `--set`, as they are recorded.
+    /// The overrides to record: one for each `--set`, followed by `actions`.
     pub fn overrides(&self, actions: Vec<Action>) -> Vec<Override> {
         let actions = self.assignments.iter().cloned().map(Action::Set).chain(actions);
         actions
@@ -89,12 +89,12 @@ impl Invocation {
         all.map(for_a_shell).collect::<Vec<_>>().join(" ")
     }
 
-    /// The `run` that starts a new instance with these parameters.
+    /// The `run` command that starts a new instance with these parameters.
     pub fn suggest_run_again(&self, job: &str, parameters: &[Parameter]) -> String {
         self.suggest_run(job, parameters, &["--again"])
     }
 
-    /// A `run` with these parameters, these further words and this run's `--set` options.
+    /// A `run` command with these parameters, the extra arguments in `more`, and this run's `--set` options.
     pub fn suggest_run(&self, job: &str, parameters: &[Parameter], more: &[&str]) -> String {
         let declared = JobDefinition::find(job).map_or(&[][..], |job| job.parameters);
         let flags = flags(
@@ -118,7 +118,8 @@ impl Invocation {
         format!("{} {}", self.suggest_restart(execution, None), words.collect::<Vec<_>>().join(" "))
     }
 
-    /// A `restart` with this run's `--set` options, and one more that may replace one of them.
+    /// A `restart` command with this run's `--set` options. `assignment` is added, and replaces any earlier value of
+    /// the same option.
     pub fn suggest_restart(&self, execution: i64, assignment: Option<&str>) -> String {
         let option = |assignment: &str| assignment.split('=').next().map(str::to_owned);
         let kept = self
@@ -142,7 +143,7 @@ pub fn for_a_shell(word: &str) -> String {
     }
 }
 
-/// The command that was typed, without passwords, and with more words at its end.
+/// The command that was typed, without passwords, and with the arguments in `more` appended.
 pub fn typed_again(more: &[&str]) -> String {
     let typed = std::env::args_os().skip(1).map(|word| hide_passwords(&word.to_string_lossy()));
     let words = std::iter::once(program()).chain(typed).chain(more.iter().map(ToString::to_string));
@@ -214,7 +215,7 @@ pub fn parse(
     })
 }
 
-/// The global options' values, by their flags.
+/// The values of the global options, keyed by flag name.
 struct Globals(BTreeMap<String, String>);
 
 impl Globals {
@@ -274,7 +275,8 @@ impl Globals {
     }
 }
 
-/// clap quotes what it does not understand, which may be a URL in the wrong place.
+/// Prints clap's error with passwords hidden. clap quotes the argument that it does not understand, which may be a
+/// misplaced URL.
 fn usage_error(error: clap::Error) -> CommandError {
     if !error.use_stderr() {
         error.print().ok();
@@ -398,7 +400,8 @@ fn actions(restart: &ArgMatches) -> Result<Vec<Action>, CommandError> {
     parameters.chain(records).chain(renames).chain(accepted).chain(left).chain(of_steps).collect()
 }
 
-/// The words that give these parameters, without their passwords. `declared` tells which switches are on by default.
+/// The command-line arguments that give these parameters, without passwords. `declared` shows which switches have a
+/// default, and so need an explicit `=false`.
 pub fn flags<'p>(
     parameters: impl Iterator<Item = &'p Parameter>,
     declared: &[ParameterDefinition],

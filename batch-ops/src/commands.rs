@@ -1,4 +1,4 @@
-//! What the commands with many options are asked to do.
+//! The parsed options of the commands that have many: `rejects`, `worker` and `manifest`.
 
 use crate::{exit::CommandError, spelling::nearest};
 use batch_core::{__private::name_in_code, Reject, Report, StepRecord};
@@ -8,10 +8,10 @@ use std::{path::PathBuf, str::FromStr};
 pub struct RejectsCommand {
     pub id: i64,
     pub filter: RejectFilter,
-    /// Whether resolved ones are included.
+    /// Whether resolved rejects are included.
     pub all: bool,
     pub export: Option<PathBuf>,
-    /// `Some(None)` replays them as they are stored.
+    /// The repaired file to replay. `Some(None)` replays the rejects as they are stored.
     pub replay: Option<Option<PathBuf>>,
 }
 
@@ -22,7 +22,7 @@ pub struct RejectFilter {
     #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::phase"))]
     pub phase: Option<String>,
     pub class: Option<String>,
-    /// Text in the record or the message.
+    /// Returns only the rejects whose record or message contains this text, ignoring case.
     pub search: Option<String>,
 }
 
@@ -97,10 +97,10 @@ impl FromStr for PartitionsOn {
 }
 
 pub enum WorkerCommand {
-    /// Takes so many at once from Temporal.
+    /// Takes partitions from Temporal's queue, `parallel` at a time.
     #[cfg_attr(not(feature = "temporal"), expect(dead_code))]
     Queue { parallel: Option<usize> },
-    /// Runs one, of an execution's instance.
+    /// Runs one partition of an execution's instance, as a Kubernetes pod does.
     One { execution: i64, step: Option<String>, index: usize },
 }
 

@@ -1,4 +1,4 @@
-//! `batch.toml`, and the options of steps from there, the environment and `--set`.
+//! Reads `batch.toml`, and merges the steps' options from that file, the environment and `--set`.
 
 use crate::{Schedule, exit::CommandError, grammar::GLOBALS, schedule::text_of, spelling::nearest};
 use batch_core::{__private::StepDefinition, Settings};
@@ -12,9 +12,9 @@ const STEP_VARIABLE: &str = "BATCH_SET_";
 
 #[derive(Default)]
 pub struct Configuration {
-    /// By their flags.
+    /// The values of the global options, keyed by flag name.
     pub globals: BTreeMap<String, String>,
-    /// As `--set` takes them.
+    /// The steps' options, each as `STEP.OPTION=VALUE`.
     assignments: Vec<String>,
     pub schedules: BTreeMap<String, Schedule>,
 }
@@ -38,7 +38,7 @@ impl Configuration {
                 read.map_err(|error| CommandError::usage(format!("cannot read {FILE}: {error}")))?
             }
         };
-        // toml's own report quotes the line, which may hold a password.
+        // Do not show the toml crate's error, since it quotes the line, which may hold a password.
         let table: toml::Table = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
@@ -83,7 +83,7 @@ impl Configuration {
         Ok(())
     }
 
-    /// The file's options of steps, the environment's over those, and `flags` over those.
+    /// Merges the steps' options. The environment overrides the file, and the `--set` options in `flags` override both.
     pub fn settings(&self, flags: &[String]) -> Result<Settings, CommandError> {
         let in_file =
             self.assignments.iter().map(|assignment| (FILE.to_owned(), assignment.clone()));
@@ -98,7 +98,7 @@ impl Configuration {
     }
 }
 
-/// Takes `STEP.OPTION=VALUE`, if the program has that step.
+/// Applies `STEP.OPTION=VALUE` to the settings. Fails if the program has no such step or option.
 pub fn set(settings: &mut Settings, assignment: &str) -> Result<(), String> {
     let option = assignment.split_once('=').and_then(|(key, _)| Some(key.rsplit_once('.')?.1));
     if let Some(option) = option.filter(|option| Settings::options().all(|known| known != *option))
@@ -118,7 +118,7 @@ pub fn set(settings: &mut Settings, assignment: &str) -> Result<(), String> {
     }
 }
 
-/// `BATCH_SET_LOAD_TRADES_CHUNK=500` is `load-trades.chunk=500`.
+/// Reads the steps' options from the environment. `BATCH_SET_LOAD_TRADES_CHUNK=500` means `load-trades.chunk=500`.
 fn in_environment() -> Result<Vec<(String, String)>, CommandError> {
     let texts = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));

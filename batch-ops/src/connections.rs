@@ -7,7 +7,7 @@ use batch_core::{
 };
 use batch_sql::{PoolOptions, SqlDatabase, SqlRepository, Tables};
 
-/// The repository URL that keeps nothing.
+/// The repository URL that keeps the history in memory only.
 const IN_MEMORY: &str = "memory";
 
 pub struct Places {
@@ -15,7 +15,7 @@ pub struct Places {
     pub repository: String,
     pub tables: Tables,
     pub pool: PoolOptions,
-    /// Each further database's name and URL.
+    /// The name and URL of each database that `App::database` has added.
     pub named: Vec<(String, String)>,
 }
 
@@ -30,7 +30,7 @@ impl Places {
         self.repository == IN_MEMORY
     }
 
-    /// The repository's database, unless it is in memory.
+    /// The repository's database, or `None` if the history is in memory.
     pub fn repository(&self) -> Result<Option<SqlDatabase>, CommandError> {
         (!self.is_history_in_memory()).then(|| self.parse(&self.repository)).transpose()
     }
@@ -38,9 +38,9 @@ impl Places {
 
 pub struct Connections {
     pub launcher: Launcher,
-    /// `None` if it is in memory.
+    /// The repository. `None` if the history is in memory.
     pub sql_repository: Option<SqlRepository>,
-    /// `None` if it is the repository's.
+    /// The job's database. `None` if the job uses the repository's database.
     pub separate_database: Option<SqlDatabase>,
     named: Vec<SqlDatabase>,
 }
@@ -75,7 +75,7 @@ impl Connections {
         self.sql_repository.as_ref().map_or(IN_MEMORY, |repository| repository.sql_database().url())
     }
 
-    /// The databases besides the repository's.
+    /// Every database except the repository's database.
     pub fn others(&self) -> impl Iterator<Item = &SqlDatabase> {
         self.separate_database.iter().chain(&self.named)
     }
@@ -98,7 +98,7 @@ impl Connections {
         self.repository().execution(id).await?.ok_or_else(missing)
     }
 
-    /// Shows `visit` a step's rejects in input order, for as long as it returns true.
+    /// Calls `visit` with each of a step's rejects in input order, until `visit` returns false.
     pub async fn each_reject(
         &self,
         execution: &Execution,

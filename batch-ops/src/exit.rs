@@ -1,4 +1,4 @@
-//! How the program ends.
+//! The program's exit codes, and the errors that lead to them.
 
 use batch_core::{
     BoxError, LaunchError, Status, fault,
@@ -29,7 +29,7 @@ impl Exit {
     }
 }
 
-/// A command that did not get to do its work. An empty message is not printed.
+/// Why a command could not do its work, with the exit code. An empty message is not printed.
 #[derive(Debug)]
 pub struct CommandError {
     pub exit: Exit,
@@ -55,7 +55,7 @@ impl From<BoxError> for CommandError {
 impl From<io::Error> for CommandError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            // Whoever reads our output has seen enough.
+            // The reader of our output, such as `head`, has closed the pipe. That is not a failure.
             io::ErrorKind::BrokenPipe => Self { exit: Exit::Completed, message: String::new() },
             _ => Self::failed(error.to_string()),
         }

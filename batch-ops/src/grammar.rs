@@ -7,7 +7,7 @@ use batch_core::{
 use clap::{Arg, ArgAction, value_parser};
 use std::{num::NonZeroUsize, path::PathBuf};
 
-/// Flag, variable, the name of its value, and help.
+/// Each global option's flag, environment variable, value name and help text.
 pub const GLOBALS: [[&str; 4]; 11] = [
     [
         "database-url",
@@ -78,7 +78,8 @@ pub fn program() -> String {
 }
 
 pub fn grammar(jobs: &[&'static JobDefinition]) -> clap::Command {
-    // Not global, because clap keeps a global flag's values from one level only.
+    // Each command declares `--set` itself. For a global flag, clap would keep the values from only one level of
+    // subcommand.
     let command = |name: &'static str, about: &'static str| {
         let set =
             Arg::new("set").long("set").value_name("STEP.OPTION=VALUE").action(ArgAction::Append);

@@ -1,4 +1,4 @@
-//! The commands that only look: `jobs`, `history` and `show`.
+//! The read-only commands: `jobs`, `history` and `show`.
 
 use crate::{
     advice,
@@ -163,7 +163,7 @@ pub async fn show(
     Ok(Exit::Completed)
 }
 
-/// The files and queries that the instance's steps have touched.
+/// Prints the files and queries that the instance's steps have used.
 fn print_data(report: &Report, record: &DataRecord) -> std::io::Result<()> {
     let row = |FileUse { step, file }: &FileUse| {
         let deed = match file.role {

@@ -1,4 +1,4 @@
-//! An execution as `--json` and the API give it.
+//! The JSON form of an execution, for `--json` and the API.
 
 use batch_core::{
     Counts, Report, Status,
@@ -74,7 +74,7 @@ pub struct StepJson<'a> {
     #[cfg_attr(feature = "serve", schemars(schema_with = "crate::schemas::of::<Counts>"))]
     counts: Counts,
     execution_id: i64,
-    /// What earlier executions had committed.
+    /// How many of this step's records were committed by earlier executions.
     records_before: u64,
     started: DateTime<Utc>,
     ended: Option<DateTime<Utc>>,

@@ -1,6 +1,6 @@
 //! The command line, scheduler, API, dashboard and remote workers of batch.
 //!
-//! Programs depend on `batch-dsl`, which re-exports this crate and shows it at work.
+//! Programs depend on `batch-dsl`, which re-exports this crate and has the examples.
 
 mod advice;
 mod app;

@@ -11,7 +11,7 @@ use batch_sql::SqlRepository;
 use chrono::{DateTime, TimeDelta, Utc};
 use std::time::Duration;
 
-/// Connects to nothing.
+/// Prints the statements that create batch's tables, without connecting to any database.
 pub fn schema(places: &Places) -> Result<Exit, CommandError> {
     if let Some(database) = places.repository()? {
         terminal::print(&format!(
@@ -28,13 +28,13 @@ pub fn schema(places: &Places) -> Result<Exit, CommandError> {
     Ok(Exit::Completed)
 }
 
-/// Opening the connections has migrated the repository.
+/// Migrates the other databases. The repository was already migrated when the connections were opened.
 pub async fn migrate(connections: &Connections) -> Result<Exit, CommandError> {
     terminal::print(&format!("{} is up to date.", connections.repository_url()))?;
     for database in connections.others() {
         let is_the_jobs =
             connections.separate_database.as_ref().is_some_and(|own| own.url() == database.url());
-        // A further database may be one that is only read.
+        // A named database may be only read, so migrate it only if it already has batch's tables.
         if is_the_jobs || database.has_checkpoints().await? {
             database.prepare().await?;
             terminal::print(&format!("{} is up to date.", database.url()))?;

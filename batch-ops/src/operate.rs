@@ -96,7 +96,7 @@ impl Operator<'_> {
         });
     }
 
-    /// Runs a job with a progress bar and a clean stop on signals, then says how it went.
+    /// Runs a job with a progress bar and a clean stop on signals, then prints the report.
     pub async fn attend(
         &self,
         launch: impl AsyncFnOnce(&Launcher) -> Result<Report, LaunchError>,
@@ -118,7 +118,7 @@ impl Operator<'_> {
         if let Some(gateway) = &self.invocation.push_gateway {
             crate::prometheus::push(gateway, &report.execution.instance.job).await;
         }
-        // The job has ended as it has, even if no one reads of it.
+        // A failure to print the report must not change the job's exit code.
         if let Err(error) = report::print(self.invocation, self.connections, &report).await {
             terminal::remark(&error.message);
         }

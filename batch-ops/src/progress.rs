@@ -19,7 +19,8 @@ pub struct Bars {
     bars: Mutex<HashMap<String, Bar>>,
 }
 
-/// Rates count from the first sight of the step, which leaves out what earlier executions did.
+/// One step's progress bar. Rates are measured from when the step was first seen, so they exclude the work of earlier
+/// executions.
 struct Bar {
     drawn: ProgressBar,
     since: Instant,

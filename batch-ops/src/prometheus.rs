@@ -8,7 +8,8 @@ const SECONDS: [f64; 12] =
     [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 10800.0, 43200.0];
 const PUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Installs ours on first use. `None` if the program has a recorder of its own.
+/// Returns batch's metrics recorder, and installs it on first use. `None` if the program has installed its own
+/// recorder.
 pub fn recorder() -> Option<&'static PrometheusHandle> {
     static RECORDER: OnceLock<Option<PrometheusHandle>> = OnceLock::new();
     RECORDER
@@ -18,7 +19,7 @@ pub fn recorder() -> Option<&'static PrometheusHandle> {
         .as_ref()
 }
 
-/// Without this, samples pile up while no one scrapes.
+/// Runs the recorder's upkeep. Without this, samples pile up while nothing scrapes the metrics.
 pub fn tidy() {
     recorder().inspect(|recorder| recorder.run_upkeep());
 }
@@ -26,7 +27,7 @@ pub fn tidy() {
 pub const OWN_RECORDER: &str =
     "the program has installed a recorder of its own, which has the metrics";
 
-/// A job has ended as it has, whether or not the gateway hears of it.
+/// Pushes the metrics to the gateway. A failure is only logged, since it must not change the job's outcome.
 pub async fn push(gateway: &str, job: &str) {
     let push = async {
         let mut url = reqwest::Url::parse(gateway)?;
@@ -40,7 +41,7 @@ pub async fn push(gateway: &str, job: &str) {
             .timeout(PUSH_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
             .build()?;
-        // PUT would also delete the time of the last success.
+        // Use POST, since PUT would also delete the metric with the time of the last success.
         let sent = client.post(url).body(recorder().ok_or(OWN_RECORDER)?.render()).send().await;
         Ok::<_, BoxError>(
             sent.and_then(reqwest::Response::error_for_status)

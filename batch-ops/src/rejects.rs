@@ -19,7 +19,7 @@ use std::{
 impl Operator<'_> {
     pub async fn rejects(&self, command: &RejectsCommand) -> Result<Exit, CommandError> {
         let mut execution = self.connections.execution(command.id).await?;
-        // What fails again in a replay is still a reject of the original.
+        // A record that fails again in a replay is still a reject of the original instance, so use that instance.
         if let Some(replay) = execution
             .replay
             .as_ref()
@@ -96,7 +96,8 @@ impl Operator<'_> {
         Ok(Exit::Completed)
     }
 
-    /// In the input's own format, each behind a reject id that says which reject it is.
+    /// Writes the wanted rejects in the input's own format, each preceded by its reject id. Returns how many were
+    /// written.
     async fn write_records(
         &self,
         report: &Report,
@@ -149,7 +150,7 @@ impl Operator<'_> {
                     step.name
                 )));
             }
-            // With the resolved ones, the file is the same if this replay has to be resumed.
+            // Include resolved rejects, so that the file is identical if this replay has to be resumed.
             self.write_records(report, step, File::create(&stored)?, |reject| {
                 command.filter.takes(reject)
             })

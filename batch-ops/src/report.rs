@@ -1,4 +1,4 @@
-//! Says how an execution went, and what to type next.
+//! Prints an execution's report: its steps, counts, times and rejects.
 
 use crate::{
     arguments::{Invocation, flags, for_a_shell},
@@ -23,7 +23,7 @@ use std::{
 const REJECTS_SHOWN: usize = 10;
 const PARTITIONS_SHOWN: usize = 20;
 
-/// A live process is heard of several times a second.
+/// After this long without a heartbeat, a process may be dead. A live process sends several heartbeats a second.
 const SILENCE: TimeDelta = TimeDelta::seconds(3);
 
 pub fn duration(execution: &Execution) -> String {
@@ -36,7 +36,7 @@ pub fn duration(execution: &Execution) -> String {
     }
 }
 
-/// As they would be typed: `--input /data/trades.csv --dry-run`.
+/// The execution's parameters as they would be typed: `--input /data/trades.csv --dry-run`.
 pub fn parameters(execution: &Execution) -> String {
     if let Some(Replay { step, execution, .. }) = &execution.replay {
         return format!("(replays the rejects of {step} in execution {execution})");
@@ -125,7 +125,7 @@ pub async fn print(
     Ok(())
 }
 
-/// With a history in memory, no later command can list them.
+/// Prints every reject. This is for a history in memory, where no later command can list the rejects.
 async fn print_all_rejects(connections: &Connections, report: &Report) -> Result<(), CommandError> {
     let mut out = BufWriter::new(std::io::stdout());
     if report.steps.iter().any(|step| step.counts().skipped() > 0) {
@@ -138,7 +138,7 @@ async fn print_all_rejects(connections: &Connections, report: &Report) -> Result
     Ok(out.flush()?)
 }
 
-/// Where the steps of this execution have spent their time, unless that is next to none.
+/// Prints where each step of this execution spent its time. Steps that took almost no time are left out.
 fn print_times(Report { execution, steps, .. }: &Report) -> std::io::Result<()> {
     let mut by_step: Vec<(&str, Seconds)> = Vec::new();
     for step in steps.iter().filter(|step| step.execution == execution.id) {
@@ -165,7 +165,8 @@ fn print_times(Report { execution, steps, .. }: &Report) -> std::io::Result<()> 
     }
 }
 
-/// Each step's name, status and counts. Partitions are summed, and only the first that fall short are listed.
+/// Each step's name, status and counts. A step's partitions are summed, and only the first few partitions that have not
+/// completed are also listed.
 fn summarized(steps: &[StepRecord]) -> Vec<(String, String, Counts)> {
     let own = |step: &StepRecord| {
         (

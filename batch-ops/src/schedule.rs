@@ -1,43 +1,45 @@
-//! When a job is to run by itself.
+//! Schedules, which say when the service launches a job.
 
 use crate::spelling::nearest;
 use serde::{Serialize, Serializer};
 use toml::Value;
 
-/// Has `serve` launch a job at times. `#[job(schedule = ..)]` and `batch.toml` make these too.
+/// Says when the service launches a job. Schedules also come from `#[job(schedule = ..)]` and `batch.toml`.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "serve", derive(schemars::JsonSchema))]
 pub struct Schedule {
     /// The job's name.
     pub job: String,
-    /// Six fields from seconds to weekdays. `None` keeps the job's own.
+    /// A cron expression with six fields, from seconds to weekdays. If it is not set, a schedule that has its job's
+    /// name uses the expression that the job declares.
     pub cron: Option<String>,
-    /// A time zone such as `Europe/Oslo`. `None` keeps the job's own, or else is UTC.
+    /// A time zone such as `Europe/Oslo`. The default is the zone that the job declares, or else UTC.
     pub zone: Option<String>,
-    /// Each parameter's flag and text.
+    /// The job's parameters, as pairs of a flag's name and its value.
     #[serde(serialize_with = "without_passwords")]
     pub parameters: Vec<(String, String)>,
-    /// What becomes of ticks that could not fire in their time.
+    /// What happens to ticks (scheduled times) that could not fire on time.
     pub missed: Missed,
-    /// Whether a tick fires while an earlier run of the job goes on.
+    /// Whether a tick fires while an earlier run of the job is still running.
     pub overlap: bool,
-    /// Whether it is also launched, as by `run`, whenever the service starts.
+    /// Whether the job is also launched, as by the `run` command, whenever the service starts.
     pub at_start: bool,
 }
 
-/// What becomes of ticks that passed while no replica ran, or while an earlier run went on.
+/// What happens to ticks (scheduled times) that passed while the service was down, or while an earlier run was still
+/// running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[cfg_attr(feature = "serve", derive(schemars::JsonSchema))]
 pub enum Missed {
-    /// Each fires if the job takes its `scheduled_time`, and else the last.
+    /// Every missed tick fires if the job has a `scheduled_time` parameter. Otherwise only the last missed tick fires.
     #[default]
     Auto,
-    /// The last of them fires.
+    /// Only the last missed tick fires.
     Once,
-    /// Each fires, in order.
+    /// Every missed tick fires, in order.
     All,
-    /// None does.
+    /// No missed tick fires.
     Drop,
 }
 
@@ -51,7 +53,8 @@ fn without_passwords<S: Serializer>(
 }
 
 impl Schedule {
-    /// A section of `batch.toml`, whose name is also the job's unless it says otherwise.
+    /// Parses a `[schedules.NAME]` section of `batch.toml`. The section's name is also the job's name, unless the
+    /// section sets `job`.
     pub(crate) fn from_table(name: &str, table: toml::Table) -> Result<Self, String> {
         let mut schedule = Self { job: name.to_owned(), ..Self::default() };
         for (key, value) in &table {
@@ -97,14 +100,14 @@ impl Schedule {
     }
 }
 
-/// A string, number, date or switch, as it would be typed.
+/// Converts a TOML string, integer, date or boolean to the text that would be typed on the command line.
 pub fn text_of(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Integer(number) => Some(number.to_string()),
         Value::Boolean(switch) => Some(switch.to_string()),
         Value::Datetime(moment) => Some(moment.to_string()),
-        // A float has lost its digits.
+        // A float is refused, since parsing it may already have lost digits.
         Value::Float(_) | Value::Array(_) | Value::Table(_) => None,
     }
 }

@@ -9,7 +9,7 @@ pub fn object(properties: Value) -> Schema {
     json_schema!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
-/// Describes a struct from a sample of it.
+/// Derives a struct's schema from its serialized default value.
 pub fn of<T: Default + serde::Serialize>(_: &mut SchemaGenerator) -> Schema {
     object(schemars::schema_for_value!(T::default()).remove("properties").unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM.
+//! Stops jobs cleanly on Ctrl-C and SIGTERM.
 
 use crate::{exit::Exit, terminal};
 use batch_core::Stopper;
@@ -8,7 +8,7 @@ pub fn stop_on_signals(stopper: Stopper) -> io::Result<()> {
     on_signals(move || stopper.stop())
 }
 
-/// The first signal calls `stop`, and the second ends the process, which is just as safe.
+/// The first signal calls `stop`. The second signal ends the process at once, which is also safe for the data.
 pub fn on_signals(stop: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let mut signals = Signals::listen()?;
     tokio::spawn(async move {

@@ -1,6 +1,6 @@
-//! Suggests the name that a mistyped one was meant to be.
+//! Suggests the closest known name for a mistyped name.
 
-/// Comparing a longer word with every known one would take long, and help no one.
+/// A longer word gets no suggestion, since comparing it with every known name would be slow and useless.
 const LONGEST_MISSPELLING: usize = 100;
 
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {

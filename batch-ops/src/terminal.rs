@@ -1,4 +1,4 @@
-//! Writes to the terminal. Records and messages are data, so their control characters stay text.
+//! Writes to the terminal. Control characters are escaped, since records and messages may hold untrusted data.
 
 use comfy_table::{CellAlignment, Table, presets};
 use std::{
@@ -23,7 +23,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// A result, on standard output.
+/// Prints a result on standard output.
 pub fn print(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(text))
 }
@@ -32,7 +32,7 @@ pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
 }
 
-/// A remark, on standard error. A job does not fail for want of a listener.
+/// Prints a remark on standard error. Write errors are ignored, so that a closed stream does not fail the job.
 pub fn remark(text: &str) {
     match (IS_JSON.load(Relaxed), text.trim().strip_prefix("error: ")) {
         (true, Some(error)) => tracing::error!("{error}"),
@@ -55,12 +55,13 @@ pub struct Logging {
     pub level: LevelFilter,
 }
 
-/// Set once the log is JSON, after which remarks are lines of it.
+/// Whether the log is JSON. If so, remarks are written as log lines too.
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
-/// Writes the log to standard error, unless the program has set up one of its own.
+/// Writes the log to standard error, unless the program has installed its own subscriber.
 pub fn start_log(Logging { is_json, level }: Logging) {
-    // Libraries may log statements and addresses, and the program's own crate has the name of its file.
+    // Log only batch's crates and the program's crate, since other libraries may log statements and addresses. The
+    // program's crate is assumed to have the executable's name.
     let program = crate::grammar::program().replace('-', "_");
     let ours = Targets::new().with_targets(
         ["batch_core", "batch_io", "batch_sql", "batch_ops", &program].map(|own| (own, level)),
@@ -75,7 +76,7 @@ pub fn start_log(Logging { is_json, level }: Logging) {
     IS_JSON.store(is_json && is_ours, Relaxed);
 }
 
-/// The columns in `numeric` are aligned to the right.
+/// Formats a table. The columns in `numeric` are aligned to the right.
 pub fn table(
     header: &[&str],
     rows: impl IntoIterator<Item = Vec<String>>,

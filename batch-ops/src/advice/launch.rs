@@ -1,4 +1,4 @@
-//! The ways on when nothing was run.
+//! Advice on what to do when a launch was refused and nothing ran.
 
 use super::{Advisor, way};
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
 };
 use batch_core::{Execution, LaunchError, Report, Status};
 
-/// `report` is that of the execution which the error is about, if it names one.
+/// Suggests commands after a launch error. `report` describes the execution that the error names, if it names one.
 pub async fn after_launch_error(
     invocation: &Invocation,
     connections: &Connections,
@@ -37,7 +37,7 @@ pub async fn after_launch_error(
         ),
         LaunchError::OtherInput { last, parameters, cause } => {
             let advisor = advisor?;
-            // A `run` has found this instance by the other path, so only `--again` starts another.
+            // `run` has matched this instance even with the other path, so only `--again` starts a new instance.
             let other = match invocation.command {
                 Command::Run(_) => again?,
                 _ => invocation.suggest_run(&last.instance.job, parameters, &[]),

@@ -1,4 +1,4 @@
-//! The commands to type next.
+//! Suggests the commands to type after a run has failed, stopped or been refused.
 
 mod launch;
 mod refusal;
@@ -13,18 +13,18 @@ use batch_core::{
 };
 use std::collections::BTreeSet;
 
-/// A sentence, and the commands that do what it says, in order.
+/// Formats one piece of advice: a sentence, followed by the commands that carry it out, in order.
 fn way(sentence: &str, commands: &[String]) -> String {
     commands.iter().fold(sentence.to_owned(), |text, command| format!("{text}\n  {command}"))
 }
 
-/// Makes the commands for an execution's instance.
+/// Builds the suggested commands for an execution's instance.
 struct Advisor<'a> {
     invocation: &'a Invocation,
     report: &'a Report,
 }
 
-/// The failure, if any, and the way on.
+/// Describes the execution's failure, if any, and how to continue. `None` if there is nothing to advise.
 pub async fn next_step(
     invocation: &Invocation,
     connections: &Connections,
@@ -66,7 +66,7 @@ pub async fn next_step(
 }
 
 impl Advisor<'_> {
-    /// A restart, with one more `STEP.OPTION=VALUE` if there is one.
+    /// The command that resumes the instance. `setting` is an extra `STEP.OPTION=VALUE` for `--set`.
     fn resume(&self, setting: Option<&str>) -> String {
         let execution = &self.report.execution;
         match &execution.replay {
@@ -84,7 +84,7 @@ impl Advisor<'_> {
         self.invocation.suggest_override(self.report.execution.id, overrides, reason)
     }
 
-    /// `flag` is `--redo` or `--retry`. The steps that have run after that step are redone.
+    /// The command that runs `step` again, and redoes the steps that ran after it. `flag` is `--redo` or `--retry`.
     fn run_again(&self, flag: &str, step: &str, more: &[&str], reason: &str) -> String {
         let later = if later_steps(&self.report.steps, step).is_empty() {
             &[][..]
@@ -94,7 +94,8 @@ impl Advisor<'_> {
         self.restart(&[&[flag, step], later, more].concat(), reason)
     }
 
-    /// Says what to undo before this step is redone, with the steps after it. It ends where the command follows.
+    /// Says what to undo before this step and the later steps are redone. The text ends with a colon, since a command
+    /// follows it.
     fn undo_first(&self, step: &str) -> String {
         let (later, own) = (later_steps(&self.report.steps, step), self.report.step(step));
         let who = if later.is_empty() {
@@ -127,7 +128,7 @@ impl Advisor<'_> {
         }
     }
 
-    /// The way on, if a plain restart would be refused.
+    /// Advice for an instance that a plain restart cannot resume. `None` if a plain restart can resume it.
     fn unless_resumable(&self) -> Option<String> {
         let Report { execution, steps, .. } = self.report;
         if self.invocation.places.is_history_in_memory() {
@@ -171,7 +172,8 @@ impl Advisor<'_> {
 
     fn after_failure(&self, failure: &Failure) -> String {
         let with = |setting: &str| self.resume(Some(&setting_for(failure, setting)));
-        // The body has given up after a failed attempt, whose failure each restart would get again.
+        // Look for a step whose failure is stored as its outcome, after which the job's body gave up. A plain restart
+        // would give the body the same failure again.
         let is_bodys = |step: &&batch_core::StepRecord| {
             step.failure_is_outcome && failure.step.as_ref().is_none_or(|own| *own == step.name)
         };
@@ -237,5 +239,5 @@ fn setting_for(failure: &Failure, setting: &str) -> String {
     format!("{}.{setting}", name_in_code(failure.step.as_deref().unwrap_or_default()))
 }
 
-/// The name of the file that a replay of stored records reads, which is gone afterwards.
+/// The name of the temporary file that a replay of stored records reads. The file is deleted after the replay.
 pub const AS_STORED: &str = "rejects (as stored)";

@@ -1,4 +1,4 @@
-//! The ways on from a step that was refused. The safest comes first.
+//! Advice on how to continue after a step was refused. The safest option is listed first.
 
 use super::{Advisor, way};
 use crate::connections::Connections;
@@ -58,7 +58,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
         self.report.step(step).is_some() && self.report.execution.replay.is_none()
     }
 
-    /// The step that has found a partition's key, or else the step itself.
+    /// For a partition, the name of the step that produced its key. For any other step, the step's own name.
     fn group_of<'s>(&'s self, step: &'s str) -> &'s str {
         self.report.step(step).and_then(|own| own.partition_of.as_deref()).unwrap_or(step)
     }
@@ -157,7 +157,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
             .filter(|_| is_unfinished)
         {
             Some(theirs) => {
-                // If only paths tell the two apart, this is the other's input under a new name.
+                // If the two instances differ only in paths, this input is the other instance's input under a new name.
                 let differing: Vec<_> = own
                     .parameters
                     .iter()
@@ -190,7 +190,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
     }
 
     fn unknown_step(&self, step: &str, former: &str) -> Vec<String> {
-        // The names in the code stand for all of a step's keys and partitions.
+        // Prefer the names in the code, since one such name covers all of a step's keys and partitions.
         let (old, new) = (name_in_code(former), name_in_code(step));
         let pair = if former.replacen(old, new, 1) == step {
             format!("{old}={new}")

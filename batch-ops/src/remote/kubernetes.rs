@@ -1,4 +1,4 @@
-//! Each partition is one pod of an Indexed Job, which an operator or a script applies.
+//! Runs partitions on Kubernetes. Each partition is one pod of an Indexed Job, which an operator or a script applies.
 
 use crate::{
     arguments::{Invocation, for_a_shell},
@@ -20,7 +20,7 @@ use std::time::Duration;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
-/// How often one partition's pod may be lost or fail.
+/// How many times Kubernetes retries one partition's pod after it has failed or been lost.
 const PODS_EACH: u32 = 10;
 
 pub struct Pods {
@@ -35,7 +35,7 @@ impl Pods {
 
 #[async_trait]
 impl Dispatcher for Pods {
-    /// A pod finds its partition by itself.
+    /// There is nothing to send, since each pod finds its partition by its index.
     async fn dispatch(&self, _: &PartitionId) -> Result<(), BoxError> {
         std::future::pending().await
     }
@@ -50,13 +50,14 @@ impl Dispatcher for Pods {
 }
 
 impl Operator<'_> {
-    /// The step that has found the keys: the one of this name, or else the last.
+    /// Finds the partitioned step with this name, or the last partitioned step if no name is given. Returns the step's
+    /// name and its number of partitions.
     async fn partitioned(
         &self,
         execution: &Execution,
         name: Option<&str>,
     ) -> Result<(String, usize), CommandError> {
-        // A pod has the exact name, and need not read every partition's record.
+        // A pod is given the exact name, so try that checkpoint first, which avoids reading every partition's record.
         let keys = self
             .connections
             .repository()
@@ -98,7 +99,7 @@ impl Operator<'_> {
         let unique = Digest::of(format!("{} {step}", execution.instance.uuid).as_bytes());
         let name = format!("batch-{job}-{}-{}", execution.id, &unique[..6]);
         let prefix = &self.invocation.places.tables.prefix;
-        // Kubernetes would expand `$(NAME)`.
+        // Escape `$`, since Kubernetes would expand `$(NAME)` in an argument.
         let arguments = [
             "worker".to_owned(),
             format!("--execution={}", execution.id),

@@ -12,7 +12,7 @@ use crate::{
 };
 use batch_core::{Launcher, store::Digest};
 
-/// A hash of the program itself, since any change to it may change what a step does.
+/// The program's version is a hash of its executable, since any change to the program may change what a step does.
 fn version() -> Result<String, CommandError> {
     let program = std::env::current_exe().and_then(Digest::of_file);
     Ok(program.map_err(|error| {

@@ -1,4 +1,5 @@
-//! Each partition is one workflow of one activity, which carries nothing but its id.
+//! Runs partitions through Temporal. Each partition is a workflow with one activity, which carries only the partition's
+//! id.
 
 use crate::{
     arguments::Invocation,
@@ -24,10 +25,10 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A worker that is silent for this long loses its partition.
 const SILENCE: Duration = Duration::from_secs(10);
 
-/// A partition that has lost so many workers may be what kills them.
+/// How many workers may attempt one partition. There is a limit because the partition may be what kills them.
 const MOST_WORKERS: u32 = 20;
 
-/// Temporal wants a limit, and a partition has none.
+/// Temporal requires a timeout for an activity, but a partition has no time limit.
 const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 pub struct Temporal {
@@ -37,10 +38,10 @@ pub struct Temporal {
 }
 
 impl Temporal {
-    /// The address, namespace, TLS and key are Temporal's own settings.
+    /// Connects to Temporal. The address, namespace, TLS options and API key come from Temporal's own configuration.
     pub async fn connect(version: &str, invocation: &Invocation) -> Result<Self, CommandError> {
         let connect = async {
-            // Its own report may quote a line with a key in it.
+            // Do not show Temporal's error, since it may quote a line that holds an API key.
             let unreadable =
                 |_| "its settings are not valid; check temporal.toml and the variables TEMPORAL_*";
             let (connection, client) =
@@ -60,7 +61,8 @@ impl Temporal {
         })
     }
 
-    /// A worker of another version polls another queue.
+    /// The task queue's name. It includes the version, so that a worker of another version never takes these
+    /// partitions.
     fn queue(&self) -> String {
         format!("batch-{}", self.version)
     }
@@ -74,7 +76,8 @@ impl Temporal {
             .local_activity_task_slot_supplier(slots(1))
             .nexus_task_slot_supplier(slots(1));
         let serve = async {
-            // A cached workflow would wait for the worker that has it, also if that has died.
+            // Turn the workflow cache off. A cached workflow would wait for the worker that cached it, even if that
+            // worker has died.
             let options = WorkerOptions::new(&queue)
                 .register_workflow::<BatchPartition>()?
                 .register_activities(Partitions { launcher, version: self.version })
@@ -103,7 +106,7 @@ impl Temporal {
 impl Dispatcher for Temporal {
     async fn dispatch(&self, partition: &PartitionId) -> Result<(), BoxError> {
         let PartitionId { instance, step, index } = partition;
-        // The id is the same in every execution, which is how a new manager reattaches.
+        // The workflow's id is the same in every execution, so a new manager reattaches to a running workflow.
         let options = WorkflowStartOptions::new(
             self.queue(),
             format!("{instance}/{step}/{index}/{}", self.version),
@@ -156,7 +159,8 @@ struct Partitions {
 
 #[activities]
 impl Partitions {
-    /// A step's own failure is a success to Temporal, whose retries would multiply the step's.
+    /// Runs one partition. A failed step is reported to Temporal as a success, since Temporal's retries would multiply
+    /// the step's own retries.
     #[activity]
     async fn work(
         self: Arc<Self>,

@@ -1,4 +1,4 @@
-//! `serve`.
+//! The `serve` command, which runs the service until a signal stops it.
 
 use super::{Hook, Service};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 use std::time::Duration;
 use tokio::{net::TcpListener, sync::oneshot};
 
-/// How long the answers that are under way get, once the jobs have stopped.
+/// How long the requests in progress get to finish, once the jobs have stopped.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
 impl Operator<'_> {
@@ -53,7 +53,7 @@ impl Operator<'_> {
         self.say_where();
         terminal::remark(&format!("dashboard: http://{}/", listener.local_addr()?));
         if token.is_none() {
-            // Not on standard error, which is the log.
+            // Print the token on standard output, since standard error is the log.
             terminal::print(&format!(
                 "token: {generated}  (for this run only; set BATCH_TOKEN to keep one)"
             ))?;

@@ -1,4 +1,4 @@
-//! Who may ask, and what every answer has in common.
+//! Checks each request's token, and sets the headers and error format that all responses share.
 //!
 //! The token travels in a header and never in a cookie, so no other site's page can make a browser send it.
 
@@ -75,7 +75,8 @@ async fn admit(State(shared): State<Arc<Shared>>, mut request: Request, next: Ne
         }
         Some(role) => {
             request.extensions_mut().insert(role);
-            // A query that is dropped half-way takes its connection with it, and so the locks of running jobs.
+            // Run the handler as a task, so that a client that disconnects does not cancel it. A cancelled query would
+            // close its connection, which would release the locks of running jobs.
             tokio::spawn(next.run(request)).await.unwrap_or_else(|error| {
                 Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response()
             })
@@ -83,7 +84,7 @@ async fn admit(State(shared): State<Arc<Shared>>, mut request: Request, next: Ne
     }
 }
 
-/// Turns axum's own refusals into JSON too, and keeps browsers from guessing or storing anything.
+/// Converts axum's own error responses to JSON, and tells browsers not to guess content types or cache responses.
 pub async fn finish(response: Response) -> Response {
     let (mut head, mut body) = response.into_parts();
     let is_plain = head

@@ -30,7 +30,8 @@ use std::{
 use timetable::Timetable;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// How often a run is resumed after its process has died, since it may be what kills it.
+/// How many times a run is resumed after its process has died. There is a limit because the run may be what kills the
+/// process.
 const RESUMES: u32 = 10;
 
 pub(crate) type Hook = Box<dyn Fn(&FailedLaunch) + Send + Sync>;
@@ -39,17 +40,17 @@ pub(crate) type Hook = Box<dyn Fn(&FailedLaunch) + Send + Sync>;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FailedLaunch {
-    /// The job.
+    /// The job's name.
     pub job: String,
-    /// The schedule, unless a request has launched it.
+    /// The schedule's name. `None` if an API request launched the run.
     pub schedule: Option<String>,
-    /// The execution, if it came to have one.
+    /// The execution's id. `None` if the run could not start.
     pub execution: Option<i64>,
-    /// Why.
+    /// Why the run failed or could not start.
     pub cause: String,
 }
 
-/// Sets a service up. It has every schedule that `#[job]` declares.
+/// A builder for the service. The service includes every schedule that `#[job]` declares.
 #[must_use]
 pub struct Service {
     launcher: Launcher,
@@ -60,19 +61,19 @@ pub struct Service {
 }
 
 impl Service {
-    /// Requests need `token`, as `Authorization: Bearer …`.
+    /// Creates a service whose requests must send `token` as `Authorization: Bearer …`.
     pub fn new(launcher: Launcher, token: impl Into<String>) -> Self {
         let tokens = Tokens { operator: token.into(), reader: None };
         Self { launcher, tokens, schedules: BTreeMap::new(), most_running: 16, on_failure: None }
     }
 
-    /// Adds a token that only reads.
+    /// Adds a second token, which allows only reading.
     pub fn read_token(mut self, token: impl Into<String>) -> Self {
         self.tokens.reader = Some(token.into());
         self
     }
 
-    /// Adds a schedule. One that has its job's name takes the place of the job's own.
+    /// Adds a schedule. If `name` is the job's name, the schedule replaces the one that `#[job]` declares.
     pub fn schedule(mut self, name: impl Into<String>, schedule: Schedule) -> Self {
         self.schedules.insert(name.into(), schedule);
         self
@@ -83,7 +84,7 @@ impl Service {
         Self { most_running: jobs.clamp(1, Semaphore::MAX_PERMITS), ..self }
     }
 
-    /// Calls `hook`, which may block, when a scheduled run cannot start and when any of its runs fails.
+    /// Calls `hook` when a scheduled run cannot start, and when any run of the service fails. The hook may block.
     pub fn on_failure(self, hook: impl Fn(&FailedLaunch) + Send + Sync + 'static) -> Self {
         Self { on_failure: Some(Box::new(hook)), ..self }
     }
@@ -113,12 +114,13 @@ impl Service {
     }
 }
 
-/// A service whose scheduler runs.
+/// A service that has started its scheduler.
 #[derive(Clone)]
 pub struct Running(Arc<Shared>);
 
 impl Running {
-    /// The dashboard at `/`, the API under `/api/batch`, `/metrics` and `/health`. It can be nested under any path.
+    /// The routes: the dashboard at `/`, the API under `/api/batch`, `/metrics` and `/health`. The router can be nested
+    /// under any path.
     pub fn router(&self) -> Router {
         let guarded = api::routes().merge(metrics());
         dashboard::routes()
@@ -128,7 +130,7 @@ impl Running {
             .with_state(self.0.clone())
     }
 
-    /// Stops the scheduler, and every job after its current chunk. The next service to start resumes those.
+    /// Stops the scheduler, and stops every job after its current chunk. The next service to start resumes those jobs.
     pub async fn shutdown(&self) {
         self.0.launcher.shutdown().await;
     }
@@ -138,7 +140,7 @@ struct Shared {
     launcher: Launcher,
     tokens: Tokens,
     timetables: Vec<Timetable>,
-    /// A permit for each job that may still run.
+    /// Limits how many jobs run at once. Each running job holds one permit.
     room: Arc<Semaphore>,
     on_failure: Option<Hook>,
     repository_answered: Mutex<Instant>,
@@ -153,7 +155,7 @@ fn trigger(job: &JobDefinition, schedule: Option<&str>) -> Trigger {
 }
 
 impl Shared {
-    /// Keeps a run's place until it ends, and tells the hook if it fails.
+    /// Holds the run's permit until the run ends, and calls the failure hook if the run fails.
     fn attend(
         self: &Arc<Self>,
         handle: JobHandle,

@@ -1,4 +1,4 @@
-//! The answer to a request that has failed.
+//! The JSON response to a request that has failed.
 
 use axum::{
     Json,

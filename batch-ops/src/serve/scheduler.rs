@@ -1,6 +1,7 @@
 //! Fires ticks, and resumes the runs that a dead or stopped replica has left.
 //!
-//! Every replica does the same, with no leader. A tick is an instance, which only one of them can start.
+//! Every replica runs the same scheduler, with no leader. Each tick is a job instance, which only one replica can
+//! start.
 
 use super::{
     Shared,
@@ -19,13 +20,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// In place of an instance's UUID, for the notes of how far each schedule has come.
+/// The name, used in place of an instance's UUID, under which the notes with each schedule's last tick are stored.
 const CURSORS: &str = "schedules";
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
 
-/// The clock may be set, or the machine suspended.
+/// The scheduler wakes at least this often, since the clock may be changed or the machine suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub fn start(shared: &Arc<Shared>) {
@@ -35,7 +36,8 @@ pub fn start(shared: &Arc<Shared>) {
     }
 }
 
-/// False at shutdown. Only a pause is cut short: a dropped query would end the connection that holds the locks.
+/// Sleeps, and returns false at shutdown. Shutdown interrupts only these pauses, since a cancelled query would close
+/// the connection that holds the locks.
 async fn pause(shared: &Shared, length: Duration) -> bool {
     tokio::time::timeout(length, shared.launcher.stopper().stopped()).await.is_err()
 }
@@ -60,7 +62,7 @@ async fn follow(shared: Arc<Shared>, index: usize) {
     }
 }
 
-/// Returns how long to wait before the next turn.
+/// Fires or drops the schedule's due tick, if there is one. Returns how long to wait before checking again.
 async fn take_turn(
     shared: &Arc<Shared>,
     timetable: &Timetable,
@@ -80,7 +82,7 @@ async fn take_turn(
         }
         Due::Fire(_) | Due::Drop(_) => {}
     }
-    // Replicas may give one tick different parameters, so that its instances would differ.
+    // Lock the schedule. Replicas with different parameters could otherwise each start an instance for the same tick.
     if !repository.lock(Lock::Schedule(&timetable.name)).await? {
         return Ok(BUSY_PAUSE);
     }
@@ -109,7 +111,8 @@ async fn take_turn(
     turn
 }
 
-/// Returns whether the tick is dealt with, as opposed to having to wait.
+/// Launches the job for a tick, or for the service's start if `tick` is `None`. Returns false if the launch has to wait
+/// and be tried again.
 async fn fire(
     shared: &Arc<Shared>,
     timetable: &Timetable,
@@ -117,13 +120,14 @@ async fn fire(
 ) -> Result<bool, BoxError> {
     let (job, name) = (timetable.job, Some(&*timetable.name));
     let awaited = shared.launcher.repository().awaited().await?;
-    // Waiting for another replica's run would resume it as soon as an operator stops it.
+    // Skip the start-up launch if this schedule already has a run. A launch that waited for that run would resume it as
+    // soon as an operator stopped it.
     let is_own =
         |run: &Execution| run.trigger.as_ref().is_some_and(|by| by.schedule.as_deref() == name);
     if tick.is_none() && awaited.iter().any(is_own) {
         return Ok(true);
     }
-    // An interrupted run goes first, and holds no lock meanwhile.
+    // An interrupted run must be resumed before the next tick. It holds no lock while it waits, so check for it here.
     if !timetable.schedule.overlap && awaited.iter().any(|run| run.instance.job == job.name) {
         return Ok(false);
     }
@@ -142,7 +146,7 @@ async fn fire(
         Err(error) if error.is_refusal() && tick.is_none() => {
             shared.cannot_launch(job.name, name, &error)
         }
-        // It has had its run.
+        // This instance has already run.
         Err(_) => {}
     }
     Ok(true)
@@ -158,7 +162,7 @@ async fn resume_orphans(shared: Arc<Shared>) {
                     &mut heartbeats,
                     awaited.iter().map(|run| (run.id, run.heartbeat)).collect(),
                 );
-                // Silence only makes it worth asking for the lock, which decides.
+                // An unchanged heartbeat is only a hint that the owner has died. The instance's lock decides.
                 for run in awaited.iter().filter(|run| {
                     !run.status.is_running() || before.get(&run.id) == Some(&run.heartbeat)
                 }) {
@@ -188,7 +192,7 @@ async fn resume(shared: &Arc<Shared>, run: &Execution) {
         ..trigger.clone()
     });
     let (job, schedule) = (&run.instance.job, trigger.schedule.as_deref());
-    // Passwords are not stored, so the schedule gives them again.
+    // Passwords are not stored, so take them from the schedule's parameters again.
     let timetable = shared.timetables.iter().find(|timetable| Some(&*timetable.name) == schedule);
     let given = timetable.iter().flat_map(|timetable| &timetable.schedule.parameters);
     let is_stored = |name: &str, text: &str| {
@@ -206,11 +210,11 @@ async fn resume(shared: &Arc<Shared>, run: &Execution) {
     match launcher.start_restart(&run.instance, overrides).await {
         Ok(handle) => shared.attend(handle, job, schedule, place),
         Err(LaunchError::NotRestartable(last)) if trigger.resumes_left == 0 || last.is_awaited => {
-            // If this fails, the next look tries again.
+            // If this fails, the next poll tries again.
             shared.launcher.repository().stop_awaiting(last.id).await.ok();
             shared.cannot_launch(job, schedule, &LaunchError::NotRestartable(last));
         }
-        // Trying again would not help, so an operator has to restart it.
+        // Trying again would not help, so an operator has to restart the run.
         Err(error)
             if (error.is_refusal() || matches!(error, LaunchError::Usage(_)))
                 && JobDefinition::find(job).is_ok() =>
@@ -218,7 +222,7 @@ async fn resume(shared: &Arc<Shared>, run: &Execution) {
             shared.launcher.repository().stop_awaiting(run.id).await.ok();
             shared.cannot_launch(job, schedule, &error);
         }
-        // Another replica has it, or has its job.
+        // Usually another replica is running this instance, or is the one whose program has the job.
         Err(error) => tracing::debug!("execution {} is not resumed here: {error}", run.id),
     }
 }

@@ -14,10 +14,10 @@ use croner::Direction;
 /// The parameter that tells one tick's instance from the next. A job may declare it.
 const SCHEDULED_TIME: &str = "scheduled-time";
 
-/// A tick that is later than this has been missed.
+/// A tick counts as missed once it is more than this late.
 const GRACE: TimeDelta = TimeDelta::seconds(5);
 
-/// A cursor further ahead than this was set by a clock that was wrong.
+/// If the last handled tick is further in the future than this, a wrong clock has recorded it.
 const CLOCKS_DIFFER_BY: TimeDelta = TimeDelta::minutes(5);
 
 pub struct Timetable {
@@ -31,7 +31,7 @@ pub struct Timetable {
 #[derive(Debug, PartialEq)]
 pub enum Due {
     Fire(DateTime<Utc>),
-    /// All ticks up to this one are dropped.
+    /// Every tick up to and including this time is dropped.
     Drop(DateTime<Utc>),
     At(DateTime<Utc>),
     Never,
@@ -48,7 +48,8 @@ impl Timetable {
             )
         };
         let job = *jobs.iter().find(|job| job.name == schedule.job).ok_or_else(unknown)?;
-        // Another schedule of the job must not double the job's own ticks.
+        // Only the schedule that has the job's name inherits the job's cron expression. Otherwise each tick would fire
+        // twice.
         schedule.cron =
             schedule.cron.or(job.schedule.filter(|_| name == job.name).map(str::to_owned));
         let zone = schedule.zone.get_or_insert_with(|| job.zone.unwrap_or("UTC").to_owned());
@@ -63,13 +64,14 @@ impl Timetable {
             return Err("give it a `cron`, or `at-start = true`".to_owned());
         }
         if schedule.missed == Missed::Auto {
-            // A job that works on its time would leave out the days whose ticks do not fire.
+            // A job that uses its scheduled time needs every tick, or it would never process the days that were missed.
             let takes_time =
                 job.parameters.iter().any(|parameter| parameter.name == SCHEDULED_TIME);
             schedule.missed = if takes_time { Missed::All } else { Missed::Once };
         }
         let timetable = Self { name: name.to_owned(), job, schedule, cron, zone };
-        // Whether each value is valid may depend on the day, as for a file that has yet to come.
+        // Check only that the required parameters are given. A value may become valid later, such as a file that has
+        // not arrived yet.
         let given = |flag| {
             flag == SCHEDULED_TIME
                 || timetable.schedule.parameters.iter().any(|(own, _)| own == flag)
@@ -106,7 +108,8 @@ impl Timetable {
         Ok(timetable)
     }
 
-    /// Names its cursor. With other times it starts afresh, and does not take the past for missed.
+    /// The key under which the schedule's last tick is stored. A changed expression or zone gives a new key, so that
+    /// past times do not count as missed ticks.
     pub fn key(&self) -> String {
         let times = format!("{} {:?} {}", self.job.name, self.schedule.cron, self.zone);
         format!("{} {}", self.name, Digest::of(times.as_bytes()))
@@ -116,7 +119,7 @@ impl Timetable {
         self.nearest_tick(moment + TimeDelta::seconds(1), Direction::Forward)
     }
 
-    /// Counts a tick in the second of `moment`.
+    /// The nearest tick in this direction, including a tick in the same second as `moment`.
     fn nearest_tick(&self, moment: DateTime<Utc>, direction: Direction) -> Option<DateTime<Utc>> {
         let Expression { candidates, days_before_last } = self.cron.as_ref()?;
         let is_the_day = |tick: &DateTime<Tz>| {
@@ -127,7 +130,7 @@ impl Timetable {
         candidates.iter_from(start, direction).find(is_the_day).map(|tick| tick.to_utc())
     }
 
-    /// What is to be done, when every tick up to `handled` has been.
+    /// What to do next, given that every tick up to `handled` has been fired or dropped.
     pub fn due(&self, handled: DateTime<Utc>, now: DateTime<Utc>) -> Due {
         let Some(first) = self.next_after(handled) else {
             return Due::Never;
@@ -143,9 +146,9 @@ impl Timetable {
         }
     }
 
-    /// `None` is the launch at start-up.
+    /// Builds the launch for a tick, or for the service's start if `tick` is `None`.
     pub fn launch(&self, tick: Option<DateTime<Utc>>) -> Result<Launch, LaunchError> {
-        // In the schedule's zone, so that a job can take its local date.
+        // Give the time in the schedule's zone, so that a job can take the local date from it.
         let time = tick
             .unwrap_or_else(Utc::now)
             .with_timezone(&self.zone)

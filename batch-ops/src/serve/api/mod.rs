@@ -1,4 +1,4 @@
-//! The REST API's routes and errors, and the requests that only look.
+//! The REST API's routes, and the handlers that read jobs, executions and schedules.
 
 mod openapi;
 mod operations;
@@ -25,7 +25,7 @@ use std::{sync::Arc, time::Duration};
 
 const LARGEST_PAGE: u32 = 500;
 
-/// The scheduler asks the repository every second.
+/// The service is unhealthy if the repository has not answered for this long. The scheduler queries it every second.
 const UNHEALTHY_AFTER: Duration = Duration::from_secs(15);
 
 type Service = State<Arc<Shared>>;
@@ -54,7 +54,7 @@ pub fn routes() -> Router<Arc<Shared>> {
     Router::new().nest("/api/batch", routes)
 }
 
-/// It asks the database nothing itself, since anyone may call it.
+/// The health routes. They need no token, so they never query the database themselves.
 pub fn health() -> Router<Arc<Shared>> {
     let health = get(async |State(shared): Service| {
         let silence = locked(&shared.repository_answered).elapsed();
@@ -122,7 +122,7 @@ async fn jobs(State(shared): Service) -> Answer {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 struct Page {
-    /// Counts from 0.
+    /// The page number, starting at 0.
     page: Option<u32>,
     #[schemars(range(min = 1, max = LARGEST_PAGE))]
     size: Option<u32>,

@@ -1,5 +1,5 @@
-//! The API's description, with schemas derived from the types that the handlers use.
-//! `bench/serve.py fuzz` holds real answers against it.
+//! The OpenAPI document, with schemas derived from the types that the handlers use. `bench/serve.py fuzz` checks real
+//! responses against the document.
 
 use super::{ExecutionJson, ListedJob, ListedSchedule, Page, Role, operations::*, rejects};
 use crate::{commands::RejectFilter, report::RejectJson, schemas::object};
@@ -14,7 +14,8 @@ fn in_path(name: &str, about: &str, schema: Schema) -> Value {
     json!({"in": "path", "name": name, "description": about, "required": true, "schema": schema})
 }
 
-/// Each field is an `Option`. A URL can leave it out, but has no `null`.
+/// Describes the fields of `T` as query parameters. Each field is an `Option`, but `null` is removed from its type,
+/// since a URL can only leave a parameter out.
 fn query<T: JsonSchema>() -> Vec<Value> {
     let mut fields = schema_for!(T).remove("properties").unwrap_or_default();
     let parameter = |(name, schema): (&String, &mut Value)| {

@@ -1,4 +1,4 @@
-//! The requests that change something. Each calls what the command of its name calls.
+//! The API requests that change something. Each does the same as the matching command of the command line.
 
 use super::{Answer, Service, Shared, find_execution, find_job};
 use crate::{
@@ -20,7 +20,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use std::{collections::BTreeMap, sync::Arc};
 
-/// Who is recorded for an override, since a token has no name.
+/// The user name that is recorded for an override, since a token has no name.
 const USER: &str = "the API";
 
 type Done = Answer<(StatusCode, Json<Value>)>;
@@ -30,14 +30,14 @@ type Done = Answer<(StatusCode, Json<Value>)>;
 pub struct LaunchBody {
     parameters: BTreeMap<String, Box<RawValue>>,
     again: bool,
-    /// Each as `--set` takes it: `STEP.OPTION=VALUE`.
+    /// Overrides of the steps' options, each as `STEP.OPTION=VALUE`, such as `load-trades.chunk=500`.
     set: Vec<String>,
 }
 
 #[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RestartBody {
-    /// Each as `--set` takes it: `STEP.OPTION=VALUE`.
+    /// Overrides of the steps' options, each as `STEP.OPTION=VALUE`, such as `load-trades.chunk=500`.
     set: Vec<String>,
 }
 
@@ -51,7 +51,7 @@ fn bad(why: impl ToString) -> Problem {
     Problem(StatusCode::BAD_REQUEST, why.to_string())
 }
 
-/// A script need send neither a body nor its type.
+/// Parses a JSON body. For the convenience of scripts, the body may be empty, and `Content-Type` is not checked.
 fn parse<T: DeserializeOwned + Default>(body: &[u8]) -> Answer<T> {
     match body.trim_ascii() {
         [] => Ok(T::default()),
@@ -61,7 +61,7 @@ fn parse<T: DeserializeOwned + Default>(body: &[u8]) -> Answer<T> {
     }
 }
 
-/// A value as it would be typed. A number keeps every digit.
+/// Converts a JSON value to the text that would be typed on the command line. A number keeps every digit.
 fn text_of(value: &RawValue) -> Answer<Option<String>> {
     match value.get() {
         "null" => Ok(None),

@@ -1,4 +1,4 @@
-//! An execution's rejects: a page of them, or all as a file for a spreadsheet.
+//! Serves an execution's rejects, either a page at a time or as one CSV file for a spreadsheet.
 
 use super::{Answer, Service, Shared, find_execution, page_size};
 use crate::{commands::RejectFilter, report::RejectJson, serve::problem::Problem};
@@ -19,15 +19,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// A page ends after this long, however few it has found, so that a search holds no one up.
+/// A page ends after this long, even with few matches, so that a search does not delay other requests.
 const SEARCH_TIME: Duration = Duration::from_millis(40);
 
-/// A page's records end after so many bytes in all, since one may have megabytes.
+/// A page ends once its records and messages exceed this many bytes, since one record may have megabytes.
 const PAGE_BYTES: usize = 4 << 20;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub struct Page {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page. Leave it out to get the first page.
     #[schemars(pattern("^[0-9]{1,9}-[0-9]{1,18}$"))]
     after: Option<String>,
     #[schemars(range(min = 1, max = super::LARGEST_PAGE))]
@@ -98,7 +98,7 @@ pub async fn download(
     Query(filter): Query<RejectFilter>,
 ) -> Answer<Response> {
     let Report { execution, steps, .. } = report_of(&shared, id, &filter).await?;
-    // Here and not in the body, which ends with the client's connection.
+    // Query the repository here, not in the response's body, which is cancelled if the client disconnects.
     let (filter, mut found) = (Arc::new(filter), Vec::new());
     for step in steps {
         found.push((shared.launcher.rejects(&execution, &step).await?, step.name));

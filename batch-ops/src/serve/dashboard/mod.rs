@@ -1,4 +1,4 @@
-//! One page with no data in it, whose script asks the API.
+//! The dashboard: one page that holds no data. Its script fetches the data from the API.
 
 use super::Shared;
 use axum::{
@@ -23,7 +23,8 @@ pub fn routes() -> Router<Arc<Shared>> {
     Router::new().route("/", get(page))
 }
 
-/// A browser comes without the token, so it gets the page as the body of a 401, and is asked for it there.
+/// Serves the page. A browser's first request has no token, so the page is the body of a 401 response, and the page
+/// then asks the user for the token.
 async fn page(State(shared): State<Arc<Shared>>, request: Request) -> impl IntoResponse {
     let status =
         shared.tokens.role_of(&request).map_or(StatusCode::UNAUTHORIZED, |_| StatusCode::OK);
