@@ -87,7 +87,7 @@ pub mod __private {
         facts::{Flag, No, Yes},
         job::{
             Arguments, Arity, Codec, CrashInjector, Defined, JobBody, ParameterDefinition,
-            Remembered, StepDefinition, later_steps,
+            PrunedInstance, StepDefinition, later_steps,
         },
         mutex::locked,
         passwords::{hide_passwords, lacks_password, password_variable, without_passwords},

@@ -13,7 +13,7 @@ const HIDDEN: &str = "***";
 /// ```
 pub fn hide_passwords(text: &str) -> String {
     let hide = |word: &str| match word.split_once("://") {
-        Some((scheme, rest)) => format!("{scheme}://{}", hide_in_query(&hide_in_login(rest))),
+        Some((scheme, rest)) => format!("{scheme}://{}", hide_in_query(&hide_in_logins(rest))),
         None => word.to_owned(),
     };
     text.split_inclusive(ends_url).map(hide).collect()
@@ -23,17 +23,32 @@ fn ends_url(letter: char) -> bool {
     letter.is_whitespace() || letter == '"'
 }
 
-fn hide_in_login(url: &str) -> String {
+/// Hides the login's password in a URL that starts after its scheme, and in each URL that follows without a space.
+fn hide_in_logins(urls: &str) -> String {
+    let (mut rest, after_logins) = urls.split_at(urls.rfind('@').map_or(0, |at| at + 1));
+    let mut shown = String::new();
+    while !rest.is_empty() {
+        if let Some((user, after_password)) = split_login(rest) {
+            shown += &format!("{user}:{HIDDEN}");
+            rest = after_password;
+        }
+        let next_url = rest.find("://").map_or(rest.len(), |colon| colon + "://".len());
+        shown += &rest[..next_url];
+        rest = &rest[next_url..];
+    }
+    shown + after_logins
+}
+
+/// The text before and after the password, if the URL has one.
+fn split_login(url: &str) -> Option<(&str, &str)> {
     let authority = url.split(['/', '?', '#']).next().unwrap_or(url);
     let login_end = authority.rfind('@').or_else(|| {
         // If the password has an unescaped `/`, the authority ends early and the password looks like an invalid port.
         let (host, port) = authority.split_once(':')?;
         url.rfind('@').filter(|_| !host.starts_with('[') && port.parse::<u16>().is_err())
-    });
-    match login_end.and_then(|end| Some((url[..end].split_once(':')?, &url[end..]))) {
-        Some(((user, password), rest)) if !password.is_empty() => format!("{user}:{HIDDEN}{rest}"),
-        _ => url.to_owned(),
-    }
+    })?;
+    let (user, password) = url[..login_end].split_once(':')?;
+    (!password.is_empty()).then_some((user, &url[login_end..]))
 }
 
 fn hide_in_query(url: &str) -> String {
@@ -126,6 +141,8 @@ mod tests {
                 "x://db?user=ann&Password=s3cret&ssl=1 fails",
                 "x://db?user=ann&Password=***&ssl=1 fails",
             ),
+            ("a://u:p@h,b://u:q@h", "a://u:***@h,b://u:***@h"),
+            ("https://h/go?to=ftp://u:p@h/x", "https://h/go?to=ftp://u:***@h/x"),
             ("jdbc:sqlserver://db;pwd=s3cret", "jdbc:sqlserver://db;pwd=***"),
             ("\"a://u:p@h\" or b://u:q@h", "\"a://u:***@h\" or b://u:***@h"),
         ] {

@@ -45,7 +45,7 @@ fn move_own(from: &Path, to: &Path, context: &Context<'_>) -> Result<(), BoxErro
             tracing::warn!("{} is not this instance's, so it stays where it is", shown(from));
             return Ok(());
         }
-        (Some(source), _) if Stamp::at(from) != Some(source.stamp) => {
+        (Some(source), _) if Stamp::at(from)? != Some(source.stamp) => {
             return Err(failed(&"it is being written"));
         }
         (Some(source), _) => {

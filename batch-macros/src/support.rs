@@ -243,7 +243,7 @@ pub fn report(verdict: &TokenStream, rules: &[&str], at: Span) -> TokenStream {
     });
     quote!(if false {
         #[allow(unused_imports)]
-        use #batch::check::Innocent as _;
+        use #batch::check::NotThisReason as _;
         let #name = #verdict;
         #(#checks)*
     })

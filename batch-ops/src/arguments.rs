@@ -4,7 +4,7 @@ use crate::{
     Schedule,
     commands::{Manifest, PartitionsOn, RejectFilter, RejectsCommand, WorkerCommand},
     configuration::Configuration,
-    connections::Places,
+    connections::DatabaseSettings,
     exit::{CommandError, Exit},
     grammar::{GLOBALS, grammar, program},
     terminal::Logging,
@@ -50,7 +50,7 @@ pub enum Command {
 
 pub struct Invocation {
     pub command: Command,
-    pub places: Places,
+    pub places: DatabaseSettings,
     pub settings: Settings,
     pub engine: PartitionsOn,
     pub logging: Logging,
@@ -236,7 +236,7 @@ impl Globals {
         &self,
         named: Vec<(String, String)>,
         must_migrate: bool,
-    ) -> Result<Places, CommandError> {
+    ) -> Result<DatabaseSettings, CommandError> {
         let tables = Tables {
             prefix: self.text("table-prefix").unwrap_or(Tables::default().prefix),
             migrate: self.parse("auto-migrate", "true or false")?.unwrap_or(true) || must_migrate,
@@ -248,7 +248,7 @@ impl Globals {
         let timeout = self.parse::<humantime::Duration>("pool-timeout", "a time such as 30s")?;
         pool.timeout = timeout.map_or(pool.timeout, Into::into);
         let database = self.text("database-url").unwrap_or_else(|| "sqlite://batch.db".to_owned());
-        Ok(Places {
+        Ok(DatabaseSettings {
             repository: self.text("repository-url").unwrap_or_else(|| database.clone()),
             database,
             tables,

@@ -10,7 +10,7 @@ use batch_sql::{PoolOptions, SqlDatabase, SqlRepository, Tables};
 /// The repository URL that keeps the history in memory only.
 const IN_MEMORY: &str = "memory";
 
-pub struct Places {
+pub struct DatabaseSettings {
     pub database: String,
     pub repository: String,
     pub tables: Tables,
@@ -19,7 +19,7 @@ pub struct Places {
     pub named: Vec<(String, String)>,
 }
 
-impl Places {
+impl DatabaseSettings {
     pub fn parse(&self, url: &str) -> Result<SqlDatabase, CommandError> {
         SqlDatabase::new(url, self.tables.clone())
             .map(|database| database.pool(self.pool))
@@ -46,7 +46,7 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub async fn open(places: &Places) -> Result<Self, CommandError> {
+    pub async fn open(places: &DatabaseSettings) -> Result<Self, CommandError> {
         let separate_database = (places.database != places.repository)
             .then(|| places.parse(&places.database))
             .transpose()?;

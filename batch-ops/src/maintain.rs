@@ -2,7 +2,7 @@
 
 use crate::{
     arguments::Invocation,
-    connections::{Connections, Places},
+    connections::{Connections, DatabaseSettings},
     exit::{CommandError, Exit},
     terminal,
 };
@@ -12,7 +12,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use std::time::Duration;
 
 /// Prints the statements that create batch's tables, without connecting to any database.
-pub fn schema(places: &Places) -> Result<Exit, CommandError> {
+pub fn schema(places: &DatabaseSettings) -> Result<Exit, CommandError> {
     if let Some(database) = places.repository()? {
         terminal::print(&format!(
             "-- In the repository, {}:\n{}",

@@ -27,7 +27,7 @@ pub struct Operator<'a> {
 impl Operator<'_> {
     pub async fn run(self, launch: Launch) -> Result<Exit, CommandError> {
         let launch = Launch { overrides: self.invocation.overrides(Vec::new()), ..launch };
-        self.attend(async |launcher| launcher.run(launch).await).await
+        self.supervise(async |launcher| launcher.run(launch).await).await
     }
 
     pub async fn restart(self, id: i64, actions: Vec<Action>) -> Result<Exit, CommandError> {
@@ -43,7 +43,7 @@ impl Operator<'_> {
                 self.invocation.suggest_restart(last.id, None)
             )));
         }
-        self.attend(async |launcher| {
+        self.supervise(async |launcher| {
             launcher.restart(&execution.instance, self.invocation.overrides(actions)).await
         })
         .await
@@ -88,7 +88,7 @@ impl Operator<'_> {
         Ok(Exit::Completed)
     }
 
-    pub fn say_where(&self) {
+    pub fn print_databases(&self) {
         let repository = self.connections.repository_url();
         terminal::remark(&match &self.connections.separate_database {
             Some(database) => format!("repository: {repository}, database: {}", database.url()),
@@ -97,13 +97,13 @@ impl Operator<'_> {
     }
 
     /// Runs a job with a progress bar and a clean stop on signals, then prints the report.
-    pub async fn attend(
+    pub async fn supervise(
         &self,
         launch: impl AsyncFnOnce(&Launcher) -> Result<Report, LaunchError>,
     ) -> Result<Exit, CommandError> {
         let launcher = self.manager().await?;
         stop_on_signals(launcher.stopper())?;
-        self.say_where();
+        self.print_databases();
         #[cfg(feature = "serve")]
         self.invocation.push_gateway.iter().for_each(|_| _ = crate::prometheus::recorder());
         let bars = Arc::new(Bars::default());

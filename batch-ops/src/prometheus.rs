@@ -20,7 +20,7 @@ pub fn recorder() -> Option<&'static PrometheusHandle> {
 }
 
 /// Runs the recorder's upkeep. Without this, samples pile up while nothing scrapes the metrics.
-pub fn tidy() {
+pub fn run_upkeep() {
     recorder().inspect(|recorder| recorder.run_upkeep());
 }
 

@@ -158,7 +158,7 @@ impl Operator<'_> {
         }
         let (file, overrides) =
             (repaired.unwrap_or(&stored), self.invocation.overrides(Vec::new()));
-        self.attend(async |launcher| launcher.replay(report, &step.name, file, overrides).await)
+        self.supervise(async |launcher| launcher.replay(report, &step.name, file, overrides).await)
             .await
     }
 }

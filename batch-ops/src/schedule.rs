@@ -69,10 +69,15 @@ impl Schedule {
                 ("overlap", _) => schedule.overlap = switch()?,
                 ("at-start", _) => schedule.at_start = switch()?,
                 ("missed", _) => {
-                    let choices =
-                        [("once", Missed::Once), ("all", Missed::All), ("drop", Missed::Drop)];
+                    let choices = [
+                        ("auto", Missed::Auto),
+                        ("once", Missed::Once),
+                        ("all", Missed::All),
+                        ("drop", Missed::Drop),
+                    ];
                     let chosen = choices.into_iter().find(|(word, _)| value.as_str() == Some(word));
-                    schedule.missed = chosen.ok_or("`missed` is \"once\", \"all\" or \"drop\"")?.1;
+                    schedule.missed =
+                        chosen.ok_or("`missed` is \"auto\", \"once\", \"all\" or \"drop\"")?.1;
                 }
                 ("parameters", Value::Table(parameters)) => {
                     for (flag, given) in parameters {

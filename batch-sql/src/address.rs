@@ -5,11 +5,12 @@
 /// This also works on URLs that do not parse, since those are the URLs that errors quote.
 pub fn redact_url(url: &str) -> String {
     let lowercase = url.to_ascii_lowercase();
-    let value_after = |word: &str| {
-        let rest = &url[lowercase.find(word)? + word.len()..];
+    let value_after = |(start, word): (usize, &str)| {
+        let rest = &url[start + word.len()..];
         Some(url.len() - rest.trim_start().strip_prefix('=')?.len())
     };
-    let parameter = ["password", "pwd"].into_iter().filter_map(value_after).min();
+    let names = ["password", "pwd"].into_iter().flat_map(|word| lowercase.match_indices(word));
+    let parameter = names.filter_map(value_after).min();
     let head = &url[..parameter.unwrap_or(url.len())];
     let user = head.find("://").map(|scheme| scheme + 3);
     let colon = head[user.unwrap_or(0)..].find(':').map(|colon| user.unwrap_or(0) + colon + 1);
@@ -45,6 +46,7 @@ mod tests {
                 "postgres://db/books?user=ann&Password=s3&cret",
                 "postgres://db/books?user=ann&Password=***",
             ),
+            ("postgres://db/passwords?password=s3cret", "postgres://db/passwords?password=***"),
             ("postgres:/ann:s3cret@db", "postgres:***@db"),
             ("host=db password = s3cret", "host=db password =***"),
             ("Server=db;Uid=a;Pwd=s3cret", "Server=db;Uid=a;Pwd=***"),

@@ -67,7 +67,7 @@ impl SqlDatabase {
         pool: &DatabaseConnection,
         tables: impl Into<Tables>,
     ) -> Result<Self, BoxError> {
-        let (opened, url) = backend::like(pool)?;
+        let (opened, url) = backend::from_pool(pool)?;
         Self::on(opened, &url, &tables.into())
     }
 

@@ -3,7 +3,7 @@
 use crate::{
     PoolOptions,
     pool::Pool,
-    session::{Address, drive, parts},
+    session::{Address, call_driver, parts},
 };
 use async_trait::async_trait;
 use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement};
@@ -41,12 +41,12 @@ impl ConnectionTrait for Lookup {
     async fn execute_raw(&self, statement: Statement) -> Result<ExecResult, DbErr> {
         let (sql, values) = &parts(statement);
         self.connection
-            .run(|session| async move { drive!(session, execute(sql.clone(), values.clone())) })
+            .run(|session| async move { call_driver!(session, execute(sql.clone(), values.clone())) })
             .await
     }
 
     async fn execute_unprepared(&self, sql: &str) -> Result<ExecResult, DbErr> {
-        self.connection.run(|session| async move { drive!(session, script(sql)) }).await
+        self.connection.run(|session| async move { call_driver!(session, script(sql)) }).await
     }
 
     async fn query_one_raw(&self, statement: Statement) -> Result<Option<QueryResult>, DbErr> {
@@ -56,7 +56,7 @@ impl ConnectionTrait for Lookup {
     async fn query_all_raw(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
         let (sql, values) = &parts(statement);
         self.connection
-            .run(|session| async move { drive!(session, query(sql.clone(), values.clone())) })
+            .run(|session| async move { call_driver!(session, query(sql.clone(), values.clone())) })
             .await
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     tx::store_note,
 };
 use batch_core::{
-    __private::Remembered,
+    __private::PrunedInstance,
     BoxError,
     store::{Checkpoint, Database},
 };
@@ -64,7 +64,7 @@ impl SqlRepository {
             let (mut unresolved, mut seen) = (HashSet::new(), HashSet::new());
             for database in &databases {
                 let sql = "SELECT INSTANCE_UUID, count(*) - count(RESOLVED_BY) FROM BATCH_REJECT WHERE INSTANCE_UUID IN {list} GROUP BY 1";
-                for row in within(database, &[sql], &uuids(&candidates), false).await? {
+                for row in run_on_list(database, &[sql], &uuids(&candidates), false).await? {
                     let (uuid, open): (String, i64) = row.try_get_many_by_index()?;
                     if open > 0 { &mut unresolved } else { &mut seen }.insert(uuid);
                 }
@@ -82,13 +82,13 @@ impl SqlRepository {
             self.remember(&candidates, &databases).await?;
             // Delete the history first. If we crash afterwards, the leftover checkpoints and rejects only waste space.
             let ids: Vec<_> = candidates.iter().map(|candidate| candidate.id.into()).collect();
-            within(self.sql_database(), &HISTORY, &ids, true).await?;
+            run_on_list(self.sql_database(), &HISTORY, &ids, true).await?;
             for database in &databases {
                 let leftovers = [
                     "DELETE FROM BATCH_REJECT WHERE INSTANCE_UUID IN {list}",
                     "DELETE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID IN {list}",
                 ];
-                within(database, &leftovers, &uuids(&candidates), true).await?;
+                run_on_list(database, &leftovers, &uuids(&candidates), true).await?;
             }
         }
     }
@@ -104,7 +104,7 @@ impl SqlRepository {
         let ids: Vec<_> = completed.iter().map(|candidate| candidate.id.into()).collect();
         let by_instance = async |sql: &str| {
             let mut rows: HashMap<i64, Vec<QueryResult>> = HashMap::new();
-            for row in within(self.sql_database(), &[sql], &ids, false).await? {
+            for row in run_on_list(self.sql_database(), &[sql], &ids, false).await? {
                 rows.entry(row.try_get_by("instance")?).or_default().push(row);
             }
             Ok::<_, DbErr>(rows)
@@ -120,9 +120,9 @@ impl SqlRepository {
             let ExecutionContext { parameters, .. } =
                 from_json(&last.try_get_by_index::<String>(0)?)?;
             let steps = Self::steps_in(steps.get(id).map_or(&[], Vec::as_slice))?;
-            if let Some(remembered) = Remembered::of(uuid, parameters, &steps, &homes).await? {
+            if let Some(remembered) = PrunedInstance::of(uuid, parameters, &steps, &homes).await? {
                 let state = to_json(&Checkpoint::of_note(serde_json::to_value(remembered)?))?;
-                notes.push(values![Remembered::NOTES, uuid, 0_i64, state]);
+                notes.push(values![PrunedInstance::NOTES, uuid, 0_i64, state]);
             }
         }
         let (own, notes) = (&self.sql_database().own, &notes);
@@ -206,7 +206,7 @@ const HISTORY: [&str; 6] = [
 ];
 
 /// Runs each statement with the values of `list` in place of `{list}`, and returns the last statement's rows.
-async fn within(
+async fn run_on_list(
     database: &SqlDatabase,
     statements: &[&str],
     list: &[Value],

@@ -2,7 +2,7 @@
 
 use crate::{
     error::fatal,
-    session::{Address, Session, drive, values},
+    session::{Address, Session, call_driver, values},
 };
 use batch_core::{fault, store::DatabaseId};
 use sea_orm::DbErr;
@@ -48,12 +48,12 @@ pub async fn migrate(session: &Session, parts: &[Part], may_migrate: bool) -> Re
         ));
     }
     let migration = async {
-        drive!(session, lock_schema())?;
+        call_driver!(session, lock_schema())?;
         let ddl = pending(session, parts, true).await?;
         if ddl.is_empty() {
             return Ok(());
         }
-        match drive!(session, define(&ddl)) {
+        match call_driver!(session, define(&ddl)) {
             Err(error) if !fault::is::<fault::Transient>(&error) => Err(fatal(format!(
                 "cannot create batch's tables: {}\nHave someone who may create tables run this:\n\n{ddl}",
                 fault::describe(&error)

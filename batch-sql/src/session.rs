@@ -61,7 +61,7 @@ pub struct Session {
 }
 
 /// Calls a method of a session's [`Driver`].
-macro_rules! drive {
+macro_rules! call_driver {
     ($session:expr, $($call:tt)*) => {
         match $session.driver().await {
             Ok(mut driver) => $session.note(driver.0.$($call)*.await),
@@ -69,7 +69,7 @@ macro_rules! drive {
         }
     };
 }
-pub(crate) use drive;
+pub(crate) use call_driver;
 
 impl Session {
     pub fn dialect(&self) -> &'static Dialect {
@@ -102,7 +102,7 @@ impl Session {
 
     /// Rolls back. If the rollback fails, the connection is marked as lost.
     pub async fn rollback(&self) {
-        if let Err(error) = drive!(self, rollback()) {
+        if let Err(error) = call_driver!(self, rollback()) {
             self.lost.get_or_init(|| error);
         }
     }
@@ -115,7 +115,7 @@ impl Session {
     }
 
     pub async fn catalog(&self, table: &str) -> Result<Option<Catalog>, DbErr> {
-        drive!(self, catalog(table))
+        call_driver!(self, catalog(table))
     }
 
     /// Commits if `work` succeeds, and rolls back if not.
@@ -125,9 +125,9 @@ impl Session {
         work: impl Future<Output = Result<T, DbErr>>,
     ) -> Result<T, DbErr> {
         let committed = async {
-            drive!(self, begin(durable))?;
+            call_driver!(self, begin(durable))?;
             let value = work.await?;
-            drive!(self, commit(false)).map(|()| value)
+            call_driver!(self, commit(false)).map(|()| value)
         };
         let result = committed.await;
         if result.is_err() {
@@ -142,7 +142,7 @@ impl Session {
 
     /// Runs a statement on our own tables, and returns how many rows it changed.
     pub async fn change(&self, template: &str, values: Vec<Value>) -> Result<u64, DbErr> {
-        Ok(drive!(self, execute(self.own_sql(template), Values(values)))?.rows_affected())
+        Ok(call_driver!(self, execute(self.own_sql(template), Values(values)))?.rows_affected())
     }
 
     /// Changes one row of our own tables, and returns that row's `columns`.
@@ -165,7 +165,7 @@ impl Session {
     /// Runs a query that is not on our own tables.
     pub async fn select(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
         let (sql, values) = parts(statement);
-        drive!(self, query(sql, values))
+        call_driver!(self, query(sql, values))
     }
 
     /// Runs a query on our own tables.
@@ -174,12 +174,12 @@ impl Session {
         template: &str,
         values: Vec<Value>,
     ) -> Result<Vec<QueryResult>, DbErr> {
-        drive!(self, query(self.own_sql(template), Values(values)))
+        call_driver!(self, query(self.own_sql(template), Values(values)))
     }
 }
 
 /// How long to wait for a server that has gone away to come back.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const TRY_EVERY: Duration = Duration::from_millis(200);
 
 /// A connection that opens on first use and again after a loss, for work that is safe to repeat.
@@ -207,7 +207,7 @@ impl Reconnecting {
         F: Future<Output = Result<T, DbErr>>,
     {
         let mut slot = self.session.lock().await;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + RECONNECT_TIMEOUT;
         loop {
             // Take the session out of the slot, so that a cancelled call drops it and leaves no open transaction.
             let session = match slot.take() {

@@ -3,7 +3,7 @@
 use crate::{
     dialect::Dialect,
     items::{check_fits, kind_of},
-    template::{HOLE, Template},
+    template::{Template, VALUE_MARK},
 };
 use batch_core::row;
 use sea_orm::{
@@ -37,7 +37,7 @@ pub struct ShapeColumn {
 impl ShapeColumn {
     /// The expression that selects this column, given the column's quoted name.
     pub fn select(&self, column: &str) -> String {
-        self.select_as.replace(HOLE, column)
+        self.select_as.replace(VALUE_MARK, column)
     }
 }
 
@@ -50,8 +50,8 @@ impl Shape {
         let column = |column: E::Column| ShapeColumn {
             name: column.as_str(),
             value_type: E::Model::get_value_type(column),
-            save_as: render(column.save_as(Expr::cust(HOLE))),
-            select_as: render(column.select_as(Expr::cust(HOLE))),
+            save_as: render(column.save_as(Expr::cust(VALUE_MARK))),
+            select_as: render(column.select_as(Expr::cust(VALUE_MARK))),
         };
         let entity = E::default();
         let parts = entity.schema_name().into_iter().chain([entity.table_name()]);
@@ -156,7 +156,7 @@ pub struct TableColumn {
     pub value_type: ArrayType,
     pub sql_type: String,
     pub is_generated: bool,
-    /// The SQL expression that stores a value, with a [`HOLE`] for the value.
+    /// The SQL expression that stores a value, with a [`VALUE_MARK`] for the value.
     pub save_as: String,
 }
 

@@ -8,14 +8,14 @@ use std::{
 };
 
 /// Marks the place of a value in a row's SQL. It is later replaced with the database's placeholder.
-pub const HOLE: &str = "\u{1}";
+pub const VALUE_MARK: &str = "\u{1}";
 
 pub struct Template {
     head: String,
-    /// The SQL for one row, with a [`HOLE`] for each value.
+    /// The SQL for one row, with a [`VALUE_MARK`] for each value.
     row: String,
     /// The separator between rows. `None` if the statement takes only one row.
-    joint: Option<&'static str>,
+    separator: Option<&'static str>,
     tail: String,
     pub values_in_row: usize,
     /// The cached SQL for each number of rows, which is always a power of two.
@@ -23,12 +23,12 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn new(head: String, row: String, joint: Option<&'static str>, tail: String) -> Self {
+    pub fn new(head: String, row: String, separator: Option<&'static str>, tail: String) -> Self {
         Self {
-            values_in_row: row.matches(HOLE).count(),
+            values_in_row: row.matches(VALUE_MARK).count(),
             head,
             row,
-            joint,
+            separator,
             tail,
             statements: Default::default(),
         }
@@ -43,7 +43,7 @@ impl Template {
         dialect: &Dialect,
     ) -> impl Iterator<Item = Range<usize>> + use<> {
         let most = self
-            .joint
+            .separator
             .map_or(1, |_| most.min(dialect.most_binds / self.values_in_row.max(1)).max(1));
         let mut start = rows.start;
         std::iter::from_fn(move || {
@@ -56,8 +56,8 @@ impl Template {
     /// The SQL for this many rows. `rows` must be the size of a batch from [`Template::batches`].
     pub fn sql(&self, rows: usize, dialect: &Dialect) -> Arc<str> {
         let compose = || {
-            let all = vec![&*self.row; rows].join(self.joint.unwrap_or_default());
-            format!("{}{}{}", self.head, dialect.numbered(all.split(HOLE)), self.tail).into()
+            let all = vec![&*self.row; rows].join(self.separator.unwrap_or_default());
+            format!("{}{}{}", self.head, dialect.numbered(all.split(VALUE_MARK)), self.tail).into()
         };
         self.statements[rows.ilog2() as usize].get_or_init(compose).clone()
     }

@@ -3,7 +3,7 @@
 use crate::{
     dialect::Dialect,
     error::fatal,
-    session::{Session, drive, from_json, parts, storable, to_json, values},
+    session::{Session, call_driver, from_json, parts, storable, to_json, values},
     text::{code_of, words},
 };
 use async_trait::async_trait;
@@ -52,15 +52,15 @@ pub struct Tx {
 }
 
 /// Calls the driver inside the transaction.
-macro_rules! inside {
+macro_rules! in_transaction {
     ($tx:expr, $($call:tt)*) => {
         match $tx.ensure_alive().await {
-            Ok(()) => $tx.explain($crate::session::drive!($tx.session, $($call)*)),
+            Ok(()) => $tx.explain($crate::session::call_driver!($tx.session, $($call)*)),
             Err(error) => Err(error),
         }
     };
 }
-pub(crate) use inside;
+pub(crate) use in_transaction;
 
 impl Tx {
     pub(crate) async fn claim(
@@ -68,7 +68,7 @@ impl Tx {
         owner: &Owner,
         fresh: &Checkpoint,
     ) -> Result<(Self, Checkpoint), DbErr> {
-        drive!(session, displace(owner, &session.own_sql("BATCH_CHECKPOINT")))?;
+        call_driver!(session, take_over(owner, &session.own_sql("BATCH_CHECKPOINT")))?;
         // Claim with a write, which waits for any COMMIT in flight. A read would return the old position.
         let (dialect, stored) = (session.dialect(), "BATCH_CHECKPOINT.JOB_EXECUTION_ID");
         let ours = (dialect.incoming)("JOB_EXECUTION_ID");
@@ -135,11 +135,12 @@ impl Tx {
 
     /// Runs a statement on our own tables, and returns how many rows it changed.
     async fn change(&self, template: &str, values: Vec<Value>) -> Result<u64, DbErr> {
-        Ok(inside!(self, execute(self.session.own_sql(template), Values(values)))?.rows_affected())
+        Ok(in_transaction!(self, execute(self.session.own_sql(template), Values(values)))?
+            .rows_affected())
     }
 
     async fn script(&self, sql: &str) -> Result<(), BoxError> {
-        Ok(inside!(self, script(sql)).map(drop)?)
+        Ok(in_transaction!(self, script(sql)).map(drop)?)
     }
 
     async fn replace_bookmark(&self, name: &str, from: String, to: String) -> Result<bool, DbErr> {
@@ -211,12 +212,12 @@ impl ConnectionTrait for Tx {
     async fn execute_raw(&self, statement: Statement) -> Result<ExecResult, DbErr> {
         let (sql, values) = parts(statement);
         refuse_transaction_control(&sql, self.session.dialect())?;
-        inside!(self, execute(sql, values))
+        in_transaction!(self, execute(sql, values))
     }
 
     async fn execute_unprepared(&self, sql: &str) -> Result<ExecResult, DbErr> {
         refuse_transaction_control(sql, self.session.dialect())?;
-        inside!(self, script(sql))
+        in_transaction!(self, script(sql))
     }
 
     async fn query_one_raw(&self, statement: Statement) -> Result<Option<QueryResult>, DbErr> {
@@ -226,7 +227,7 @@ impl ConnectionTrait for Tx {
     async fn query_all_raw(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
         let (sql, values) = parts(statement);
         refuse_transaction_control(&sql, self.session.dialect())?;
-        inside!(self, query(sql, values))
+        in_transaction!(self, query(sql, values))
     }
 }
 
@@ -235,7 +236,7 @@ impl Transaction for Tx {
     async fn begin(&self, durable: bool) -> Result<(), BoxError> {
         *self.first_error() = None;
         self.savepoints.store(0, Relaxed);
-        Ok(drive!(self.session, begin(durable))?)
+        Ok(call_driver!(self.session, begin(durable))?)
     }
 
     async fn savepoint(&self) -> Result<(), BoxError> {
@@ -255,7 +256,7 @@ impl Transaction for Tx {
     }
 
     async fn check_constraints(&self) -> Result<(), BoxError> {
-        Ok(inside!(self, check_constraints())?)
+        Ok(in_transaction!(self, check_constraints())?)
     }
 
     async fn store(&self, rejects: &[Reject]) -> Result<(), BoxError> {
@@ -312,7 +313,7 @@ impl Transaction for Tx {
         let sql = self.session.own_sql(
             "SELECT STATE FROM BATCH_CHECKPOINT WHERE INSTANCE_UUID = ? AND STEP_NAME = ?",
         );
-        let rows = inside!(self, query(sql, Values(values![Checkpoint::BOOKMARKS, name])))?;
+        let rows = in_transaction!(self, query(sql, Values(values![Checkpoint::BOOKMARKS, name])))?;
         let Some(text) = rows.first().map(|row| row.try_get_by_index::<String>(0)).transpose()?
         else {
             return Ok(false);
@@ -330,8 +331,8 @@ impl Transaction for Tx {
         let row =
             values![to_json(checkpoint)?, instance, step, *execution, self.fence.load(Relaxed)];
         let has_changed = match checkpoint.is_private() {
-            true => inside!(self, commit_bound(sql, Values(row), more)),
-            false => inside!(self, commit_inlined(sql, Values(row), more)),
+            true => in_transaction!(self, commit_bound(sql, Values(row), more)),
+            false => in_transaction!(self, commit_inlined(sql, Values(row), more)),
         };
         if !has_changed? {
             return Err(taken_over().into());

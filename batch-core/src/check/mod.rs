@@ -76,7 +76,7 @@ pub fn returns<R: Fallible, C>() -> Search<Look<(R::Error, ()), C, NeverReturned
 }
 
 /// Whether the exception `C` is a subclass of the rule's class `Wider`, or wraps it.
-pub fn carves<C, Wider>() -> Search<Look<(C, ()), Wider, CarvesNothing<C>, Passed>> {
+pub fn narrows<C, Wider>() -> Search<Look<(C, ()), Wider, NarrowsNothing<C>, Passed>> {
     Search(PhantomData)
 }
 
@@ -84,7 +84,7 @@ pub fn carves<C, Wider>() -> Search<Look<(C, ()), Wider, CarvesNothing<C>, Passe
 pub struct Skips<Rest>(PhantomData<Rest>);
 
 /// A listener's need: an item and an error in one phase.
-pub struct Hears<Phase, I, E, Rest>(PhantomData<(Phase, I, E, Rest)>);
+pub struct Listens<Phase, I, E, Rest>(PhantomData<(Phase, I, E, Rest)>);
 
 /// Stands for the item of a listener that takes none.
 pub enum AnyItem {}
@@ -107,7 +107,7 @@ impl<S, Rules, Rest: Needs<S, Rules>> Needs<S, Rules> for Skips<Rest> {
 }
 
 impl<S, Rules, P: InPhase<S>, I, E, Rest: Needs<S, Rules>> Needs<S, Rules>
-    for Hears<P, I, E, Rest>
+    for Listens<P, I, E, Rest>
 {
     type Search = Look<
         (Takes<AnyItem>, P::Items),

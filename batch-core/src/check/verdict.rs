@@ -7,7 +7,7 @@ use std::{error::Error, marker::PhantomData};
 pub struct Fine;
 
 /// Something else is wrong, and has its own message.
-pub struct Moot;
+pub struct AlreadyReported;
 
 /// `C` is wrong, for the reason `Why`.
 pub struct Missing<C, Why>(pub(super) PhantomData<(C, Why)>);
@@ -22,7 +22,7 @@ impl Fine {
     }
 }
 
-impl Moot {
+impl AlreadyReported {
     pub fn and<V>(self, _: V) -> Self {
         self
     }
@@ -42,15 +42,15 @@ impl<C, Why> Missing<C, Why> {
 /// Only `Fine` implements the reason's trait, so the user sees that trait's message without any of our types.
 macro_rules! reasons {
     ($(#[$message:meta] $why:ident $(<$generic:ident>)?: $subject:ident.$method:ident(): $rule:ident;)*) => {
-        pub trait Innocent {
+        pub trait NotThisReason {
             $(fn $method(&self) -> Fine {
                 Fine
             })*
         }
 
-        impl Innocent for Fine {}
-        impl Innocent for Moot {}
-        impl<C, Why> Innocent for Missing<C, Why> {}
+        impl NotThisReason for Fine {}
+        impl NotThisReason for AlreadyReported {}
+        impl<C, Why> NotThisReason for Missing<C, Why> {}
 
         $(
             pub struct $why $(<$generic>)? (PhantomData<($($generic,)?)>);
@@ -100,7 +100,7 @@ reasons! {
         note = "remove it, or have the rule name a class above it, such as `BadItem`, `ConstraintViolation` or `Transient`",
         note = "an error of your own is a part of the classes that its `#[derive(Fault)]` says it wraps",
     )]
-    CarvesNothing<C>: C.part_of_a_rule(): PartOfARule;
+    NarrowsNothing<C>: C.part_of_a_rule(): PartOfARule;
 
     #[diagnostic::on_unimplemented(
         message = "this step never skips, so its skip listener would never be called",
@@ -209,7 +209,7 @@ pub mod screens {
         };
     }
     answer!(IsAnError => Fine);
-    answer!(IsNoError => Moot);
+    answer!(IsNoError => AlreadyReported);
 
     impl<C: Error> IsAnError for &Named<C> {}
     impl<C> IsNoError for Named<C> {}

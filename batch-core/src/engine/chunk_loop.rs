@@ -47,7 +47,7 @@ impl<'h> ChunkLoop<'h> {
             self.host.add_time(chunk.spent);
             match outcome {
                 Ok(ChunkOutcome::Committed) => {
-                    self.host.show(self.committer.progress.counts, chunk.input.share_read)
+                    self.host.on_progress(self.committer.progress.counts, chunk.input.share_read)
                 }
                 Err(Halt::Failed(failure)) => {
                     self.notify(Moment::ChunkError, Some(&failure)).await.ok();
@@ -81,7 +81,7 @@ impl<'h> ChunkLoop<'h> {
         check_pending_skips(env, chunk)?;
         chunk.halt.take().map_or(Ok(()), Err)?;
         for stage in &mut self.stages.after_commit {
-            run_and_skip(env, stage, chunk, &chunk.unskipped()).await?;
+            run_and_skip(env, stage, chunk, &chunk.unskipped(), false).await?;
         }
         Ok(())
     }

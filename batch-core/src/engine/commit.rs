@@ -223,7 +223,7 @@ impl Committer {
         &mut self,
         host: &mut dyn CommitHost,
     ) -> Result<ChunkOutcome, Halt> {
-        let (tx, stored) = host.claim_again().await?;
+        let (tx, stored) = host.take_fence().await?;
         let was_in_doubt = self.state.replace(State::Idle) == State::InDoubt;
         self.tx = tx;
         if stored.sequence == self.saved.sequence {
@@ -234,14 +234,14 @@ impl Committer {
                 ChunkOutcome::RolledBack
             });
         }
-        let has_landed = was_in_doubt && stored.sequence == self.saved.sequence + 1;
+        let was_committed = was_in_doubt && stored.sequence == self.saved.sequence + 1;
         self.adopt(host, stored);
-        Ok(if has_landed { ChunkOutcome::Committed } else { ChunkOutcome::EarlierChunksLost })
+        Ok(if was_committed { ChunkOutcome::Committed } else { ChunkOutcome::EarlierChunksLost })
     }
 
     /// Makes a checkpoint that is in the database the step's current checkpoint.
     fn adopt(&mut self, host: &mut dyn CommitHost, stored: Checkpoint) {
-        host.follow(&stored);
+        host.on_commit(&stored);
         self.state.set(State::Idle);
         self.pending_rejects.clear();
         self.progress = stored.clone();

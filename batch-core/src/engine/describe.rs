@@ -91,6 +91,7 @@ impl<'a> Describer<'a> {
         match (failed.culprit(), failed.record) {
             (Some(record), _) => self.record(record),
             (None, Some(suspect)) => format!("probably {}", self.record(suspect)),
+            (None, None) if failed.phase == Phase::Read => self.step.reader.name.clone(),
             (None, None) => self.whole_chunk(),
         }
     }

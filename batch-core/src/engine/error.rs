@@ -118,7 +118,7 @@ impl StageError {
     /// The record that is known to have failed, as opposed to a record that is only suspected.
     pub fn culprit(&self) -> Option<usize> {
         match self.key {
-            RetryKey::Record { record, .. } | RetryKey::Item { record, .. } => Some(record),
+            RetryKey::Record { .. } | RetryKey::Item { .. } => self.record,
             RetryKey::Transaction | RetryKey::Slice { .. } => None,
         }
     }

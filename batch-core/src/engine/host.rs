@@ -21,8 +21,8 @@ pub(crate) trait CommitHost {
         is_used_by_stages: bool,
     ) -> Result<(Box<dyn Transaction>, Checkpoint), Halt>;
 
-    /// Connects and takes the fence again after a lost connection.
-    async fn claim_again(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt>;
+    /// Takes the fence again, on a new connection.
+    async fn take_fence(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt>;
 
     /// Finishes a checkpoint in the transaction that stores it.
     async fn complete_checkpoint(
@@ -35,7 +35,7 @@ pub(crate) trait CommitHost {
     fn pass_crash_point(&self);
 
     /// Called with each checkpoint that is known to be committed.
-    fn follow(&mut self, stored: &Checkpoint);
+    fn on_commit(&mut self, stored: &Checkpoint);
 
     /// Called if the step ends without knowing whether its last commit succeeded.
     fn mark_in_doubt(&mut self);
@@ -77,7 +77,7 @@ pub(crate) trait StepHost {
     ) -> Result<(), BoxError>;
 
     /// Called with the latest counts, which may not be committed yet.
-    fn show(&mut self, counts: Counts, share_read: Option<f64>);
+    fn on_progress(&mut self, counts: Counts, share_read: Option<f64>);
 
     fn add_time(&mut self, time: Seconds);
 }

@@ -20,16 +20,16 @@ pub async fn run_stages(
     chunk: &mut Chunk,
     records: &[usize],
 ) -> Result<Option<StageError>, Halt> {
-    let has_rival = |&own: &usize| {
+    let has_conflict = |&own: &usize| {
         (0..stages.len()).any(|other| other != own && interfere(&stages[own], &stages[other]))
     };
     // If such a writer returns items to later stages, the records go through all the stages one at a time.
     let (by_turns, returning): (Vec<_>, Vec<_>) =
-        (0..stages.len()).filter(has_rival).partition(|&index| stages[index].passes_input_on);
+        (0..stages.len()).filter(has_conflict).partition(|&index| stages[index].passes_input_on);
     let at_once = if returning.is_empty() { records.len().max(1) } else { 1 };
     for records in records.chunks(at_once).chain(records.is_empty().then_some(records)) {
         for index in 0..stages.len() {
-            let failed = match by_turns.iter().position(|&rival| rival == index) {
+            let failed = match by_turns.iter().position(|&other| other == index) {
                 None => run_stage(env, &mut stages[index], chunk, records).await?,
                 Some(0) => take_turns(env, stages, &by_turns, chunk, records).await?,
                 Some(_) => None,

@@ -29,18 +29,8 @@ use std::{
 type Called = Result<Box<dyn Any>, StageError>;
 
 /// Runs a stage outside the transaction on these records. Each record that fails is skipped, or ends the step.
-pub async fn run_and_skip(
-    env: StageEnv<'_>,
-    stage: &mut Stage,
-    chunk: &mut Chunk,
-    records: &[usize],
-) -> Result<(), Halt> {
-    run_until(env, stage, chunk, records, false).await
-}
-
-/// Like `run_and_skip`.
 /// With `stops_at_skip`, the first skip leaves the later records untried, unless their calls were concurrent.
-pub async fn run_until(
+pub async fn run_and_skip(
     env: StageEnv<'_>,
     stage: &mut Stage,
     chunk: &mut Chunk,
@@ -121,7 +111,7 @@ impl<'a> ItemCalls<'a> {
             (self.env, self.stage.wiring, self.stage.phase(), self.done);
         let key = env.key_for(self.stage, chunk);
         let is_throttled = self.stage.is_throttled() && env.step.throttle.holds_back();
-        let permit = if is_throttled { env.step.throttle.admit().await } else { None };
+        let permit = if is_throttled { env.step.throttle.wait_for_permit().await } else { None };
         let Work::Items(processor) = &mut self.stage.work else {
             unreachable!("not a per-item stage")
         };
@@ -213,7 +203,7 @@ impl<'a> ItemCalls<'a> {
         let (place_in_queue, will_fail) =
             (&Cell::new(Some(throttle.queue().await)), &Cell::new(false));
         let admitted = stream::iter(0..this.entries.len()).then(|index| async move {
-            let permit = throttle.admit().await;
+            let permit = throttle.wait_for_permit().await;
             if index + 1 == this.entries.len() || will_fail.get() {
                 place_in_queue.take();
             }

@@ -110,7 +110,7 @@ impl SharedReader {
                 for stage in &mut *stages {
                     let records = chunk.unskipped();
                     let (processed, seconds) =
-                        timed(run_and_skip(env, stage, &mut chunk, &records)).await;
+                        timed(run_and_skip(env, stage, &mut chunk, &records, false)).await;
                     chunk.spent.process += seconds;
                     processed?;
                 }
@@ -158,7 +158,7 @@ impl Prefetcher {
         // A percentage limit is checked before the last records commit.
         // If they fill their chunk exactly, only the next chunk shows that they are the last.
         let may_end_input = chunk.is_full && chunk.reaches.is_none() && chunk.halt.is_none();
-        if may_end_input && env.skip.have_a_share() && !env.shares_struct {
+        if may_end_input && env.skip.have_a_percent_limit() && !env.shares_struct {
             let next = self.receive().await?;
             chunk.ends_input = next.reaches.is_some() && next.len() == 0;
             self.peeked = Some(next);

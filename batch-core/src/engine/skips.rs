@@ -92,7 +92,7 @@ fn count_against_limit(env: StageEnv<'_>, chunk: &mut Chunk, index: usize) -> Re
 
 /// Checks the percentage limits.
 /// The check is exact at the end of the input, and fails earlier only if a limit cannot be met.
-pub fn check_share_limits(env: StageEnv<'_>, chunk: &Chunk) -> Result<(), Halt> {
+pub fn check_percent_limits(env: StageEnv<'_>, chunk: &Chunk) -> Result<(), Halt> {
     let records = chunk.numbers().end - 1;
     let at_most = match chunk.input.share_read {
         _ if chunk.input.position.is_none() => return Ok(()),

@@ -63,7 +63,7 @@ impl Throttle {
     }
 
     /// Waits until a call may start.
-    pub async fn admit(&self) -> Option<SemaphorePermit<'_>> {
+    pub async fn wait_for_permit(&self) -> Option<SemaphorePermit<'_>> {
         let permit = self.permits.acquire().await.ok();
         self.pace().await;
         permit

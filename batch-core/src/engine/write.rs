@@ -4,8 +4,8 @@ use super::{
     chunk::Chunk,
     error::{Halt, Rollback},
     isolate::Isolator,
-    items::run_until,
-    skips::check_share_limits,
+    items::run_and_skip,
+    skips::check_percent_limits,
     stage_env::StageEnv,
     stages::CommitStages,
 };
@@ -29,13 +29,14 @@ pub async fn write_chunk(
 
     // Deferred constraints are checked before external writers or skip listeners are called, since those calls cannot
     // be undone. That is not done under `chunk = all`, where a later chunk may yet satisfy the constraint.
-    let others_will_hear = stages.is_seen_before_commit() || env.step.has_skip_listener_for(chunk);
+    let has_external_effects =
+        stages.is_seen_before_commit() || env.step.has_skip_listener_for(chunk);
     if let Some(tx) =
-        env.context.tx.filter(|_| others_will_hear && !spans_step(env) && chunk.len() > 0)
+        env.context.tx.filter(|_| has_external_effects && !spans_step(env) && chunk.len() > 0)
     {
         tx.check_constraints().await.map_err(|error| deferred_constraint(env, chunk, error))?;
     }
-    check_share_limits(env, chunk)?;
+    check_percent_limits(env, chunk)?;
 
     let skips = chunk.skips.len();
     // After a skip the chunk is written again, and a table may then reject a later record.
@@ -47,7 +48,7 @@ pub async fn write_chunk(
         let mut undelivered = chunk.unskipped();
         undelivered.retain(|&record| chunk.outputs[stage.wiring.output].of(record).is_empty());
         match stage.work {
-            Work::Items(_) => run_until(env, stage, chunk, &undelivered, stops_at_skip).await?,
+            Work::Items(_) => run_and_skip(env, stage, chunk, &undelivered, stops_at_skip).await?,
             Work::Slices(_) => {
                 let mut isolator = Isolator::new(env, std::slice::from_mut(stage))?;
                 isolator.stops_at_skip = stops_at_skip;
@@ -59,7 +60,7 @@ pub async fn write_chunk(
             return Err(Rollback::Rewrite);
         }
     }
-    Ok(check_share_limits(env, chunk)?)
+    Ok(check_percent_limits(env, chunk)?)
 }
 
 /// A deferred constraint names no record, so the chunk is written again with a check after each write.

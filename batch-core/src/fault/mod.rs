@@ -45,6 +45,7 @@ impl<E: Error + 'static> ErrorClass for E {
             key: std::any::type_name::<E>(),
             describes: |link| link.is::<E>(),
             is_pattern: false,
+            namesakes: 0,
         }
     }
 
@@ -60,6 +61,8 @@ pub struct Class {
     key: &'static str,
     describes: fn(&DynError) -> bool,
     is_pattern: bool,
+    /// How many earlier skip rules have another class of the same name, such as `bank::Error` and `card::Error`.
+    pub(crate) namesakes: u8,
 }
 
 impl Class {
@@ -73,16 +76,17 @@ impl Class {
     /// Skips are counted under the pattern's `text`. Messages show the part of `text` before the first bracket.
     pub fn pattern(text: &'static str, describes: fn(&DynError) -> bool) -> Self {
         let name = text.split(['(', '{']).next().unwrap_or(text).trim_end();
-        Self { name, key: text, describes, is_pattern: true }
+        Self { name, key: text, describes, is_pattern: true, namesakes: 0 }
     }
 
     /// The key under which a checkpoint counts this class's skips.
     /// A type's key leaves out the module path, so that moving the type does not reset a skip limit.
     pub(crate) fn key(&self) -> String {
-        match self.key.split_once("::") {
+        let key = match self.key.split_once("::") {
             Some((its_crate, _)) if !self.is_pattern => format!("{its_crate}::{}", self.name),
             _ => self.key.to_owned(),
-        }
+        };
+        if self.namesakes == 0 { key } else { format!("{key}#{}", self.namesakes) }
     }
 
     /// The name that rejects and messages show.

@@ -17,7 +17,7 @@ use std::{
 };
 
 /// The database that has a step's checkpoint, and so its rejects and the list of its files.
-pub(super) async fn home_of(
+pub(super) async fn find_checkpoint(
     instance: &str,
     step: &StepRecord,
     databases: &[Arc<dyn Database>],
@@ -45,8 +45,10 @@ pub(super) async fn files_of(
                 step.name
             )
         };
-        let (home, _) = home_of(instance, step, databases).await?.ok_or_else(elsewhere)?;
-        files = step.checkpoint.all_files(&*home, instance, &step.stored_as()).await?;
+        let (checkpoint_database, _) =
+            find_checkpoint(instance, step, databases).await?.ok_or_else(elsewhere)?;
+        files =
+            step.checkpoint.all_files(&*checkpoint_database, instance, &step.stored_as()).await?;
     }
     // A pattern is listed again for as long as nothing is committed.
     files.retain(|file| file.role != FileRole::Listed || step.checkpoint.has_work());
@@ -87,7 +89,7 @@ impl Launcher {
             databases.extend(
                 step.writes_to.iter().filter_map(|name| self.named_databases.get(name)).cloned(),
             );
-            if let Some((_, stored)) = home_of(&instance.uuid, step, &databases).await? {
+            if let Some((_, stored)) = find_checkpoint(&instance.uuid, step, &databases).await? {
                 step.checkpoint = stored;
             }
         }
@@ -108,7 +110,9 @@ impl Launcher {
             };
             let named = Some(name).filter(|name| !name.is_empty());
             if let Ok(database) = self.database_named(named)
-                && home_of(&instance.uuid, step, std::slice::from_ref(database)).await?.is_none()
+                && find_checkpoint(&instance.uuid, step, std::slice::from_ref(database))
+                    .await?
+                    .is_none()
             {
                 let cause = "it has completed, but its checkpoint is not in this database";
                 let failure = Failure::new(cause).with_remedy(Remedy::OtherDatabase);

@@ -4,7 +4,7 @@ use super::{
     Job, JobError, JobResult, Launch, LaunchError, Launcher, Report,
     instance_lock::ended,
     measure, overrides,
-    shared::{Shared, beat},
+    shared::{Shared, run_heartbeat},
     step_run::overlap,
 };
 use crate::{
@@ -77,8 +77,9 @@ pub async fn run(
     };
     let interrupted: Vec<_> =
         earlier.iter().filter(|step| step.was_interrupted()).cloned().collect();
-    let mut report =
-        attend(Job::new(shared, last, earlier, replayed, touched), body).instrument(span).await?;
+    let mut report = run_and_record(Job::new(shared, last, earlier, replayed, touched), body)
+        .instrument(span)
+        .await?;
     // If an interrupted step has not run again, its record in the history is still behind its checkpoint.
     for step in report.steps.iter_mut().filter(|step| step.was_interrupted()) {
         if let Some(known) = interrupted.iter().find(|known| known.name == step.name) {
@@ -100,13 +101,13 @@ pub async fn run(
 }
 
 /// Runs the body of an execution that has started, and records its end.
-async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
+async fn run_and_record(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
     let (shared, execution) = (job.shared().clone(), job.shared().execution.clone());
     let repository = &shared.launcher.repository;
     measure::job_started(&execution);
     let finished = CancellationToken::new();
     let heartbeat =
-        tokio::spawn(beat(shared.clone(), finished.clone(), HEARTBEAT).in_current_span());
+        tokio::spawn(run_heartbeat(shared.clone(), finished.clone(), HEARTBEAT).in_current_span());
     let end_heartbeat = finished.drop_guard();
 
     let (status, failure) = run_body(&job, body).await;
@@ -119,10 +120,10 @@ async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
     let mut report = Report { execution: ended(execution, status, failure, &steps), steps };
     let own = locked(&shared.state).exit_status.take();
     // A restart uses this exit status to find the `job.stop` that stopped the job, so a listener must not replace it.
-    let is_at_gate = status == Status::Stopped && own.is_some();
+    let is_at_stop = status == Status::Stopped && own.is_some();
     report.execution.exit_status = own.unwrap_or(report.execution.exit_status);
     match job.notify(Moment::AfterJob, &report).await {
-        Ok(Some(own)) if !is_at_gate => report.execution.exit_status = own.0,
+        Ok(Some(own)) if !is_at_stop => report.execution.exit_status = own.0,
         Ok(_) => {}
         Err(failure) => {
             let failure = report.execution.failure.take().or(Some(failure));
@@ -130,7 +131,7 @@ async fn attend(job: Job, body: Body<'_>) -> Result<Report, LaunchError> {
         }
     }
     if report.execution.status == Status::Stopped
-        && !is_at_gate
+        && !is_at_stop
         && shared.launcher.closing.is_cancelled()
         && repository.execution(report.execution.id).await?.is_some_and(|stored| stored.is_awaited)
     {
@@ -177,7 +178,7 @@ async fn run_body(job: &Job, body: Body<'_>) -> (Status, Option<Failure>) {
         ),
         (None, Some(Ok(Ok(())))) if state.incomplete == 0 => (Status::Completed, None),
         (None, _) => {
-            state.exit_status = job.gate_stopped_at();
+            state.exit_status = job.stop_status();
             (Status::Stopped, None)
         }
     }

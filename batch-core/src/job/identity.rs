@@ -19,12 +19,12 @@ const MOST_EARLIER_FORMS: usize = 512;
 
 /// What is kept of a completed instance when its history is pruned.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Remembered {
+pub struct PrunedInstance {
     parameters: Vec<Parameter>,
     inputs: DataRecord,
 }
 
-impl Remembered {
+impl PrunedInstance {
     /// The scope of these notes, used in place of an instance's UUID. Each note's key is its instance's UUID.
     pub const NOTES: &str = "pruned";
 
@@ -171,9 +171,12 @@ impl Launcher {
         }
     }
 
-    async fn remembered(&self, instance: &Instance) -> Result<Remembered, BoxError> {
+    async fn remembered(&self, instance: &Instance) -> Result<PrunedInstance, BoxError> {
         let database = self.repository.database();
-        Ok(Notes::of(&*database, Remembered::NOTES).get(&instance.uuid).await?.unwrap_or_default())
+        Ok(Notes::of(&*database, PrunedInstance::NOTES)
+            .get(&instance.uuid)
+            .await?
+            .unwrap_or_default())
     }
 
     /// Turns "already complete" into a refusal where the instance has not read what the launch would.
@@ -183,7 +186,7 @@ impl Launcher {
         complete: LaunchError,
     ) -> LaunchError {
         let new_input = async {
-            let Remembered { parameters, inputs } = match &complete {
+            let PrunedInstance { parameters, inputs } = match &complete {
                 LaunchError::AlreadyComplete(last) => {
                     let steps = self.repository.steps(last).await?;
                     if let Some(failure) = self.work_elsewhere(&last.instance, &steps).await? {
@@ -195,7 +198,7 @@ impl Launcher {
                     let mut inputs = self.data_of(&last.instance, &steps).await?;
                     crate::store::accepted_files(last)
                         .for_each(|file| inputs.add("", [file.clone()]));
-                    Remembered { parameters: last.parameters.clone(), inputs }
+                    PrunedInstance { parameters: last.parameters.clone(), inputs }
                 }
                 LaunchError::Pruned(instance) if instance.ending == Some(Status::Completed) => {
                     self.remembered(instance).await?

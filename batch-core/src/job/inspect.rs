@@ -12,15 +12,15 @@ const REJECTS_PER_PAGE: u32 = 1000;
 /// A step's rejects in input order, a page at a time.
 pub struct RejectPages {
     /// The database that has the rejects. `None` if the step has no rejects.
-    home: Option<Arc<dyn Database>>,
+    database: Option<Arc<dyn Database>>,
     instance: String,
     step: String,
     after: u64,
 }
 
 impl RejectPages {
-    pub(super) fn new(home: Option<Arc<dyn Database>>, instance: &str, step: &str) -> Self {
-        Self { home, instance: instance.to_owned(), step: step.to_owned(), after: 0 }
+    pub(super) fn new(database: Option<Arc<dyn Database>>, instance: &str, step: &str) -> Self {
+        Self { database, instance: instance.to_owned(), step: step.to_owned(), after: 0 }
     }
 
     /// Goes on after the record with this number.
@@ -31,8 +31,9 @@ impl RejectPages {
 
     /// The next page, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<Reject>>, BoxError> {
-        let Some(home) = &self.home else { return Ok(None) };
-        let page = home.rejects(&self.instance, &self.step, self.after, REJECTS_PER_PAGE).await?;
+        let Some(database) = &self.database else { return Ok(None) };
+        let page =
+            database.rejects(&self.instance, &self.step, self.after, REJECTS_PER_PAGE).await?;
         self.after = page.last().map_or(self.after, |last| last.number);
         Ok(Some(page).filter(|page| !page.is_empty()))
     }
@@ -48,7 +49,7 @@ impl Launcher {
             .filter(|step| step.status.is_running())
             .take(super::settings::MOST_AT_ONCE_HERE)
         {
-            if let Ok(Some((_, stored))) = self.home_of(&execution, step).await {
+            if let Ok(Some((_, stored))) = self.find_checkpoint(&execution, step).await {
                 step.checkpoint = stored;
             }
         }
@@ -64,22 +65,22 @@ impl Launcher {
         let has_skipped = step.counts().skipped() > 0;
         // If a process has died, its last chunks may be missing from the history.
         let may_have_skipped = has_skipped || !step.status.is_final() && step.failure.is_none();
-        let home = if may_have_skipped {
-            self.home_of(execution, step).await?.map(|(home, _)| home)
+        let database = if may_have_skipped {
+            self.find_checkpoint(execution, step).await?.map(|(database, _)| database)
         } else {
             None
         };
-        if home.is_none() && has_skipped {
+        if database.is_none() && has_skipped {
             return Err(format!("the rejects of {} are in the database that it wrote to; name that with --database-url", step.name).into());
         }
-        Ok(RejectPages::new(home, &execution.instance.uuid, &step.stored_as()))
+        Ok(RejectPages::new(database, &execution.instance.uuid, &step.stored_as()))
     }
 
-    async fn home_of(
+    async fn find_checkpoint(
         &self,
         execution: &Execution,
         step: &StepRecord,
     ) -> Result<Option<(Arc<dyn Database>, Checkpoint)>, BoxError> {
-        super::data::home_of(&execution.instance.uuid, step, &self.databases()).await
+        super::data::find_checkpoint(&execution.instance.uuid, step, &self.databases()).await
     }
 }

@@ -1,13 +1,9 @@
 //! Locks an instance, so that one process at a time runs it or gives it up.
 
-use super::{
-    LaunchError,
-    launcher::Launcher,
-    lock_guard::{LockGuard, LockOf},
-};
+use super::{LaunchError, launcher::Launcher, lock_guard::LockGuard};
 use crate::{
     fault::BoxError,
-    store::{Action, Execution, Failure, Instance, Override, Status, StepRecord},
+    store::{Action, Execution, Failure, Instance, Lock, Override, Status, StepRecord},
 };
 
 impl Launcher {
@@ -47,7 +43,7 @@ impl Launcher {
         instance: &Instance,
         work: impl AsyncFnOnce(Option<Execution>) -> Result<T, LaunchError>,
     ) -> Result<T, LaunchError> {
-        let held = LockGuard::take(&self.repository, LockOf::Instance(instance.clone())).await?;
+        let held = LockGuard::take(&self.repository, Lock::Instance(instance.clone())).await?;
         let result = async {
             match self.repository.last_execution(instance).await? {
                 None if instance.ending.is_some() => {

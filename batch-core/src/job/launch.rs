@@ -6,11 +6,11 @@ use super::{
         Body, {self},
     },
     launcher::Launcher,
-    lock_guard::{LockGuard, LockOf},
+    lock_guard::LockGuard,
 };
 use crate::{
     fault::BoxError,
-    store::{Action, Instance, Override, Replay, Status},
+    store::{Action, Instance, Lock, Override, Replay, Status},
 };
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::path::Path;
@@ -142,7 +142,7 @@ impl Launcher {
             if !exclusive {
                 return execution::run(self, instance, launch, last, body).await;
             }
-            let held = LockGuard::take(&self.repository, LockOf::Job(instance.job.clone()));
+            let held = LockGuard::take(&self.repository, Lock::Job(instance.job.clone()));
             let Some(held) = held.await? else {
                 let running = self
                     .repository

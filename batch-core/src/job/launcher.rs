@@ -148,17 +148,13 @@ impl Launcher {
     pub fn repository(&self) -> &dyn Repository {
         &*self.repository
     }
-}
 
-impl Launcher {
     /// Every database that may have checkpoints.
     pub(super) fn databases(&self) -> Vec<Arc<dyn Database>> {
         let own = [self.repository.database(), self.database.clone()];
         own.into_iter().chain(self.named_databases.values().cloned()).collect()
     }
-}
 
-impl Launcher {
     /// The database with this name, or the job's database if `named` is `None`.
     pub(super) fn database_named(
         &self,
@@ -172,9 +168,7 @@ impl Launcher {
         };
         self.named_databases.get(name).ok_or_else(missing)
     }
-}
 
-impl Launcher {
     /// Runs partitions on remote workers, whose program must have this `version`.
     pub fn dispatch_to(self, dispatcher: impl Dispatcher, version: impl Into<String>) -> Self {
         Self {

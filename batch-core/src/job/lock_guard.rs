@@ -2,7 +2,7 @@
 
 use crate::{
     fault::BoxError,
-    store::{Instance, Lock, Repository},
+    store::{Lock, Repository},
 };
 use std::sync::Arc;
 
@@ -10,40 +10,22 @@ use std::sync::Arc;
 pub struct LockGuard {
     /// `None` once the lock is released.
     repository: Option<Arc<dyn Repository>>,
-    of: LockOf,
-}
-
-/// An owned version of [`Lock`].
-#[derive(Clone)]
-pub enum LockOf {
-    Instance(Instance),
-    Job(String),
-    Input(String),
-}
-
-impl LockOf {
-    fn lock(&self) -> Lock<'_> {
-        match self {
-            Self::Instance(instance) => Lock::Instance(instance),
-            Self::Job(job) => Lock::Job(job),
-            Self::Input(name) => Lock::Input(name),
-        }
-    }
+    lock: Lock,
 }
 
 impl LockGuard {
     /// Takes the lock. Returns `None` if a live process holds it.
     pub async fn take(
         repository: &Arc<dyn Repository>,
-        of: LockOf,
+        lock: Lock,
     ) -> Result<Option<Self>, BoxError> {
-        let is_ours = repository.lock(of.lock()).await?;
-        Ok(is_ours.then(|| Self { repository: Some(repository.clone()), of }))
+        let is_ours = repository.lock(&lock).await?;
+        Ok(is_ours.then(|| Self { repository: Some(repository.clone()), lock }))
     }
 
     pub async fn release(mut self) {
         if let Some(repository) = self.repository.take() {
-            repository.unlock(self.of.lock()).await;
+            repository.unlock(&self.lock).await;
         }
     }
 }
@@ -53,8 +35,8 @@ impl Drop for LockGuard {
         if let Some(repository) = self.repository.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let of = self.of.clone();
-            runtime.spawn(async move { repository.unlock(of.lock()).await });
+            let lock = self.lock.clone();
+            runtime.spawn(async move { repository.unlock(&lock).await });
         }
     }
 }

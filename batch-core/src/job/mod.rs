@@ -50,7 +50,7 @@ pub use tasklet::{RepeatingTasklet, Tasklet};
 // For the attributes and our other crates.
 pub use crash::CrashInjector;
 pub use definition::JobBody;
-pub use identity::Remembered;
+pub use identity::PrunedInstance;
 pub use overrides::later_steps;
 pub use parameter::{Arguments, Arity, Codec, ParameterDefinition};
 pub use step_definition::{Defined, StepDefinition};

@@ -49,7 +49,7 @@ pub struct ExecutionState {
     /// The first failure that fails the job.
     pub failure: Option<Failure>,
     /// The steps whose failure is their outcome.
-    pub attempted_in_vain: HashSet<String>,
+    pub failed_attempts: HashSet<String>,
     /// The steps that have an outcome, but have written only a part of their input.
     pub half_loaded: Vec<StepRecord>,
     /// How many steps have started and have no outcome.
@@ -57,7 +57,6 @@ pub struct ExecutionState {
     pub exit_status: Option<String>,
     /// Set once a replay has run its step, after which the body has no more to do.
     pub has_replayed: bool,
-
     /// For each step with remote partitions, when to warn the operator that no worker is running.
     pub advice_due: HashMap<String, Instant>,
 }
@@ -148,7 +147,7 @@ impl Shared {
         self.launcher.injector.as_ref().is_some_and(CrashInjector::has_fired)
     }
 
-    pub fn post(&self, record: StepRecord) {
+    pub fn queue_record(&self, record: StepRecord) {
         locked(&self.state).unreported.replace((record.execution, record.name.clone()), record);
     }
 
@@ -186,7 +185,7 @@ impl Shared {
     }
 }
 
-pub async fn beat(shared: Arc<Shared>, finished: CancellationToken, every: Duration) {
+pub async fn run_heartbeat(shared: Arc<Shared>, finished: CancellationToken, every: Duration) {
     let tick = async || finished.run_until_cancelled(tokio::time::sleep(every)).await.is_some();
     let watching = async {
         while let Some(watcher) = &shared.launcher.watcher

@@ -12,7 +12,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use std::{collections::BTreeSet, ops::RangeInclusive, path::PathBuf};
 
 /// How many of the newest executions are checked to see whether another instance has written a changed file.
-const NEIGHBOURS: u32 = 50;
+const RECENT_EXECUTIONS: u32 = 50;
 
 /// How far a file's modification time may lag behind the clock, and how long a process may outlive its last heartbeat.
 const FILE_TIME_LAG: TimeDelta = TimeDelta::milliseconds(10);
@@ -40,7 +40,7 @@ impl Watch {
         for path in
             record.uses().map(|used| &used.file.path).filter(may_change).collect::<BTreeSet<_>>()
         {
-            let stamp = Stamp::at(path);
+            let stamp = Stamp::at(path)?;
             // If another instance has replaced the file, the tasklet's changes do not make it this instance's file.
             let is_ours = record.is_input(path)
                 || record.uses_of(path).iter().any(|used| Some(used.file.stamp) == stamp)
@@ -63,8 +63,10 @@ impl Watch {
 
     pub async fn changed_files(&self, shared: &Shared) -> Result<Vec<DataFile>, BoxError> {
         let mut changed = Vec::new();
-        for (path, before) in self.files.iter().filter(|(path, before)| Stamp::at(path) != *before)
-        {
+        for (path, before) in &self.files {
+            if Stamp::at(path)? == *before {
+                continue;
+            }
             let removed = || DataFile::new(path, FileRole::MovedAway, (*before)?);
             changed.extend(DataFile::at(path, FileRole::Changed)?.or_else(removed));
         }
@@ -72,7 +74,7 @@ impl Watch {
             return Ok(changed);
         }
         let launcher = &shared.launcher;
-        for other in launcher.repository.executions(None, 0, NEIGHBOURS).await? {
+        for other in launcher.repository.executions(None, 0, RECENT_EXECUTIONS).await? {
             if other.instance.id != shared.execution.instance.id
                 && other.ended.is_none_or(|ended| ended >= self.since)
             {

@@ -144,10 +144,18 @@ impl Listeners {
             ) {
                 in_order.reverse();
             }
+            let mut first_error = None;
             for listener in in_order {
-                status = listener.call(moment, event).await?.or(status);
+                match listener.call(moment, event).await {
+                    Ok(own) => status = own.or(status),
+                    // These hooks clean up and send alerts, so one that fails must not silence the others.
+                    Err(error) if matches!(moment, Moment::AfterJob | Moment::AfterStep) => {
+                        first_error.get_or_insert(error);
+                    }
+                    Err(error) => return Err(error),
+                }
             }
-            Ok(status)
+            first_error.map_or(Ok(status), Err)
         })
         .await
     }

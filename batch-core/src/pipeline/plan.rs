@@ -114,7 +114,7 @@ impl Plan {
 
     /// Adds a skip rule.
     pub fn skip(mut self, rule: SkipRule) -> Self {
-        self.skip.rules.push(rule);
+        self.skip.add(rule);
         self
     }
 

@@ -5,7 +5,7 @@ use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use std::{fmt::Write, str::Utf8Error};
 
 /// A buffer for the longest text form of a cell that is not text: a decimal with 255 places.
-type Spelling = ArrayString<260>;
+type TextBuffer = ArrayString<260>;
 
 /// One value of a row. Its text or bytes are borrowed.
 ///
@@ -67,7 +67,7 @@ impl Cell<'_> {
                 use_text(itoa::Buffer::new().format(number as i64))
             }
             _ => {
-                let mut text = Spelling::new();
+                let mut text = TextBuffer::new();
                 self.spell(&mut text);
                 use_text(&text)
             }
@@ -87,7 +87,7 @@ impl Cell<'_> {
         )
     }
 
-    fn spell(self, out: &mut Spelling) {
+    fn spell(self, out: &mut TextBuffer) {
         match self {
             Self::Bool(truth) => out.push_str(if truth { "true" } else { "false" }),
             Self::Integer(units) => spell_decimal(units, 0, out),
@@ -116,7 +116,7 @@ impl Cell<'_> {
     }
 }
 
-fn spell_decimal(units: i128, scale: usize, out: &mut Spelling) {
+fn spell_decimal(units: i128, scale: usize, out: &mut TextBuffer) {
     let mut buffer = itoa::Buffer::new();
     let digits = match u64::try_from(units.unsigned_abs()) {
         Ok(short) => buffer.format(short),

@@ -135,6 +135,17 @@ pub(crate) struct SkipRules {
 }
 
 impl SkipRules {
+    /// Adds a rule, whose skips are counted apart from those of the other rules.
+    pub fn add(&mut self, mut rule: SkipRule) {
+        let taken: BTreeSet<_> = self.rules.iter().flat_map(SkipRule::class_keys).collect();
+        for class in &mut rule.classes {
+            while taken.contains(&class.key()) && class.namesakes < u8::MAX {
+                class.namesakes += 1;
+            }
+        }
+        self.rules.push(rule);
+    }
+
     pub fn allowance(&self, error: &DynError) -> Option<Allowance> {
         if blames_no_item(error) {
             return None;
@@ -151,7 +162,7 @@ impl SkipRules {
         Some(Allowance::Rule { rule: rule?, class: *class })
     }
 
-    pub fn have_a_share(&self) -> bool {
+    pub fn have_a_percent_limit(&self) -> bool {
         self.rules.iter().any(|rule| matches!(rule.limit, Limit::Percent(_)))
     }
 

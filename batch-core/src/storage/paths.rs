@@ -1,6 +1,7 @@
 //! Finds the storage that a path is in.
 
 use super::{Entry, InputFile, Stamp, Storage, local};
+use crate::fault::Fatal;
 use std::{
     io,
     path::{Path, PathBuf},
@@ -69,8 +70,12 @@ pub fn shown(path: &Path) -> String {
 }
 
 impl Stamp {
-    /// `None` unless there is a plain file at the path.
-    pub fn at(path: &Path) -> Option<Self> {
-        if let Ok(Some(Entry::File(stamp))) = entry(path) { Some(stamp) } else { None }
+    /// `None` unless there is a plain file at the path. Fails if the storage cannot tell.
+    pub fn at(path: &Path) -> Result<Option<Self>, Fatal> {
+        match entry(path) {
+            Ok(Some(Entry::File(stamp))) => Ok(Some(stamp)),
+            Ok(_) => Ok(None),
+            Err(error) => Err(Fatal(format!("cannot open {}: {error}", shown(path)))),
+        }
     }
 }

@@ -52,7 +52,7 @@ impl DataFile {
 
     /// Reads and hashes the file at the path. Returns `None` unless there is a plain file.
     pub fn at(path: &Path, role: FileRole) -> Result<Option<Self>, BoxError> {
-        let Some(file) = Stamp::at(path).and_then(|stamp| Self::new(path, role, stamp)) else {
+        let Some(file) = Stamp::at(path)?.and_then(|stamp| Self::new(path, role, stamp)) else {
             return Ok(None);
         };
         let unreadable = |error| Fatal(format!("cannot read {}: {error}", shown(path)));
@@ -85,7 +85,7 @@ impl DataFile {
     ///
     /// A file that was deleted, or replaced by a rename, still has its old content for whoever has it open.
     pub fn ensure_unwritten(&self) -> Result<(), BoxError> {
-        match Stamp::at(&self.path) {
+        match Stamp::at(&self.path)? {
             Some(now) if now.inode == self.stamp.inode && now != self.stamp => Err(Fatal(format!(
                 "{} has changed while it was being read; wait until it is whole",
                 shown(&self.path)

@@ -40,16 +40,16 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Every file that the step has touched. `home` is the database that has the checkpoint.
+    /// Every file that the step has touched. `database` is the database that has the checkpoint.
     pub async fn all_files(
         &self,
-        home: &dyn Database,
+        database: &dyn Database,
         instance: &str,
         step: &str,
     ) -> Result<Vec<DataFile>, BoxError> {
         let mut files = Vec::new();
         for page in 0..self.file_pages {
-            let stored = Notes::of(home, instance).get::<Vec<_>>(&page_key(step, page)).await?;
+            let stored = Notes::of(database, instance).get::<Vec<_>>(&page_key(step, page)).await?;
             files.append(
                 &mut stored.ok_or("the list of the files that a step has read is incomplete")?,
             );

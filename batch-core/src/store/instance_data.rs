@@ -69,7 +69,8 @@ impl InstanceData {
         if DataFile::of_pattern(pattern)?.is_some_and(|now| self.is_accepted(&now)) {
             return Ok(());
         }
-        let change = if Stamp::at(&path).is_some() { "has come" } else { "has gone" };
+        let change =
+            if Stamp::at(&path).is_ok_and(|file| file.is_some()) { "has come" } else { "has gone" };
         let cause = format!(
             "{} matches other files than {by} left there: {} {change}",
             shown(pattern),

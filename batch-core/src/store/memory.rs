@@ -112,11 +112,11 @@ impl Repository for MemoryRepository {
         Ok(())
     }
 
-    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
+    async fn lock(&self, lock: &Lock) -> Result<bool, BoxError> {
         Ok(locked(&self.contents).locks.insert(lock.name()))
     }
 
-    async fn unlock(&self, lock: Lock<'_>) {
+    async fn unlock(&self, lock: &Lock) {
         locked(&self.contents).locks.remove(&lock.name());
     }
 

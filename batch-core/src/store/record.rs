@@ -182,7 +182,7 @@ impl DataRecord {
 
     /// Whether a file is at the path, with a content that the instance has never had there.
     pub(crate) fn has_other_content(&self, path: &Path) -> Result<bool, BoxError> {
-        let Some(Stamp { length, .. }) = Stamp::at(path) else { return Ok(false) };
+        let Some(Stamp { length, .. }) = Stamp::at(path)? else { return Ok(false) };
         if self.uses_of(path).iter().all(|used| used.file.stamp.length != length) {
             return Ok(true);
         }

@@ -29,10 +29,10 @@ pub trait Repository: Send + Sync + 'static {
     async fn forget_identity(&self, instance: &Instance, identity: &str) -> Result<(), BoxError>;
 
     /// Takes a lock for this process. Returns false if a live process has it.
-    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError>;
+    async fn lock(&self, lock: &Lock) -> Result<bool, BoxError>;
 
     /// Releases a lock.
-    async fn unlock(&self, lock: Lock<'_>);
+    async fn unlock(&self, lock: &Lock);
 
     /// The execution with this id.
     async fn execution(&self, id: i64) -> Result<Option<Execution>, BoxError>;
@@ -104,21 +104,21 @@ impl Signal {
 }
 
 /// What only one process at a time may run.
-#[derive(Clone, Copy, Debug)]
-pub enum Lock<'a> {
+#[derive(Clone, Debug)]
+pub enum Lock {
     /// One instance.
-    Instance(&'a Instance),
+    Instance(Instance),
     /// Any instance of an exclusive job.
-    Job(&'a str),
+    Job(String),
     /// The firing of a schedule's next tick.
-    Schedule(&'a str),
+    Schedule(String),
     /// The loading of an input, identified by a name such as a hash of the input's first bytes.
-    Input(&'a str),
+    Input(String),
 }
 
-impl Lock<'_> {
+impl Lock {
     /// A name that is unique among the repository's locks, and is valid as a file name.
-    pub fn name(self) -> String {
+    pub fn name(&self) -> String {
         match self {
             Self::Instance(instance) => instance.uuid.clone(),
             Self::Job(job) => super::Digest::of(job.as_bytes()),

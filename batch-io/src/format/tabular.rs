@@ -8,10 +8,9 @@ use crate::{
     error::{Flaw, Problem, cannot, shown},
     read::Part,
     value::{
-        columns::columns_of,
         names::{check_columns, lacks_column, match_columns},
         row::item_of,
-        shape::Shape,
+        shape::{Shape, columns_of},
     },
 };
 use batch_core::{

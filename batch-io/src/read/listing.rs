@@ -53,6 +53,11 @@ pub fn files(pattern: impl AsRef<Path>) -> Files {
     Files(pattern.as_ref().to_owned())
 }
 
+/// A file's length, or 0 if it is unknown. Whoever reads the file reports the cause.
+fn length_of(path: &Path) -> u64 {
+    Stamp::at(path).ok().flatten().map_or(0, |file| file.length)
+}
+
 impl Partitioner for Files {
     type Key = PathBuf;
 
@@ -60,19 +65,21 @@ impl Partitioner for Files {
         let Some(pattern) = pattern_of(&self.0) else { return Ok(vec![self.0]) };
         let paths = matching(&self.0, &pattern)?;
         // Record the files, so that a completed instance can tell them from files that arrive later.
-        let listed =
-            paths.iter().filter_map(|path| DataFile::new(path, FileRole::Read, Stamp::at(path)?));
-        listed
-            .chain(DataFile::new(&self.0, FileRole::Listed, Stamp::default()))
-            .for_each(|file| context.record_file(file));
+        let mut listed = Vec::new();
+        for path in &paths {
+            listed.extend(
+                Stamp::at(path)?.and_then(|stamp| DataFile::new(path, FileRole::Read, stamp)),
+            );
+        }
+        listed.extend(DataFile::new(&self.0, FileRole::Listed, Stamp::default()));
+        listed.into_iter().for_each(|file| context.record_file(file));
         Ok(paths)
     }
 
     fn repeats(own: &[PathBuf], other: &[PathBuf]) -> bool {
-        let size =
-            |path: &&PathBuf| Stamp::at(path).map(|file| file.length).filter(|size| *size > 0);
-        let hashes = |paths: &[PathBuf], rivals: &[PathBuf]| -> HashSet<String> {
-            let sizes: HashSet<_> = rivals.iter().filter_map(|path| size(&path)).collect();
+        let size = |path: &&PathBuf| Some(length_of(path)).filter(|size| *size > 0);
+        let hashes = |paths: &[PathBuf], others: &[PathBuf]| -> HashSet<String> {
+            let sizes: HashSet<_> = others.iter().filter_map(|path| size(&path)).collect();
             paths
                 .iter()
                 .filter(|path| size(path).is_some_and(|size| sizes.contains(&size)))
@@ -154,7 +161,7 @@ impl Listing {
     fn at(paths: Vec<PathBuf>, finished: Finished) -> Self {
         let mut offsets = vec![0];
         for (index, path) in paths.iter().enumerate() {
-            offsets.push(offsets[index] + Stamp::at(path).map_or(0, |file| file.length));
+            offsets.push(offsets[index] + length_of(path));
         }
         let name = paths.get(finished.files).map(|path| shown(path)).unwrap_or_default().into();
         Self { paths, offsets, finished, name, unreported: Vec::new() }

@@ -28,11 +28,11 @@ pub struct Field<'a> {
     dialect: Option<&'a Dialect>,
 }
 
-/// Implements a deserializer's methods for single values by forwarding them to a [`Field`]. Either `$field` returns the
-/// field, or the method `$with` passes the field to a closure.
+/// Implements a deserializer's methods by forwarding them.
 macro_rules! delegate {
-    (scalars to $field:expr) => {
-        $crate::value::field::delegate!($field => deserialize_bool deserialize_f32 deserialize_f64
+    // The methods for numbers and booleans, and any others that are named, go to the [`Field`] that `$with` lends.
+    (scalars through $with:ident $(, and $($method:ident)*)?) => {
+        delegate!(through $with: $($($method)*)? deserialize_bool deserialize_f32 deserialize_f64
             deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
             deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128);
     };
@@ -42,17 +42,12 @@ macro_rules! delegate {
             self.$with(|field| field.$method(visitor))
         }
     )*};
-    (scalars through $with:ident, and $($method:ident)*) => {
-        $crate::value::field::delegate!(through $with: $($method)* deserialize_bool deserialize_f32 deserialize_f64
-            deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
-            deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128);
-    };
-    ($field:expr => $($method:ident)*) => {$(
-        #[inline]
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-            ($field)(self)?.$method(visitor)
+    // A newtype is read as the value that it wraps.
+    (newtypes) => {
+        fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Flaw> {
+            visitor.visit_newtype_struct(self)
         }
-    )*};
+    };
 }
 pub(crate) use delegate;
 
@@ -263,13 +258,7 @@ impl<'de> Deserializer<'de> for Field<'_> {
         }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        visitor: V,
-    ) -> Result<V::Value, Flaw> {
-        visitor.visit_newtype_struct(self)
-    }
+    delegate!(newtypes);
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,

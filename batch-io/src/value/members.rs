@@ -1,6 +1,9 @@
 //! Deserializes the named parts of a record: a JSON object's members, an XML element's children, an enum's variant.
 
-use super::names;
+use super::{
+    field::{Field, delegate},
+    names,
+};
 use crate::error::Flaw;
 use serde::{
     Deserializer,
@@ -61,6 +64,12 @@ impl<'de, D: Deserializer<'de, Error = Flaw> + Copy> de::MapAccess<'de> for Memb
 /// Deserializes a member's name, which a map may read as a number or a date.
 pub struct Key<'a>(pub &'a str);
 
+impl Key<'_> {
+    fn scalar<T>(self, read: impl FnOnce(Field<'_>) -> Result<T, Flaw>) -> Result<T, Flaw> {
+        read(Field::literal(self.0))
+    }
+}
+
 impl<'de> Deserializer<'de> for Key<'_> {
     type Error = Flaw;
 
@@ -69,7 +78,7 @@ impl<'de> Deserializer<'de> for Key<'_> {
         visitor.visit_str(self.0)
     }
 
-    super::field::delegate!(scalars to |key: Self| Ok::<_, Flaw>(super::field::Field::literal(key.0)));
+    delegate!(scalars through scalar);
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
@@ -80,13 +89,7 @@ impl<'de> Deserializer<'de> for Key<'_> {
         visitor.visit_enum(self.0.into_deserializer())
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        visitor: V,
-    ) -> Result<V::Value, Flaw> {
-        visitor.visit_newtype_struct(self)
-    }
+    delegate!(newtypes);
 
     serde::forward_to_deserialize_any! {
         char str string bytes byte_buf option unit unit_struct seq tuple tuple_struct map struct

@@ -1,7 +1,6 @@
 //! From text to a struct's fields and back, for every format. A decimal never passes through a float.
 
 pub mod cells;
-pub mod columns;
 pub mod field;
 pub mod members;
 pub mod names;

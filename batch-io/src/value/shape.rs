@@ -1,8 +1,12 @@
-//! Finds out whether a type deserializes from a struct, a map, a sequence or an enum.
+//! Finds out what a type deserializes from: its shape and, for a struct, the names and types of its columns.
 
+use super::is;
+use batch_core::row::{Column, Kind};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
+use rust_decimal::Decimal;
 use serde::{
     Deserializer,
-    de::{self, DeserializeOwned, Visitor},
+    de::{self, DeserializeOwned, Visitor, value::MapDeserializer},
 };
 
 #[derive(Clone, Copy)]
@@ -18,9 +22,9 @@ pub enum Shape {
 
 impl Shape {
     pub fn of<T: DeserializeOwned>() -> Self {
-        let mut shape = Self::Other;
-        T::deserialize(Probe(&mut shape)).ok();
-        shape
+        let mut asked = Asked::NOTHING;
+        T::deserialize(Probe(&mut asked)).ok();
+        if asked.is_optional { Self::Other } else { asked.shape }
     }
 
     pub fn fields(self) -> Option<&'static [&'static str]> {
@@ -28,69 +32,109 @@ impl Shape {
     }
 }
 
-struct Probe<'a>(&'a mut Shape);
+/// Offers `T` one field at a time, and notes which type it asks for. Returns `None` if `T` is not a struct.
+pub fn columns_of<T: DeserializeOwned>() -> Option<Vec<Column>> {
+    let column = |&name: &&'static str| {
+        let mut asked = Asked::NOTHING;
+        T::deserialize(MapDeserializer::new([(name, Probe(&mut asked))].into_iter())).ok();
+        let mut column = Column::new(name, asked.kind);
+        column.is_optional = asked.is_optional;
+        column
+    };
+    Some(Shape::of::<T>().fields()?.iter().map(column).collect())
+}
+
+/// What a type has asked its deserializer for.
+struct Asked {
+    shape: Shape,
+    kind: Kind,
+    is_optional: bool,
+}
+
+impl Asked {
+    const NOTHING: Self = Self { shape: Shape::Other, kind: Kind::Other, is_optional: false };
+}
+
+/// A deserializer that notes the first request, and then fails.
+struct Probe<'a>(&'a mut Asked);
 
 type Probed<T> = Result<T, de::value::Error>;
 
 impl Probe<'_> {
-    fn finds<T>(self, shape: Shape) -> Probed<T> {
-        *self.0 = shape;
+    fn finds<T>(self, shape: Shape, asked: Kind) -> Probed<T> {
+        self.0.shape = shape;
+        self.0.kind = match asked {
+            _ if is::<T, Decimal>() => Kind::Decimal(None),
+            _ if is::<T, NaiveDate>() => Kind::Date,
+            _ if is::<T, NaiveDateTime>() => Kind::Timestamp { is_utc: false },
+            // chrono deserializes a `DateTime` in any zone as a `DateTime<FixedOffset>` first.
+            _ if is::<T, DateTime<chrono::FixedOffset>>() || is::<T, DateTime<Utc>>() => {
+                Kind::Timestamp { is_utc: true }
+            }
+            asked => asked,
+        };
         Err(de::Error::custom("only probing"))
     }
+}
+
+impl de::IntoDeserializer<'_> for Probe<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+macro_rules! kinds {
+    ($($method:ident $kind:expr;)*) => {$(
+        fn $method<V: Visitor<'de>>(self, _: V) -> Probed<V::Value> {
+            self.finds(Shape::Other, $kind)
+        }
+    )*};
+}
+
+macro_rules! shapes {
+    ($($method:ident($($name:tt: $type:ty),*) $shape:expr, $kind:ident;)*) => {$(
+        fn $method<V: Visitor<'de>>(self, $($name: $type,)* _: V) -> Probed<V::Value> {
+            self.finds($shape, Kind::$kind)
+        }
+    )*};
+}
+
+const fn integer(bits: i8, is_signed: bool) -> Kind {
+    Kind::Integer { bits, is_signed }
 }
 
 impl<'de> Deserializer<'de> for Probe<'_> {
     type Error = de::value::Error;
 
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Probed<V::Value> {
-        self.finds(Shape::Other)
+    kinds! {
+        deserialize_any Kind::Other; deserialize_bool Kind::Bool; deserialize_f32 Kind::Single; deserialize_f64 Kind::Double;
+        deserialize_i8 integer(8, true); deserialize_i16 integer(16, true); deserialize_i32 integer(32, true);
+        deserialize_i64 integer(64, true); deserialize_u8 integer(8, false); deserialize_u16 integer(16, false);
+        deserialize_u32 integer(32, false); deserialize_u64 integer(64, false);
+        deserialize_i128 Kind::Decimal(None); deserialize_u128 Kind::Decimal(None);
+        deserialize_char Kind::Text; deserialize_str Kind::Text; deserialize_string Kind::Text;
+        deserialize_bytes Kind::Bytes; deserialize_byte_buf Kind::Bytes;
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, _: V) -> Probed<V::Value> {
-        self.finds(Shape::Map)
-    }
-
-    fn deserialize_seq<V: Visitor<'de>>(self, _: V) -> Probed<V::Value> {
-        self.finds(Shape::Sequence(None))
-    }
-
-    fn deserialize_tuple<V: Visitor<'de>>(self, length: usize, _: V) -> Probed<V::Value> {
-        self.finds(Shape::Sequence(Some(length)))
-    }
-
-    fn deserialize_tuple_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        length: usize,
-        _: V,
-    ) -> Probed<V::Value> {
-        self.finds(Shape::Sequence(Some(length)))
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Probed<V::Value> {
+        self.0.is_optional = true;
+        visitor.visit_some(self)
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Probed<V::Value> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        fields: &'static [&'static str],
-        _: V,
-    ) -> Probed<V::Value> {
-        self.finds(Shape::Struct(fields))
+    shapes! {
+        deserialize_map() Shape::Map, Other;
+        deserialize_seq() Shape::Sequence(None), Other;
+        deserialize_tuple(length: usize) Shape::Sequence(Some(length)), Other;
+        deserialize_tuple_struct(_: &str, length: usize) Shape::Sequence(Some(length)), Other;
+        deserialize_struct(_: &str, fields: &'static [&'static str]) Shape::Struct(fields), Other;
+        deserialize_enum(_: &str, variants: &'static [&'static str]) Shape::Enum(variants), Text;
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &str,
-        variants: &'static [&'static str],
-        _: V,
-    ) -> Probed<V::Value> {
-        self.finds(Shape::Enum(variants))
-    }
-
-    serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
-        unit unit_struct identifier ignored_any
-    }
+    serde::forward_to_deserialize_any! { unit unit_struct identifier ignored_any }
 }

@@ -56,7 +56,7 @@ pub struct Existing {
 impl Existing {
     /// Returns `None` if the file is missing or empty.
     pub fn in_file(path: &Path, encoding: &'static Encoding) -> Result<Option<Self>, BoxError> {
-        if Stamp::at(path).is_none_or(|file| file.length == 0) {
+        if Stamp::at(path)?.is_none_or(|file| file.length == 0) {
             return Ok(None);
         }
         let mut input = Input::open(path, Some(encoding), UNDECLARED)?;

@@ -184,7 +184,7 @@ impl Series {
                 0 => self.extent.digest.hash(),
                 _ => Digest::of_file(&part).map_err(|error| cannot("read", &part, error))?,
             };
-            let file = Stamp::at(&part).and_then(|stamp| {
+            let file = Stamp::at(&part)?.and_then(|stamp| {
                 DataFile::new(&self.names.whole(index), FileRole::Published, stamp)
             });
             files.extend(file.map(|file| DataFile { hash: Some(hash), ..file }));

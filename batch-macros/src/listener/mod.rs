@@ -250,7 +250,7 @@ impl Hook {
             return rest.clone();
         };
         let hears =
-            quote!(#batch::check::Hears<#batch::check::phase::#stages, #item, #error, #rest>);
+            quote!(#batch::check::Listens<#batch::check::phase::#stages, #item, #error, #rest>);
         if self.when.variant == "Skip" { quote!(#batch::check::Skips<#hears>) } else { hears }
     }
 

@@ -118,7 +118,7 @@ pub fn check_exception<'c>(
 ) -> TokenStream {
     let (batch, ty) = (batch(), exception.ty());
     let mut searches = ruled
-        .map(|Class { ty: wider, .. }| search(&quote!(#batch::check::carves::<#ty, #wider>())));
+        .map(|Class { ty: wider, .. }| search(&quote!(#batch::check::narrows::<#ty, #wider>())));
     let Some(first) = searches.next() else { return TokenStream::new() };
     exception.check(
         "for_exception",

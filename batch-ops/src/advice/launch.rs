@@ -1,6 +1,6 @@
 //! Advice on what to do when a launch was refused and nothing ran.
 
-use super::{Advisor, way};
+use super::{Advisor, suggestion};
 use crate::{
     arguments::{Command, Invocation, typed_again},
     connections::Connections,
@@ -25,13 +25,13 @@ pub async fn after_launch_error(
     let advisor = report.map(|report| Advisor { invocation, report });
     Some(match error {
         LaunchError::AlreadyComplete(_) => {
-            way("To run it once more, as a new instance, add --again:", &[again?])
+            suggestion("To run it once more, as a new instance, add --again:", &[again?])
         }
-        LaunchError::NewInput { .. } => way(
+        LaunchError::NewInput { .. } => suggestion(
             "To load the input as it is now, start a new instance. It reads all of it, also what the completed one has loaded:",
             &[again?],
         ),
-        LaunchError::CompleteElsewhere { .. } => way(
+        LaunchError::CompleteElsewhere { .. } => suggestion(
             "Give it the --database-url that it had. Or run it here too, as a new instance:",
             &[again?],
         ),
@@ -50,11 +50,11 @@ pub async fn after_launch_error(
             let (pairs, step): (Vec<_>, _) =
                 (pairs.iter().map(String::as_str).collect(), cause.step.as_deref()?);
             [
-                way(
+                suggestion(
                     "Finish this instance with the path that it has, and then load the other file:",
                     &[advisor.resume(None), other],
                 ),
-                way(
+                suggestion(
                     &format!(
                         "If the other file replaces the one that was read, {}",
                         advisor.undo_first(step)
@@ -69,18 +69,18 @@ pub async fn after_launch_error(
                 |execution: &Execution| invocation.suggest(&["abandon", &execution.id.to_string()]);
             let steps = &report?.steps;
             let step = steps.iter().find(|step| !step.has_outcome()).or(steps.first());
-            let mut ways = vec![way(
+            let mut ways = vec![suggestion(
                 "Undo what this instance has committed, and give it up:",
                 &[abandon(last)],
             )];
             if other.status != Status::Completed {
-                ways.push(way(
+                ways.push(suggestion(
                     "Or undo what the other has committed, give that up, and go on:",
                     &[abandon(other), typed_again(&[])],
                 ));
             }
             ways.extend(step.map(|step| {
-                way(
+                suggestion(
                     "If the records are meant to be loaded again:",
                     &[typed_again(&["--accept-overlap", &step.name])],
                 )
@@ -88,21 +88,21 @@ pub async fn after_launch_error(
             ways.join("\n")
         }
         LaunchError::Abandoned(_) | LaunchError::Pruned(_) => {
-            way("To start a new one, add --again:", &[again?])
+            suggestion("To start a new one, add --again:", &[again?])
         }
         LaunchError::NotRestartable(_) => {
             advisor?.start_over("Undo what it committed, give it up, and start another:")
         }
-        LaunchError::RunningElsewhere(Some(running)) => way(
+        LaunchError::RunningElsewhere(Some(running)) => suggestion(
             "Wait for it, or stop it:",
             &[invocation.suggest(&["stop", &running.id.to_string()])],
         ),
         LaunchError::LaterSteps(_) => [
-            way(
+            suggestion(
                 "Undo what they have written to tables, and redo them too:",
                 &[typed_again(&["--later", "redo"])],
             ),
-            way(
+            suggestion(
                 "Or, if they do not depend on it, keep them as they are:",
                 &[typed_again(&["--later", "keep"])],
             ),

@@ -14,7 +14,7 @@ use batch_core::{
 use std::collections::BTreeSet;
 
 /// Formats one piece of advice: a sentence, followed by the commands that carry it out, in order.
-fn way(sentence: &str, commands: &[String]) -> String {
+fn suggestion(sentence: &str, commands: &[String]) -> String {
     commands.iter().fold(sentence.to_owned(), |text, command| format!("{text}\n  {command}"))
 }
 
@@ -43,14 +43,14 @@ pub async fn next_step(
         (Status::Stopped, _) => {
             let advice = advisor
                 .unless_resumable()
-                .unwrap_or_else(|| way("Resume with the same command, or:", &[resume]));
+                .unwrap_or_else(|| suggestion("Resume with the same command, or:", &[resume]));
             return Some(format!("\n{committed}{advice}{passwords}"));
         }
         _ => {
             let silence = silence(execution)?;
             let advice = advisor
                 .unless_resumable()
-                .unwrap_or_else(|| way("If that has died, resume with:", &[resume]));
+                .unwrap_or_else(|| suggestion("If that has died, resume with:", &[resume]));
             return Some(format!("\n{committed}{silence} {advice}{passwords}"));
         }
     };
@@ -123,8 +123,8 @@ impl Advisor<'_> {
     fn start_over(&self, sentence: &str) -> String {
         let abandon = self.invocation.suggest(&["abandon", &self.report.execution.id.to_string()]);
         match self.report.execution.replay {
-            Some(_) => way(sentence, &[abandon]),
-            None => way(sentence, &[abandon, self.new_instance()]),
+            Some(_) => suggestion(sentence, &[abandon]),
+            None => suggestion(sentence, &[abandon, self.new_instance()]),
         }
     }
 
@@ -146,7 +146,7 @@ impl Advisor<'_> {
                 + &setting
                     .map(|setting| format!(" --set {}", crate::arguments::for_a_shell(&setting)))
                     .unwrap_or_default();
-            return Some(way(
+            return Some(suggestion(
                 "A history in memory cannot be resumed, so undo what is committed and run it again:",
                 &[command],
             ));
@@ -167,7 +167,10 @@ impl Advisor<'_> {
             "{} has used up its `start_limit`. Remove the cause, and allow it one more start:",
             spent.name
         );
-        Some(way(&sentence, &[self.restart(&["--retry", &spent.name], "the cause is removed")]))
+        Some(suggestion(
+            &sentence,
+            &[self.restart(&["--retry", &spent.name], "the cause is removed")],
+        ))
     }
 
     fn after_failure(&self, failure: &Failure) -> String {
@@ -191,12 +194,12 @@ impl Advisor<'_> {
             let sentence = format!(
                 "A restart gets the same failure of {step} again. Remove its cause, and resume that step:"
             );
-            let mut ways = vec![way(
+            let mut ways = vec![suggestion(
                 &sentence,
                 &[self.run_again("--retry", step, &[], "the cause is removed")],
             )];
             ways.extend(raised.map(|limit| {
-                way(
+                suggestion(
                     "Or raise its limit:",
                     &[self.run_again("--retry", step, &["--set", &limit], "the limit is raised")],
                 )
@@ -207,16 +210,16 @@ impl Advisor<'_> {
             return ways.join("\n");
         }
         match &failure.remedy {
-            Remedy::FindRecord => way("Remove the cause and run the same command. To learn which record it is:", &[with("chunk=1")]),
+            Remedy::FindRecord => suggestion("Remove the cause and run the same command. To learn which record it is:", &[with("chunk=1")]),
             Remedy::RaiseLimit(limit) => {
-                way("Repair the input and run the same command, or raise the limit:", &[with(&format!("skip-limit={limit}"))])
+                suggestion("Repair the input and run the same command, or raise the limit:", &[with(&format!("skip-limit={limit}"))])
             }
             Remedy::Set(settings) => {
                 let commands: Vec<_> = settings.iter().map(|setting| with(setting)).collect();
-                way("Resume with the option set to what is true of the file:", &commands)
+                suggestion("Resume with the option set to what is true of the file:", &commands)
             }
             Remedy::StartOver => self.start_over("Its input cannot be resumed. Undo what is committed, give the instance up, and start another:"),
-            _ => way("Remove the cause and run the same command, or:", &[self.resume(None)]),
+            _ => suggestion("Remove the cause and run the same command, or:", &[self.resume(None)]),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Advice on how to continue after a step was refused. The safest option is listed first.
 
-use super::{Advisor, way};
+use super::{Advisor, suggestion};
 use crate::connections::Connections;
 use batch_core::{
     __private::name_in_code,
@@ -21,19 +21,19 @@ impl Advisor<'_> {
             Remedy::ChangedInput(path) => self.changed_input(step, path),
             Remedy::ChangedOutput { path, by } => vec![
                 self.redo("To write the file again,", by, "the file was replaced"),
-                way("If you have repaired the file yourself, go on with it as it is:", &[self.restart(&["--accept-file", &shown(path)], "the file is repaired")]),
+                suggestion("If you have repaired the file yourself, go on with it as it is:", &[self.restart(&["--accept-file", &shown(path)], "the file is repaired")]),
             ],
             Remedy::ChangedListing { pattern, by } => vec![
                 self.redo("For both steps to have the same files,", by, "the files have changed"),
-                way("If the files are as they should be, go on with them:", &[self.restart(&["--accept-file", &shown(pattern)], "the files are right")]),
+                suggestion("If the files are as they should be, go on with them:", &[self.restart(&["--accept-file", &shown(pattern)], "the files are right")]),
             ],
             Remedy::ChangedQuery => vec![
                 self.redo("To read it from its start,", step, "the source has changed"),
-                way("If the rows that are committed are still right, go on after the last of them:", &[self.restart(&["--accept-query", step], "the committed rows are right")]),
+                suggestion("If the rows that are committed are still right, go on after the last of them:", &[self.restart(&["--accept-query", step], "the committed rows are right")]),
             ],
             Remedy::Overlap { execution, is_unfinished, is_identical } => self.overlap(step, *execution, (*is_unfinished, *is_identical), connections).await,
             Remedy::UnknownStep(former) => self.unknown_step(step, former),
-            Remedy::StepLeftBehind => vec![way(
+            Remedy::StepLeftBehind => vec![suggestion(
                 "Finish the instance with a program that has the step. Or leave the step as it is, without the rest of its work:",
                 &[self.restart(&["--pass", self.group_of(step)], "the step is removed")],
             )],
@@ -43,7 +43,7 @@ impl Advisor<'_> {
             ],
             Remedy::Wait => vec!["Wait for that process, or end it, and run the same command.".to_owned()],
             Remedy::FinishOther(other) => self.finish_other(*other, &[]),
-            Remedy::StartLimit => vec![way("Remove the cause, and allow it one more start:", &[self.restart(&["--retry", step], "the cause is removed")])],
+            Remedy::StartLimit => vec![suggestion("Remove the cause, and allow it one more start:", &[self.restart(&["--retry", step], "the cause is removed")])],
             _ if self.can_redo(step) => vec![
                 "Put back what has changed and run the same command.".to_owned(),
                 self.redo("Or, to start the step over,", step, "the step starts over"),
@@ -65,7 +65,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
 
     fn redo(&self, purpose: &str, step: &str, reason: &str) -> String {
         let sentence = format!("{purpose} {}", self.undo_first(step));
-        way(&sentence, &[self.run_again("--redo", step, &[], reason)])
+        suggestion(&sentence, &[self.run_again("--redo", step, &[], reason)])
     }
 
     fn changed_input(&self, step: &str, path: &Path) -> Vec<String> {
@@ -91,7 +91,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
                 self.restart(&["--leave-file", &file], "a new file has come"),
                 self.new_instance(),
             ];
-            ways.push(way(
+            ways.push(suggestion(
                 "If the file is a new delivery, finish this instance without it, and then load it:",
                 &commands,
             ));
@@ -103,7 +103,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
         ));
         if is_still_read {
             let accept = self.restart(&["--accept-file", &file], "the file is repaired");
-            ways.push(way("If you have only repaired it, and the completed steps need not see that, go on with it as it is:", &[accept]));
+            ways.push(suggestion("If you have only repaired it, and the completed steps need not see that, go on with it as it is:", &[accept]));
         } else if let Some(tasklet) = steps.iter().find(|step| {
             step.checkpoint
                 .files
@@ -111,7 +111,7 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
                 .any(|own| own.path == path && own.role == FileRole::Changed)
         }) {
             let accept = self.restart(&["--accept-file", &file], "a step has rewritten the file");
-            ways.push(way(
+            ways.push(suggestion(
                 &format!(
                     "If it is {} that has rewritten the file, go on with it as it is:",
                     tasklet.name
@@ -132,8 +132,8 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
             }
         };
         vec![
-            way("Finish that instance, or wait for it if it is running:", &[finish]),
-            way(
+            suggestion("Finish that instance, or wait for it if it is running:", &[finish]),
+            suggestion(
                 "Or undo what it committed, give it up, and resume this one:",
                 &[self.invocation.suggest(&["abandon", &id]), self.resume(None)],
             ),
@@ -178,11 +178,14 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
             }
             None if other == own.id => Vec::new(),
             None => {
-                vec![way("Take those records out of the input, and resume:", &[self.resume(None)])]
+                vec![suggestion(
+                    "Take those records out of the input, and resume:",
+                    &[self.resume(None)],
+                )]
             }
         };
         let accept = self.restart(&["--accept-overlap", step], "the records are to be loaded");
-        ways.push(way(
+        ways.push(suggestion(
             "If you have undone those records, or they are meant to be loaded again:",
             &[accept],
         ));
@@ -198,18 +201,18 @@ self.start_over("Or undo all that is committed, give the instance up, and start 
             format!("{former}={step}")
         };
         let mut ways = vec![
-            way(
+            suggestion(
                 &format!("If {step} is {former} under another name, go on with its work:"),
                 &[self.restart(&["--rename", &pair], "the step is renamed")],
             ),
-            way(
+            suggestion(
                 &format!("If {step} is a new step, and may run although {former} has begun:"),
                 &[self.restart(&["--new-step", step], "the step is new")],
             ),
         ];
         if self.report.step(former).is_some() {
             let pass = self.restart(&["--pass", former], "the step is removed");
-            ways.push(way(
+            ways.push(suggestion(
                 &format!("If {former} is removed, and what it has committed is to stay as it is:"),
                 &[pass],
             ));

@@ -18,7 +18,7 @@ use batch_core::{
 use serde_json::json;
 use std::time::Duration;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How many times Kubernetes retries one partition's pod after it has failed or been lost.
 const PODS_EACH: u32 = 10;
@@ -167,7 +167,7 @@ impl Operator<'_> {
                     return Ok(Exit::Stopped);
                 }
                 Worked::NotAssigned if last.is_some_and(|last| last.status.is_running()) => {
-                    tokio::time::sleep(LOOK_EVERY).await
+                    tokio::time::sleep(POLL_INTERVAL).await
                 }
                 Worked::NotAssigned => return Ok(Exit::Completed),
             }

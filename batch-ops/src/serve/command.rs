@@ -50,7 +50,7 @@ impl Operator<'_> {
         let (signal, signalled) = oneshot::channel();
         on_signals(move || _ = signal.send(()))?;
         let running = service.start().map_err(|error| CommandError::usage(error.to_string()))?;
-        self.say_where();
+        self.print_databases();
         terminal::remark(&format!("dashboard: http://{}/", listener.local_addr()?));
         if token.is_none() {
             // Print the token on standard output, since standard error is the log.

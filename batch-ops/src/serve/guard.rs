@@ -59,11 +59,15 @@ impl Tokens {
 
 pub fn around(routes: Router<Arc<Shared>>, shared: &Arc<Shared>) -> Router<Arc<Shared>> {
     routes
-        .layer(from_fn_with_state(shared.clone(), admit))
+        .layer(from_fn_with_state(shared.clone(), authorize))
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
 }
 
-async fn admit(State(shared): State<Arc<Shared>>, mut request: Request, next: Next) -> Response {
+async fn authorize(
+    State(shared): State<Arc<Shared>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     match shared.tokens.role_of(&request) {
         None => Problem(
             StatusCode::UNAUTHORIZED,

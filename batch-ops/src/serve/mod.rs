@@ -104,7 +104,7 @@ impl Service {
             timetables: timetables.collect::<Result<_, _>>()?,
             launcher: self.launcher,
             tokens: self.tokens,
-            room: Arc::new(Semaphore::new(self.most_running)),
+            run_permits: Arc::new(Semaphore::new(self.most_running)),
             on_failure: self.on_failure,
             repository_answered: Mutex::new(Instant::now()),
         });
@@ -141,7 +141,7 @@ struct Shared {
     tokens: Tokens,
     timetables: Vec<Timetable>,
     /// Limits how many jobs run at once. Each running job holds one permit.
-    room: Arc<Semaphore>,
+    run_permits: Arc<Semaphore>,
     on_failure: Option<Hook>,
     repository_answered: Mutex<Instant>,
 }
@@ -156,7 +156,7 @@ fn trigger(job: &JobDefinition, schedule: Option<&str>) -> Trigger {
 
 impl Shared {
     /// Holds the run's permit until the run ends, and calls the failure hook if the run fails.
-    fn attend(
+    fn supervise(
         self: &Arc<Self>,
         handle: JobHandle,
         job: &str,
@@ -186,7 +186,7 @@ impl Shared {
             };
             drop(place);
             cause.into_iter().for_each(|cause| {
-                own.tell(FailedLaunch {
+                own.report_failure(FailedLaunch {
                     job: job.clone(),
                     schedule: schedule.clone(),
                     execution,
@@ -197,7 +197,7 @@ impl Shared {
     }
 
     fn cannot_launch(self: &Arc<Self>, job: &str, schedule: Option<&str>, error: &LaunchError) {
-        self.tell(FailedLaunch {
+        self.report_failure(FailedLaunch {
             job: job.to_owned(),
             schedule: schedule.map(str::to_owned),
             execution: None,
@@ -205,7 +205,7 @@ impl Shared {
         });
     }
 
-    fn tell(self: &Arc<Self>, failed: FailedLaunch) {
+    fn report_failure(self: &Arc<Self>, failed: FailedLaunch) {
         tracing::error!("{}: {}", failed.job, failed.cause);
         let own = self.clone();
         tokio::task::spawn_blocking(move || own.on_failure.iter().for_each(|hook| hook(&failed)));

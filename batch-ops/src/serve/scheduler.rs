@@ -23,7 +23,7 @@ use std::{
 /// The name, used in place of an instance's UUID, under which the notes with each schedule's last tick are stored.
 const CURSORS: &str = "schedules";
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
 
 /// The scheduler wakes at least this often, since the clock may be changed or the machine suspended.
@@ -58,7 +58,7 @@ async fn follow(shared: Arc<Shared>, index: usize) {
         {
             shared.cannot_launch(timetable.job.name, Some(&timetable.name), error);
         }
-        wait = turn.unwrap_or(LOOK_EVERY);
+        wait = turn.unwrap_or(POLL_INTERVAL);
     }
 }
 
@@ -83,7 +83,8 @@ async fn take_turn(
         Due::Fire(_) | Due::Drop(_) => {}
     }
     // Lock the schedule. Replicas with different parameters could otherwise each start an instance for the same tick.
-    if !repository.lock(Lock::Schedule(&timetable.name)).await? {
+    let lock = Lock::Schedule(timetable.name.clone());
+    if !repository.lock(&lock).await? {
         return Ok(BUSY_PAUSE);
     }
     let turn = async {
@@ -107,7 +108,7 @@ async fn take_turn(
         cursors.put(&key, &handled).await.map(|_| Duration::ZERO)
     };
     let turn = turn.await;
-    repository.unlock(Lock::Schedule(&timetable.name)).await;
+    repository.unlock(&lock).await;
     turn
 }
 
@@ -131,13 +132,13 @@ async fn fire(
     if !timetable.schedule.overlap && awaited.iter().any(|run| run.instance.job == job.name) {
         return Ok(false);
     }
-    let Ok(place) = shared.room.clone().try_acquire_owned() else { return Ok(false) };
+    let Ok(place) = shared.run_permits.clone().try_acquire_owned() else { return Ok(false) };
     let launcher = shared
         .launcher
         .clone()
         .triggered_by(Trigger { is_unattended: tick.is_some(), ..trigger(job, name) });
     match async { launcher.start(timetable.launch(tick)?).await }.await {
-        Ok(handle) => shared.attend(handle, job.name, name, place),
+        Ok(handle) => shared.supervise(handle, job.name, name, place),
         Err(LaunchError::RunningElsewhere(other)) => {
             return Ok(tick.is_none() && other.is_some_and(|run| is_own(&run)));
         }
@@ -154,7 +155,7 @@ async fn fire(
 
 async fn resume_orphans(shared: Arc<Shared>) {
     let (mut heartbeats, mut wait) = (HashMap::new(), Duration::ZERO);
-    while pause(&shared, std::mem::replace(&mut wait, LOOK_EVERY)).await {
+    while pause(&shared, std::mem::replace(&mut wait, POLL_INTERVAL)).await {
         match shared.launcher.repository().awaited().await {
             Ok(awaited) => {
                 *locked(&shared.repository_answered) = Instant::now();
@@ -173,12 +174,13 @@ async fn resume_orphans(shared: Arc<Shared>) {
                 tracing::warn!("cannot look for interrupted runs: {}", fault::describe(&*error))
             }
         }
-        super::prometheus::tidy();
+        super::prometheus::run_upkeep();
     }
 }
 
 async fn resume(shared: &Arc<Shared>, run: &Execution) {
-    let (Some(trigger), Ok(place)) = (&run.trigger, shared.room.clone().try_acquire_owned()) else {
+    let (Some(trigger), Ok(place)) = (&run.trigger, shared.run_permits.clone().try_acquire_owned())
+    else {
         return;
     };
     let resumes_left =
@@ -208,7 +210,7 @@ async fn resume(shared: &Arc<Shared>, run: &Execution) {
         ),
     );
     match launcher.start_restart(&run.instance, overrides).await {
-        Ok(handle) => shared.attend(handle, job, schedule, place),
+        Ok(handle) => shared.supervise(handle, job, schedule, place),
         Err(LaunchError::NotRestartable(last)) if trigger.resumes_left == 0 || last.is_awaited => {
             // If this fails, the next poll tries again.
             shared.launcher.repository().stop_awaiting(last.id).await.ok();

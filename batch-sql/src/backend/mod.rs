@@ -38,14 +38,8 @@ pub trait Backend: Send + Sync {
 pub trait Driver: Send {
     async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr>;
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr>;
-    /// Runs a query, and sends its rows to `batches` as they arrive, `size` rows at a time.
-    async fn stream(
-        &mut self,
-        sql: String,
-        values: Values,
-        size: usize,
-        batches: &Batches,
-    ) -> Result<(), DbErr>;
+    /// Runs a query, and sends its rows on as they arrive.
+    async fn stream(&mut self, sql: String, values: Values, to: Batches) -> Result<(), DbErr>;
     /// Runs any number of statements without parameters.
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr>;
 
@@ -97,7 +91,7 @@ pub trait Driver: Send {
     /// Ends the connection that holds the lock, where that is possible.
     async fn break_lock(&mut self, name: &str) -> Result<(), DbErr>;
     /// Marks this connection as belonging to `owner`, and ends the connections of the step's earlier owners.
-    async fn displace(&mut self, owner: &Owner, checkpoints: &str) -> Result<(), DbErr>;
+    async fn take_over(&mut self, owner: &Owner, checkpoints: &str) -> Result<(), DbErr>;
 
     /// Looks a table up by its quoted name.
     async fn catalog(&mut self, table: &str) -> Result<Option<Catalog>, DbErr>;
@@ -136,7 +130,7 @@ pub fn open(url: &str) -> Result<Arc<dyn Backend>, DbErr> {
 }
 
 /// Returns a backend with the same connection options as `pool`, and the database's URL.
-pub fn like(pool: &sea_orm::DatabaseConnection) -> Result<(Arc<dyn Backend>, String), DbErr> {
+pub fn from_pool(pool: &sea_orm::DatabaseConnection) -> Result<(Arc<dyn Backend>, String), DbErr> {
     match &pool.inner {
         sea_orm::DatabaseConnectionType::SqlxSqlitePoolConnection(_) => {
             let options = (*pool.get_sqlite_connection_pool().connect_options()).clone();
@@ -208,12 +202,12 @@ pub fn text_in(row: &QueryResult, column: &str) -> Result<String, DbErr> {
 
 /// Checks for a key value that the database sorts in one order and compares in another. Returns a description of such a
 /// value, with advice, for an error message.
-pub fn sorts_oddly(row: &QueryResult, column: &str) -> Option<&'static str> {
+pub fn unpageable_key(row: &QueryResult, column: &str) -> Option<&'static str> {
     #[cfg(feature = "mysql")]
     if let Some(row) = row.try_as_mysql_row() {
-        return mysql::keys::sorts_oddly(row, column);
+        return mysql::keys::unpageable_key(row, column);
     }
-    sqlite::sorts_oddly(row.try_as_sqlite_row()?, column)
+    sqlite::unpageable_key(row.try_as_sqlite_row()?, column)
 }
 
 pub fn is_null(row: &QueryResult, column: &str) -> bool {

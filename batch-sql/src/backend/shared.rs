@@ -15,11 +15,35 @@ use futures_util::{Stream, TryStreamExt};
 use sea_orm::{DbErr, QueryResult, Value, Values};
 use sea_query_sqlx::SqlxValues;
 use std::{collections::BTreeSet, io, str::FromStr, time::Duration};
+use tokio::sync::mpsc;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ROWS_PER_STATEMENT: usize = 512;
 
-pub type Batches = tokio::sync::mpsc::Sender<Result<Vec<QueryResult>, DbErr>>;
+/// Takes a query's rows as they arrive, and sends them on in batches of `size`.
+#[derive(Clone)]
+pub struct Batches {
+    pub sender: mpsc::Sender<Result<Vec<QueryResult>, DbErr>>,
+    pub size: usize,
+}
+
+impl Batches {
+    pub fn of(size: usize) -> (Self, mpsc::Receiver<Result<Vec<QueryResult>, DbErr>>) {
+        let (sender, receiver) = mpsc::channel(1);
+        (Self { sender, size }, receiver)
+    }
+
+    pub async fn forward<R: Into<QueryResult>>(
+        self,
+        rows: impl Stream<Item = sqlx::Result<R>> + Unpin,
+    ) -> Result<(), DbErr> {
+        let mut rows = rows.map_ok(Into::into).try_chunks(self.size);
+        while let Some(batch) = rows.try_next().await.map_err(|error| failed(error.1))?
+            && self.sender.send(Ok(batch)).await.is_ok()
+        {}
+        Ok(())
+    }
+}
 
 /// Parses a server's URL. Refuses a URL whose password would be parsed as part of the host, user or database name,
 /// since errors quote those. `names` returns the three names as one string.
@@ -53,18 +77,6 @@ pub async fn connect_in_time<C>(
     connected
         .map_err(|_| cannot_connect(io::Error::from(io::ErrorKind::TimedOut)))?
         .map_err(cannot_connect)
-}
-
-pub async fn forward<R: Into<QueryResult>>(
-    rows: impl Stream<Item = sqlx::Result<R>> + Unpin,
-    size: usize,
-    batches: &Batches,
-) -> Result<(), DbErr> {
-    let mut rows = rows.map_ok(Into::into).try_chunks(size);
-    while let Some(batch) = rows.try_next().await.map_err(|error| failed(error.1))?
-        && batches.send(Ok(batch)).await.is_ok()
-    {}
-    Ok(())
 }
 
 /// Writes the rows with plain statements of many rows. A statement is halved until its values have at most

@@ -89,7 +89,7 @@ pub async fn refuse_changed(
     if had_more
         && is_numbered
         && is_counted(keyset, &code)
-        && keyset.edge(session, true).await? != keyset.bounds.last
+        && keyset.first_or_last(session, true).await? != keyset.bounds.last
     {
         return Err(changed(format!(
             "`{name}` numbers its rows, and now has another last number, so its key no longer says which rows were read; \

@@ -4,7 +4,7 @@ use super::keyset::{Key, Keyset};
 use crate::{
     backend::Batches,
     error::fatal,
-    session::{Session, drive, parts},
+    session::{Session, call_driver, parts},
 };
 use batch_core::__private::grouped;
 use futures_util::future::join;
@@ -42,12 +42,12 @@ impl Cursor {
         size: usize,
         fetch: Fetch,
     ) -> Self {
-        let ((sender, batches), mut task) = (mpsc::channel(1), JoinSet::new());
+        let ((output, batches), mut task) = (Batches::of(size), JoinSet::new());
         task.spawn(async move {
-            let mut reading = Reading { session, keyset, columns, size, sender };
+            let mut reading = Reading { session, keyset, columns, output };
             let sent = reading.send(fetch).await;
             reading.session.close().await;
-            reading.sender.send(sent.map(|()| Vec::new())).await.ok();
+            reading.output.sender.send(sent.map(|()| Vec::new())).await.ok();
         });
         Self { batches, _task: task }
     }
@@ -59,13 +59,13 @@ impl Cursor {
 
 /// How many rows one statement has returned, and their first and last keys.
 #[derive(Default)]
-struct Given {
+struct Delivered {
     count: u64,
     first: Option<Key>,
     last: Option<Key>,
 }
 
-impl Given {
+impl Delivered {
     fn add(&mut self, rows: &[QueryResult], keyset: &Keyset) -> Result<(), DbErr> {
         let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(()) };
         self.count += rows.len() as u64;
@@ -79,69 +79,69 @@ struct Reading {
     session: Arc<Session>,
     keyset: Keyset,
     columns: String,
-    size: usize,
-    sender: Batches,
+    output: Batches,
 }
 
 impl Reading {
+    async fn stream(&self, statement: Statement, to: Batches) -> Result<(), DbErr> {
+        let (sql, values) = parts(statement);
+        call_driver!(self.session, stream(sql, values, to))
+    }
+
     async fn send(&mut self, fetch: Fetch) -> Result<(), DbErr> {
         let (statement, binds_keys) = match fetch {
-            Fetch::Unkeyed(statement) => {
-                let (sql, values) = parts(statement);
-                return drive!(self.session, stream(sql, values, self.size, &self.sender));
-            }
+            Fetch::Unkeyed(statement) => return self.stream(statement, self.output.clone()).await,
             Fetch::Pages => return self.send_pages().await,
             Fetch::All => (self.keyset.all(&self.columns), false),
             Fetch::Rest => (self.keyset.rest(&self.columns, None), true),
         };
-        let ((inner, mut batches), (sql, values)) = (mpsc::channel(1), parts(statement));
-        let (Self { session, keyset, sender, size, .. }, mut given) = (&*self, Given::default());
-        let streaming = async move { drive!(session, stream(sql, values, *size, &inner)) };
+        let (inner, mut batches) = Batches::of(self.output.size);
+        let (streaming, mut delivered) = (self.stream(statement, inner), Delivered::default());
         let counting = async {
             while let Some(rows) = batches.recv().await.transpose()? {
-                given.add(&rows, keyset)?;
+                delivered.add(&rows, &self.keyset)?;
                 // The error can be ignored, since dropping the receiver also aborts this task.
-                sender.send(Ok(rows)).await.ok();
+                self.output.sender.send(Ok(rows)).await.ok();
             }
             Ok(())
         };
         futures_util::future::try_join(streaming, counting).await?;
-        match binds_keys || given.last != self.keyset.bounds.last {
-            true => self.prove(&given).await,
+        match binds_keys || delivered.last != self.keyset.bounds.last {
+            true => self.check_complete(&delivered).await,
             false => Ok(()),
         }
     }
 
     async fn send_pages(&mut self) -> Result<(), DbErr> {
         loop {
-            let rows =
-                self.session.select(self.keyset.rest(&self.columns, Some(self.size))).await?;
-            let (mut given, is_last) = (Given::default(), rows.len() < self.size);
-            given.add(&rows, &self.keyset)?;
+            let rows = self
+                .session
+                .select(self.keyset.rest(&self.columns, Some(self.output.size)))
+                .await?;
+            let (mut delivered, is_last) = (Delivered::default(), rows.len() < self.output.size);
+            delivered.add(&rows, &self.keyset)?;
             if is_last {
-                self.prove(&given).await?;
+                self.check_complete(&delivered).await?;
             }
             self.session.rollback().await;
             if !rows.is_empty() {
-                self.sender.send(Ok(rows)).await.ok();
+                self.output.sender.send(Ok(rows)).await.ok();
             }
             if is_last {
                 return Ok(());
             }
-            (self.keyset.bounds.after, self.keyset.bounds.next) = (given.last, None);
-            drive!(self.session, begin_snapshot())?;
+            (self.keyset.bounds.after, self.keyset.bounds.next) = (delivered.last, None);
+            call_driver!(self.session, begin_snapshot())?;
         }
     }
 
     /// Checks that no row was missed, by counting the same range with a query that binds no key. A condition on the key
     /// can miss rows, since a key may compare in a different order than it sorts.
-    async fn prove(&self, given: &Given) -> Result<(), DbErr> {
-        let ((inner, mut batches), (sql, values)) =
-            (mpsc::channel(1), parts(self.keyset.all_keys(true)));
-        let streaming =
-            async move { drive!(self.session, stream(sql, values, KEYS_PER_BATCH, &inner)) };
+    async fn check_complete(&self, delivered: &Delivered) -> Result<(), DbErr> {
+        let (inner, mut batches) = Batches::of(KEYS_PER_BATCH);
+        let streaming = self.stream(self.keyset.all_keys(true), inner);
         let counting = async move {
-            let mut count = Count { keyset: &self.keyset, given, so_far: None, to_earliest: 0 };
+            let mut count = Count { keyset: &self.keyset, delivered, so_far: None, to_earliest: 0 };
             while let Some(rows) = batches.recv().await.transpose()? {
                 for row in &rows {
                     if let ControlFlow::Break(rows) = count.pass(&self.keyset.key_of(row)?) {
@@ -153,12 +153,12 @@ impl Reading {
         };
         let (streamed, counted) = join(streaming, counting).await;
         match streamed.and(counted)? {
-            counted if counted <= given.count => Ok(()),
+            counted if counted <= delivered.count => Ok(()),
             counted => Err(fatal(format!(
                 "`{}` has {} row(s) in its key's range that comparing keys does not find; \
                  choose another key, or cast it to text",
                 self.keyset.name,
-                grouped(counted - given.count)
+                grouped(counted - delivered.count)
             ))),
         }
     }
@@ -168,7 +168,7 @@ impl Reading {
 /// deleted, in which case the nearest known key marks the end.
 struct Count<'c> {
     keyset: &'c Keyset,
-    given: &'c Given,
+    delivered: &'c Delivered,
     /// The count so far. `None` until the scan has reached the range.
     so_far: Option<u64>,
     /// The count up to the earliest key that is known to be in the range.
@@ -181,11 +181,11 @@ impl Count<'_> {
         if is(&bounds.after) {
             return ControlFlow::Break(self.so_far.unwrap_or(0));
         }
-        if is(&bounds.last) || is(&self.given.last) || is(&bounds.next) {
+        if is(&bounds.last) || is(&self.delivered.last) || is(&bounds.next) {
             self.so_far.get_or_insert(0);
         }
         self.so_far.iter_mut().for_each(|count| *count += 1);
-        if is(&self.given.first) || is(&bounds.next) || is(&bounds.last) {
+        if is(&self.delivered.first) || is(&bounds.next) || is(&bounds.last) {
             self.to_earliest = self.so_far.unwrap_or(0);
         }
         ControlFlow::Continue(())

@@ -51,7 +51,7 @@ impl PartialEq for KeyPart {
 
 impl KeyPart {
     fn read(row: &QueryResult, name: &str) -> Result<Self, DbErr> {
-        if let Some(oddity) = crate::backend::sorts_oddly(row, name) {
+        if let Some(oddity) = crate::backend::unpageable_key(row, name) {
             return Err(fatal(format!("rows cannot be paged by a key that is {oddity}")));
         }
         if let Ok(decimal) = row.try_get_by(name) {
@@ -168,7 +168,7 @@ impl Binder<'_> {
 
     /// The condition for the rows after `key` in the key's order. If `is_after` is false, the condition is for the rows
     /// up to and including `key`.
-    fn beyond(&mut self, key: &Key, is_after: bool) -> String {
+    fn key_condition(&mut self, key: &Key, is_after: bool) -> String {
         let (keyset, columns) = (self.keyset, &self.keyset.bounds.columns);
         let operator = |index: usize, or_equal: bool| {
             format!(
@@ -215,11 +215,11 @@ impl Keyset {
         (self.dialect.keys.compared)(&self.plain_column(index), self.kind(index))
     }
 
-    fn each(&self, part: impl Fn(usize, String) -> String, joint: &str) -> String {
+    fn each(&self, part: impl Fn(usize, String) -> String, separator: &str) -> String {
         (0..self.bounds.columns.len())
             .map(|index| part(index, self.column(index)))
             .collect::<Vec<_>>()
-            .join(joint)
+            .join(separator)
     }
 
     /// Wraps the user's query. The statement selects `first` and then the key's columns, and `rest` builds the clauses
@@ -280,7 +280,11 @@ impl Keyset {
     }
 
     /// The first or the last key that the query has now.
-    pub async fn edge(&self, session: &Session, is_last: bool) -> Result<Option<Key>, DbErr> {
+    pub async fn first_or_last(
+        &self,
+        session: &Session,
+        is_last: bool,
+    ) -> Result<Option<Key>, DbErr> {
         let rows = session
             .select(self.select("1", |_| format!("{} LIMIT 1", self.order(is_last))))
             .await?;
@@ -304,7 +308,7 @@ impl Keyset {
             )));
         }
         (self.bounds.first, self.bounds.last) =
-            (self.edge(session, false).await?, self.edge(session, true).await?);
+            (self.first_or_last(session, false).await?, self.first_or_last(session, true).await?);
         Ok(())
     }
 
@@ -319,7 +323,7 @@ impl Keyset {
         self.select(columns, |binder| {
             let limits = [(after, true), (last, false)]
                 .into_iter()
-                .filter_map(|(key, is_after)| Some(binder.beyond(key.as_ref()?, is_after)));
+                .filter_map(|(key, is_after)| Some(binder.key_condition(key.as_ref()?, is_after)));
             let limit = limit.map(|rows| format!("LIMIT {rows}")).unwrap_or_default();
             format!(
                 "WHERE {} {} {limit}",
@@ -331,7 +335,7 @@ impl Keyset {
 
     /// Fails if another row's key is equal to the last key read under the database's collation, as `A` may be to `a`.
     /// Resuming after the key would lose that row.
-    pub async fn refuse_twin(&self, session: &Session) -> Result<(), DbErr> {
+    pub async fn refuse_duplicate_key(&self, session: &Session) -> Result<(), DbErr> {
         let Some(after) = &self.bounds.after else { return Ok(()) };
         let equal = self.select("1", |binder| {
             format!("WHERE {} LIMIT 2", binder.equals(after, after.len()).join(" AND "))

@@ -104,6 +104,10 @@ impl<Row> Query<Row> {
             database: None,
             mistake: None,
         };
+        Self::of(plan, decode)
+    }
+
+    fn of(plan: Plan, decode: Decode<Row>) -> Self {
         Self { plan, decode, opened: None, described: None, unseen: Vec::new() }
     }
 
@@ -188,13 +192,7 @@ impl<Row> Query<Row> {
     ) -> Query<Other> {
         let plan =
             Plan { key: self.plan.whole_key(), entities: Vec::new(), is_table: false, ..self.plan };
-        Query {
-            plan,
-            decode: Box::new(move |row, _| decode(row)),
-            opened: None,
-            described: None,
-            unseen: Vec::new(),
-        }
+        Query::of(plan, Box::new(move |row, _| decode(row)))
     }
 }
 

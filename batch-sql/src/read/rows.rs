@@ -8,7 +8,7 @@ use super::{
 use crate::{
     dialect::Dialect,
     error::as_db_error,
-    session::{Address, PATIENCE, Reconnecting, Session, drive},
+    session::{Address, RECONNECT_TIMEOUT, Reconnecting, Session, call_driver},
 };
 use batch_core::{
     BoxError, Position,
@@ -51,7 +51,7 @@ pub struct Rows {
 /// Begins a snapshot on the connection, and returns its session. Waits for a server that is restarting.
 pub async fn snapshot(connection: &Reconnecting) -> Result<Arc<Session>, DbErr> {
     connection
-        .run(|session| async move { drive!(session, begin_snapshot()).map(|()| session.clone()) })
+        .run(|session| async move { call_driver!(session, begin_snapshot()).map(|()| session.clone()) })
         .await
 }
 
@@ -142,7 +142,7 @@ impl Rows {
         self.keyset.bounds = bounds;
         if accepts_changes {
             (self.keyset.bounds.last, self.has_more) =
-                (self.keyset.edge(&session, true).await?, false);
+                (self.keyset.first_or_last(&session, true).await?, false);
         } else {
             self.tables.adopt(tables);
         }
@@ -153,7 +153,7 @@ impl Rows {
         if self.keyset.bounds.last.is_none() {
             return Ok(());
         }
-        self.keyset.refuse_twin(&session).await?;
+        self.keyset.refuse_duplicate_key(&session).await?;
         changes::refuse_changed(&session, &self.keyset, self.has_more).await?;
         self.tables.compare(&session).await?;
         self.open_cursor(session, Fetch::Rest);
@@ -202,7 +202,8 @@ impl Rows {
                 Err(error)
                     if self.has_key()
                         && has_lost_snapshot(&error)
-                        && lost_at.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+                        && lost_at.get_or_insert_with(Instant::now).elapsed()
+                            < RECONNECT_TIMEOUT =>
                 {
                     self.advance_bounds()?;
                     self.rows.clear();

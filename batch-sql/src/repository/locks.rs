@@ -1,7 +1,7 @@
 //! Locks that are released when their process dies, and the takeover of a lock from a frozen process.
 
 use super::{SqlRepository, only};
-use crate::session::{Session, drive, values};
+use crate::session::{Session, call_driver, values};
 use batch_core::{__private::locked, store::Lock};
 use chrono::{DateTime, TimeDelta, Utc};
 use sea_orm::DbErr;
@@ -24,7 +24,7 @@ const WATCHED_WITHOUT_GAP: Duration = Duration::from_secs(3);
 
 impl SqlRepository {
     /// The lock's name with the table prefix, since two repositories in one database may have jobs of the same name.
-    pub(super) fn name_of(&self, lock: Lock<'_>) -> String {
+    pub(super) fn name_of(&self, lock: &Lock) -> String {
         format!("{}{}", self.database.own.address.prefix.to_lowercase(), lock.name())
     }
 
@@ -37,7 +37,8 @@ impl SqlRepository {
             let try_once = |session: Arc<Session>| async move {
                 // The database grants a lock again to the connection that holds it, so check this process's other jobs
                 // here.
-                let is_free = !self.locks().contains_key(name) && drive!(session, try_lock(name))?;
+                let is_free =
+                    !self.locks().contains_key(name) && call_driver!(session, try_lock(name))?;
                 Ok(is_free
                     && self.locks().insert(name.to_owned(), Arc::downgrade(&session)).is_none())
             };
@@ -57,7 +58,7 @@ impl SqlRepository {
         };
         let lapsed: Vec<_> = self.locks().iter().filter_map(lapsed).collect();
         for name in lapsed {
-            if drive!(session, try_lock(&name))? {
+            if call_driver!(session, try_lock(&name))? {
                 self.locks().insert(name, current.clone());
             }
         }
@@ -66,7 +67,7 @@ impl SqlRepository {
 
     /// Whether the lock's owner has sent no heartbeat for longer than the lease. This uses the database's clock, since
     /// the owner's clock may differ from ours.
-    pub(super) async fn has_gone_silent(&self, lock: Lock<'_>) -> Result<bool, DbErr> {
+    pub(super) async fn has_gone_silent(&self, lock: &Lock) -> Result<bool, DbErr> {
         let (condition, value) = match lock {
             Lock::Instance(instance) => ("i.JOB_INSTANCE_ID = ?", values![instance.id]),
             Lock::Job(job) => ("i.ENDING = '' AND i.JOB_NAME = ?", values![job]),
@@ -86,7 +87,7 @@ impl SqlRepository {
 
     /// Whether we have seen this lock held, with nothing running, for longer than the lease. A holder that froze just
     /// before or after its execution has no heartbeat to check.
-    pub(super) fn is_idle_for_long(&self, lock: Lock<'_>) -> bool {
+    pub(super) fn is_idle_for_long(&self, lock: &Lock) -> bool {
         let mut idle = locked(&self.idle_locks);
         idle.retain(|_, (_, seen)| seen.elapsed() < WATCHED_WITHOUT_GAP);
         let now = Instant::now();

@@ -6,7 +6,7 @@ mod store;
 use crate::{
     SqlDatabase, Tables,
     error::fatal,
-    session::{Session, drive, from_json, from_word, values},
+    session::{Session, call_driver, from_json, from_word, values},
 };
 use async_trait::async_trait;
 use batch_core::{
@@ -194,7 +194,7 @@ impl Repository for SqlRepository {
             .map(drop)?)
     }
 
-    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
+    async fn lock(&self, lock: &Lock) -> Result<bool, BoxError> {
         let name = &*self.name_of(lock);
         if self.lock_soon(name).await? {
             locked(&self.idle_locks).remove(&lock.name());
@@ -203,16 +203,19 @@ impl Repository for SqlRepository {
         if self.locks().contains_key(name) || !self.has_gone_silent(lock).await? {
             return Ok(false);
         }
-        self.database.own.run(|session| async move { drive!(session, break_lock(name)) }).await?;
+        self.database
+            .own
+            .run(|session| async move { call_driver!(session, break_lock(name)) })
+            .await?;
         Ok(self.lock_soon(name).await?)
     }
 
-    async fn unlock(&self, lock: Lock<'_>) {
+    async fn unlock(&self, lock: &Lock) {
         let name = self.name_of(lock);
         let holder = self.locks().remove(&name).and_then(|holder| holder.upgrade());
         if let Some(session) = holder {
             // If unlocking fails, the lock is released when the connection ends.
-            drive!(session, unlock(&name)).ok();
+            call_driver!(session, unlock(&name)).ok();
         }
     }
 

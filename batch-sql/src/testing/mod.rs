@@ -106,7 +106,7 @@ impl TestKit {
     /// Runs SQL, such as the statements that create and fill tables.
     pub async fn execute(&self, sql: &str) -> Result<(), BoxError> {
         let run = |session: std::sync::Arc<crate::session::Session>| async move {
-            crate::session::drive!(session, script(sql))
+            crate::session::call_driver!(session, script(sql))
         };
         Ok(self.database.own.run(run).await.map(drop)?)
     }

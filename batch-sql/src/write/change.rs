@@ -109,9 +109,9 @@ impl Change {
             Kind::Update => {
                 let matching: Vec<_> =
                     keys.iter().map(|key| format!("t.{key} = v.{key}")).collect();
-                let (head, row, joint, tail) =
+                let (head, row, separator, tail) =
                     (dialect.update)(name, &list, &row, &matching.join(" AND "), &changed);
-                Template::new(head, row, Some(joint), tail)
+                Template::new(head, row, Some(separator), tail)
             }
             Kind::Delete if keys.len() == 1 => Template::new(
                 format!("DELETE FROM {name} WHERE {list} IN ("),

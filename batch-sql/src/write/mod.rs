@@ -12,9 +12,9 @@ use crate::{
     backend::{self},
     error::{does_not_fit, fatal},
     items::Items,
-    session::{Session, drive},
+    session::{Session, call_driver},
     shape::{Behaviour, Events, Shape, Table, Target},
-    tx::inside,
+    tx::in_transaction,
 };
 use batch_core::{
     __private::grouped, BoxError, Context, Destination, Position, Reach, Writer, fault::Refusal,
@@ -249,7 +249,7 @@ impl<E: EntityTrait> TableWriter<E> {
         for batch in query.batches(run, KEYS_PER_QUERY, dialect) {
             let sql = query.sql(batch.len(), dialect).to_string();
             let values = query.values(Items { count: cells.count, value: &value }, batch);
-            if !inside!(tx, query(sql, values))?.is_empty() {
+            if !in_transaction!(tx, query(sql, values))?.is_empty() {
                 return Ok(true);
             }
         }
@@ -363,10 +363,10 @@ async fn open(
 ) -> Result<Table, BoxError> {
     if creates_table && session.catalog(&shape.quoted_name).await?.is_none() {
         let creation = async {
-            drive!(session, lock_schema())?;
+            call_driver!(session, lock_schema())?;
             if session.catalog(&shape.quoted_name).await?.is_none() {
                 let ddl = session.driver().await?.0.creation(shape);
-                drive!(session, define(&ddl))?;
+                call_driver!(session, define(&ddl))?;
             }
             Ok(())
         };
@@ -395,7 +395,7 @@ async fn refuse_unsafe_table(
     let any_row = format!("SELECT 1 FROM {quoted_name} LIMIT 1");
     if added > 0
         && behaviour.keeps_rows
-        && drive!(session, query(any_row, Values(Vec::new())))?.is_empty()
+        && call_driver!(session, query(any_row, Values(Vec::new())))?.is_empty()
     {
         let added = grouped(added);
         return Err(Refusal(format!(

@@ -8,9 +8,9 @@ use crate::{
     Tx,
     error::fatal,
     items::{Items, check_fits},
-    session::{Session, drive},
+    session::{Session, call_driver},
     shape::Target,
-    template::{HOLE, Template},
+    template::{Template, VALUE_MARK},
     text::{Named, code_of, start_of_only_row, verb_and_table, words},
     tx::refuse_transaction_control,
 };
@@ -99,7 +99,7 @@ async fn calls_user_function(session: &Session, row: &str) -> Result<bool, DbErr
         return Ok(false);
     };
     let named: Vec<_> = words(row).collect();
-    let functions = drive!(session, query(select.to_owned(), Values(Vec::new())))?;
+    let functions = call_driver!(session, query(select.to_owned(), Values(Vec::new())))?;
     let names = functions.iter().filter_map(|function| function.try_get_by_index::<String>(0).ok());
     Ok({ names }.any(|name| named.contains(&name.to_ascii_uppercase())))
 }
@@ -128,7 +128,7 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
         let bound: Vec<usize> = names.iter().map(field_for).collect::<Result<_, _>>()?;
         let statement = Template::new(
             head.to_owned(),
-            pieces.join(HOLE),
+            pieces.join(VALUE_MARK),
             row_start.map(|_| "\n,"),
             String::new(),
         );

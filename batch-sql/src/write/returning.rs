@@ -7,7 +7,7 @@ use crate::{
     items::Items,
     read::models::{decode_model, exact_decimals},
     shape::Shape,
-    tx::inside,
+    tx::in_transaction,
 };
 use batch_core::{Context, Returning};
 use sea_orm::{DbErr, EntityTrait, IdenStatic, IntoActiveModel, QueryResult, Values};
@@ -75,7 +75,7 @@ impl<E: EntityTrait> TableWriter<E> {
                     .statement
                     .values(Items { count: cells.count, value: &value }, batch.clone());
                 target.check(&values, dialect)?;
-                stored.extend(inside!(
+                stored.extend(in_transaction!(
                     tx,
                     query(target.statement.sql(batch.len(), dialect).to_string(), values)
                 )?);
@@ -83,7 +83,7 @@ impl<E: EntityTrait> TableWriter<E> {
                     let (matching, key) = self.key_of_last(cells, batch.start, tx);
                     let select =
                         format!("SELECT {columns} FROM {} WHERE {matching}", shape.quoted_name);
-                    stored.extend(inside!(tx, query(select, key))?);
+                    stored.extend(in_transaction!(tx, query(select, key))?);
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Sends many rows in one statement, except where only one statement for each item gives the right result.
 
-use crate::{Tx, error::as_db_error, items::Items, shape::Target, tx::inside};
+use crate::{Tx, error::as_db_error, items::Items, shape::Target, tx::in_transaction};
 use batch_core::store::Transaction;
 use sea_orm::DbErr;
 
@@ -44,7 +44,7 @@ impl Sender {
             if may_go_back {
                 tx.savepoint().await.map_err(as_db_error)?;
             }
-            let sent = inside!(tx, write(target, rows));
+            let sent = in_transaction!(tx, write(target, rows));
             let is_short = sent.as_ref().is_ok_and(|&changed| changed < rows.count as u64);
             if may_go_back {
                 // If the write failed, it may have ended the transaction. Report the write's error, not the
@@ -81,7 +81,7 @@ impl Sender {
     ) -> Result<u64, DbErr> {
         self.failed_at = Some(first + row);
         let value = |_, column| (rows.value)(row, column);
-        let changed = inside!(tx, write(target, Items { count: 1, value: &value }))?;
+        let changed = in_transaction!(tx, write(target, Items { count: 1, value: &value }))?;
         match no_row {
             NoRow::Stale if changed == 0 => return Err(DbErr::RecordNotUpdated),
             NoRow::Dropped if changed == 0 => self.dropped.push(first + row),

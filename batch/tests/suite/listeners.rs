@@ -189,3 +189,41 @@ async fn a_hook_that_fails_fails_its_step() {
         .await
         .failed(&["never-accepted failed", "broken item 9"]);
 }
+
+struct Objector;
+
+#[listener]
+impl Objector {
+    fn after_job(&self) -> Result<(), Planted> {
+        Err(Planted::Broken(8))
+    }
+}
+
+#[step(listener(diary, refuse_to_end))]
+fn observed(#[resource] diary: StepDiary) -> impl Pipeline {
+    read(iter(1..=1)).write(|_: &[i32]| Ok::<_, Planted>(()))
+}
+
+#[derive(Clone)]
+struct StepDiary(Diary);
+
+#[listener]
+impl StepDiary {
+    fn after_step(&self) {
+        self.0.add("step ended");
+    }
+}
+
+#[tokio::test]
+async fn a_hook_that_fails_at_the_end_does_not_silence_the_others() {
+    let (db, diary) = (Db::sqlite().await, Diary::default());
+    let launcher = db.launcher().await.provide(StepDiary(diary.clone()));
+    let body = async |job: &Job| {
+        job.listen(Auditor(diary.clone())).await?;
+        job.listen(Objector).await?;
+        Ok(job.run(observed()).await.map(drop)?)
+    };
+    Ran(launcher.launch(Launch::new("test"), body).await.unwrap()).failed(&["broken item 9"]);
+    let ends = ["step ended", r#"job FAILED, 1 written, ["observed"]"#];
+    assert_eq!(diary.lines(&["step ended", "job FAILED"]), ends);
+}

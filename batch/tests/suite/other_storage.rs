@@ -44,6 +44,9 @@ fn stamp(content: &[u8]) -> Stamp {
 
 impl Storage for Memory {
     fn entry(&self, path: &Path) -> io::Result<Option<Entry>> {
+        if path.ends_with("unreachable.txt") {
+            return Err(io::Error::other("the storage does not answer"));
+        }
         Ok(self.get(path).map(|content| Entry::File(stamp(&content))))
     }
 
@@ -156,4 +159,12 @@ async fn a_scheme_without_a_storage_is_named_and_not_taken_for_a_folder() {
     read_all(lines("s3://bucket/in.txt"), &[]).await.ran.failed(&[cause]);
     write_all(vec![1], to_lines("s3://bucket/out.txt")).await.ran.failed(&[cause]);
     assert!(!Path::new("s3:").exists());
+}
+
+#[tokio::test]
+async fn a_file_that_the_storage_cannot_look_at_is_not_taken_for_missing() {
+    let path = "memory://appended/unreachable.txt";
+    MEMORY.put(path, "earlier\n");
+    write_all(vec![1], to_lines(path).append()).await.ran.failed(&["does not answer"]);
+    assert_eq!(MEMORY.get(path).unwrap(), b"earlier\n");
 }

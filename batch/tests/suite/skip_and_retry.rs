@@ -318,3 +318,67 @@ on_every_database!(
     a_wrapped_error_is_skipped,
     a_reject_keeps_its_bytes_whatever_they_are
 );
+
+mod bank {
+    #[derive(Debug, thiserror::Error)]
+    #[error("the bank has declined")]
+    pub struct Declined;
+}
+
+mod card {
+    #[derive(Debug, thiserror::Error)]
+    #[error("the card has declined")]
+    pub struct Declined;
+}
+
+#[step(chunk = 2, skip(bank::Declined, limit = 1), skip(card::Declined, limit = 2))]
+fn declined(last: i64) -> impl Pipeline {
+    read(iter(1..=last))
+        .process(|id: &i64| if *id == 3 { Err(bank::Declined) } else { Ok(*id) })
+        .process(|id: &i64| if *id == 4 { Ok(*id) } else { Err(card::Declined) })
+        .write(|_: &[i64]| Ok::<_, std::convert::Infallible>(()))
+}
+
+#[tokio::test]
+async fn errors_of_one_name_from_two_modules_count_against_their_own_limits() {
+    let (db, script) = (Db::sqlite().await, Script::default());
+    assert_eq!(db.run(&script, declined(4)).await.completed().counts().skipped(), 3);
+    db.another().await.run(&script, declined(5)).await.failed(&["more than 2 records"]);
+}
+
+/// Reads two records, fails on the third, and then cannot be opened again.
+#[derive(Default)]
+struct Unplugged(i64);
+
+impl batch::Reader for Unplugged {
+    type Item = i64;
+    type Error = Planted;
+
+    fn name(&self) -> String {
+        "feed".to_owned()
+    }
+
+    async fn open(&mut self, _: Option<&Position>, _: &Context<'_>) -> Result<(), BoxError> {
+        if self.0 > 0 { Err(Planted::Broken(0).into()) } else { Ok(()) }
+    }
+
+    async fn read(&mut self, _: &mut batch::Record<'_>) -> Option<Result<i64, Planted>> {
+        self.0 += 1;
+        Some(if self.0 < 3 { Ok(self.0) } else { Err(Planted::Flaky(self.0)) })
+    }
+
+    fn position(&mut self) -> Result<Position, BoxError> {
+        Position::of(&self.0)
+    }
+}
+
+#[step(retry(Planted::Flaky(..)))]
+fn unplugged(#[resource] script: &Script) -> impl Pipeline {
+    read(Unplugged::default()).write(script.writer())
+}
+
+#[tokio::test]
+async fn a_reader_that_cannot_be_opened_again_blames_no_record() {
+    let ran = Db::sqlite().await.run(&Script::default(), unplugged()).await;
+    ran.failed(&["unplugged failed: feed: broken item 0"]);
+}

@@ -76,7 +76,7 @@ on_every_database!(
 async fn ticks_that_pass_with_no_replica_all_fire_for_a_job_that_takes_their_time_unless_it_is_told_once(
     db: &Db,
 ) {
-    for (missed, is_whole) in [("", true), ("missed = \"once\"", false)] {
+    for (missed, is_whole) in [("missed = \"auto\"", true), ("missed = \"once\"", false)] {
         let db = &db.another().await;
         every_second(db, missed);
         let first = Served::start(db, "").await;

@@ -84,7 +84,7 @@ impl Job {
         let outcome = match record.failure.clone() {
             None => Ok(Entered::Done(record)),
             Some(failure) => {
-                locked(&self.shared().state).attempted_in_vain.insert(name.clone());
+                locked(&self.shared().state).failed_attempts.insert(name.clone());
                 Err(Failure { step: Some(name), ..failure })
             }
         };
@@ -137,7 +137,7 @@ impl Job {
                     (record.status, record.failure_is_outcome) = (Status::Failed, false);
                 } else if !record.has_outcome() && has_override(Action::Pass) {
                     *record = self.passed(record);
-                    shared.post(record.clone());
+                    shared.queue_record(record.clone());
                 }
                 if record.checkpoint.milestone > Milestone::Reading && !head.is_input_checked {
                     self.refuse_changed_input(record).await?;
@@ -253,7 +253,7 @@ impl Job {
             };
         }
         let done = StepRecord { arguments: arguments.into(), lineage, ..done };
-        shared.post(done.clone());
+        shared.queue_record(done.clone());
         Ok(done)
     }
 

@@ -1,8 +1,8 @@
 //! `Job`, through which a job's body runs its steps.
 
 mod enter;
-mod gate;
 mod order;
+mod stop;
 
 pub(super) use enter::Entered;
 
@@ -78,13 +78,13 @@ struct State {
     entered: RefCell<HashSet<String>>,
     order: order::Order,
     /// How often the body has reached each `job.stop`, by its exit status.
-    gates: RefCell<HashMap<String, u32>>,
+    stops_reached: RefCell<HashMap<String, u32>>,
     listeners: RefCell<Vec<Rc<Listeners>>>,
     /// Tells the launcher to drop the body.
     halt: Notify,
     /// The exit status of the `job.stop` that has stopped the job.
-    gate: RefCell<Option<String>>,
-    has_opened_gate: Cell<bool>,
+    stop_status: RefCell<Option<String>>,
+    has_passed_a_stop: Cell<bool>,
 }
 
 impl Job {
@@ -101,7 +101,8 @@ impl Job {
             earlier.iter().filter_map(|step| step.lineage.stored_name.clone()).collect();
         let [earlier, replayed] = [earlier, replayed]
             .map(|steps| steps.into_iter().map(|step| (step.name.clone(), step)).collect());
-        let (verified, entered, gates, listeners, halt, gate, has_opened_gate) = Default::default();
+        let (verified, entered, stops_reached, listeners, halt, stop_status, has_passed_a_stop) =
+            Default::default();
         let state = State {
             shared,
             last,
@@ -112,12 +113,12 @@ impl Job {
             redone,
             former_names,
             order,
-            gates,
+            stops_reached,
             entered,
             listeners,
             halt,
-            gate,
-            has_opened_gate,
+            stop_status,
+            has_passed_a_stop,
         };
         Self { state: Rc::new(state), prefix: String::new() }
     }
@@ -136,7 +137,7 @@ impl Job {
     /// The outer error is for what cannot be an outcome, such as a refusal to resume.
     pub async fn attempt<S: Step>(&self, step: S) -> Result<Result<S::Output, Failure>, Failure> {
         let is_outcome =
-            |step: &String| locked(&self.shared().state).attempted_in_vain.contains(step);
+            |step: &String| locked(&self.shared().state).failed_attempts.contains(step);
         let _running = self.state.order.run_one();
         match step.run_in(self, true).await {
             Err(failure) if !failure.step.as_ref().is_some_and(is_outcome) => Err(failure),
@@ -178,7 +179,7 @@ impl Job {
         own.add(listener);
         let own = Rc::new(own);
         self.state.listeners.borrow_mut().push(own.clone());
-        self.tell_one(&own, Moment::BeforeJob, &self.shared().execution).await.map(drop)
+        self.notify_one(&own, Moment::BeforeJob, &self.shared().execution).await.map(drop)
     }
 
     /// Notifies every listener, in reverse order of registration.
@@ -187,23 +188,24 @@ impl Job {
         moment: Moment,
         subject: &dyn Any,
     ) -> Result<Option<ExitStatus>, Failure> {
-        let mut status = None;
+        let mut outcome = Ok(None);
         for listeners in self.state.listeners.take().iter().rev() {
-            status = self.tell_one(listeners, moment, subject).await?.or(status);
+            let own = self.notify_one(listeners, moment, subject).await;
+            outcome = outcome.and_then(|earlier| Ok(own?.or(earlier)));
         }
-        Ok(status)
+        outcome
     }
 
-    async fn tell_one(
+    async fn notify_one(
         &self,
         listeners: &Listeners,
         moment: Moment,
         subject: &dyn Any,
     ) -> Result<Option<ExitStatus>, Failure> {
-        let tell = async |context: Context<'_>| {
+        let notify = async |context: Context<'_>| {
             listeners.notify(moment, Event::new(context).about(subject)).await
         };
-        self.with_context("", tell).await
+        self.with_context("", notify).await
     }
 
     /// Calls `work` with a context outside any step.
@@ -224,8 +226,8 @@ impl Job {
         self.state.halt.notified().await;
     }
 
-    pub(super) fn gate_stopped_at(&self) -> Option<String> {
-        self.state.gate.take()
+    pub(super) fn stop_status(&self) -> Option<String> {
+        self.state.stop_status.take()
     }
 
     /// In a replay, ends the job, since the replayed step has run. Otherwise returns `outcome`.

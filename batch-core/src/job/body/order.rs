@@ -15,9 +15,9 @@ use std::{
     time::Duration,
 };
 
-/// How many checks, `LOOK_EVERY` apart, a branch of the body that runs no step is given to reach its next step.
-const IDLE_LOOKS: u32 = 50;
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// How many checks, `POLL_INTERVAL` apart, a branch of the body that runs no step is given to reach its next step.
+const IDLE_POLLS: u32 = 50;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Order {
     /// The steps with committed work that the body has not reached yet, in the order in which they first ran.
@@ -87,14 +87,14 @@ impl Job {
         // Another branch of the body may still be on its way to the earlier step.
         let (_waiting, mut idle_looks) = (Counted::new(&order.waiting), 0);
         while let Some(former) = self.suspect(head, arguments) {
-            if idle_looks == IDLE_LOOKS {
+            if idle_looks == IDLE_POLLS {
                 return Err(unknown(name, former));
             }
             let is_idle = order.running.get() <= order.waiting.get();
             idle_looks = if is_idle { idle_looks + 1 } else { 0 };
             match is_idle && shared.launcher.skips_waits {
                 true => tokio::task::yield_now().await,
-                false => tokio::time::sleep(LOOK_EVERY).await,
+                false => tokio::time::sleep(POLL_INTERVAL).await,
             }
         }
         Ok(())
@@ -114,7 +114,7 @@ impl Job {
 
     fn suspect(&self, head: &StepHead, arguments: &Value) -> Option<&StepRecord> {
         let State { shared, order, .. } = &*self.state;
-        let is_twin = |step: &StepRecord| {
+        let looks_renamed = |step: &StepRecord| {
             let is_same_kind = step.checkpoint.reader.is_none() == head.is_tasklet;
             let has_arguments = arguments.as_object().is_some_and(|all| !all.is_empty());
             let has_its_arguments =
@@ -132,11 +132,11 @@ impl Job {
             }
             // If the body has gone past a finished step, that step was removed or was moved to a later place.
             let is_gone_past = step.has_outcome() && Some(end_of(step)) < order.reached.get();
-            !is_gone_past || is_twin(step)
+            !is_gone_past || looks_renamed(step)
         };
         let mut suspects = self.left_behind();
         suspects.retain(|step| is_suspect(step) && step.partition_of.is_none());
-        suspects.iter().find(|step| is_twin(step)).or(suspects.first()).copied()
+        suspects.iter().find(|step| looks_renamed(step)).or(suspects.first()).copied()
     }
 
     /// After the body has ended, handles the unfinished steps that it did not reach. A step is passed if an operator
@@ -149,7 +149,7 @@ impl Job {
         {
             let mut names = std::iter::once(&step.name).chain(&step.partition_of);
             if names.any(|name| shared.execution.has(&Action::Pass(name.clone()))) {
-                shared.post(self.passed(step));
+                shared.queue_record(self.passed(step));
                 entered.borrow_mut().insert(step.name.clone());
             }
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// How often a worker writes its report, and how often its manager reads the report.
-pub const EVERY: Duration = Duration::from_secs(1);
+pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The manager's note.
 #[derive(Serialize, Deserialize)]

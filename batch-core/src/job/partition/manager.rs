@@ -1,6 +1,6 @@
 //! Hands a partition to a worker, and keeps its history.
 
-use super::assignment::{Assignment, EVERY, Work};
+use super::assignment::{Assignment, REPORT_INTERVAL, Work};
 use crate::{
     engine::Halt,
     fault::BoxError,
@@ -118,7 +118,7 @@ impl Managed {
     async fn withdraw(&self) -> Result<(), BoxError> {
         self.assign(None).await?;
         self.note(&self.id.of_worker(), &WorkerReport::default()).await?;
-        tokio::time::sleep(2 * EVERY).await;
+        tokio::time::sleep(2 * REPORT_INTERVAL).await;
         Ok(())
     }
 
@@ -126,7 +126,7 @@ impl Managed {
     async fn watch(&self, step: &mut StepRun) -> Result<Result<(), Halt>, BoxError> {
         let Self { shared, remote, id } = self;
         let (repository, execution) = (&shared.launcher.repository, shared.execution.id);
-        let (mut dispatching, mut beats, mut last_heard) = (None, None, Instant::now());
+        let (mut dispatching, mut beats, mut last_report) = (None, None, Instant::now());
         loop {
             let is_stopping = shared.stop.is_cancelled();
             if is_stopping {
@@ -136,8 +136,8 @@ impl Managed {
                 dispatching = Some(remote.dispatcher.dispatch(id).fuse());
             }
             let dispatched = match &mut dispatching {
-                Some(waiting) => tokio::time::timeout(EVERY, waiting).await.ok(),
-                None => tokio::time::sleep(EVERY).map(|()| None).await,
+                Some(waiting) => tokio::time::timeout(REPORT_INTERVAL, waiting).await.ok(),
+                None => tokio::time::sleep(REPORT_INTERVAL).map(|()| None).await,
             };
             let WorkerReport { beats: now, record } =
                 Notes::of(&*repository.database(), &id.instance)
@@ -147,9 +147,9 @@ impl Managed {
             // The worker may have started under a manager that has since died.
             let record = record.filter(|record| step.is_same_round(record));
             let is_running = record.as_ref().is_some_and(|record| record.status.is_running());
-            let is_heard = beats.replace(now).unwrap_or(0) != now;
-            last_heard = if is_heard { Instant::now() } else { last_heard };
-            self.advise_unless(is_heard);
+            let has_reported = beats.replace(now).unwrap_or(0) != now;
+            last_report = if has_reported { Instant::now() } else { last_report };
+            self.advise_unless(has_reported);
             if let Some(record) = record.filter(|record| {
                 record.execution == execution || is_running || record.status == Status::Completed
             }) {
@@ -158,20 +158,20 @@ impl Managed {
                     return Ok(record.failure.map_or(Ok(()), |failure| Err(failure.into())));
                 }
             }
-            if is_stopping && (!is_running || last_heard.elapsed() > SILENCE) {
+            if is_stopping && (!is_running || last_report.elapsed() > SILENCE) {
                 return Ok(Err(Halt::Stopped));
             }
             if dispatched.transpose()?.is_some() {
                 dispatching = None;
-                tokio::time::sleep(EVERY).await;
+                tokio::time::sleep(REPORT_INTERVAL).await;
             }
         }
     }
 
-    fn advise_unless(&self, is_heard: bool) {
+    fn advise_unless(&self, has_reported: bool) {
         let (now, mut state) = (Instant::now(), locked(&self.shared.state));
         let due = state.advice_due.entry(self.id.step.clone()).or_insert(now + FIRST_ADVICE);
-        if is_heard {
+        if has_reported {
             *due = now + ADVICE_AFTER_SILENCE;
         } else if *due <= now {
             *due = now + ADVICE_AGAIN;

@@ -12,13 +12,12 @@ use super::{
 };
 
 use super::{
-    ChunkStep, Defined, Job, Resources, Step, StepHead, StepOutcome, Tasklet,
-    lock_guard::{LockGuard, LockOf},
+    ChunkStep, Defined, Job, Resources, Step, StepHead, StepOutcome, Tasklet, lock_guard::LockGuard,
 };
 use crate::{
     fault::BoxError,
     pipeline::{Context, Plan},
-    store::{Action, Counts, Failure, Position, Remedy, Status, StepRecord},
+    store::{Action, Counts, Failure, Lock, Position, Remedy, Status, StepRecord},
 };
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -165,7 +164,7 @@ where
             if keys.len() > MOST_PARTITIONS {
                 return Err("there are more than 100,000 partitions; make each larger".into());
             }
-            turn = job.turn_to_compare(group).await?;
+            turn = job.lock_for_comparison(group).await?;
             job.refuse_to_load_twice::<P>(&groups, &keys).await.map(|()| keys)
         };
         let keys = Tasklet::new(head, find).run_in(job, is_attempt).await;
@@ -287,10 +286,10 @@ impl Job {
 
     /// Takes a lock that is held until the keys are stored.
     /// If two instances start at once, the second then sees the keys of the first.
-    async fn turn_to_compare(&self, group: &str) -> Result<Option<LockGuard>, BoxError> {
+    async fn lock_for_comparison(&self, group: &str) -> Result<Option<LockGuard>, BoxError> {
         let (launcher, execution) = (&self.shared().launcher, &self.shared().execution);
         for _ in 0..LOCK_TRIES {
-            let lock = LockOf::Input(format!("{} {group}", execution.instance.job));
+            let lock = Lock::Input(format!("{} {group}", execution.instance.job));
             if let Some(held) = LockGuard::take(&launcher.repository, lock).await? {
                 return Ok(Some(held));
             }

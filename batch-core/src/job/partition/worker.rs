@@ -1,13 +1,13 @@
 //! Runs a partition that a manager has assigned. It never runs the job's body.
 
-use super::assignment::{Assignment, EVERY, Work};
+use super::assignment::{Assignment, REPORT_INTERVAL, Work};
 use crate::{
     engine::Halt,
     fault::{BoxError, Refusal},
     job::{
         Launcher, Settings, StepDefinition, StepRun, chunk_step,
         remote::{Lease, PartitionId, WorkerReport},
-        shared::{Shared, beat},
+        shared::{Shared, run_heartbeat},
         spawn_thread,
     },
     mutex::locked,
@@ -101,7 +101,7 @@ impl Launcher {
             ..Shared::new(self.clone().settings(settings), execution, passwords)
         });
         let finished = CancellationToken::new();
-        tokio::spawn(beat(shared.clone(), finished.clone(), EVERY));
+        tokio::spawn(run_heartbeat(shared.clone(), finished.clone(), REPORT_INTERVAL));
         let _end_heartbeat = finished.drop_guard();
 
         let Work { place, entry, chunking, touched, .. } = work;

@@ -27,7 +27,7 @@ impl Bookmark {
     ) -> Result<(Self, Option<Position>), BoxError> {
         let name = name_of(step, &step.record.name, source);
         let stored = step
-            .home
+            .checkpoint_database
             .checkpoint(Checkpoint::BOOKMARKS, &name)
             .await?
             .and_then(|stored| stored.reader);
@@ -63,7 +63,8 @@ fn name_of(step: &StepRun, step_name: &str, source: &str) -> String {
 /// Looks for the bookmark under the step's former names.
 /// Refuses what looks like an undeclared rename, since the step would then read the source from its start.
 async fn under_former_name(step: &StepRun, source: &str) -> Result<Option<Position>, BoxError> {
-    let (all, execution) = (step.home.notes(Checkpoint::BOOKMARKS).await?, &step.shared.execution);
+    let (all, execution) =
+        (step.checkpoint_database.notes(Checkpoint::BOOKMARKS).await?, &step.shared.execution);
     for former in &step.entry.former_names {
         if let Some((_, stored)) =
             all.iter().find(|(name, _)| *name == name_of(step, former, source))

@@ -1,35 +1,37 @@
-//! Takes a step's fence, and finds the checkpoint from which the step continues.
+//! Implements `CommitHost` for a step of a job: takes the step's fence, and passes its commits on to the history.
 
 use super::StepRun;
 use crate::{
-    engine::{Halt, back_off, within},
-    fault::{self, Transient},
-    job::arguments::other_arguments,
+    engine::{CommitHost, Halt, back_off, within},
+    fault::{self, BoxError, Transient},
+    job::{CrashInjector, arguments::other_arguments, measure},
     store::{Checkpoint, Failure, Owner, Remedy, StepRecord, Transaction},
 };
+use async_trait::async_trait;
 use std::time::{Duration, Instant};
 
 /// How long a step waits for a database that has gone away to come back.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(200);
 
-impl StepRun {
+#[async_trait(?Send)]
+impl CommitHost for StepRun {
     /// Takes the step's fence, in the database that it writes to or else in the repository's.
-    pub(super) async fn first_claim(
+    async fn claim(
         &mut self,
         writes_to_database: bool,
     ) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
         if writes_to_database {
-            self.home = self.scope.database.clone();
+            self.checkpoint_database = self.scope.database.clone();
             self.record.writes_to = Some(self.entry.database.clone().unwrap_or_default());
-            self.shared.post(self.record.clone());
+            self.shared.queue_record(self.record.clone());
         }
         self.shared.report().await?;
-        self.home.prepare().await?;
+        self.checkpoint_database.prepare().await?;
         let owner = self.owner();
         if self.record.counts().records() > 0
-            && self.home.checkpoint(&owner.instance, &owner.step).await?.is_none()
+            && self.checkpoint_database.checkpoint(&owner.instance, &owner.step).await?.is_none()
         {
             let cause = "it has committed records, but its checkpoint is not in this database";
             return Err(Failure::new(cause).with_remedy(Remedy::OtherDatabase).into());
@@ -55,10 +57,10 @@ impl StepRun {
             .take()
             .filter(|earlier| earlier.was_interrupted() || earlier.checkpoint != stored)
         {
-            self.shared.post(StepRecord { checkpoint: stored.clone(), ..earlier });
+            self.shared.queue_record(StepRecord { checkpoint: stored.clone(), ..earlier });
         }
         self.record.earlier = stored.counts;
-        self.post_checkpoint(&stored);
+        self.on_commit(&stored);
         self.post_progress(stored.counts, None);
         let fresh = || Checkpoint {
             sequence: stored.sequence,
@@ -69,8 +71,8 @@ impl StepRun {
     }
 
     /// Takes the fence on a new connection, and waits for a server that is restarting.
-    pub(super) async fn take_fence(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
-        let deadline = Instant::now() + PATIENCE;
+    async fn take_fence(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
+        let deadline = Instant::now() + RECONNECT_TIMEOUT;
         loop {
             // Workers share an execution, so the fence alone would let a replaced worker take the step back.
             if let Some(lease) = &self.shared.lease {
@@ -79,8 +81,11 @@ impl StepRun {
                     return Err(Halt::Stopped);
                 }
             }
-            match within(&self.reactor, self.home.claim(&self.owner(), &Checkpoint::default()))
-                .await
+            match within(
+                &self.reactor,
+                self.checkpoint_database.claim(&self.owner(), &Checkpoint::default()),
+            )
+            .await
             {
                 Err(error) if fault::is::<Transient>(&*error) && Instant::now() < deadline => {
                     back_off(&self.scope, RECONNECT_EVERY).await?;
@@ -90,7 +95,36 @@ impl StepRun {
         }
     }
 
-    pub(super) fn owner(&self) -> Owner {
+    async fn complete_checkpoint(
+        &self,
+        tx: &dyn Transaction,
+        next: &mut Checkpoint,
+    ) -> Result<(), BoxError> {
+        next.arguments.clone_from(&self.arguments_digest);
+        next.page_files(&self.scope.stored_as, tx).await
+    }
+
+    fn pass_crash_point(&self) {
+        self.shared.launcher.injector.iter().for_each(CrashInjector::pass);
+    }
+
+    fn on_commit(&mut self, stored: &Checkpoint) {
+        measure::committed(
+            &self.shared.execution.instance.job,
+            &self.entry.name_in_code,
+            &stored.counts.since(self.record.counts()),
+        );
+        self.record.checkpoint.clone_from(stored);
+        self.shared.queue_record(self.record.clone());
+    }
+
+    fn mark_in_doubt(&mut self) {
+        self.is_in_doubt = true;
+    }
+}
+
+impl StepRun {
+    fn owner(&self) -> Owner {
         let execution = &self.shared.execution;
         Owner {
             instance: execution.instance.uuid.clone(),

@@ -1,4 +1,4 @@
-//! Implements the engine's host traits for a step of a job.
+//! Implements `StepHost` for a chunk step of a job.
 
 use super::{
     StepRun,
@@ -8,13 +8,12 @@ use super::{
 use crate::{
     engine::{self, Attachments, Chunk, Chunking, CommitHost, Halt, StepHost, StepSetup},
     fault::BoxError,
-    job::CrashInjector,
     pipeline::{
         Capabilities, Listeners, Plan, Resumes,
         erased::{DynReader, ReaderInfo, Stage},
     },
     rules::Limit,
-    store::{Action, Checkpoint, Counts, DataFile, FileRole, Seconds, Transaction},
+    store::{Action, Checkpoint, Counts, DataFile, FileRole, Seconds},
 };
 use async_trait::async_trait;
 use std::sync::Arc;
@@ -53,63 +52,22 @@ pub(in crate::job) async fn run_chunks(
         forced_skips: forced_skips.collect(),
         commits_every_chunk: step.shared.launcher.injector.is_some() || step.scope.replay.is_some(),
     };
-    let facts = PlanFacts {
-        reader,
-        is_grouped: plan.grouper.is_some(),
-        is_redacted: plan.is_redacted,
-        commits_itself: has_writer(|writer| writer.commits_itself),
-    };
+    let (is_grouped, is_redacted) = (plan.grouper.is_some(), plan.is_redacted);
+    let commits_itself = has_writer(|writer| writer.commits_itself);
     skip_limit.into_iter().for_each(|limit| plan.skip.set_every_limit(limit));
-    engine::run(plan, setup, &mut ChunkStepHost { step, facts, opened_file: None }).await
+    let mut host =
+        ChunkStepHost { step, reader, is_grouped, is_redacted, commits_itself, opened_file: None };
+    engine::run(plan, setup, &mut host).await
 }
 
-/// What the host still needs to know about a plan after the plan has moved into the engine.
-struct PlanFacts {
+/// A step, with what it still needs to know about its plan after the plan has moved into the engine.
+struct ChunkStepHost<'s> {
+    step: &'s mut StepRun,
     reader: ReaderInfo,
     is_grouped: bool,
     is_redacted: bool,
     commits_itself: bool,
-}
-
-struct ChunkStepHost<'s> {
-    step: &'s mut StepRun,
-    facts: PlanFacts,
     opened_file: Option<DataFile>,
-}
-
-#[async_trait(?Send)]
-impl CommitHost for StepRun {
-    async fn claim(
-        &mut self,
-        is_used_by_stages: bool,
-    ) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
-        self.first_claim(is_used_by_stages).await
-    }
-
-    async fn claim_again(&self) -> Result<(Box<dyn Transaction>, Checkpoint), Halt> {
-        self.take_fence().await
-    }
-
-    async fn complete_checkpoint(
-        &self,
-        tx: &dyn Transaction,
-        next: &mut Checkpoint,
-    ) -> Result<(), BoxError> {
-        next.arguments.clone_from(&self.arguments_digest);
-        next.page_files(&self.scope.stored_as, tx).await
-    }
-
-    fn pass_crash_point(&self) {
-        self.shared.launcher.injector.iter().for_each(CrashInjector::pass);
-    }
-
-    fn follow(&mut self, stored: &Checkpoint) {
-        self.post_checkpoint(stored);
-    }
-
-    fn mark_in_doubt(&mut self) {
-        self.is_in_doubt = true;
-    }
 }
 
 #[async_trait(?Send)]
@@ -120,9 +78,10 @@ impl StepHost for ChunkStepHost<'_> {
 
     async fn attach(&mut self, progress: &Checkpoint) -> Result<Attachments, BoxError> {
         let (step, mut attached) = (&*self.step, Attachments::default());
-        attached.start.files_read =
-            progress.all_files(&*step.home, &step.scope.instance, &step.scope.stored_as).await?;
-        if let Some(source) = &self.facts.reader.bookmark {
+        attached.start.files_read = progress
+            .all_files(&*step.checkpoint_database, &step.scope.instance, &step.scope.stored_as)
+            .await?;
+        if let Some(source) = &self.reader.bookmark {
             let (bookmark, start) = Bookmark::find(step, source, progress).await?;
             attached.start.bookmark = start;
             // A rehearsal reads from the bookmark, and leaves it where it is.
@@ -132,7 +91,7 @@ impl StepHost for ChunkStepHost<'_> {
         }
         if let Some(replaying) = &step.scope.replay {
             let (filter, resolver) =
-                replay::attach(step, &replaying.replay, self.facts.is_grouped).await?;
+                replay::attach(step, &replaying.replay, self.is_grouped).await?;
             attached.filter = Some(Box::new(filter));
             attached.participants.push(Box::new(resolver));
         }
@@ -145,10 +104,10 @@ impl StepHost for ChunkStepHost<'_> {
         opened: Result<(), BoxError>,
         progress: &mut Checkpoint,
     ) -> Result<(), BoxError> {
-        let (step, facts) = (&mut *self.step, &self.facts);
+        let step = &mut *self.step;
         // A changed query could be the cause of the reader's error, so the query is checked first.
         if let Some(mut query) = reader.query() {
-            if facts.is_redacted {
+            if self.is_redacted {
                 query.text.clear();
             }
             input::adopt_query(&step.scope, query, progress)?;
@@ -158,8 +117,8 @@ impl StepHost for ChunkStepHost<'_> {
         step.input.check_opened(&step.scope, &files, progress.reader.is_none())?;
         self.opened_file = files.iter().rfind(|file| file.role == FileRole::Read).cloned();
         progress.add_files(files);
-        if facts.reader.bookmark.is_some() && facts.commits_itself {
-            bookmark::refuse_to_overtake(step, &facts.reader.name).await?;
+        if self.reader.bookmark.is_some() && self.commits_itself {
+            bookmark::refuse_to_overtake(step, &self.reader.name).await?;
         }
         Ok(())
     }
@@ -175,7 +134,7 @@ impl StepHost for ChunkStepHost<'_> {
         {
             return Ok(());
         }
-        let (name, file) = (&self.facts.reader.name, self.opened_file.as_ref());
+        let (name, file) = (&self.reader.name, self.opened_file.as_ref());
         self.step.refuse_overlap(name, file, &progress.targets, |other| reader.repeats(other)).await
     }
 
@@ -183,7 +142,7 @@ impl StepHost for ChunkStepHost<'_> {
         self.step.input.check_read(&self.step.scope, &chunk.input.files)?;
         input::ensure_unwritten(chunk)?;
         let hashes = (0..chunk.len()).filter_map(|record| input::hash_of(chunk, record));
-        self.step.refuse_repaired_copy(&self.facts.reader.name, hashes).await
+        self.step.refuse_repaired_copy(&self.reader.name, hashes).await
     }
 
     fn record_chunk(
@@ -195,7 +154,7 @@ impl StepHost for ChunkStepHost<'_> {
         input::ensure_unwritten(chunk).map(|()| input::record(chunk, written, next))
     }
 
-    fn show(&mut self, counts: Counts, share_read: Option<f64>) {
+    fn on_progress(&mut self, counts: Counts, share_read: Option<f64>) {
         self.step.post_progress(counts, share_read);
     }
 

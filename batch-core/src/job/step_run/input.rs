@@ -1,6 +1,6 @@
 //! Checks what a step reads against the instance's record of data, and adds it to that record.
 
-use super::overlap::Loaded;
+use super::overlap::PartialLoad;
 use crate::{
     engine::Chunk,
     fault::BoxError,
@@ -22,7 +22,7 @@ pub struct InputChecks {
     pub lock: Option<Arc<LockGuard>>,
     /// The parts of inputs that other steps have committed without finishing.
     /// They are kept until the first chunk has been compared with them.
-    pub loaded_parts: Vec<Loaded>,
+    pub loaded_parts: Vec<PartialLoad>,
 }
 
 impl InputChecks {

@@ -9,12 +9,12 @@ mod replay;
 
 use super::{Resources, measure, settings::StepSettings, shared::Shared};
 use crate::{
-    engine::{Chunking, Halt, Throttle},
+    engine::{Chunking, CommitHost, Halt, Throttle},
     mutex::locked,
     pipeline::{Event, Listeners, Moment, Replaying, StepScope},
     store::{
-        Action, Checkpoint, Counts, Database, Digest, Failure, Lineage, Progress, Seconds, Status,
-        StepRecord, catching,
+        Action, Counts, Database, Digest, Failure, Lineage, Progress, Seconds, Status, StepRecord,
+        catching,
     },
 };
 use chrono::Utc;
@@ -54,7 +54,7 @@ pub(super) struct StepRun {
     /// Set if the step has ended without knowing whether its last commit succeeded.
     is_in_doubt: bool,
     /// The database that has the step's checkpoint.
-    home: Arc<dyn Database>,
+    checkpoint_database: Arc<dyn Database>,
     /// The runtime that drives the step's connection.
     pub(super) reactor: Handle,
     /// The state of the checks on the step's input.
@@ -68,20 +68,9 @@ impl StepRun {
         entry: StepStart,
         replayed: Option<&StepRecord>,
     ) -> Result<Self, Failure> {
-        let StepStart {
-            name_in_code,
-            database,
-            partition_of,
-            name,
-            arguments,
-            earlier,
-            starts_over,
-            lineage,
-            is_last_start,
-            ..
-        } = entry.clone();
+        let StepStart { name, partition_of, arguments, earlier, starts_over, .. } = entry.clone();
         let (launcher, execution) = (&shared.launcher, &shared.execution);
-        let database = launcher.database_named(database.as_deref())?;
+        let database = launcher.database_named(entry.database.as_deref())?;
         let (starts, round) = earlier
             .as_ref()
             .map_or((1, 0), |step| (step.starts + 1, step.round + u32::from(starts_over)));
@@ -105,11 +94,11 @@ impl StepRun {
             ended: None,
             spent: Seconds::default(),
             share_read: None,
-            lineage,
-            is_last_start,
+            lineage: entry.lineage.clone(),
+            is_last_start: entry.is_last_start,
             writes_to: earlier.as_ref().and_then(|step| step.writes_to.clone()),
         };
-        shared.post(record.clone());
+        shared.queue_record(record.clone());
         locked(&shared.state).incomplete += 1;
         let replay = execution.replay.clone().map(|replay| Replaying {
             replay,
@@ -126,7 +115,7 @@ impl StepRun {
             partition_of,
             database: database.clone(),
             replay,
-            ..shared.scope(&name_in_code)
+            ..shared.scope(&entry.name_in_code)
         };
         Ok(Self {
             shared: shared.clone(),
@@ -135,8 +124,7 @@ impl StepRun {
             record,
             earlier,
             arguments_digest,
-
-            home: launcher.repository.database(),
+            checkpoint_database: launcher.repository.database(),
             reactor: Handle::current(),
             is_in_doubt: false,
             input: Default::default(),
@@ -160,17 +148,6 @@ impl StepRun {
         &self.shared
     }
 
-    /// Passes a committed checkpoint on to the history.
-    fn post_checkpoint(&mut self, stored: &Checkpoint) {
-        measure::committed(
-            &self.shared.execution.instance.job,
-            &self.entry.name_in_code,
-            &stored.counts.since(self.record.counts()),
-        );
-        self.record.checkpoint.clone_from(stored);
-        self.shared.post(self.record.clone());
-    }
-
     fn throttle(&self, chunking: Chunking) -> Arc<Throttle> {
         let Shared { launcher, execution, .. } = &*self.shared;
         let new = Arc::new(Throttle::new(chunking.concurrency, chunking.between_calls));
@@ -191,7 +168,7 @@ impl StepRun {
         (self.record.started, self.record.spent) = (record.started, record.spent);
         if record.checkpoint.sequence > self.record.checkpoint.sequence {
             self.post_progress(*record.counts(), record.share_read);
-            self.post_checkpoint(&record.checkpoint);
+            self.on_commit(&record.checkpoint);
         }
     }
 
@@ -262,7 +239,7 @@ impl StepRun {
             &self.entry.name_in_code,
             &self.record,
         );
-        self.shared.post(self.record.clone());
+        self.shared.queue_record(self.record.clone());
         let reported = async {
             self.shared.report().await?;
             if let Some(lock) = self.input.lock.take().and_then(Arc::into_inner) {
@@ -278,7 +255,7 @@ impl StepRun {
         state.progress.remove(&name);
         state.incomplete -= usize::from(is_complete || self.record.failure_is_outcome);
         if self.record.failure_is_outcome && reported.is_ok() {
-            state.attempted_in_vain.insert(name);
+            state.failed_attempts.insert(name);
         }
         match (failure, reported) {
             (Some(failure), _) | (None, Err(failure)) => Err(failure.into()),

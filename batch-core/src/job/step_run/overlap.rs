@@ -3,14 +3,11 @@
 use super::StepRun;
 use crate::{
     fault::BoxError,
-    job::{
-        Shared,
-        lock_guard::{LockGuard, LockOf},
-    },
+    job::{Shared, lock_guard::LockGuard},
     mutex::locked,
     store::{
-        Action, Checkpoint, DataFile, Digest, Execution, Failure, Notes, Position, Remedy, Status,
-        grouped, name_in_code,
+        Action, Checkpoint, DataFile, Digest, Execution, Failure, Lock, Notes, Position, Remedy,
+        Status, grouped, name_in_code,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -21,7 +18,7 @@ const HEAD: u64 = 64 << 10;
 
 /// The first part of an input, which some step has committed.
 #[derive(Serialize, Deserialize)]
-pub struct Loaded {
+pub struct PartialLoad {
     execution: i64,
     step: String,
     records: u64,
@@ -34,7 +31,7 @@ pub struct Loaded {
     note: Option<String>,
 }
 
-impl Loaded {
+impl PartialLoad {
     fn by(execution: i64, step: &str, checkpoint: &Checkpoint) -> Option<Self> {
         let reader = checkpoint
             .reader
@@ -65,7 +62,9 @@ pub async fn remember_half_loaded(shared: &Shared) -> Result<(), BoxError> {
     for step in
         steps.iter().filter(|step| !execution.is_rehearsal() && !step.checkpoint.files.is_empty())
     {
-        let Some(loaded) = Loaded::by(execution.id, &step.name, &step.checkpoint) else { continue };
+        let Some(loaded) = PartialLoad::by(execution.id, &step.name, &step.checkpoint) else {
+            continue;
+        };
         let key = format!("{} {}", execution.instance.uuid, Digest::of(step.name.as_bytes()));
         let (database, scope) =
             (launcher.repository.database(), half_loaded_of(&execution.instance.job));
@@ -84,7 +83,7 @@ impl StepRun {
         let instances: Vec<_> = others.iter().map(|other| &*other.instance.uuid).collect();
         let former = self.entry.former_names.iter().map(String::as_str);
         let names: Vec<_> = former.chain([&*self.record.name]).collect();
-        let stored = self.home.checkpoints(&instances, &names).await?;
+        let stored = self.checkpoint_database.checkpoints(&instances, &names).await?;
         let with_execution = |(instance, step, checkpoint)| {
             Some((others.iter().find(|other| other.instance.uuid == instance)?, step, checkpoint))
         };
@@ -109,13 +108,16 @@ impl StepRun {
         if let Some(file) =
             file.filter(|_| !self.accepts_overlap() && self.record.partition_of.is_none())
             && !self.lock_input(file).await?
-            && let Some(rival) =
+            && let Some(duplicate) =
                 shared.other_unfinished().await?.iter().rfind(|other| other.status.is_running())
         {
             let cause =
-                format!("execution {} is loading a file that starts as {input} does", rival.id);
-            let remedy =
-                Remedy::Overlap { execution: rival.id, is_unfinished: true, is_identical: true };
+                format!("execution {} is loading a file that starts as {input} does", duplicate.id);
+            let remedy = Remedy::Overlap {
+                execution: duplicate.id,
+                is_unfinished: true,
+                is_identical: true,
+            };
             return Err(Failure::new(cause).with_remedy(remedy).into());
         }
         others.extend(self.refused_for().await?);
@@ -124,8 +126,8 @@ impl StepRun {
         for (other, step, checkpoint) in self.checkpoints_in(&others).await? {
             let is_unfinished = !other.status.is_final();
             parts.extend(
-                Loaded::by(other.id, &step, &checkpoint)
-                    .map(|part| Loaded { is_unfinished, ..part }),
+                PartialLoad::by(other.id, &step, &checkpoint)
+                    .map(|part| PartialLoad { is_unfinished, ..part }),
             );
         }
         // A fallback that writes to another place may well read the same file.
@@ -133,13 +135,13 @@ impl StepRun {
             name_in_code(&step.name) == self.entry.name_in_code
                 || step.checkpoint.targets.iter().any(|target| targets.contains(target))
         }) {
-            parts.extend(Loaded::by(shared.execution.id, &step.name, &step.checkpoint));
+            parts.extend(PartialLoad::by(shared.execution.id, &step.name, &step.checkpoint));
         }
         if file.is_some() {
             let (notes, job) =
                 (shared.launcher.repository.database(), &shared.execution.instance.job);
             for (key, note) in notes.notes(&half_loaded_of(job)).await? {
-                parts.push(Loaded { note: Some(key), ..serde_json::from_value(note.value)? });
+                parts.push(PartialLoad { note: Some(key), ..serde_json::from_value(note.value)? });
             }
         }
         for part in &parts {
@@ -179,10 +181,10 @@ impl StepRun {
     async fn refuse_part(
         &self,
         input: &str,
-        part: &Loaded,
+        part: &PartialLoad,
         is_identical: bool,
     ) -> Result<(), BoxError> {
-        let Loaded { execution, step, is_unfinished, .. } = part;
+        let PartialLoad { execution, step, is_unfinished, .. } = part;
         if !self.accepts_overlap() {
             let start = if is_identical {
                 "starts with"
@@ -237,7 +239,7 @@ impl StepRun {
         locks.retain(|_, lock| lock.strong_count() > 0);
         self.input.lock = match locks.get(&name).and_then(|shared| shared.upgrade()) {
             Some(shared) => Some(shared),
-            None => LockGuard::take(&launcher.repository, LockOf::Input(name.clone()))
+            None => LockGuard::take(&launcher.repository, Lock::Input(name.clone()))
                 .await?
                 .map(Arc::new),
         };

@@ -29,12 +29,16 @@ pub async fn attach(
     replay: &Replay,
     is_grouped: bool,
 ) -> Result<(RejectFilter, RejectResolver), BoxError> {
-    if step.home.checkpoint(&replay.instance, &replay.stored_as).await?.is_none() {
+    if step.checkpoint_database.checkpoint(&replay.instance, &replay.stored_as).await?.is_none() {
         let problem = "the rejects are not in the database that the step now writes to";
         return Err(Refusal(problem.to_owned()).into());
     }
     let (mut open, mut resolved) = (BTreeSet::new(), HashSet::new());
-    let mut pages = RejectPages::new(Some(step.home.clone()), &replay.instance, &replay.stored_as);
+    let mut pages = RejectPages::new(
+        Some(step.checkpoint_database.clone()),
+        &replay.instance,
+        &replay.stored_as,
+    );
     while let Some(page) = pages.next().await? {
         for reject in page {
             if reject.is_resolved {

@@ -51,13 +51,7 @@ impl<'de> Deserializer<'de> for ByName<'_> {
         visitor.visit_map(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        visitor: V,
-    ) -> Result<V::Value, Flaw> {
-        visitor.visit_newtype_struct(self)
-    }
+    delegate!(newtypes);
 
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
@@ -177,13 +171,7 @@ impl<'de> Deserializer<'de> for ByPosition<'_> {
         self.visit(Some(fields.len()), visitor)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        visitor: V,
-    ) -> Result<V::Value, Flaw> {
-        visitor.visit_newtype_struct(self)
-    }
+    delegate!(newtypes);
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     FileWriter, Format, Place, WriteError,
-    value::{cells::Cells, columns::columns_of},
+    value::{cells::Cells, shape::columns_of},
 };
 use batch_core::{
     BoxError,

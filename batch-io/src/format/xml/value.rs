@@ -28,7 +28,7 @@ pub struct Element<'a> {
     pub is_text: bool,
 }
 
-impl<'a> Element<'a> {
+impl Element<'_> {
     fn only(self) -> Result<usize, Flaw> {
         match *self.nodes {
             [only] => Ok(only),
@@ -39,12 +39,12 @@ impl<'a> Element<'a> {
         }
     }
 
-    fn field(self) -> Result<Field<'a>, Flaw> {
+    fn scalar<T>(self, read: impl FnOnce(Field<'_>) -> Result<T, Flaw>) -> Result<T, Flaw> {
         let node = self.only()?;
         if self.tree.nodes[node].has_elements {
             return Err(Flaw::custom("it has elements inside it, and must be a single value"));
         }
-        Ok(Field::typed(self.tree.text(node), self.dialect))
+        read(Field::typed(self.tree.text(node), self.dialect))
     }
 
     fn has_parts(self) -> bool {
@@ -64,8 +64,7 @@ impl<'de> Deserializer<'de> for Element<'_> {
         }
     }
 
-    delegate!(scalars to Self::field);
-    delegate!(Self::field => deserialize_char deserialize_str deserialize_string deserialize_identifier);
+    delegate!(scalars through scalar, and deserialize_char deserialize_str deserialize_string deserialize_identifier);
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         let is_text = crate::value::is::<V::Value, Option<String>>();
@@ -83,13 +82,7 @@ impl<'de> Deserializer<'de> for Element<'_> {
         }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        visitor: V,
-    ) -> Result<V::Value, Flaw> {
-        visitor.visit_newtype_struct(self)
-    }
+    delegate!(newtypes);
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         visit_all(self.nodes.chunks(1).map(|nodes| Self { nodes, ..self }), visitor)
@@ -143,7 +136,7 @@ impl<'de> Deserializer<'de> for Element<'_> {
         let content = match (node, elements.next(), elements.next()) {
             (0, ..) => 0,
             (_, Some(child), None) => child,
-            _ => return self.field()?.deserialize_enum(name, variants, visitor),
+            _ => return self.scalar(|field| field.deserialize_enum(name, variants, visitor)),
         };
         visitor.visit_enum(Variant(
             variant_for(self.tree.name(content), variants),

@@ -175,10 +175,10 @@ async fn start(
             "as many jobs run as may; try again when one has ended".to_owned(),
         )
     };
-    let place = shared.room.clone().try_acquire_owned().map_err(busy)?;
+    let place = shared.run_permits.clone().try_acquire_owned().map_err(busy)?;
     let handle = starting.await?;
     let id = handle.execution_id();
-    shared.attend(handle, job.name, None, place);
+    shared.supervise(handle, job.name, None, place);
     answer(shared, StatusCode::ACCEPTED, id).await
 }
 

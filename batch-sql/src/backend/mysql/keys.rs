@@ -63,7 +63,7 @@ pub fn has_text(row: &MySqlRow, column: &str) -> bool {
     row.try_get::<&str, _>(column).is_ok()
 }
 
-pub fn sorts_oddly(row: &MySqlRow, column: &str) -> Option<&'static str> {
+pub fn unpageable_key(row: &MySqlRow, column: &str) -> Option<&'static str> {
     let bytes: &[u8] = row.try_get(column).ok()?;
     (bytes.len() > LONGEST_KEY)
         .then_some("longer than the 1,000 bytes that the server sorts by; choose another")

@@ -3,9 +3,7 @@
 mod catalog;
 pub mod keys;
 
-use super::{
-    Backend, Batches, Driver, check_server_url, connect_in_time, forward, write_in_batches,
-};
+use super::{Backend, Batches, Driver, check_server_url, connect_in_time, write_in_batches};
 use crate::{
     dialect::Dialect,
     error::{failed, fatal},
@@ -71,7 +69,7 @@ static DIALECT: Dialect = Dialect {
     on_conflict: |_| "ON DUPLICATE KEY UPDATE".to_owned(),
     incoming: |column| format!("VALUES({column})"),
     same_key_only: |key| {
-        format!(" {key} = IF(IF({key} <=> VALUES({key}), 1, {TRIPWIRE}), {key}, {key}),")
+        format!(" {key} = IF(IF({key} <=> VALUES({key}), 1, {FAILING_SUBQUERY}), {key}, {key}),")
     },
     // The first SELECT returns no rows. It gives the values the names and collations of the table's columns.
     update: |table, columns, row, matching, changed| {
@@ -95,7 +93,7 @@ const BEGIN: &str = "SET autocommit = 0; START TRANSACTION; SAVEPOINT batch_star
 
 /// An expression that fails with error 1242 if it is evaluated. An upsert uses it to fail when a row collides on a
 /// unique index other than the key.
-const TRIPWIRE: &str = "(SELECT 1 UNION SELECT 2)";
+const FAILING_SUBQUERY: &str = "(SELECT 1 UNION SELECT 2)";
 
 pub struct MySql {
     options: MySqlConnectOptions,
@@ -199,7 +197,7 @@ impl MySqlDriver {
 
     /// Checks `sql` for statements that commit implicitly, such as DDL, and returns whether it has any. Such statements
     /// are refused once the transaction has written something.
-    fn admit(&mut self, sql: &str) -> Result<bool, DbErr> {
+    fn check_implicit_commits(&mut self, sql: &str) -> Result<bool, DbErr> {
         let mut commits = false;
         // A long text without `;` is a single statement, such as a bulk insert, so only its start needs scanning.
         let code = if sql.len() > 512 && !sql.contains(';') {
@@ -273,7 +271,7 @@ impl MySqlDriver {
 #[async_trait]
 impl Driver for MySqlDriver {
     async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr> {
-        let (values, commits) = (self.bindable(&sql, values)?, self.admit(&sql)?);
+        let (values, commits) = (self.bindable(&sql, values)?, self.check_implicit_commits(&sql)?);
         let result =
             sqlx::query_with(AssertSqlSafe(sql), values).execute(&mut self.connection).await;
         let result = self.note(result).map(Into::into);
@@ -281,31 +279,20 @@ impl Driver for MySqlDriver {
     }
 
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr> {
-        let (values, commits) = (self.bindable(&sql, values)?, self.admit(&sql)?);
+        let (values, commits) = (self.bindable(&sql, values)?, self.check_implicit_commits(&sql)?);
         let rows =
             sqlx::query_with(AssertSqlSafe(sql), values).fetch_all(&mut self.connection).await;
         let rows = self.note(rows).map(|rows| rows.into_iter().map(Into::into).collect());
         self.mark_start_if(commits, rows).await
     }
 
-    async fn stream(
-        &mut self,
-        sql: String,
-        values: Values,
-        size: usize,
-        batches: &Batches,
-    ) -> Result<(), DbErr> {
+    async fn stream(&mut self, sql: String, values: Values, to: Batches) -> Result<(), DbErr> {
         let values = self.bindable(&sql, values)?;
-        forward(
-            sqlx::query_with(AssertSqlSafe(sql), values).fetch(&mut self.connection),
-            size,
-            batches,
-        )
-        .await
+        to.forward(sqlx::query_with(AssertSqlSafe(sql), values).fetch(&mut self.connection)).await
     }
 
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
-        let commits = self.admit(sql)?;
+        let commits = self.check_implicit_commits(sql)?;
         let result = self.send(sql).await;
         self.mark_start_if(commits, result).await
     }
@@ -397,7 +384,7 @@ impl Driver for MySqlDriver {
         Ok(())
     }
 
-    async fn displace(&mut self, owner: &Owner, checkpoints: &str) -> Result<(), DbErr> {
+    async fn take_over(&mut self, owner: &Owner, checkpoints: &str) -> Result<(), DbErr> {
         let Owner { instance, step, execution } = owner;
         let sql = format!(
             "SELECT JOB_EXECUTION_ID FROM {checkpoints} WHERE INSTANCE_UUID = ? AND STEP_NAME = ?"
@@ -465,7 +452,7 @@ impl Driver for MySqlDriver {
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
         let most_bytes = self.largest_packet / 2;
         let explain = |error: DbErr| match number_of(&error) {
-            Some(1242) if target.statement.sql(1, &DIALECT).contains(TRIPWIRE) => {
+            Some(1242) if target.statement.sql(1, &DIALECT).contains(FAILING_SUBQUERY) => {
                 failed(super::Violation::OtherKeyTaken)
             }
             _ => error,

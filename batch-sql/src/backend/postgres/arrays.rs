@@ -2,22 +2,20 @@
 
 use super::binary;
 use crate::{items::Items, shape::Target};
-use batch_core::row::Rows;
+use batch_core::row::{self, Rows, Schema};
 use sqlx::{
     Arguments, Encode, Postgres, Type,
     encode::IsNull,
     error::BoxDynError,
     postgres::{PgArgumentBuffer, PgArguments, PgTypeInfo, types::Oid},
 };
-use std::cell::Cell;
 
 struct Column<'r> {
-    rows: &'r Rows,
+    items: Items<'r>,
     index: usize,
-    element: u32,
-    array: u32,
-    /// Receives the total size of the arrays that have been encoded so far.
-    bytes: &'r Cell<usize>,
+    column: &'r row::Column,
+    /// The limit on the size of all the statement's arrays together.
+    most_bytes: usize,
 }
 
 impl Type<Postgres> for Column<'_> {
@@ -28,20 +26,26 @@ impl Type<Postgres> for Column<'_> {
 
 impl Encode<'_, Postgres> for Column<'_> {
     fn produces(&self) -> Option<PgTypeInfo> {
-        Some(PgTypeInfo::with_oid(Oid(self.array)))
+        Some(PgTypeInfo::with_oid(Oid(binary::types_for(self.column.kind).2)))
     }
 
     fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
-        let (dimensions, may_have_nulls, first) = (1, 1, 1);
-        for field in [dimensions, may_have_nulls, self.element, self.rows.len().try_into()?, first]
-        {
+        let (count, kind) = (self.items.count, self.column.kind);
+        let (dimensions, may_have_nulls, element, first) = (1, 1, binary::types_for(kind).1, 1);
+        for field in [dimensions, may_have_nulls, element, count.try_into()?, first] {
             buffer.extend_from_slice(&field.to_be_bytes());
         }
-        let kind = self.rows.schema().columns[self.index].kind;
-        for row in 0..self.rows.len() {
-            binary::encode(self.rows.row(row).cell(self.index), kind, buffer)?;
+        let values = Items { count, value: &|item, _| (self.items.value)(item, self.index) };
+        let mut cells = Rows::new(Schema::from_iter([self.column.clone()]));
+        for start in (0..count).step_by(binary::ITEMS_AT_ONCE) {
+            values.fill(start..count.min(start + binary::ITEMS_AT_ONCE), &mut cells)?;
+            for row in 0..cells.len() {
+                binary::encode(cells.row(row).cell(0), kind, buffer)?;
+            }
+            if buffer.len() > self.most_bytes {
+                return Err("the arrays are too large".into());
+            }
         }
-        self.bytes.set(buffer.len());
         Ok(IsNull::No)
     }
 }
@@ -56,13 +60,10 @@ pub fn statement(
     let numbers: Vec<_> = (1..=target.columns.len()).map(|number| format!("${number}")).collect();
     let sql =
         target.statement.selecting(&format!("SELECT * FROM unnest({})", numbers.join(", ")))?;
-    let (mut arguments, bytes) = (PgArguments::default(), Cell::new(0));
-    // If a value cannot be encoded, the caller falls back to another method, which reports the error.
-    let mut rows = Rows::new(target.schema.clone());
-    items.fill(0..items.count, &mut rows).ok()?;
+    let mut arguments = PgArguments::default();
     for (index, column) in target.schema.columns.iter().enumerate() {
-        let (_, element, array) = binary::types_for(column.kind);
-        arguments.add(Column { rows: &rows, index, element, array, bytes: &bytes }).ok()?;
+        // If a value cannot be encoded, the caller falls back to another method, which reports the error.
+        arguments.add(Column { items, index, column, most_bytes }).ok()?;
     }
-    (bytes.get() <= most_bytes).then_some((sql, arguments))
+    Some((sql, arguments))
 }

@@ -1,8 +1,11 @@
 //! Encodes values in PostgreSQL's binary format, for both COPY and arrays.
 
-use crate::{items::OTHER_TYPE, shape::Target, template::HOLE};
+use crate::{items::OTHER_TYPE, shape::Target, template::VALUE_MARK};
 use batch_core::row::{Cell, Kind};
 use sqlx::{Encode, Postgres, error::BoxDynError, postgres::PgArgumentBuffer};
+
+/// How many items are converted to cells at once. The number is small so that the cells stay in the CPU's cache.
+pub const ITEMS_AT_ONCE: usize = 16;
 
 /// The column types that accept this kind of value without conversion, then the OID of the first type and the OID of
 /// its array type. The OIDs of built-in types never change.
@@ -33,7 +36,7 @@ pub fn fits(target: &Target) -> bool {
     !target.columns.is_empty()
         && target.columns.iter().zip(&target.schema.columns).all(|(own, column)| {
             types_for(column.kind).0.contains(&&*own.sql_type)
-                && own.save_as == HOLE
+                && own.save_as == VALUE_MARK
                 && !own.is_generated
         })
 }

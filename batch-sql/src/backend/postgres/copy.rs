@@ -1,6 +1,6 @@
 //! PostgreSQL's binary COPY.
 
-use super::binary;
+use super::binary::{self, ITEMS_AT_ONCE};
 use crate::{
     error::{driver_error, failed},
     items::Items,
@@ -17,9 +17,6 @@ const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
 /// The data is sent in pieces of about this many bytes, so that the server loads one piece while we encode the next.
 const PIECE: usize = 16 * 1024;
-
-/// How many items are converted to cells at once. The number is small so that the cells stay in the CPU's cache.
-const ITEMS_AT_ONCE: usize = 16;
 
 /// The row counts at which COPY is faster without the server's row buffer. The buffer holds up to 1000 rows, and the
 /// cost of setting it up grows with the square of their number. A volatile WHERE condition turns the buffer off.

@@ -6,7 +6,7 @@ mod catalog;
 pub mod copy;
 mod pooler;
 
-use super::{Backend, Batches, Driver, bindable, check_server_url, forward, write_in_batches};
+use super::{Backend, Batches, Driver, bindable, check_server_url, write_in_batches};
 use crate::{
     dialect::{Dialect, KeySql},
     error::failed,
@@ -210,7 +210,7 @@ impl PostgresDriver {
         }
     }
 
-    async fn commit_behind(&mut self, statements: &str, more: bool) -> Result<(), DbErr> {
+    async fn commit_after(&mut self, statements: &str, more: bool) -> Result<(), DbErr> {
         let lazily = if self.is_durable { "" } else { "SET LOCAL synchronous_commit = off; " };
         self.send(&format!("{statements}{lazily}COMMIT; {}", if more { &self.begin } else { "" }))
             .await?;
@@ -220,7 +220,7 @@ impl PostgresDriver {
 
     /// Opens a transaction if the connection is pooled and has none, and returns whether it opened one. Outside a
     /// transaction, a pooler could prepare a statement on one server connection and run it on another.
-    async fn enter(&mut self) -> Result<bool, DbErr> {
+    async fn begin_if_pooled(&mut self) -> Result<bool, DbErr> {
         let is_needed = self.pooled.is_some() && !self.is_open;
         if is_needed {
             self.begin(true).await?;
@@ -228,8 +228,12 @@ impl PostgresDriver {
         Ok(is_needed)
     }
 
-    async fn leave<T>(&mut self, has_entered: bool, result: Result<T, DbErr>) -> Result<T, DbErr> {
-        if !has_entered {
+    async fn end_if_begun<T>(
+        &mut self,
+        has_begun: bool,
+        result: Result<T, DbErr>,
+    ) -> Result<T, DbErr> {
+        if !has_begun {
             return result;
         }
         let committed = if result.is_ok() { self.commit(false).await } else { Ok(()) };
@@ -241,41 +245,35 @@ impl PostgresDriver {
 #[async_trait]
 impl Driver for PostgresDriver {
     async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr> {
-        let (query, has_entered) =
-            (sqlx::query_with(AssertSqlSafe(sql), bindable(values)?), self.enter().await?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), bindable(values)?);
+        let has_begun = self.begin_if_pooled().await?;
         let result = query.persistent(self.pooled.is_none()).execute(&mut self.connection).await;
-        self.leave(has_entered, result.map(Into::into).map_err(failed)).await
+        self.end_if_begun(has_begun, result.map(Into::into).map_err(failed)).await
     }
 
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr> {
-        let (query, has_entered) =
-            (sqlx::query_with(AssertSqlSafe(sql), bindable(values)?), self.enter().await?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), bindable(values)?);
+        let has_begun = self.begin_if_pooled().await?;
         let rows = query
             .persistent(self.pooled.is_none())
             .fetch_all(&mut self.connection)
             .await
             .map_err(failed);
-        self.leave(has_entered, rows.map(|rows| rows.into_iter().map(Into::into).collect())).await
+        self.end_if_begun(has_begun, rows.map(|rows| rows.into_iter().map(Into::into).collect()))
+            .await
     }
 
-    async fn stream(
-        &mut self,
-        sql: String,
-        values: Values,
-        size: usize,
-        batches: &Batches,
-    ) -> Result<(), DbErr> {
-        let (query, has_entered) =
-            (sqlx::query_with(AssertSqlSafe(sql), bindable(values)?), self.enter().await?);
-        let forwarded =
-            forward(query.persistent(false).fetch(&mut self.connection), size, batches).await;
-        self.leave(has_entered, forwarded).await
+    async fn stream(&mut self, sql: String, values: Values, to: Batches) -> Result<(), DbErr> {
+        let query = sqlx::query_with(AssertSqlSafe(sql), bindable(values)?);
+        let has_begun = self.begin_if_pooled().await?;
+        let forwarded = to.forward(query.persistent(false).fetch(&mut self.connection)).await;
+        self.end_if_begun(has_begun, forwarded).await
     }
 
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
-        let has_entered = self.enter().await?;
+        let has_begun = self.begin_if_pooled().await?;
         let result = self.send(sql).await;
-        self.leave(has_entered, result).await
+        self.end_if_begun(has_begun, result).await
     }
 
     async fn begin(&mut self, durable: bool) -> Result<(), DbErr> {
@@ -295,7 +293,7 @@ impl Driver for PostgresDriver {
     }
 
     async fn commit(&mut self, more: bool) -> Result<(), DbErr> {
-        self.commit_behind("", more).await
+        self.commit_after("", more).await
     }
 
     /// Updates and commits in one round trip. Unless exactly one row has changed, a cast fails on purpose, and the
@@ -312,7 +310,7 @@ impl Driver for PostgresDriver {
             "WITH changed AS ({update} RETURNING 1) \
              SELECT (CASE count(*) WHEN 1 THEN '1' ELSE '{UNCHANGED}' END)::int FROM changed; "
         );
-        match self.commit_behind(&guarded, more).await {
+        match self.commit_after(&guarded, more).await {
             Err(error) if error.to_string().contains(UNCHANGED) => Ok(false),
             committed => committed.map(|()| true),
         }
@@ -384,7 +382,7 @@ impl Driver for PostgresDriver {
         self.execute(sql.to_owned(), Values(vec![lock_key(name).into()])).await.map(drop)
     }
 
-    async fn displace(&mut self, owner: &Owner, _: &str) -> Result<(), DbErr> {
+    async fn take_over(&mut self, owner: &Owner, _: &str) -> Result<(), DbErr> {
         let step = format!("batch {:x} ", lock_key(&format!("{} {}", owner.instance, owner.step)));
         let name = format!("{step}{:012}", owner.execution);
         // Turn notices off. Nothing reads them during a COPY, so enough of them would block both client and server.

@@ -2,7 +2,7 @@
 
 pub mod write;
 
-use super::{Backend, Batches, Driver, forward};
+use super::{Backend, Batches, Driver};
 use crate::{
     dialect::{Dialect, KeySql},
     error::{cannot_connect, failed, fatal},
@@ -97,13 +97,13 @@ impl Backend for Sqlite {
             path: self.options.get_filename().canonicalize().map_err(failed)?,
             backend: self.clone(),
             state: Arc::default(),
-            turnstile: None,
+            queue_lock: None,
             is_durable: true,
             old_orphans: None,
             locks: HashMap::new(),
         };
         if driver.scalar::<String>("PRAGMA journal_mode").await? != "wal" {
-            driver.in_turn("PRAGMA journal_mode = WAL").await?;
+            driver.execute_queued("PRAGMA journal_mode = WAL").await?;
         }
         if read_only {
             driver.script("PRAGMA query_only = ON").await?;
@@ -126,7 +126,7 @@ struct SqliteDriver {
     path: PathBuf,
     backend: Sqlite,
     state: Arc<TransactionState>,
-    turnstile: Option<File>,
+    queue_lock: Option<File>,
     is_durable: bool,
     /// How many rows already violated a deferred foreign key, apart from this step's writes. They are counted on first
     /// need.
@@ -151,24 +151,26 @@ impl SqliteDriver {
     /// Runs a statement that takes the write lock, and holds a lock on the `-turn` file while the statement waits.
     ///
     /// SQLite does not queue its writers, so without the file a busy step would starve every other writer.
-    async fn in_turn(&mut self, sql: &str) -> Result<(), DbErr> {
-        let turnstile = match self.turnstile.take() {
+    async fn execute_queued(&mut self, sql: &str) -> Result<(), DbErr> {
+        let queue_lock = match self.queue_lock.take() {
             Some(file) => file,
-            None => File::create(self.beside("turn")).map_err(|error| self.unwritable(&error))?,
+            None => {
+                File::create(self.sibling_file("turn")).map_err(|error| self.unwritable(&error))?
+            }
         };
         // After the deadline, go on without the file. Its holder is frozen, or waits for the same write lock as we do.
         let deadline = Instant::now() + BUSY_TIMEOUT;
-        while matches!(turnstile.try_lock(), Err(std::fs::TryLockError::WouldBlock))
+        while matches!(queue_lock.try_lock(), Err(std::fs::TryLockError::WouldBlock))
             && Instant::now() < deadline
         {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         let result = self.script(sql).await;
-        self.turnstile = turnstile.unlock().is_ok().then_some(turnstile);
+        self.queue_lock = queue_lock.unlock().is_ok().then_some(queue_lock);
         result.map(drop)
     }
 
-    fn beside(&self, suffix: &str) -> PathBuf {
+    fn sibling_file(&self, suffix: &str) -> PathBuf {
         let mut name = self.path.clone().into_os_string();
         name.push(format!("-{suffix}"));
         name.into()
@@ -200,15 +202,9 @@ impl Driver for SqliteDriver {
         Ok(rows.into_iter().map(Into::into).collect())
     }
 
-    async fn stream(
-        &mut self,
-        sql: String,
-        values: Values,
-        size: usize,
-        batches: &Batches,
-    ) -> Result<(), DbErr> {
+    async fn stream(&mut self, sql: String, values: Values, to: Batches) -> Result<(), DbErr> {
         let query = sqlx::query_with(AssertSqlSafe(sql), write::bindable(values)?);
-        forward(query.fetch(&mut self.connection), size, batches).await
+        to.forward(query.fetch(&mut self.connection)).await
     }
 
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
@@ -227,7 +223,7 @@ impl Driver for SqliteDriver {
             self.is_durable = durable;
         }
         // A deferred transaction would fail at its first write, without waiting, if another connection were writing.
-        self.in_turn("BEGIN IMMEDIATE").await?;
+        self.execute_queued("BEGIN IMMEDIATE").await?;
         self.state.was_rolled_back.store(false, SeqCst);
         self.state.is_open.store(true, SeqCst);
         Ok(())
@@ -279,13 +275,14 @@ impl Driver for SqliteDriver {
     }
 
     async fn try_lock(&mut self, name: &str) -> Result<bool, DbErr> {
-        let file = open_locked(&self.beside(name)).map_err(|error| self.unwritable(&error))?;
+        let file =
+            open_locked(&self.sibling_file(name)).map_err(|error| self.unwritable(&error))?;
         Ok(file.map(|file| self.locks.insert(name.to_owned(), file)).is_some())
     }
 
     async fn unlock(&mut self, name: &str) -> Result<(), DbErr> {
         let Some(_still_locked) = self.locks.remove(name) else { return Ok(()) };
-        std::fs::remove_file(self.beside(name)).map_err(|error| self.unwritable(&error))
+        std::fs::remove_file(self.sibling_file(name)).map_err(|error| self.unwritable(&error))
     }
 
     async fn break_lock(&mut self, _name: &str) -> Result<(), DbErr> {
@@ -293,7 +290,7 @@ impl Driver for SqliteDriver {
         Ok(())
     }
 
-    async fn displace(&mut self, _: &Owner, _: &str) -> Result<(), DbErr> {
+    async fn take_over(&mut self, _: &Owner, _: &str) -> Result<(), DbErr> {
         // There is nothing to end: an earlier owner's connections never outlive its lock.
         Ok(())
     }
@@ -394,7 +391,7 @@ pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
 }
 
 /// Detects text that is not UTF-8. As a key, such text would be bound as bytes, which sort after all text.
-pub fn sorts_oddly(row: &sqlx::sqlite::SqliteRow, column: &str) -> Option<&'static str> {
+pub fn unpageable_key(row: &sqlx::sqlite::SqliteRow, column: &str) -> Option<&'static str> {
     use sqlx::{Row, TypeInfo, ValueRef};
     let is_text = row.try_get_raw(column).ok()?.type_info().name() == "TEXT";
     (is_text && row.try_get::<&str, _>(column).is_err())

@@ -68,14 +68,13 @@ impl Encoded {
         cells: &mut Rows,
     ) -> Result<Self, DbErr> {
         let mut encoded = Self { arguments: SqliteArguments::default(), texts: Vec::new() };
-        if !has_only_cells(target) {
+        if !has_only_cells(target) || rows.fill(batch.clone(), cells).is_err() {
             let values = target.statement.values(rows, batch);
             target.check(&values, &DIALECT)?;
             encoded.arguments = IntoArguments::<sqlx::Sqlite>::into_arguments(bindable(values)?);
             return Ok(encoded);
         }
         encoded.arguments.reserve(batch.len() * target.columns.len(), 0);
-        rows.fill(batch, cells)?;
         for row in 0..cells.len() {
             for (cell, column) in cells.row(row).cells().zip(&target.columns) {
                 if let Cell::Decimal { units, scale } = cell {
@@ -87,7 +86,7 @@ impl Encoded {
         Ok(encoded)
     }
 
-    /// Binds the same value as sea-orm would.
+    /// Binds the same value as sea-orm would, except that a decimal zero never has a minus sign.
     #[inline]
     fn add(&mut self, cell: Cell<'_>) -> Result<(), BoxError> {
         match cell {

@@ -381,11 +381,11 @@ impl Repository for Mortal {
         self.0.forget_identity(instance, identity).await
     }
 
-    async fn lock(&self, lock: Lock<'_>) -> Result<bool, BoxError> {
+    async fn lock(&self, lock: &Lock) -> Result<bool, BoxError> {
         self.0.lock(lock).await
     }
 
-    async fn unlock(&self, lock: Lock<'_>) {
+    async fn unlock(&self, lock: &Lock) {
         self.0.unlock(lock).await;
     }
 

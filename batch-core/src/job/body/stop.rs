@@ -11,8 +11,8 @@ impl Job {
     /// Stops the job with this exit status. The restart that follows goes on past this point.
     pub async fn stop(&self, exit_status: &str) -> Result<(), Failure> {
         let nth = {
-            let mut gates = self.state.gates.borrow_mut();
-            let met = gates.entry(format!("{}{exit_status}", self.prefix)).or_default();
+            let mut stops_reached = self.state.stops_reached.borrow_mut();
+            let met = stops_reached.entry(format!("{}{exit_status}", self.prefix)).or_default();
             *met += 1;
             *met
         };
@@ -20,13 +20,14 @@ impl Job {
         if self.passes(&name, exit_status).await? {
             return Ok(());
         }
-        self.state.gate.replace(Some(exit_status.to_owned()));
+        self.state.stop_status.replace(Some(exit_status.to_owned()));
         self.leave(Err(Halt::Stopped)).await
     }
 
     /// Whether the instance has passed this stop before, or passes it now.
     async fn passes(&self, name: &str, exit_status: &str) -> Result<bool, BoxError> {
-        let State { shared, last, earlier, replayed, entered, has_opened_gate, .. } = &*self.state;
+        let State { shared, last, earlier, replayed, entered, has_passed_a_stop, .. } =
+            &*self.state;
         // Version 1 of the history has a step for each stop that was passed.
         if earlier.contains_key(name) || replayed.contains_key(name) {
             entered.borrow_mut().insert(name.to_owned());
@@ -44,7 +45,7 @@ impl Job {
             .as_ref()
             .is_some_and(|last| last.status == Status::Stopped && last.exit_status == exit_status);
         // One restart passes only one stop, even if a later stop has the same exit status.
-        if !has_stopped_here || has_opened_gate.replace(true) {
+        if !has_stopped_here || has_passed_a_stop.replace(true) {
             return Ok(false);
         }
         notes.put(&key, &execution.id).await.map(|_| true)
