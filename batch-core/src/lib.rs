@@ -92,6 +92,7 @@ pub mod __private {
         mutex::locked,
         passwords::{hide_passwords, lacks_password, password_variable, without_passwords},
         pipeline::{Handler, Outcome, StepStruct},
+        row::digits::Digits,
         rules::{pause, pause_blocking},
         store::{checkpoint::grouped, record::name_in_code},
     };

@@ -1,9 +1,12 @@
 //! gzip and zstd, by a file's extension.
 
-use crate::file_names::{has_extension, is_zstd};
+use crate::{
+    file_names::{has_extension, is_zstd},
+    gzip::{Member, Members},
+};
 use batch_core::BoxError;
 use std::{
-    io::{self, Read, Write},
+    io::{self, BufReader, Read},
     path::Path,
 };
 
@@ -35,20 +38,22 @@ impl Compression {
     /// Decompresses every gzip member or zstd frame in turn. Reading fails if the last of them is incomplete.
     pub fn decoder(self, bytes: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
         Ok(match self {
-            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
+            Self::Gzip => Box::new(Members::of(BufReader::with_capacity(1 << 15, bytes))),
             #[cfg(feature = "zstd")]
             Self::Zstd => Box::new(zstd::Decoder::new(bytes)?),
         })
     }
 
-    /// Compresses `bytes` into one complete gzip member or zstd frame, so that the file stays valid
-    /// if it is truncated after them.
-    pub fn compress(self, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    /// Compresses the next piece of a file, after which the file can be cut back and continued. `member` is the gzip member
+    /// that earlier pieces have begun. With zstd, each piece is a frame of its own.
+    pub fn compress(
+        self,
+        bytes: &[u8],
+        member: &mut Option<Member>,
+        is_last: bool,
+    ) -> io::Result<Vec<u8>> {
         match self {
-            Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-                encoder.write_all(bytes).and_then(|()| encoder.finish())
-            }
+            Self::Gzip => Member::add(member, bytes, is_last),
             #[cfg(feature = "zstd")]
             Self::Zstd => {
                 let mut encoder = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;

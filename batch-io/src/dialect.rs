@@ -1,10 +1,14 @@
 //! A reader's options for what cannot be detected from a file, such as its encoding or the order of day and month.
 
-use crate::error::{Flaw, needs};
+use crate::{
+    error::{Flaw, needs},
+    value::times,
+};
 use batch_core::{
     Context,
     fault::{NeedsSetting, Refusal},
 };
+use chrono::FixedOffset;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use std::{cell::Cell, collections::BTreeMap};
@@ -34,6 +38,9 @@ pub enum DecimalMark {
     Comma,
 }
 
+/// The value of the option `escape` for the text that MySQL and PostgreSQL export, which has backslashes and no quotes.
+pub const UNQUOTED: &str = "unquoted";
+
 /// Options by name, as `--set` spells them.
 pub type Options = BTreeMap<String, String>;
 
@@ -46,6 +53,17 @@ pub struct Dialect {
     pub date_order: Option<DateOrder>,
     pub date_format: Option<String>,
     pub decimal_mark: Option<DecimalMark>,
+    /// The sign or code that may stand beside a number.
+    pub currency: Option<String>,
+    /// The texts that stand for a missing value, if the file has such marks.
+    pub nulls: Option<Vec<String>>,
+    pub trims: bool,
+    /// The optional fields that the file is known to have no column for.
+    pub absent: Vec<String>,
+    /// The offset of times that name none.
+    pub time_zone: Option<FixedOffset>,
+    /// Whether the current file has semicolons between its fields, as files with a decimal comma do.
+    pub has_semicolons: Cell<bool>,
     /// Whether a quoted field may hold lines that look like records.
     pub is_multiline: bool,
     pub skip_lines: usize,
@@ -120,8 +138,19 @@ impl Dialect {
             &[mark] if mark.is_ascii_punctuation() => Some(Some(mark)),
             _ => None,
         };
-        let quote =
-            given.parse("quote", "one ASCII mark, or none", "none", mark)?.unwrap_or(Some(b'"'));
+        let list = |name| {
+            options.get(name).map(|list| list.split(',').map(str::to_owned).collect::<Vec<_>>())
+        };
+        let is_unquoted = text("escape").as_deref() == Some(UNQUOTED);
+        let escape = |text: &str| mark(if is_unquoted { "\\" } else { text });
+        let escape =
+            given.parse("escape", "one ASCII mark, unquoted or none", "none", escape)?.flatten();
+        let quote = given
+            .parse("quote", "one ASCII mark, or none", "none", mark)?
+            .unwrap_or(Some(b'"'))
+            .filter(|_| !is_unquoted);
+        let zone =
+            |text: &str| if text == "none" { Some(None) } else { times::offset(text).map(Some) };
         let separator = |text: &str| {
             let is_reserved = |byte| Some(byte) == quote || byte == b'\r' || byte == b'\n';
             let text = if text == "tab" || text == "\\t" { "\t" } else { text };
@@ -137,7 +166,17 @@ impl Dialect {
                 separator,
             )?,
             quote,
-            escape: given.parse("escape", "one ASCII mark, or none", "none", mark)?.flatten(),
+            escape,
+            currency: text("currency").filter(|sign| sign != "none"),
+            // Where backslashes take the place of quotes, `\N` cannot be text.
+            nulls: list("null").or_else(|| {
+                (quote.is_none() && escape == Some(b'\\')).then(|| vec!["\\N".to_owned()])
+            }),
+            trims: options.contains_key("trim"),
+            absent: list("absent").unwrap_or_default(),
+            time_zone: given
+                .parse("time-zone", "UTC, an offset such as +01:00, or none", "UTC", zone)?
+                .flatten(),
             encoding: given.parse(
                 "encoding",
                 "a name such as utf-8, utf-16le or shift_jis",
@@ -165,6 +204,17 @@ impl Dialect {
             options,
             ..Self::default()
         })
+    }
+
+    /// Whether the option has been set, even if to its default. The reader then asks no more questions about it.
+    pub fn is_set(&self, option: &str) -> bool {
+        self.options.contains_key(option)
+    }
+
+    /// The setting that adds `value` to an option that takes a list.
+    pub fn adding(&self, option: &str, value: &str) -> String {
+        let earlier = self.options.get(option).map(|list| format!("{list},"));
+        format!("{option}={}{value}", earlier.unwrap_or_default())
     }
 
     pub fn note(&self, change: impl FnOnce(&mut Seen)) {

@@ -143,11 +143,22 @@ impl Flaw {
         matches!(*self.0, Problem::Layout(_) | Problem::Missing(_))
     }
 
+    pub(crate) fn may_be_skipped(&self) -> bool {
+        !matches!(*self.0, Problem::Ambiguous(_) | Problem::File(_))
+    }
+
+    /// Makes the first record's problem fail the step, since none of the file's records can be read.
+    pub(crate) fn in_all_records(self, records: usize) -> Self {
+        Problem::File(format!(
+        "{self}\nNone of the file's {records} records can be read; check that this is the right file, and whether it needs an option such as date-format."
+    )).into()
+    }
+
     #[cold]
     pub(crate) fn in_record(self, line: Option<u64>, record: &[u8]) -> ReadError {
-        match *self.0 {
-            Problem::Ambiguous(_) | Problem::File(_) => ReadError::Input(self.of_file()),
-            _ => ParseError::new(self.to_string(), line, record).into(),
+        match self.may_be_skipped() {
+            true => ParseError::new(self.to_string(), line, record).into(),
+            false => ReadError::Input(self.of_file()),
         }
     }
 }

@@ -18,6 +18,7 @@ mod error;
 mod export;
 mod file_names;
 mod format;
+mod gzip;
 #[cfg(feature = "http")]
 pub mod http;
 #[cfg(feature = "kafka")]

@@ -1,10 +1,11 @@
 //! The SQL syntax and capabilities that differ between databases.
 
 use sea_orm::{DbBackend, DbErr, QueryResult, Value};
+use std::ops::RangeInclusive;
 
-/// Builds an UPDATE of many rows. The arguments are the table, the column list, one row of values, the condition that
-/// joins the table `t` to the values `v`, and the columns to change.
-type Update = fn(&str, &str, &str, &str, &[String]) -> Pieces;
+/// Builds an UPDATE of many rows. The arguments are the table, the columns (each with whether it is text outside the
+/// key), one row of values, the condition that joins the table `t` to the values `v`, and the columns to change.
+type Update = fn(&str, &[(String, bool)], &str, &str, &[String]) -> Pieces;
 
 /// The parts of a statement for many rows: the start, one row, the separator between rows, and the end.
 type Pieces = (String, String, &'static str, String);
@@ -34,6 +35,9 @@ impl KeySql {
     };
 }
 
+/// A comment that makes MySQL's driver run the statement in UTC.
+pub const RUNS_IN_UTC: &str = "/* batch: in UTC */";
+
 /// One database's SQL syntax and capabilities.
 pub struct Dialect {
     pub kind: DbBackend,
@@ -50,6 +54,16 @@ pub struct Dialect {
     pub decimals_are_text: bool,
     /// Whether the values in one column may have different types in different rows.
     pub types_are_per_value: bool,
+    pub has_booleans: bool,
+    pub text_takes_nul: bool,
+    /// Whether a float column holds NaN and the infinities.
+    pub floats_take_nan: bool,
+    /// The years that a date may have.
+    pub years: RangeInclusive<i32>,
+    /// Whether the driver converts a value to a field's type even if that changes the value.
+    pub decodes_loosely: bool,
+    /// Expressions of types such that no field can be read from all of them.
+    pub probes: &'static [&'static str],
     pub most_binds: usize,
     /// The placeholder for the parameter with this number, from 1.
     pub placeholder: fn(usize) -> String,
@@ -103,6 +117,12 @@ impl Dialect {
         types: &[],
         decimals_are_text: false,
         types_are_per_value: false,
+        has_booleans: false,
+        text_takes_nul: true,
+        floats_take_nan: false,
+        years: 0..=9999,
+        decodes_loosely: true,
+        probes: &["x'00'", "1e300"],
         most_binds: 0,
         placeholder: |_| "?".to_owned(),
         keys: KeySql::PLAIN,
@@ -129,7 +149,13 @@ impl Dialect {
                 ") UPDATE {table} AS t SET {} FROM batch_values AS v WHERE {matching}",
                 changes.join(", ")
             );
-            (format!("WITH batch_values ({columns}) AS (VALUES "), format!("({row})"), ",", tail)
+            let names: Vec<_> = columns.iter().map(|(name, _)| &**name).collect();
+            (
+                format!("WITH batch_values ({}) AS (VALUES ", names.join(", ")),
+                format!("({row})"),
+                ",",
+                tail,
+            )
         },
     };
 

@@ -1,20 +1,17 @@
 //! The values that a statement writes, and their conversion from sea-orm's values to the cells that the fast paths
 //! encode.
 
-use crate::error::{does_not_fit, fatal};
+use crate::{error::fatal, fit::Misfit};
 use batch_core::row::{Cell, Kind, Rows};
-use rust_decimal::Decimal;
+
 use sea_orm::{DbErr, Value, sea_query::ArrayType};
 use std::ops::Range;
 
-/// How many significant digits of a decimal survive when it is stored as a float.
-const DIGITS_OF_A_FLOAT: u32 = 15;
-
-/// The items to write. `value(row, column)` returns one value of one item.
+/// The items to write. `value(row, column)` returns one value of one item, fitted to its column.
 #[derive(Clone, Copy)]
 pub struct Items<'a> {
     pub count: usize,
-    pub value: &'a dyn Fn(usize, usize) -> Value,
+    pub value: &'a dyn Fn(usize, usize) -> Result<Value, Box<Misfit>>,
 }
 
 impl Items<'_> {
@@ -24,7 +21,7 @@ impl Items<'_> {
         rows.truncate(0);
         for item in items {
             for column in 0..columns {
-                push(&(self.value)(item, column), rows)?;
+                push(&(self.value)(item, column)?, rows)?;
             }
         }
         Ok(())
@@ -84,33 +81,4 @@ pub fn kind_of(value_type: &ArrayType) -> Kind {
         | ArrayType::ChronoDateTimeWithTimeZone => Kind::Timestamp { is_utc: true },
         _ => Kind::Other,
     }
-}
-
-/// Refuses a decimal that a SQLite column of this type would round.
-pub fn check_fits(value: &Value, column: &str, sql_type: &str) -> Result<(), DbErr> {
-    let Value::Decimal(Some(decimal)) = value else { return Ok(()) };
-    check_digits(decimal.mantissa(), decimal.scale() as u8, column, sql_type)
-}
-
-#[inline]
-pub fn check_digits(units: i128, scale: u8, column: &str, sql_type: &str) -> Result<(), DbErr> {
-    let is_long = |units: i128| units.unsigned_abs() >= 10_u128.pow(DIGITS_OF_A_FLOAT);
-    let shortest = || {
-        Decimal::try_from_i128_with_scale(units, scale.into())
-            .map_or(units, |number| number.normalize().mantissa())
-    };
-    if is_long(units) && is_long(shortest()) && !keeps_text(sql_type) {
-        let decimal = Cell::Decimal { units, scale }.as_text(str::to_owned).unwrap_or_default();
-        return Err(does_not_fit(format!(
-            "column `{column}` would round {decimal}, since SQLite stores {sql_type} as a float; make it a text column"
-        )));
-    }
-    Ok(())
-}
-
-/// Whether a column of this declared type stores text unchanged, by SQLite's rules of type affinity.
-fn keeps_text(declared_type: &str) -> bool {
-    let declared = declared_type.to_ascii_uppercase();
-    let is_textual = ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
-    declared.is_empty() || (is_textual && !declared.contains("INT"))
 }

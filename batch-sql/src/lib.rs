@@ -8,6 +8,7 @@ mod classes;
 mod database;
 mod dialect;
 mod error;
+mod fit;
 mod items;
 mod locate;
 mod lookup;
@@ -23,10 +24,12 @@ mod template;
 #[cfg(feature = "testing")]
 mod testing;
 mod text;
+mod tokens;
 mod tx;
 mod write;
 
 pub use database::{SqlDatabase, Tables};
+pub use fit::Rounding;
 pub use lookup::Lookup;
 pub use pool::PoolOptions;
 pub use prune::Pruned;

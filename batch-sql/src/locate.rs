@@ -2,6 +2,7 @@
 
 use crate::{
     error::fatal,
+    fit::Fit,
     session::Session,
     shape::{Shape, Table, TableColumn},
 };
@@ -16,20 +17,16 @@ impl Shape {
         let catalog = catalog
             .ok_or_else(|| fatal(format!("there is no table `{table}` in {place}; {advice}")))?;
         let columns = self.columns.iter().map(|wanted| {
-            let found = catalog.columns.iter().find(|column| {
-                column.name == wanted.name || (catalog.ignores_case && column.name.eq_ignore_ascii_case(wanted.name))
-            });
-            let found = found.ok_or_else(|| {
-                let present: Vec<_> = catalog.columns.iter().map(|column| column.name.as_str()).collect();
+            let found = catalog.column(wanted.name).ok_or_else(|| {
+let present: Vec<_> = catalog.columns.iter().map(|column| column.name.as_str()).collect();
                 fatal(format!(
                     "the table `{table}` in {place} has no column `{}`, only {}; add it, or take it out of the entity",
                     wanted.name,
                     present.join(", ")
                 ))
             })?;
-            Ok(TableColumn {
-                name: wanted.name,
-                value_type: wanted.value_type.clone(),
+            let fit = if wanted.is_stored_directly() { Fit::to(found, session.dialect()) } else { Fit::none(session.dialect()) };
+Ok(TableColumn { name: wanted.name, value_type: fit.sent_as(&wanted.value_type), fit,
                 sql_type: found.sql_type.clone(),
                 is_generated: found.is_generated,
                 save_as: wanted.save_as.clone(),

@@ -2,13 +2,14 @@
 
 use crate::{
     dialect::Dialect,
-    items::{check_fits, kind_of},
+    fit::{ColumnType, Fit},
+    items::kind_of,
     template::{Template, VALUE_MARK},
 };
 use batch_core::row;
 use sea_orm::{
-    ColumnTrait, DbBackend, DbErr, EntityTrait, IdenStatic, Iterable, ModelTrait,
-    PrimaryKeyToColumn, Schema, Values,
+    ColumnTrait, DbBackend, EntityTrait, IdenStatic, Iterable, ModelTrait, PrimaryKeyToColumn,
+    Schema,
     sea_query::{
         self, ArrayType, ColumnDef, Expr, Query, TableCreateStatement,
         extension::postgres::TypeCreateStatement,
@@ -35,6 +36,12 @@ pub struct ShapeColumn {
 }
 
 impl ShapeColumn {
+    /// Whether the field's value goes into the column as it is, or through a cast. Any other expression stores a value
+    /// of the user's own making.
+    pub fn is_stored_directly(&self) -> bool {
+        self.save_as == VALUE_MARK || self.save_as.starts_with(&format!("CAST({VALUE_MARK} AS "))
+    }
+
     /// The expression that selects this column, given the column's quoted name.
     pub fn select(&self, column: &str) -> String {
         self.select_as.replace(VALUE_MARK, column)
@@ -99,6 +106,14 @@ pub struct Catalog {
     pub behaviour: Behaviour,
 }
 
+impl Catalog {
+    pub fn column(&self, name: &str) -> Option<&CatalogColumn> {
+        self.columns.iter().find(|column| {
+            column.name == name || (self.ignores_case && column.name.eq_ignore_ascii_case(name))
+        })
+    }
+}
+
 /// What a table does with the rows that are written to it.
 #[derive(Clone)]
 pub struct Behaviour {
@@ -137,7 +152,13 @@ impl Events {
 
 pub struct CatalogColumn {
     pub name: String,
+    /// The name of the column's type, without any length or scale.
     pub sql_type: String,
+    /// The type as it is declared, such as `numeric(10,2)`.
+    pub declared: String,
+    pub column_type: ColumnType,
+    /// Whether an INSERT without a list of columns passes over this column.
+    pub is_hidden: bool,
     pub is_generated: bool,
 }
 
@@ -153,7 +174,9 @@ pub struct Table {
 #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only COPY reads some fields"))]
 pub struct TableColumn {
     pub name: &'static str,
+    /// The type of the field's values once they are fitted to the column.
     pub value_type: ArrayType,
+    pub fit: Fit,
     pub sql_type: String,
     pub is_generated: bool,
     /// The SQL expression that stores a value, with a [`VALUE_MARK`] for the value.
@@ -166,6 +189,8 @@ pub struct Target {
     pub statement: Template,
     /// The columns that the statement binds. Empty if they are unknown, as for raw SQL.
     pub columns: Vec<TableColumn>,
+    /// For each value of a row, how it is fitted to its column.
+    pub fits: Vec<Fit>,
     /// The schema of `columns`, for converting the items to rows of cells.
     pub schema: Arc<row::Schema>,
     /// The table and its columns, if the statement is a plain insert that a bulk load may replace.
@@ -178,18 +203,9 @@ impl Target {
         Self {
             statement,
             schema: Arc::new(columns.iter().map(column).collect()),
+            fits: columns.iter().map(|column| column.fit.clone()).collect(),
             columns,
             bulk_load,
         }
-    }
-
-    /// Refuses a decimal that SQLite would round because its column is not a text column.
-    pub fn check(&self, values: &Values, dialect: &Dialect) -> Result<(), DbErr> {
-        let columns = self.columns.iter().cycle().take_while(|_| dialect.decimals_are_text);
-        values
-            .0
-            .iter()
-            .zip(columns)
-            .try_for_each(|(value, column)| check_fits(value, column.name, &column.sql_type))
     }
 }

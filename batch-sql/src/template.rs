@@ -1,7 +1,7 @@
 //! A template from which a statement for any number of rows is built.
 
 use crate::{dialect::Dialect, items::Items};
-use sea_orm::{Value, Values};
+use sea_orm::{DbErr, Value, Values};
 use std::{
     ops::Range,
     sync::{Arc, OnceLock},
@@ -68,11 +68,13 @@ impl Template {
         Some(format!("{}{query}{}", self.head.strip_suffix("VALUES ")?, self.tail))
     }
 
-    pub fn values(&self, rows: Items<'_>, batch: Range<usize>) -> Values {
+    pub fn values(&self, rows: Items<'_>, batch: Range<usize>) -> Result<Values, DbErr> {
         let mut values: Vec<Value> = Vec::with_capacity(batch.len() * self.values_in_row);
         for row in batch {
-            values.extend((0..self.values_in_row).map(|column| (rows.value)(row, column)));
+            for column in 0..self.values_in_row {
+                values.push((rows.value)(row, column)?);
+            }
         }
-        Values(values)
+        Ok(Values(values))
     }
 }

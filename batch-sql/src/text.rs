@@ -15,7 +15,8 @@ pub fn code_of(sql: &str, dialect: &Dialect) -> String {
     code
 }
 
-fn length_to_hide(rest: &str, follows_word: bool, dialect: &Dialect) -> usize {
+/// The length of the comment or quoted section that `rest` starts with, or 0.
+pub fn length_to_hide(rest: &str, follows_word: bool, dialect: &Dialect) -> usize {
     let until = |start: usize, end: &str| {
         rest[start..].find(end).map_or(rest.len(), |at| start + at + end.len())
     };
@@ -47,7 +48,7 @@ fn length_to_hide(rest: &str, follows_word: bool, dialect: &Dialect) -> usize {
     }
 }
 
-fn is_of_name(letter: char) -> bool {
+pub fn is_of_name(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
@@ -85,44 +86,6 @@ impl Named {
         named.pieces.push(sql[start..end].to_owned());
         named
     }
-}
-
-/// Returns the statement's verb, ignoring any `WITH` clause. If the statement starts with its verb, also returns the
-/// quoted name of the table that it changes.
-pub fn verb_and_table(sql: &str, dialect: &Dialect) -> (String, Option<String>) {
-    let (code, mut depth) = (code_of(sql, dialect), 0);
-    let blanked = |letter: char| {
-        depth += i32::from(letter == '(');
-        let is_inside = depth > 0;
-        depth -= i32::from(letter == ')');
-        if is_inside { " ".repeat(letter.len_utf8()) } else { letter.to_string() }
-    };
-    let outer: String = code.chars().map(blanked).collect();
-    let is_verb = |word: &String| {
-        ["SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE", "MERGE", "CALL"].contains(&&**word)
-    };
-    let verb = words(&outer).find(is_verb).unwrap_or_default();
-    let mut tokens = sql
-        .split(|letter: char| letter.is_whitespace() || letter == '(')
-        .filter(|token| !token.is_empty());
-    let is_filler = |token: &&str| {
-        ["INTO", "FROM", "IGNORE", "OR", "REPLACE", "ONLY"]
-            .iter()
-            .any(|word| token.eq_ignore_ascii_case(word))
-    };
-    let name = tokens
-        .next()
-        .filter(|first| first.eq_ignore_ascii_case(&verb))
-        .and_then(|_| tokens.find(|token| !is_filler(token)));
-    let quoted = |part: &str| match part
-        .strip_prefix(dialect.quote)
-        .and_then(|rest| rest.strip_suffix(dialect.quote))
-    {
-        Some(inside) => dialect.quoted(inside),
-        None if dialect.folds_names => dialect.quoted(&part.to_lowercase()),
-        None => dialect.quoted(part),
-    };
-    (verb, name.map(|name| name.split('.').take(2).map(quoted).collect::<Vec<_>>().join(".")))
 }
 
 /// The offset of the single row in a plain `INSERT … VALUES (…)`. Returns `None` unless adding rows to the statement

@@ -49,9 +49,9 @@ pub use batch_sql::TestKit;
 pub use {
     batch_macros::Fields,
     batch_sql::{
-        Execute, Fields, KeyRange, Lookup, PoolOptions, Pruned, Query, QueryError, Ranges, Selects,
-        SqlDatabase, SqlRepository, TableWriter, Tables, Tx, delete, execute, insert, query,
-        run_sql, sea_orm, sql, table, update, upsert,
+        Execute, Fields, KeyRange, Lookup, PoolOptions, Pruned, Query, QueryError, Ranges,
+        Rounding, Selects, SqlDatabase, SqlRepository, TableWriter, Tables, Tx, delete, execute,
+        insert, query, run_sql, sea_orm, sql, table, update, upsert,
     },
 };
 
@@ -114,7 +114,7 @@ pub mod prelude {
     };
     #[cfg(feature = "sqlite")]
     pub use crate::{
-        Fields, KeyRange, Lookup, Tx, delete, execute, insert, query, run_sql,
+        Fields, KeyRange, Lookup, Rounding, Tx, delete, execute, insert, query, run_sql,
         sea_orm::{
             self, ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait,
             FromQueryResult, IntoActiveModel, NotSet, PaginatorTrait, QueryFilter, QueryOrder,
@@ -174,6 +174,8 @@ mod manual {
     struct RecordFiles;
     #[doc = include_str!("../../docs/databases.md")]
     struct Databases;
+    #[doc = include_str!("../../docs/values.md")]
+    struct Values;
     #[doc = include_str!("../../docs/scaling.md")]
     struct Scaling;
     #[cfg(feature = "serve")]

@@ -13,7 +13,7 @@ use super::{
     thread::spawn_thread,
 };
 use crate::{
-    pipeline::erased::Stage,
+    pipeline::erased::{Records, Stage},
     store::{Failure, catching},
 };
 use futures_util::future::join_all;
@@ -127,8 +127,11 @@ impl Prefetcher {
     pub fn start(Input { reader, mut workers }: Input, env: Arc<StepEnv>) -> Result<Self, Halt> {
         let ((empty_chunks, to_fill), (announce, started)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        for _ in 0..if env.shares_struct { 1 } else { workers.len() + EXTRA_CHUNKS } {
-            empty_chunks.send(env.new_chunk()).ok();
+        let chunks = if env.shares_struct { 1 } else { workers.len() + EXTRA_CHUNKS };
+        for _ in 0..chunks {
+            let mut chunk = env.new_chunk();
+            chunk.records = Records::for_one_of(chunks);
+            empty_chunks.send(chunk).ok();
         }
         let (name, threads) = (format!("{} ahead", env.scope.step), env.chunking.workers);
         let shared = Arc::new(SharedReader {

@@ -24,8 +24,10 @@ pub(crate) struct StepSettings {
 impl Settings {
     /// The options of readers, writers and partitioners, each with its allowed values.
     /// An empty list means that there is no fixed choice.
-    const OF_STAGES: [(&str, &[&str]); 16] = [
+    const OF_STAGES: [(&str, &[&str]); 21] = [
+        ("absent", &[]),
         ("comments", &[]),
+        ("currency", &[]),
         ("date-format", &[]),
         ("date-order", &["dmy", "mdy"]),
         ("decimal-mark", &["point", "comma"]),
@@ -37,10 +39,13 @@ impl Settings {
         ("largest-record", &[]),
         ("lenient-sum", &["yes"]),
         ("multiline", &["yes"]),
+        ("null", &[]),
         ("quote", &[]),
         ("separator", &[]),
         ("single-page", &["yes"]),
         ("skip-lines", &[]),
+        ("time-zone", &[]),
+        ("trim", &["yes"]),
     ];
 
     /// Every option's name.

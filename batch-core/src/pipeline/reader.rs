@@ -172,13 +172,14 @@ pub struct Record<'a> {
     pub(crate) reject_id: Option<String>,
     pub(crate) source: Option<Arc<str>>,
     pub(crate) row: Option<(Arc<Rows>, usize)>,
+    pub(crate) other_bytes: usize,
 }
 
 impl<'a> Record<'a> {
     /// A `Record` that appends to `raw`, for calling a reader outside a step.
     #[inline]
     pub fn kept_in(raw: &'a mut Vec<u8>) -> Self {
-        Self { raw, line: None, reject_id: None, source: None, row: None }
+        Self { raw, line: None, reject_id: None, source: None, row: None, other_bytes: 0 }
     }
 
     /// In a replay, says which reject the record is.
@@ -195,6 +196,12 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn keep_row(&mut self, rows: &Arc<Rows>, index: usize) {
         self.row = Some((rows.clone(), index));
+    }
+
+    /// Says how large a record is that is not kept, so that a chunk of large records can end early.
+    #[inline]
+    pub fn count_bytes(&mut self, bytes: usize) {
+        self.other_bytes += bytes;
     }
 
     /// Keeps the record's bytes and the line on which it starts.

@@ -2,6 +2,7 @@
 //! Formats and databases exchange values in them, without an allocation for each.
 
 mod cell;
+pub(crate) mod digits;
 mod rows;
 mod schema;
 

@@ -8,14 +8,14 @@ use crate::{
     error::{Flaw, Problem, cannot, shown},
     read::Part,
     value::{
-        names::{check_columns, lacks_column, match_columns},
+        names::{check_columns, doubt_about_columns, lacks_column, match_columns},
         row::item_of,
         shape::{Shape, columns_of},
     },
 };
 use batch_core::{
     BoxError, Position, Record,
-    fault::{ParseError, Refusal},
+    fault::{NeedsSetting, ParseError, Refusal},
     row::{Kind, Rows, Schema},
     storage::{self, Entry, InputFile},
     store::{DataFile, Digest, ExportFormat, FileRole},
@@ -120,6 +120,8 @@ struct Table {
     /// The bad row that follows the batch.
     bad_row: Option<ParseError>,
     has_ended: bool,
+    /// A question about the columns. It is asked once a row shows that the fields without a column are not required.
+    doubt: Option<NeedsSetting>,
 }
 
 /// Matches the file's columns to the item's fields. Returns the columns' indexes, and their schema
@@ -127,10 +129,11 @@ struct Table {
 fn select<T: DeserializeOwned>(
     schema: &Schema,
     names: &[String],
+    dialect: &Dialect,
 ) -> Result<(Vec<usize>, Schema), BoxError> {
     let (fields, wanted) = (Shape::of::<T>().fields(), columns_of::<T>().unwrap_or_default());
     let columns = match_columns(names, fields);
-    check_columns(names, &columns, fields.unwrap_or_default())?;
+    check_columns(names, &columns, fields.unwrap_or_default(), dialect)?;
     if columns.is_empty() {
         let first = fields.and_then(<[_]>::first).ok_or("it has no column that the item takes")?;
         return Err(lacks_column(first, names).into());
@@ -227,10 +230,24 @@ impl Table {
     fn item<T: DeserializeOwned>(&self, index: usize, dialect: &Dialect) -> Result<T, Flaw> {
         let row = self.batch.row(index);
         dialect.check_size(row.size())?;
-        item_of(row, dialect).map_err(|flaw| match *flaw.0 {
+        let item = item_of(row, dialect).map_err(|flaw| match *flaw.0 {
             Problem::Missing(field) => Problem::File(lacks_column(field, &self.names)).into(),
+            Problem::Value(_)
+                if self.committed.rows == 1 && self.has_only_bad_rows::<T>(dialect) =>
+            {
+                flaw.in_all_records(self.batch.len())
+            }
             _ => flaw,
-        })
+        })?;
+        self.doubt.as_ref().map_or(Ok(item), |doubt| Err(doubt.clone().into()))
+    }
+
+    /// Whether the batch is the rest of the file, and has several rows of which none can be read.
+    fn has_only_bad_rows<T: DeserializeOwned>(&self, dialect: &Dialect) -> bool {
+        let is_bad = |index| {
+            item_of::<T>(self.batch.row(index), dialect).is_err_and(|flaw| flaw.may_be_skipped())
+        };
+        self.has_ended && self.batch.len() > 1 && (0..self.batch.len()).all(is_bad)
     }
 }
 
@@ -272,8 +289,14 @@ impl<T: DeserializeOwned + Send + 'static> Part for Tabular<T> {
         let schema = self.format.open(file).map_err(|error| cannot("read", path, error))?;
         let names: Vec<_> = schema.columns.iter().map(|column| column.name.clone()).collect();
         let (selected, schema) =
-            select::<T>(&schema, &names).map_err(|error| cannot("read", path, error))?;
+            select::<T>(&schema, &names, dialect).map_err(|error| cannot("read", path, error))?;
+        let doubt = doubt_about_columns::<T>(
+            &names,
+            &match_columns(&names, Shape::of::<T>().fields()),
+            dialect,
+        );
         let table = self.table.insert(Table {
+            doubt,
             file: opened.map(|file| DataFile { hash: Some(hash.clone()), ..file }),
             committed: Committed { hash, rows: 0 },
             names,

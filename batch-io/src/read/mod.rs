@@ -120,6 +120,12 @@ impl<P> FileReader<P> {
         self
     }
 
+    /// Adds a value to an option that takes a list.
+    pub(crate) fn add(self, option: &str, value: &str) -> Self {
+        let earlier = self.in_code.get(option).map(|list| format!("{list},")).unwrap_or_default();
+        self.set(option, earlier + value)
+    }
+
     fn is_pipe(&self) -> bool {
         self.path == Path::new(STANDARD_INPUT)
             || matches!(storage::entry(&self.path), Ok(Some(Entry::Stream)))

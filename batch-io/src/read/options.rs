@@ -19,7 +19,8 @@ impl<P> FileReader<P> {
         self.set("date-order", if order == DateOrder::Dmy { "dmy" } else { "mdy" })
     }
 
-    /// Reads dates in a `strftime` format such as `%d/%m/%y`, or as a spreadsheet's `serial` numbers.
+    /// Reads dates, times and timestamps in a `strftime` format such as `%d/%m/%y %H:%M`, or as a spreadsheet's
+    /// `serial` numbers.
     pub fn date_format(self, format: &str) -> Self {
         self.set("date-format", format)
     }
@@ -27,6 +28,34 @@ impl<P> FileReader<P> {
     /// Says whether a point or a comma marks the fraction, for ambiguous numbers such as 1,234.
     pub fn decimal_mark(self, mark: DecimalMark) -> Self {
         self.set("decimal-mark", if mark == DecimalMark::Comma { "comma" } else { "point" })
+    }
+
+    /// Reads this mark, such as `NULL` or `\N`, as a missing value. Call it once for each mark.
+    ///
+    /// Empty text then stays text, unless `""` is one of the marks.
+    pub fn null(self, mark: &str) -> Self {
+        self.add("null", mark)
+    }
+
+    /// Allows this sign or code, such as `$` or `EUR`, before or after a number.
+    pub fn currency(self, sign: &str) -> Self {
+        self.set("currency", sign)
+    }
+
+    /// Removes white space from both ends of each text.
+    pub fn trim(self) -> Self {
+        self.set("trim", "yes")
+    }
+
+    /// Declares that the file has no column for this optional field. Call it once for each such field.
+    pub fn absent(self, field: &str) -> Self {
+        self.add("absent", field)
+    }
+
+    /// Sets the zone of times that name none: `UTC`, or an offset such as `+01:00`. A time that has a zone is converted to
+    /// this zone if its field has none.
+    pub fn time_zone(self, zone: &str) -> Self {
+        self.set("time-zone", zone)
     }
 
     /// Fails the step at a record of more bytes than this. The default is 16 MB.

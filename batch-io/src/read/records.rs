@@ -14,6 +14,9 @@ use batch_core::{BoxError, store::ExportFormat};
 /// If this many records at the start of a file all lack the item's structure, it is taken to be the wrong file.
 const MISFITS: usize = 10;
 
+/// How much of a file is searched for a good record, if its first record is bad.
+const BYTES_JUDGED: usize = 4 << 20;
+
 /// The next unconsumed record: `length` is its size without the line break, and `taken` its size with the line break.
 #[derive(Clone, Copy)]
 pub struct Span {
@@ -115,35 +118,64 @@ impl<S: Syntax> Records<'_, S> {
         }
     }
 
-    /// Called when a file's first record lacks the item's structure. If the next records lack it too, the error becomes
-    /// an error of the whole file.
+    /// Called when a file's first record is bad. The error becomes an error of the whole file if the next records all lack
+    /// the item's structure, or if `is_whole_file` and no record at all can be read.
     #[cold]
-    pub fn judge_first<T>(&mut self, first: Span, flaw: Flaw) -> Result<Flaw, BoxError>
+    pub fn judge_first<T>(
+        &mut self,
+        first: Span,
+        flaw: Flaw,
+        is_whole_file: bool,
+        trailer: Option<&str>,
+    ) -> Result<Flaw, BoxError>
     where
         S: Parses<T>,
     {
-        let (state, mut misfits) = (self.syntax.state()?, 1);
-        self.input.at_least(first.taken * MISFITS * 2 + (1 << 16))?;
-        let (mut text, is_all) = (&self.input.unread()[first.taken..], self.input.has_ended());
-        while misfits < MISFITS && !text.is_empty() {
-            match self.syntax.cut(text, is_all, self.dialect) {
-                Ok(Cut::Gap(length)) => text = &text[length..],
+        let (state, seen) = (self.syntax.state()?, self.dialect.seen.get());
+        let (mut bad, mut misfits, mut offset) = (1, usize::from(flaw.is_of_layout()), first.taken);
+        let comments = self.dialect.comments.as_deref().filter(|_| S::HAS_LINES);
+        let is_all_bad = loop {
+            let (text, is_all) = (&self.input.unread()[offset..], self.input.has_ended());
+            let cut = match comments.and_then(|start| line_with(start, text, is_all)) {
+                _ if text.is_empty() && is_all => break true,
+                _ if text.is_empty() => Ok(Cut::More),
+                Some(Cut::Record { taken, .. }) => Ok(Cut::Gap(taken)),
+                Some(cut) => Ok(cut),
+                None => self.syntax.cut(text, is_all, self.dialect),
+            };
+            match cut {
+                Ok(Cut::Gap(length)) => offset += length,
                 Ok(Cut::Record { length, taken })
-                    if self
-                        .syntax
-                        .parse(&text[..length], self.dialect)
-                        .is_err_and(|flaw| flaw.is_of_layout()) =>
+                    if trailer.is_some_and(|tag| self.syntax.has_tag(&text[..length], tag)) =>
                 {
-                    (text, misfits) = (&text[taken..], misfits + 1);
+                    offset += taken
                 }
-                _ => break,
+                Ok(Cut::Record { length, taken }) => {
+                    match self.syntax.parse(&text[..length], self.dialect) {
+                        Err(flaw) if flaw.may_be_skipped() => {
+                            misfits += usize::from(misfits == bad && flaw.is_of_layout());
+                            (bad, offset) = (bad + 1, offset + taken);
+                        }
+                        _ => break false,
+                    }
+                }
+                Ok(Cut::More)
+                    if !is_all && self.input.unread().len() < BYTES_JUDGED.max(first.taken * 2) =>
+                {
+                    self.input.read_more()?
+                }
+                _ => break false,
             }
-        }
+        };
         self.syntax.restore(&state)?;
-        let message = format!(
+        self.dialect.seen.set(seen);
+        Ok(match () {
+        () if misfits >= MISFITS => Problem::File(format!(
             "{flaw}\nNone of the first {MISFITS} records fits; check that this is the right file, in the right format."
-        );
-        Ok(if misfits == MISFITS { Problem::File(message).into() } else { flaw })
+        )).into(),
+        () if is_all_bad && is_whole_file && bad > 1 => flaw.in_all_records(bad),
+        () => flaw,
+    })
     }
 }
 

@@ -112,7 +112,7 @@ impl Slice {
         path: &Path,
         dialect: &Dialect,
     ) -> Result<(), BoxError> {
-        if dialect.quote.is_some() && quoting(dialect) != self.file.quoting {
+        if dialect.quote.or(dialect.escape).is_some() && quoting(dialect) != self.file.quoting {
             let problem = "was cut into slices with another quote, escape or separator, so a slice may start inside a field";
             return Err(Refusal(format!("{} {problem}", shown(path))).into());
         }

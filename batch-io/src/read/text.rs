@@ -236,7 +236,12 @@ impl<S: Parses<T>, T> Text<S, T> {
         let mut records = Records { syntax: &mut self.syntax, input: &mut file.input, dialect };
         let line = records.input.line();
         match file.last_line.replace(line) {
-            None if flaw.is_of_layout() => match records.judge_first::<T>(span, flaw) {
+            None if flaw.may_be_skipped() => match records.judge_first::<T>(
+                span,
+                flaw,
+                self.slice.is_none(),
+                self.trailer.as_ref().map(|trailer| &*trailer.tag),
+            ) {
                 Ok(judged) => flaw = judged,
                 Err(unreadable) => return Some(ReadError::Input(unreadable)),
             },

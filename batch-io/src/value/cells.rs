@@ -1,6 +1,6 @@
 //! Takes an item apart into the values of a flat record.
 
-use super::is;
+use super::{JSON_NUMBER, is};
 use crate::WriteError;
 use batch_core::row::Cell;
 use chrono::{NaiveDate, NaiveDateTime};
@@ -14,6 +14,9 @@ pub trait Sink {
 
     /// Takes the next value. A tuple's values and a variant's tag have no name.
     fn take(&mut self, name: Option<&str>, cell: Cell<'_>) -> Result<(), WriteError>;
+
+    /// Called before a value that could have been `None`.
+    fn expect_some(&mut self) {}
 
     /// Called before the values of an item that is a map, whose keys may differ from the next item's keys.
     fn expect_map(&mut self) -> Result<(), WriteError> {
@@ -165,6 +168,7 @@ impl<S: Sink> Serializer for Part<'_, S> {
 
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Done {
+        self.sink.expect_some();
         self.value(value)
     }
 
@@ -222,8 +226,12 @@ impl<S: Sink> Serializer for Part<'_, S> {
     }
 
     #[inline]
-    fn serialize_struct(self, _: &str, _: usize) -> Result<Self, WriteError> {
-        self.enter(None)
+    fn serialize_struct(self, name: &str, _: usize) -> Result<Self, WriteError> {
+        if name == JSON_NUMBER {
+            Ok(Self { kind: Kind::Decimal, ..self })
+        } else {
+            self.enter(None)
+        }
     }
 
     fn serialize_struct_variant(
@@ -259,6 +267,10 @@ macro_rules! compounds {
     (@ named) => {
         #[inline]
         fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Done {
+            if let Kind::Decimal = self.kind {
+                // This is the only field of a JSON number.
+                return value.serialize(Part { sink: &mut *self.sink, buffers: &mut *self.buffers, ..*self });
+            }
             self.member(Some(name), value)
         }
 

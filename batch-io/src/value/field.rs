@@ -1,31 +1,35 @@
 //! Parses the text of one value into the type of a struct's field.
 
-use super::{is, names, spelling};
+use super::{
+    JSON_NUMBER, is, names, numbers,
+    times::{self, Moment},
+};
 use crate::{
     dialect::Dialect,
-    error::{Flaw, quoted},
+    error::{Flaw, Problem, needs, quoted},
 };
-use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime};
+use batch_core::__private::Digits;
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
 use rust_decimal::Decimal;
 use serde::{
     Deserializer,
-    de::{self, IntoDeserializer, Visitor},
+    de::{self, IntoDeserializer, Visitor, value::MapDeserializer},
 };
-use std::{borrow::Cow, num::IntErrorKind};
+use std::{borrow::Cow, num::IntErrorKind, str::FromStr};
 
 pub const IS_NULL: &str = "it is null, and must have a value";
 
-/// The most digits that a `Decimal` can always hold.
-const DECIMAL_DIGITS: usize = 28;
-
-/// A length that no database's decimal reaches. Zeros are not trimmed from longer text, which bounds the work.
-const LONGEST_DECIMAL: usize = 100;
+/// What other programs write for a missing value. The option `null` takes any other mark too.
+const NULL_MARKS: [&str; 11] =
+    ["NULL", "\\N", "NA", "N/A", "#N/A", "<NA>", "NaN", "NaT", "None", "nil", "(null)"];
 
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     text: &'a str,
     /// `None` for text in a fixed machine format, such as a JSON number.
     dialect: Option<&'a Dialect>,
+    /// Whether quotes say that this is text, even if it is empty or looks like a null mark.
+    is_quoted: bool,
 }
 
 /// Implements a deserializer's methods by forwarding them.
@@ -63,21 +67,28 @@ pub fn takes_blank_for_none<T>() -> bool {
     is::<T, Option<Decimal>>() || is::<T, Option<NaiveDate>>()
 }
 
-/// Passes a number to a visitor that accepts any type, as under `flatten`. A number that a float
-/// would round is passed as text.
+/// Whether `T` is one of serde_json's types, which keep every digit of a number.
+fn is_json<T>() -> bool {
+    is::<T, serde_json::Value>() || is::<T, serde_json::Number>()
+}
+
+/// Passes a number to a visitor that accepts any type, as under `flatten`. A number that a float would round is passed
+/// in serde_json's way, which a `Value` and a `Decimal` understand.
 pub fn any_number<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Flaw> {
-    let exactly =
-        |text: &str| Decimal::from_str_exact(text).or_else(|_| Decimal::from_scientific(text)).ok();
-    let is_whole = !text.contains(['.', 'e', 'E']);
-    let is_kept = |float: &f64| match exactly(text) {
-        Some(exact) => exactly(&float.to_string()) == Some(exact),
-        None => float.is_finite() && text.contains(['e', 'E']),
+    // A cell of Parquet may be `NaN` or `inf`.
+    let is_kept = |float: &f64| {
+        !float.is_finite() && text.ends_with(['N', 'f'])
+            || text.contains(['.', 'e', 'E'])
+                && Digits::parse(text).is_some_and(|digits| digits.spells(*float))
     };
     match (text.parse(), text.parse(), text.parse().ok()) {
         (Ok(unsigned), ..) => visitor.visit_u64(unsigned),
         (_, Ok(signed), _) => visitor.visit_i64(signed),
-        (.., Some(float)) if !is_whole && is_kept(&float) => visitor.visit_f64(float),
-        _ => visitor.visit_str(text),
+        (.., Some(float)) if !is_json::<V::Value>() && is_kept(&float) => visitor.visit_f64(float),
+        _ => {
+            Field::literal(text).refuse_if_it_may_be_rounded::<V::Value>()?;
+            visitor.visit_map(MapDeserializer::new([(JSON_NUMBER, text)].into_iter()))
+        }
     }
 }
 
@@ -85,12 +96,21 @@ impl<'a> Field<'a> {
     /// A field whose text a person may have typed, such as `1,234.50`. The dialect says how to read it.
     #[inline]
     pub fn typed(text: &'a str, dialect: &'a Dialect) -> Self {
-        Self { text, dialect: Some(dialect) }
+        Self {
+            text: if dialect.trims { text.trim() } else { text },
+            dialect: Some(dialect),
+            is_quoted: false,
+        }
+    }
+
+    #[inline]
+    pub fn quoted(self, is_quoted: bool) -> Self {
+        Self { is_quoted, ..self }
     }
 
     #[inline]
     pub fn literal(text: &'a str) -> Self {
-        Self { text, dialect: None }
+        Self { text, dialect: None, is_quoted: false }
     }
 
     #[cold]
@@ -101,10 +121,88 @@ impl<'a> Field<'a> {
         })
     }
 
+    #[cold]
+    fn is_not_a_number(self, expected: &str) -> Flaw {
+        let doubt =
+            self.dialect.and_then(|dialect| numbers::doubt_about_currency(self.text, dialect));
+        doubt.map_or_else(|| self.is_not(expected), Into::into)
+    }
+
+    #[inline]
+    fn nulls(self) -> Option<&'a [String]> {
+        self.dialect?.nulls.as_deref()
+    }
+
+    /// Whether the text is one of the marks of the option `null`. Text must match exactly, and have no quotes.
+    #[inline]
+    fn is_null(self, is_text: bool) -> bool {
+        self.nulls().is_some_and(|marks| {
+            let text = if is_text { self.text } else { self.text.trim_ascii() };
+            !(text.is_empty() || is_text && self.is_quoted) && marks.iter().any(|mark| mark == text)
+        })
+    }
+
+    #[inline]
+    fn refuse_null(self, is_text: bool) -> Result<(), Flaw> {
+        if self.is_null(is_text) { Err(de::Error::custom(IS_NULL)) } else { Ok(()) }
+    }
+
+    /// Whether an `Option` of type `T` is `None` because the text is empty.
+    #[inline]
+    pub fn is_blank_for<T>(self) -> bool {
+        match is::<T, Option<String>>() {
+            true => {
+                self.text.is_empty()
+                    && !self.is_quoted
+                    && self.nulls().is_none_or(|marks| marks.iter().any(String::is_empty))
+            }
+            false => self.text.trim_ascii().is_empty(),
+        }
+    }
+
+    /// Reads an `Option`, which is `None` for a null mark, and otherwise what `value` reads. If `value` fails on text that
+    /// other programs use as a null mark, asks for the option `null`.
+    #[inline]
+    pub fn unless_null<'de, V: Visitor<'de>>(
+        self,
+        value: impl Deserializer<'de, Error = Flaw>,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        if self.is_null(is::<V::Value, Option<String>>()) {
+            return visitor.visit_none();
+        }
+        visitor.visit_some(value).map_err(|flaw| self.doubt_about_null(flaw))
+    }
+
+    #[cold]
+    fn doubt_about_null(self, flaw: Flaw) -> Flaw {
+        let mark = self.text.trim_ascii();
+        let is_mark = matches!(*flaw.0, Problem::Value(_))
+            && NULL_MARKS.iter().any(|known| known.eq_ignore_ascii_case(mark));
+        // `null=` says that the file has no marks.
+        match self.dialect.filter(|_| is_mark && self.nulls() != Some(&[String::new()])) {
+            Some(dialect) => {
+                let message =
+                    format!("{} may stand for a missing value; set the option null", quoted(mark));
+                needs(message, &[&dialect.adding("null", mark), "null="]).into()
+            }
+            None => flaw,
+        }
+    }
+
+    /// Under `flatten` and in an untagged enum, serde hides the field's type, which may be a `Decimal`.
+    fn refuse_if_it_may_be_rounded<T>(self) -> Result<(), Flaw> {
+        match !is_json::<T>() && numbers::is_rounded_as_decimal(self.text) && self.text.contains('.') {
+        true => Err(self.is_not("a number of at most 28 digits, as it must be under `flatten` and in an enum with `tag` or `untagged`")),
+        false => Ok(()),
+    }
+    }
+
     #[inline]
     fn number(self) -> Result<Cow<'a, str>, Flaw> {
+        self.refuse_null(false)?;
         match self.dialect {
-            Some(dialect) => Ok(spelling::number(self.text, dialect)?),
+            Some(dialect) => Ok(numbers::number(self.text, dialect)?),
             None => Ok(self.text.into()),
         }
     }
@@ -112,64 +210,148 @@ impl<'a> Field<'a> {
     #[inline]
     fn decimal<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         let number = self.number()?;
-        let mut number = &*number;
-        if number.len() > DECIMAL_DIGITS {
-            // Drop trailing zeros from the fraction until the number fits, since they do not change its value.
-            while let Some(shorter) = number.strip_suffix('0')
-                && number.len() < LONGEST_DECIMAL
-                && shorter.contains('.')
-                && !shorter.contains(['e', 'E'])
-                && Decimal::from_str_exact(number).is_err()
-            {
-                number = shorter;
-            }
-            let digits = number.split(['e', 'E']).next().unwrap_or_default();
-            if digits.parse::<Decimal>().is_ok() && Decimal::from_str_exact(digits).is_err() {
-                return Err(self.is_not("a number of at most 28 digits"));
-            }
+        if numbers::is_rounded_as_decimal(&number) {
+            return Err(self.is_not("a number of at most 28 digits"));
         }
-        visitor.visit_str(number).map_err(|_: Flaw| self.is_not("a number"))
+        visitor.visit_str(&number).map_err(|_: Flaw| self.is_not_a_number("a number"))
     }
 
     /// The plain digits of a whole number that is written in another way, such as `1,234` or `12.0`.
     #[cold]
     fn whole(self) -> Result<String, Flaw> {
         let number = self.number()?;
-        let doubt = self.dialect.and_then(|dialect| spelling::doubt_about_point(&number, dialect));
+        let doubt = self.dialect.and_then(|dialect| numbers::doubt_about_point(&number, dialect));
         match doubt {
             Some(doubt) => Err(doubt.into()),
-            None => Ok(spelling::whole(&number, self.dialect.is_some()).unwrap_or(number.into())),
+            None => Ok(numbers::whole(&number, self.dialect.is_some()).unwrap_or(number.into())),
         }
     }
 
-    fn float<F: std::str::FromStr + Into<f64> + Copy>(self) -> Result<F, Flaw> {
-        let number = self.number()?.parse().ok().filter(|number: &F| (*number).into().is_finite());
-        number.ok_or_else(|| self.is_not("a number"))
+    /// A float of the type `F` keeps any `safe_digits` digits, unless it is smaller than `smallest`.
+    #[inline]
+    fn float<F: FromStr + Into<f64> + Copy>(
+        self,
+        (safe_digits, smallest): (u32, F),
+        spells: fn(&Digits, F) -> bool,
+    ) -> Result<F, Flaw> {
+        let number = self.number()?;
+        let float = number.parse().ok().filter(|float: &F| (*float).into().is_finite());
+        let float = float.ok_or_else(|| self.is_not_a_number("a number"))?;
+        let is_safe = number.len() <= safe_digits as usize
+            && (float.into().abs() >= smallest.into() || !number.contains(['e', 'E']));
+        match is_safe
+            || numbers::is_kept_as_float(&number, float.into(), |digits| spells(digits, float))
+        {
+            true => Ok(float),
+            false => Err(de::Error::custom(format_args!(
+                "{} would be rounded as an {}; read it as a `Decimal`",
+                quoted(self.text),
+                std::any::type_name::<F>()
+            ))),
+        }
     }
 
-    fn day(self, text: &str) -> Result<Option<NaiveDate>, Flaw> {
-        match self.dialect {
-            Some(dialect) => Ok(spelling::date(text, dialect)?),
-            None => Ok(text.parse().ok()),
-        }
+    /// Reads a date or time, and passes it to the visitor in ISO 8601. `spell` returns `None` if the field cannot take it.
+    fn moment<'de, V: Visitor<'de>>(
+        self,
+        visitor: V,
+        expected: &str,
+        spell: impl FnOnce(Moment, &Dialect) -> Result<Option<String>, Flaw>,
+    ) -> Result<V::Value, Flaw> {
+        self.refuse_null(false)?;
+        let spelled = match self.dialect {
+            Some(dialect) => Moment::parse(self.text, dialect)?
+                .map(|moment| spell(moment, dialect))
+                .transpose()?
+                .flatten()
+                .map(Cow::Owned),
+            None => Some(self.text.into()),
+        };
+        spelled
+            .and_then(|text| visitor.visit_str::<Flaw>(&text).ok())
+            .ok_or_else(|| self.is_not(expected))
+    }
+
+    /// Whether the text starts with a date in ISO 8601, and no option gives it another meaning.
+    #[inline]
+    fn starts_with_plain_date(self) -> bool {
+        matches!(
+            self.text.as_bytes(),
+            [b'0'..=b'9', _, _, b'0'..=b'9', b'-', _, _, b'-', _, _, ..] | [b'+' | b'-', ..]
+        ) && self
+            .dialect
+            .is_none_or(|dialect| dialect.date_format.is_none() && dialect.nulls.is_none())
     }
 
     #[inline]
     fn date<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let not_a_date = || self.is_not("a date such as 2026-03-02");
-        if let [b'0'..=b'9', _, _, b'0'..=b'9', b'-', _, _, b'-', _, _] = self.text.as_bytes()
-            && self.dialect.is_none_or(|dialect| dialect.date_format.is_none())
-        {
-            return visitor.visit_str(self.text).map_err(|_: Flaw| not_a_date());
+        const EXPECTED: &str = "a date such as 2026-03-02";
+        if self.text.len() == 10 && self.starts_with_plain_date() {
+            return visitor.visit_str(self.text).map_err(|_: Flaw| self.is_not(EXPECTED));
         }
-        visitor.visit_str(&self.day(self.text)?.ok_or_else(not_a_date)?.to_string())
+        self.moment(visitor, EXPECTED, |Moment { date, time, offset }, _| {
+            let is_day = offset.is_none() && time.is_none_or(|time| time == NaiveTime::MIN);
+            Ok(date.filter(|_| is_day).map(|date| date.to_string()))
+        })
+    }
+
+    /// Moves a time that has an offset into the zone of the option `time-zone`.
+    fn without_zone(
+        self,
+        time: Option<NaiveDateTime>,
+        offset: Option<FixedOffset>,
+        dialect: &Dialect,
+    ) -> Result<Option<NaiveDateTime>, Flaw> {
+        let Some((time, offset)) = time.zip(offset) else { return Ok(time) };
+        let zone = times::zone_for(self.text, true, dialect)?;
+        Ok(zone.and_then(|zone| time.checked_sub_offset(offset)?.checked_add_offset(zone)))
+    }
+
+    fn time<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        self.moment(
+            visitor,
+            "a time of day such as 14:30:00",
+            |Moment { date, time, offset }, dialect| {
+                let time =
+                    time.filter(|_| date.is_none()).map(|time| NaiveDate::default().and_time(time));
+                Ok(self.without_zone(time, offset, dialect)?.map(|time| time.time().to_string()))
+            },
+        )
     }
 
     fn date_and_time<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let not_one = || self.is_not("a time without a zone, such as 2026-03-02 14:30:00");
-        let (day, time) = self.text.trim_ascii().rsplit_once([' ', 'T']).ok_or_else(not_one)?;
-        let time = time.parse().map_err(|_| not_one())?;
-        visitor.visit_str(&format!("{:?}", self.day(day)?.ok_or_else(not_one)?.and_time(time)))
+        self.moment(
+            visitor,
+            "a time without a zone, such as 2026-03-02 14:30:00",
+            |moment, dialect| {
+                Ok(self
+                    .without_zone(moment.date_and_time(), moment.offset, dialect)?
+                    .map(|time| format!("{time:?}")))
+            },
+        )
+    }
+
+    fn instant<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        if self.starts_with_plain_date() && self.text.parse::<DateTime<FixedOffset>>().is_ok() {
+            return visitor.visit_str(self.text);
+        }
+        self.moment(
+            visitor,
+            "a time with a zone, such as 2026-03-02T14:30:00Z",
+            |moment, dialect| {
+                let Some(time) = moment.date_and_time() else { return Ok(None) };
+                let offset = moment.offset.map_or_else(
+                    || times::zone_for(self.text, false, dialect),
+                    |offset| Ok(Some(offset)),
+                )?;
+                let instant = offset.and_then(|offset| time.and_local_timezone(offset).single());
+                // RFC 3339 cannot spell the seconds that some historic offsets have.
+                let has_seconds = offset.is_some_and(|offset| offset.local_minus_utc() % 60 != 0);
+                Ok(instant.map(|instant| {
+                    if has_seconds { instant.to_utc().to_rfc3339() } else { instant.to_rfc3339() }
+                }))
+            },
+        )
     }
 }
 
@@ -177,6 +359,7 @@ macro_rules! integers {
     ($($method:ident $visit:ident $integer:ty),*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+            self.refuse_null(false)?;
             if let Ok(number) = self.text.trim_ascii().parse() {
                 return visitor.$visit(number);
             }
@@ -185,8 +368,8 @@ macro_rules! integers {
                 Err(error) if matches!(error.kind(), IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => {
                     Err(self.is_not(&format!("between {} and {}", <$integer>::MIN, <$integer>::MAX)))
                 }
-                Err(_) if <$integer>::MIN == 0 => Err(self.is_not("a whole number from 0 up")),
-                Err(_) => Err(self.is_not("a whole number")),
+                Err(_) if <$integer>::MIN == 0 => Err(self.is_not_a_number("a whole number from 0 up")),
+                Err(_) => Err(self.is_not_a_number("a whole number")),
             }
         }
     )*};
@@ -199,17 +382,38 @@ impl<'de> Deserializer<'de> for Field<'_> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         if is::<V::Value, Decimal>() {
             self.decimal(visitor)
+        } else if self.is_null(true) {
+            visitor.visit_unit()
+        } else {
+            self.refuse_if_it_may_be_rounded::<V::Value>()
+                .and_then(|()| self.deserialize_str(visitor))
+        }
+    }
+
+    #[inline]
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        if is::<V::Value, Decimal>() {
+            self.decimal(visitor)
         } else if is::<V::Value, NaiveDate>() {
             self.date(visitor)
+        } else if is::<V::Value, NaiveTime>() {
+            self.time(visitor)
         } else if is::<V::Value, NaiveDateTime>() {
             self.date_and_time(visitor)
         } else if is::<V::Value, DateTime<FixedOffset>>() {
-            visitor
-                .visit_str(self.text.trim_ascii())
-                .map_err(|_: Flaw| self.is_not("a time with a zone, such as 2026-03-02T14:30:00Z"))
+            self.instant(visitor)
         } else {
-            visitor.visit_str(self.text)
+            self.refuse_null(true).and_then(|()| visitor.visit_str(self.text))
         }
+    }
+
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        visitor.visit_unit()
     }
 
     integers! {
@@ -220,18 +424,19 @@ impl<'de> Deserializer<'de> for Field<'_> {
     }
 
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        visitor.visit_f32(self.float()?)
+        visitor.visit_f32(self.float((f32::DIGITS, f32::MIN_POSITIVE), Digits::spells)?)
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         if is::<V::Value, Decimal>() {
             self.decimal(visitor)
         } else {
-            visitor.visit_f64(self.float()?)
+            visitor.visit_f64(self.float((f64::DIGITS, f64::MIN_POSITIVE), Digits::spells)?)
         }
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        self.refuse_null(false)?;
         let is_among = |words: [&str; 5]| {
             words.iter().any(|word| word.eq_ignore_ascii_case(self.text.trim_ascii()))
         };
@@ -245,9 +450,11 @@ impl<'de> Deserializer<'de> for Field<'_> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let text =
-            if is::<V::Value, Option<String>>() { self.text } else { self.text.trim_ascii() };
-        if text.is_empty() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.is_blank_for::<V::Value>() {
+            visitor.visit_none()
+        } else {
+            self.unless_null(self, visitor)
+        }
     }
 
     fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
@@ -266,10 +473,11 @@ impl<'de> Deserializer<'de> for Field<'_> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Flaw> {
+        self.refuse_null(false)?;
         visitor.visit_enum(names::variant_for(self.text.trim_ascii(), variants).into_deserializer())
     }
 
     serde::forward_to_deserialize_any! {
-        char str string bytes byte_buf unit_struct seq tuple tuple_struct map struct identifier ignored_any
+        char bytes byte_buf unit_struct seq tuple tuple_struct map struct identifier
     }
 }

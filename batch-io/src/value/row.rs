@@ -84,6 +84,7 @@ impl<'de> Deserializer<'de> for Value<'_> {
             cell if cell.is_number() => {
                 cell.as_text(|text| any_number(text, visitor)).map_err(Flaw::custom)?
             }
+            Cell::Text(text) => Field::typed(text, self.dialect).deserialize_any(visitor),
             _ => self.deserialize_str(visitor),
         }
     }
@@ -95,6 +96,7 @@ impl<'de> Deserializer<'de> for Value<'_> {
         match self.cell {
             Cell::Null => visitor.visit_none(),
             Cell::Text("") if takes_blank_for_none::<V::Value>() => visitor.visit_none(),
+            Cell::Text(text) => Field::typed(text, self.dialect).unless_null(self, visitor),
             _ => visitor.visit_some(self),
         }
     }

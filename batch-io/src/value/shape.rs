@@ -6,8 +6,12 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{
     Deserializer,
-    de::{self, DeserializeOwned, Visitor, value::MapDeserializer},
+    de::{
+        self, DeserializeOwned, Visitor,
+        value::{MapAccessDeserializer, MapDeserializer},
+    },
 };
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -42,6 +46,34 @@ pub fn columns_of<T: DeserializeOwned>() -> Option<Vec<Column>> {
         column
     };
     Some(Shape::of::<T>().fields()?.iter().map(column).collect())
+}
+
+/// Each name that the struct `T` reads, with a number that is equal for a field and its aliases.
+pub fn field_ids<T: DeserializeOwned>() -> Vec<(&'static str, u64)> {
+    let id = |&name: &&'static str| {
+        let mut id = 0;
+        T::deserialize(MapAccessDeserializer::new(KeyProbe(name, &mut id))).ok();
+        (name, id)
+    };
+    Shape::of::<T>().fields().unwrap_or_default().iter().map(id).collect()
+}
+
+/// A map that offers one key, and notes which variant serde's private enum of fields makes of it.
+struct KeyProbe<'a>(&'static str, &'a mut u64);
+
+impl<'de> de::MapAccess<'de> for KeyProbe<'_> {
+    type Error = de::value::Error;
+
+    fn next_key_seed<K: de::DeserializeSeed<'de>>(&mut self, seed: K) -> Probed<Option<K::Value>> {
+        let field = seed.deserialize(de::value::StrDeserializer::new(self.0))?;
+        *self.1 =
+            BuildHasherDefault::<DefaultHasher>::new().hash_one(std::mem::discriminant(&field));
+        Err(de::Error::custom("only probing"))
+    }
+
+    fn next_value_seed<V: de::DeserializeSeed<'de>>(&mut self, _: V) -> Probed<V::Value> {
+        Err(de::Error::custom("only probing"))
+    }
 }
 
 /// What a type has asked its deserializer for.

@@ -3,6 +3,7 @@
 use super::series::Series;
 use crate::{
     WriteError,
+    compression::Compression,
     error::{cannot, shown},
     read::input::{Input, UNDECLARED, is_break},
 };
@@ -13,10 +14,13 @@ use batch_core::{
     store::Digest,
 };
 use encoding_rs::Encoding;
-use std::{io, path::Path};
+use std::{io::Read, path::Path};
 
 /// How many bytes at the top of the file are searched for the header.
 const HEAD: usize = 64 * 1024;
+
+/// How many bytes are copied at once.
+const PIECE: u64 = 1 << 20;
 
 /// The file's hash, or an empty string if the file does not exist.
 pub fn fingerprint(path: &Path) -> Result<String, BoxError> {
@@ -24,13 +28,34 @@ pub fn fingerprint(path: &Path) -> Result<String, BoxError> {
     storage::exists(path).and_then(hash).map_err(|error| cannot("read", path, error))
 }
 
-/// Copies the existing file into `series`, and returns the file's fingerprint.
-pub fn copy(path: &Path, series: &mut Series) -> Result<String, BoxError> {
+/// Copies the existing file into `series`, and returns the file's fingerprint. A gzip file is compressed anew, so that
+/// its one member can go on.
+pub fn copy(
+    path: &Path,
+    series: &mut Series,
+    compression: Option<Compression>,
+) -> Result<String, BoxError> {
     let copied = fingerprint(path)?;
-    if !copied.is_empty() {
-        let file = storage::read(path).map_err(|error| cannot("open", path, error))?;
-        io::copy(&mut io::BufReader::with_capacity(1 << 17, file), series)
-            .map_err(|error| series.cannot("write", error))?;
+    if Stamp::at(path)?.is_none_or(|file| file.length == 0) {
+        return Ok(copied);
+    }
+    let gzip = compression.filter(|compression| matches!(compression, Compression::Gzip));
+    let file = storage::read(path).map_err(|error| cannot("open", path, error))?;
+    let (mut text, mut piece) = (
+        match gzip {
+            Some(gzip) => gzip.decoder(file)?,
+            None => Box::new(file),
+        },
+        Vec::new(),
+    );
+    while (&mut text)
+        .take(PIECE)
+        .read_to_end(&mut piece)
+        .map_err(|error| cannot("read", path, error))?
+        > 0
+    {
+        series.add(&piece, gzip, false).map_err(|error| series.cannot("write", error))?;
+        piece.clear();
     }
     Ok(copied)
 }

@@ -28,7 +28,7 @@ use pending::{Layout, Pending, Written};
 use serde::{Deserialize, Serialize};
 use series::{Extent, Names, Series, Stored};
 use std::{
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -141,15 +141,12 @@ impl<F> FileWriter<F> {
     }
 
     fn write_pending(&mut self) -> io::Result<()> {
-        for (nth, bytes) in self.pending.by_file().enumerate() {
-            if nth > 0 {
+        let mut files = self.pending.by_file().peekable();
+        while let Some(bytes) = files.next() {
+            let rolls = files.peek().is_some();
+            self.series.add(bytes, self.compression, rolls || self.is_sealed)?;
+            if rolls {
                 self.series.roll()?;
-            }
-            // Even an empty compressed file needs one gzip member or zstd frame to be valid.
-            let is_needed = !bytes.is_empty() || (self.is_sealed && self.series.extent.length == 0);
-            match self.compression.filter(|_| is_needed) {
-                Some(compression) => self.series.write_all(&compression.compress(bytes)?)?,
-                None => self.series.write_all(bytes)?,
             }
         }
         Ok(())
@@ -252,7 +249,9 @@ impl<I, F: Format<I>> Writer<I> for FileWriter<F> {
             let path = &self.names.path;
             match &self.copied {
                 Some(copied) => append::refuse_if_changed(path, copied)?,
-                None if from.is_none() => self.copied = Some(append::copy(path, &mut self.series)?),
+                None if from.is_none() => {
+                    self.copied = Some(append::copy(path, &mut self.series, self.compression)?)
+                }
                 None => return Err(cannot("append to", path, "the step began without appending")),
             }
             if written.items == 0 {

@@ -1,8 +1,10 @@
 //! An output's files in storage: written as `NAME.part`, truncated on a rollback or restart, and finally renamed.
 
 use crate::{
+    compression::Compression,
     error::{cannot, shown},
     file_names::{part_of, with_suffix},
+    gzip::Member,
 };
 use batch_core::{
     BoxError, Failure,
@@ -81,6 +83,8 @@ pub struct Extent {
     pub length: u64,
     /// The hash of all the files' bytes, in order.
     digest: Digest,
+    /// The gzip member that the current file has begun, and not yet ended.
+    member: Option<Member>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -88,6 +92,8 @@ pub struct Stored {
     index: u32,
     length: u64,
     hash: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    member: Option<Member>,
 }
 
 impl Stored {
@@ -107,7 +113,12 @@ impl Stored {
 
 impl Extent {
     pub fn stored(&self) -> Stored {
-        Stored { index: self.index, length: self.length, hash: self.digest.hash() }
+        Stored {
+            index: self.index,
+            length: self.length,
+            hash: self.digest.hash(),
+            member: self.member,
+        }
     }
 }
 
@@ -169,7 +180,7 @@ impl Series {
             digest.update_from(file.take(limit)).map_err(|error| cannot("read", &path, error))?;
         }
         if digest.hash() == committed.hash {
-            Ok(Extent { index: last, length, digest })
+            Ok(Extent { index: last, length, digest, member: committed.member })
         } else {
             Err(changed(last).into())
         }
@@ -216,6 +227,23 @@ impl Series {
         (self.file, self.extent) =
             (Some(self.names.storage()?.write(&part, &model)?), extent.clone());
         self.cut_back(&extent)
+    }
+
+    /// Adds text to the current file. `is_last` says that nothing will follow in this file.
+    pub fn add(
+        &mut self,
+        text: &[u8],
+        compression: Option<Compression>,
+        is_last: bool,
+    ) -> io::Result<()> {
+        // Even an empty compressed file needs one gzip member or zstd frame to be valid.
+        let is_needed = !text.is_empty()
+            || (is_last && (self.extent.length == 0 || self.extent.member.is_some()));
+        let Some(compression) = compression.filter(|_| is_needed) else {
+            return self.write_all(text);
+        };
+        let bytes = compression.compress(text, &mut self.extent.member, is_last)?;
+        self.write_all(&bytes)
     }
 
     /// Syncs the current file, and starts the next file.

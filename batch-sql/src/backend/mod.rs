@@ -1,5 +1,7 @@
 //! What differs between databases: one module each, behind [`Backend`] and [`Driver`].
 
+mod batches;
+pub mod misread;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -9,7 +11,7 @@ pub mod sqlite;
 mod violation;
 
 use crate::{dialect::Dialect, items::Items};
-pub use shared::Batches;
+pub use batches::{Batches, Fetched, Receiver};
 use shared::*;
 
 use violation::Violation;
@@ -33,6 +35,13 @@ pub trait Backend: Send + Sync {
     async fn connect(&self, read_only: bool) -> Result<Box<dyn Driver>, DbErr>;
 }
 
+/// A column of a query's result, on a server whose driver would read an instant in the wrong zone.
+pub struct ZonedColumn {
+    pub name: String,
+    /// For a column of instants, builds the expression that selects it in UTC.
+    pub in_utc: Option<fn(&str) -> String>,
+}
+
 /// One open connection to a database.
 #[async_trait]
 pub trait Driver: Send {
@@ -40,6 +49,11 @@ pub trait Driver: Send {
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr>;
     /// Runs a query, and sends its rows on as they arrive.
     async fn stream(&mut self, sql: String, values: Values, to: Batches) -> Result<(), DbErr>;
+    /// The query's columns, if the session's time zone would shift the instants among them.
+    async fn zoned_columns(&mut self, _sql: &str) -> Result<Vec<ZonedColumn>, DbErr> {
+        Ok(Vec::new())
+    }
+
     /// Runs any number of statements without parameters.
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr>;
 
@@ -175,6 +189,10 @@ pub fn classify(error: &dyn DatabaseError) -> &'static DynError {
 }
 
 pub fn explain(error: &dyn DatabaseError) -> String {
+    #[cfg(feature = "postgres")]
+    if let Some(column) = postgres::column_of(error) {
+        return format!("column `{column}`: {}", error.message());
+    }
     #[cfg(feature = "postgres")]
     if let Some(detail) = postgres::detail(error) {
         return format!("{}: {detail}", error.message());

@@ -7,43 +7,17 @@
 use super::Driver;
 use crate::{
     dialect::Dialect,
-    error::{cannot_connect, does_not_fit, failed, fatal},
+    error::{cannot_connect, does_not_fit, fatal},
     items::Items,
     shape::Target,
 };
-use futures_util::{Stream, TryStreamExt};
+
 use sea_orm::{DbErr, QueryResult, Value, Values};
 use sea_query_sqlx::SqlxValues;
 use std::{collections::BTreeSet, io, str::FromStr, time::Duration};
-use tokio::sync::mpsc;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ROWS_PER_STATEMENT: usize = 512;
-
-/// Takes a query's rows as they arrive, and sends them on in batches of `size`.
-#[derive(Clone)]
-pub struct Batches {
-    pub sender: mpsc::Sender<Result<Vec<QueryResult>, DbErr>>,
-    pub size: usize,
-}
-
-impl Batches {
-    pub fn of(size: usize) -> (Self, mpsc::Receiver<Result<Vec<QueryResult>, DbErr>>) {
-        let (sender, receiver) = mpsc::channel(1);
-        (Self { sender, size }, receiver)
-    }
-
-    pub async fn forward<R: Into<QueryResult>>(
-        self,
-        rows: impl Stream<Item = sqlx::Result<R>> + Unpin,
-    ) -> Result<(), DbErr> {
-        let mut rows = rows.map_ok(Into::into).try_chunks(self.size);
-        while let Some(batch) = rows.try_next().await.map_err(|error| failed(error.1))?
-            && self.sender.send(Ok(batch)).await.is_ok()
-        {}
-        Ok(())
-    }
-}
 
 /// Parses a server's URL. Refuses a URL whose password would be parsed as part of the host, user or database name,
 /// since errors quote those. `names` returns the three names as one string.
@@ -93,15 +67,19 @@ pub async fn write_in_batches(
         loop {
             let batch = statement.batches(start..rows.count, most, dialect).next()?;
             let values = statement.values(rows, batch.clone());
-            if batch.len() == 1 || size_of_values(&values) <= most_bytes {
+            if batch.len() == 1
+                || !values.as_ref().is_ok_and(|values| size_of_values(values) > most_bytes)
+            {
                 start = batch.end;
-                return Some((statement.sql(batch.len(), dialect).to_string(), values));
+                return Some(
+                    values.map(|values| (statement.sql(batch.len(), dialect).to_string(), values)),
+                );
             }
             most = batch.len() / 2;
         }
     };
     let (mut next, mut found) = (prepare(), 0);
-    while let Some((sql, values)) = next {
+    while let Some((sql, values)) = next.transpose()? {
         // The server works on this statement while we prepare the next.
         let result;
         (result, next) =

@@ -2,15 +2,15 @@
 
 use super::keyset::{Key, Keyset};
 use crate::{
-    backend::Batches,
+    backend::{Batches, Fetched, Receiver},
     error::fatal,
     session::{Session, call_driver, parts},
 };
 use batch_core::__private::grouped;
 use futures_util::future::join;
-use sea_orm::{DbErr, QueryResult, Statement};
+use sea_orm::{DbErr, Statement};
 use std::{ops::ControlFlow, sync::Arc};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::task::JoinSet;
 
 const KEYS_PER_BATCH: usize = 1000;
 
@@ -29,7 +29,7 @@ pub enum Fetch {
 
 pub struct Cursor {
     /// The fetched rows. An empty batch marks the end.
-    batches: mpsc::Receiver<Result<Vec<QueryResult>, DbErr>>,
+    batches: Receiver,
     /// The task that runs the statement. Dropping the task cancels the statement.
     _task: JoinSet<()>,
 }
@@ -52,7 +52,7 @@ impl Cursor {
         Self { batches, _task: task }
     }
 
-    pub async fn next(&mut self) -> Result<Vec<QueryResult>, DbErr> {
+    pub async fn next(&mut self) -> Result<Vec<Fetched>, DbErr> {
         self.batches.recv().await.ok_or_else(|| fatal("the query has ended unexpectedly"))?
     }
 }
@@ -66,11 +66,11 @@ struct Delivered {
 }
 
 impl Delivered {
-    fn add(&mut self, rows: &[QueryResult], keyset: &Keyset) -> Result<(), DbErr> {
+    fn add(&mut self, rows: &[Fetched], keyset: &Keyset) -> Result<(), DbErr> {
         let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(()) };
         self.count += rows.len() as u64;
-        self.first = Some(self.first.take().map_or_else(|| keyset.key_of(first), Ok)?);
-        self.last = Some(keyset.key_of(last)?);
+        self.first = Some(self.first.take().map_or_else(|| keyset.key_of(&first.row), Ok)?);
+        self.last = Some(keyset.key_of(&last.row)?);
         Ok(())
     }
 }
@@ -112,13 +112,18 @@ impl Reading {
         }
     }
 
+    /// Fetches one batch of the remaining rows.
+    async fn page(&self) -> Result<Vec<Fetched>, DbErr> {
+        let (inner, mut batches) = Batches::of(self.output.size);
+        let streaming = self.stream(self.keyset.rest(&self.columns, Some(self.output.size)), inner);
+        let (streamed, first) = join(streaming, async move { batches.recv().await }).await;
+        streamed.and(first.unwrap_or(Ok(Vec::new())))
+    }
+
     async fn send_pages(&mut self) -> Result<(), DbErr> {
         loop {
-            let rows = self
-                .session
-                .select(self.keyset.rest(&self.columns, Some(self.output.size)))
-                .await?;
-            let (mut delivered, is_last) = (Delivered::default(), rows.len() < self.output.size);
+            let rows = self.page().await?;
+            let (mut delivered, is_last) = (Delivered::default(), !self.output.is_full(&rows));
             delivered.add(&rows, &self.keyset)?;
             if is_last {
                 self.check_complete(&delivered).await?;
@@ -143,7 +148,7 @@ impl Reading {
         let counting = async move {
             let mut count = Count { keyset: &self.keyset, delivered, so_far: None, to_earliest: 0 };
             while let Some(rows) = batches.recv().await.transpose()? {
-                for row in &rows {
+                for Fetched { row, .. } in &rows {
                     if let ControlFlow::Break(rows) = count.pass(&self.keyset.key_of(row)?) {
                         return Ok::<_, DbErr>(rows);
                     }

@@ -2,17 +2,19 @@
 
 mod changes;
 mod cursor;
+mod fields;
 mod keyset;
 pub(crate) mod models;
 mod ranges;
 mod rows;
 mod sources;
+mod zone;
 
 pub use ranges::{KeyRange, Ranges};
 pub use sources::{Selects, query, sql, table};
 
 use crate::{
-    SqlDatabase,
+    Lookup, SqlDatabase,
     classes::{Sql, fits_no_row},
     dialect::Dialect,
     error::fatal,
@@ -28,13 +30,14 @@ use batch_core::{
     store::{DataQuery, Digest},
 };
 use changes::Versions;
+use fields::{Fields, ItemKind};
 use keyset::{ALIAS, Bounds, KeyColumn, Keyset};
 use rows::Rows;
 use sea_orm::{
     DbErr, FromQueryResult, QueryResult, Statement, Value,
     sea_query::{IntoCondition, IntoIden, SelectStatement},
 };
-use std::fmt::Debug;
+use std::{any::TypeId, fmt::Debug};
 
 /// How many characters of a query's text are stored in the checkpoint.
 const TEXT_KEPT: usize = 300;
@@ -51,11 +54,9 @@ type Decode<Row> = Box<dyn Fn(&QueryResult, bool) -> Result<Row, DbErr> + Send>;
 pub struct Query<Row> {
     plan: Plan,
     decode: Decode<Row>,
-    opened: Option<Rows>,
+    opened: Option<(Rows, Fields)>,
     /// The query's description. It is set even if opening then fails, since a changed query may explain that failure.
     described: Option<DataQuery>,
-    /// The models' columns, until the first row has been checked for them. sea-orm would read a missing column as NULL.
-    unseen: Vec<String>,
 }
 
 enum Source {
@@ -71,12 +72,16 @@ struct Connected {
     dialect: &'static Dialect,
     /// Whether the key is a table's primary key, and the table enforces it.
     is_key_stable: bool,
+    lookup: Lookup,
 }
 
 struct Plan {
     name: String,
     source: Source,
     entities: Vec<Decoded>,
+    item_kind: ItemKind,
+    /// The optional fields for which the query has no column.
+    absent: Vec<String>,
     /// Whether the query reads the first entity's table directly, so that the table can be checked beforehand.
     is_table: bool,
     key: Vec<KeyColumn>,
@@ -95,6 +100,8 @@ impl<Row> Query<Row> {
             name,
             source,
             entities,
+            item_kind: ItemKind::Models,
+            absent: Vec::new(),
             is_table,
             key,
             range: None,
@@ -108,7 +115,7 @@ impl<Row> Query<Row> {
     }
 
     fn of(plan: Plan, decode: Decode<Row>) -> Self {
-        Self { plan, decode, opened: None, described: None, unseen: Vec::new() }
+        Self { plan, decode, opened: None, described: None }
     }
 
     /// Reads only the rows that match the condition. Raw SQL cannot be filtered in this way.
@@ -180,9 +187,22 @@ impl<Row> Query<Row> {
         self
     }
 
+    /// Declares that the query has no column for this optional field, which is then `None`. Without this, such a query fails.
+    pub fn absent(mut self, column: impl IntoIden) -> Self {
+        self.plan.absent.push(column.into_iden().to_string());
+        self
+    }
+
     /// Reads each row into a struct with `#[derive(FromQueryResult)]`, by its columns' names.
     pub fn rows_as<Other: FromQueryResult + 'static>(self) -> Query<Other> {
-        self.map_rows(models::any_rows())
+        let mut rows = self.map_rows(models::any_rows());
+        let is_json = TypeId::of::<Other>() == TypeId::of::<sea_orm::JsonValue>();
+        rows.plan.item_kind = if is_json {
+            ItemKind::Json
+        } else {
+            ItemKind::Struct(|row| Other::from_query_result(row, "").map(drop))
+        };
+        rows
     }
 
     /// Makes the items with a function, such as `|row| row.try_get_many_by_index::<(i64, String)>()`.
@@ -190,8 +210,13 @@ impl<Row> Query<Row> {
         self,
         decode: impl Fn(&QueryResult) -> Result<Other, DbErr> + Send + 'static,
     ) -> Query<Other> {
-        let plan =
-            Plan { key: self.plan.whole_key(), entities: Vec::new(), is_table: false, ..self.plan };
+        let plan = Plan {
+            key: self.plan.whole_key(),
+            entities: Vec::new(),
+            item_kind: ItemKind::Unknown,
+            is_table: false,
+            ..self.plan
+        };
         Query::of(plan, Box::new(move |row, _| decode(row)))
     }
 }
@@ -266,7 +291,7 @@ impl Plan {
             is_key_stable = self.key.is_empty()
                 && table.behaviour.unique_keys.is_some_and(|unique| unique.contains(&key));
         }
-        Ok(Connected { connection, dialect, is_key_stable })
+        Ok(Connected { connection, dialect, is_key_stable, lookup: database.lookup().clone() })
     }
 
     /// Describes the query and its database, for the record of the instance's data.
@@ -289,28 +314,35 @@ impl Plan {
         from: Option<&Position>,
         context: &Context<'_>,
         described: &mut Option<DataQuery>,
-    ) -> Result<Rows, BoxError> {
-        let Connected { connection, dialect, is_key_stable } = self.connect(context).await?;
+    ) -> Result<(Rows, Fields), BoxError> {
+        let Connected { connection, dialect, is_key_stable, lookup } =
+            self.connect(context).await?;
         let mut inner = self.statement(dialect)?;
         let query = described.insert(self.describe(&connection, &inner).await?);
         let tables = Versions::on(&query.database.of_server);
+        let key = self.whole_key();
+        let key_names: Vec<_> = key.iter().map(|column| column.name.clone()).collect();
+        let compared: Vec<_> = key_names
+            .iter()
+            .map(String::as_str)
+            .chain(self.range.iter().map(KeyRange::column))
+            .collect();
+        let own_columns = zone::select_list(&connection, &mut inner, &compared).await?;
         if let Some(range) = &self.range {
-            if self.is_replayable && self.whole_key().is_empty() {
+            if self.is_replayable && key.is_empty() {
                 return Err(fatal("a range does not keep its query's order; give it a `.key(..)` in place of `.replayable()`").into());
             }
             inner = range.narrow(&inner, dialect);
         }
-        let decimals: Vec<_> = self
-            .entities
-            .iter()
-            .flat_map(|(shape, prefix)| shape(dialect).decimals(prefix))
-            .collect();
-        let columns = format!(
-            "{ALIAS}.*{}",
-            models::exact_decimals(&decimals, &format!("{ALIAS}."), dialect)
-        );
+        let models: Vec<_> =
+            self.entities.iter().map(|(shape, prefix)| (shape(dialect), *prefix)).collect();
+        let mut decimals: Vec<_> =
+            models.iter().flat_map(|(shape, prefix)| shape.decimals(prefix)).collect();
+        decimals.retain(|name| !self.absent.contains(name));
+        let columns =
+            own_columns + &models::exact_decimals(&decimals, &format!("{ALIAS}."), dialect);
         let mut bounds = Bounds::default();
-        bounds.columns = self.whole_key();
+        bounds.columns = key;
         let keyset = Keyset { dialect, name: self.name.clone(), inner, bounds };
 
         let mut rows = Rows::new(
@@ -322,7 +354,7 @@ impl Plan {
             tables,
         );
         rows.start(&connection, from, context.accepts_changed_query()).await?;
-        Ok(rows)
+        Ok((rows, Fields::new(self.item_kind, &models, self.absent.clone(), key_names, lookup)))
     }
 }
 
@@ -378,35 +410,32 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
         context: &Context<'_>,
     ) -> Result<(), BoxError> {
         self.opened = None;
-        let dialect =
-            self.opened.insert(self.plan.open(from, context, &mut self.described).await?).dialect();
-        let columns = |(shape, prefix): &Decoded| {
-            let prefix = *prefix;
-            shape(dialect).columns.into_iter().map(move |column| format!("{prefix}{}", column.name))
-        };
-        self.unseen = self.plan.entities.iter().flat_map(columns).collect();
+        self.opened = Some(self.plan.open(from, context, &mut self.described).await?);
         Ok(())
     }
 
-    async fn read(&mut self, _: &mut Record<'_>) -> Option<Result<Row, QueryError>> {
-        let rows = self.opened.as_mut()?;
+    async fn read(&mut self, record: &mut Record<'_>) -> Option<Result<Row, QueryError>> {
+        let (rows, fields) = self.opened.as_mut()?;
         let dialect = rows.dialect();
-        let decoded = match rows.next().await {
-            Ok(row) => {
-                let row = row?;
-                if !self.unseen.is_empty()
-                    && let present = row.column_names()
-                    && let Some(name) = self.unseen.drain(..).find(|name| !present.contains(name))
-                {
-                    return Some(Err(fatal(format!(
-                        "the query has no column `{name}`, which the model has; select it"
-                    ))
-                    .into()));
-                }
-                (self.decode)(row, dialect.decimals_are_text)
-            }
+        let (row, size) = match rows.next().await {
+            Ok(row) => row?,
             Err(error) => return Some(Err(error.into())),
         };
+        record.count_bytes(size);
+        if !fields.has_seen_a_row()
+            && let Err(error) = Box::pin(fields.see_first_row(row, dialect)).await
+        {
+            return Some(Err(error.into()));
+        }
+        let decoded =
+            fields.check_values(row).and_then(|()| (self.decode)(row, dialect.decimals_are_text));
+        if !fields.has_seen_an_item()
+            && let Ok(item) = &decoded
+            && let Err(error) =
+                Box::pin(fields.see_first_item(&format!("{item:#?}"), dialect)).await
+        {
+            return Some(Err(error.into()));
+        }
         Some(decoded.map_err(|error| match fits_no_row(&error, dialect) {
             true => error.into(),
             false => QueryError::Record(ParseError::new(
@@ -418,7 +447,7 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
     }
 
     fn position(&mut self) -> Result<Position, BoxError> {
-        self.opened.as_mut().ok_or("the reader has not been opened")?.position()
+        self.opened.as_mut().ok_or("the reader has not been opened")?.0.position()
     }
 
     fn render(row: &Row) -> String {
@@ -426,7 +455,7 @@ impl<Row: Debug + Send + 'static> Reader for Query<Row> {
     }
 
     fn progress(&self) -> Option<f64> {
-        self.opened.as_ref()?.progress()
+        self.opened.as_ref()?.0.progress()
     }
 
     fn query(&self) -> Option<DataQuery> {

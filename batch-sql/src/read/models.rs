@@ -1,10 +1,11 @@
 //! Converts rows to items without loss, where sea-orm alone would round a decimal or drop a column.
 
 use crate::{
-    backend::{self},
+    backend::{self, misread},
     dialect::Dialect,
     error::fatal,
 };
+use batch_core::__private::Digits;
 use rust_decimal::Decimal;
 use sea_orm::{
     DbErr, EntityTrait, FromQueryResult, IdenStatic, Iterable, ModelTrait, QueryResult, Value,
@@ -12,20 +13,20 @@ use sea_orm::{
 };
 use std::{any::Any, cell::OnceCell};
 
-/// Extra entries for a select list, if the database stores decimals as text. Each decimal column is selected as text
-/// under another name, and as a dummy zero under its own name, which sea-orm can decode.
+/// Extra entries for a select list, if the database stores decimals as text. Each decimal column is selected as it
+/// is stored under another name, and as a dummy zero under its own name, which sea-orm can decode.
 pub fn exact_decimals(columns: &[String], table: &str, dialect: &Dialect) -> String {
     let both = |name: &String| {
         let (column, text) = (dialect.quoted(name), dialect.quoted(&text_of(name)));
         format!(
-            ", CAST({table}{column} AS text) AS {text}, CASE WHEN {table}{column} IS NOT NULL THEN 0.0 END AS {column}"
+            ", +{table}{column} AS {text}, CASE WHEN {table}{column} IS NOT NULL THEN 0.0 END AS {column}"
         )
     };
     columns.iter().filter(|_| dialect.decimals_are_text).map(both).collect()
 }
 
 fn text_of(column: &str) -> String {
-    format!("batch_text_{column}")
+    format!("{TEXT_PREFIX}{column}")
 }
 
 pub fn decode_model<E: EntityTrait>(
@@ -65,6 +66,19 @@ pub fn any_rows<Row: FromQueryResult + 'static>()
                 return Err(fatal(format!(
                     "the column `{name}` has no form in JSON; cast it to text"
                 )));
+            }
+            for (index, name) in names.iter().enumerate() {
+                let json = &values[name];
+                let check =
+                    misread::check_for(row, index, misread::wanted_for_json(row, index, json));
+                // serde_json turns NaN and the infinities into null.
+                let has_become_null = json.is_null()
+                    && (row.try_get_by::<f64, _>(index).is_ok()
+                        || row.try_get_by::<f32, _>(index).is_ok());
+                let loss = check
+                    .and_then(|check| check(row, index))
+                    .or_else(|| has_become_null.then(|| "JSON has no such number".to_owned()));
+                loss.map_or(Ok(()), |loss| Err(DbErr::Type(format!("column `{name}`: {loss}"))))?;
             }
         }
         for name in decimals {
@@ -122,15 +136,36 @@ fn with_exact_decimals<E: EntityTrait>(
 ) -> Result<E::Model, DbErr> {
     for column in decimals::<E>() {
         let name = format!("{prefix}{}", column.as_str());
-        if let Some(text) = row.try_get_by::<Option<String>, _>(&*text_of(&name))? {
-            let decimal =
-                Decimal::from_str_exact(&text).or_else(|_| Decimal::from_scientific(&text));
-            let unfit = |_| DbErr::Type(format!("column `{name}`: {text:?} is not a decimal"));
-            model.try_set(column, decimal.map_err(unfit)?.into())?;
+        if let Some(text) = stored_text(row, &text_of(&name))? {
+            let in_range =
+                |number: &Digits| number.is_below_power(29) && number.has_at_most_places(28);
+            let with_exponent = || {
+                Decimal::from_str_exact(&Digits::parse(&text).filter(in_range)?.to_string()).ok()
+            };
+            let decimal = Decimal::from_str_exact(&text).ok().or_else(with_exponent);
+            let unfit = || {
+                DbErr::Type(format!(
+                    "column `{name}`: {text:?} is not a decimal of at most 28 digits"
+                ))
+            };
+            model.try_set(column, decimal.ok_or_else(unfit)?.into())?;
         }
     }
     Ok(model)
 }
+
+/// A SQLite value as text. SQLite's own conversion may drop a float's last digits.
+fn stored_text(row: &QueryResult, column: &str) -> Result<Option<String>, DbErr> {
+    row.try_get_by(column).or_else(|not_text| {
+        let whole = row.try_get_by::<i64, _>(column).map(|number| number.to_string());
+        let number =
+            whole.or_else(|_| row.try_get_by::<f64, _>(column).map(|number| format!("{number:?}")));
+        number.map(Some).map_err(|_| not_text)
+    })
+}
+
+/// The prefix of the aliases under which SQLite's decimals are selected as they are stored.
+pub const TEXT_PREFIX: &str = "batch_text_";
 
 /// The prefix of the aliases under which the key's columns are selected a second time.
 pub const KEY_PREFIX: &str = "batch_key_";

@@ -5,6 +5,7 @@ use super::{
     changes::{self, Versions},
     keyset::{ALIAS, Bounds, KeyColumn, KeyPart, Keyset},
     rows::snapshot,
+    zone,
 };
 use crate::dialect::Dialect;
 use batch_core::{BoxError, Context, Partitioner, Position, store::DataQuery};
@@ -57,6 +58,10 @@ fn from(inner: &Statement, first: &str, rest: &str) -> Statement {
 }
 
 impl KeyRange {
+    pub(super) fn column(&self) -> &str {
+        &self.column
+    }
+
     pub(super) fn narrow(&self, inner: &Statement, dialect: &Dialect) -> Statement {
         let (column, mut values) = (
             dialect.quoted(&self.column),
@@ -90,9 +95,10 @@ impl Partitioner for Ranges {
 
     async fn keys(self, context: &Context<'_>) -> Result<Vec<KeyRange>, BoxError> {
         let Connected { connection, dialect, .. } = self.plan.connect(context).await?;
-        let (rows, column) = (self.plan.statement(dialect)?, dialect.quoted(&self.column));
-        let (query, session) =
-            (self.plan.describe(&connection, &rows).await?, snapshot(&connection).await?);
+        let (mut rows, column) = (self.plan.statement(dialect)?, dialect.quoted(&self.column));
+        let query = self.plan.describe(&connection, &rows).await?;
+        zone::select_list(&connection, &mut rows, &[&self.column]).await?;
+        let session = snapshot(&connection).await?;
         let mut bounds = Bounds::default();
         bounds.columns = vec![KeyColumn { name: self.column.clone(), is_descending: false }];
         let mut keyset =
@@ -151,8 +157,9 @@ impl Partitioner for Ranges {
             return Ok(());
         };
         let Connected { connection, dialect, .. } = self.plan.connect(context).await?;
-        let rows = self.plan.statement(dialect)?;
+        let mut rows = self.plan.statement(dialect)?;
         let now = self.plan.describe(&connection, &rows).await?;
+        zone::select_list(&connection, &mut rows, &[&self.column]).await?;
         if let Some(change) = before.change_in(&now) {
             return Err(changes::changed(change));
         }

@@ -6,6 +6,7 @@ use super::{
     keyset::{ALIAS, Bounds, Key, KeyPart, Keyset, shown},
 };
 use crate::{
+    backend::Fetched,
     dialect::Dialect,
     error::as_db_error,
     session::{Address, RECONNECT_TIMEOUT, Reconnecting, Session, call_driver},
@@ -42,7 +43,7 @@ pub struct Rows {
     /// `None` once the last row has been fetched.
     cursor: Option<Cursor>,
     /// The fetched rows that are still unread. Fetching stays one row ahead, so that the next key is always known.
-    rows: VecDeque<QueryResult>,
+    rows: VecDeque<Fetched>,
     last_row: Option<QueryResult>,
     taken: u64,
     has_more: bool,
@@ -166,8 +167,8 @@ impl Rows {
         committed: u64,
     ) -> Result<(), BoxError> {
         let mut statement = self.keyset.inner.clone();
-        // Wrap the statement only if extra columns are needed, since a procedure call cannot be a subquery.
-        if self.columns.contains(',') {
+        // Wrap the statement only if other columns are needed, since a procedure call cannot be a subquery.
+        if self.columns != format!("{ALIAS}.*") {
             statement.sql = format!("SELECT {} FROM ({}\n) {ALIAS}", self.columns, statement.sql);
         }
         self.open_cursor(snapshot(connection).await?, Fetch::Unkeyed(statement));
@@ -183,13 +184,14 @@ impl Rows {
         Ok(())
     }
 
-    pub async fn next(&mut self) -> Result<Option<&QueryResult>, DbErr> {
+    /// The next row, and its size in bytes.
+    pub async fn next(&mut self) -> Result<Option<(&QueryResult, usize)>, DbErr> {
         if self.rows.len() <= 1 {
             self.fetch().await?;
         }
-        let Some(row) = self.rows.pop_front() else { return Ok(None) };
+        let Some(Fetched { row, size }) = self.rows.pop_front() else { return Ok(None) };
         self.taken += 1;
-        Ok(Some(self.last_row.insert(row)))
+        Ok(Some((self.last_row.insert(row), size)))
     }
 
     /// Fetches more rows. If the snapshot is lost, reading resumes in a new snapshot, as after a restart.
@@ -221,7 +223,7 @@ impl Rows {
     fn advance_bounds(&mut self) -> Result<(), DbErr> {
         let Some(row) = self.last_row.as_ref().filter(|_| self.has_key()) else { return Ok(()) };
         let key = self.keyset.key_of(row)?;
-        let next = self.rows.front().map(|next| self.keyset.key_of(next)).transpose()?;
+        let next = self.rows.front().map(|next| self.keyset.key_of(&next.row)).transpose()?;
         let values = |key: &Key| key.iter().map(KeyPart::to_value).collect::<Vec<_>>();
         if next.as_ref().is_some_and(|next| values(next) == values(&key)) {
             return Err(self.keyset.is_not_unique(&key));

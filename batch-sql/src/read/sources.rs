@@ -1,9 +1,6 @@
 //! The sources of a [`Query`]: a table, a sea-orm query or raw SQL.
 
-use super::{
-    Query, Source,
-    models::{any_rows, decode_model},
-};
+use super::{Query, Source, fields::ItemKind, models::decode_model};
 use crate::{backend::is_null, shape::Shape};
 use sea_orm::{
     EntityTrait, FromQueryResult, IdenStatic, Iterable, PrimaryKeyToColumn, QueryTrait, Select,
@@ -27,7 +24,7 @@ pub fn query<S: Selects>(select: S) -> Query<S::Row> {
 /// To let it resume, give it a [key](Query::key).
 pub fn sql<Row: FromQueryResult + 'static>(text: impl Into<String>) -> Query<Row> {
     let source = Source::Sql(text.into(), Vec::new());
-    Query::new("query", source, Vec::new(), Box::new(|_, _| Ok(()))).map_rows(any_rows())
+    Query::new("query", source, Vec::new(), Box::new(|_, _| Ok(()))).rows_as()
 }
 
 impl<Row> Query<Row> {
@@ -35,6 +32,7 @@ impl<Row> Query<Row> {
     pub fn models<E: EntityTrait>(self) -> Query<E::Model> {
         let mut rows = self.map_rows(|row| decode_model::<E>(row, "", false));
         rows.plan.entities.push((Shape::of::<E>, ""));
+        rows.plan.item_kind = ItemKind::Models;
         Query { decode: Box::new(|row, are_text| decode_model::<E>(row, "", are_text)), ..rows }
     }
 }

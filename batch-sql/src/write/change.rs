@@ -109,8 +109,11 @@ impl Change {
             Kind::Update => {
                 let matching: Vec<_> =
                     keys.iter().map(|key| format!("t.{key} = v.{key}")).collect();
+                let are_text =
+                    columns.iter().map(|column| column.fit.is_to_text() && !is_key(column));
+                let all: Vec<_> = all.into_iter().zip(are_text).collect();
                 let (head, row, separator, tail) =
-                    (dialect.update)(name, &list, &row, &matching.join(" AND "), &changed);
+                    (dialect.update)(name, &all, &row, &matching.join(" AND "), &changed);
                 Template::new(head, row, Some(separator), tail)
             }
             Kind::Delete if keys.len() == 1 => Template::new(

@@ -1,6 +1,7 @@
 //! Writes an entity's table: `insert`, `upsert`, `update` and `delete`.
 
 mod change;
+mod parameters;
 mod raw;
 mod returning;
 mod sending;
@@ -11,6 +12,7 @@ use crate::{
     Tx,
     backend::{self},
     error::{does_not_fit, fatal},
+    fit::{Fit, Misfit, Rounding},
     items::Items,
     session::{Session, call_driver},
     shape::{Behaviour, Events, Shape, Table, Target},
@@ -66,6 +68,7 @@ pub struct TableWriter<E: EntityTrait> {
     creates_table: bool,
     allows_missing: bool,
     is_in_bulk: bool,
+    rounding: Option<Rounding>,
     sender: Sender,
     table: Option<Table>,
     /// For each combination of columns that items set: the statement, and the indexes of the columns that it binds.
@@ -87,6 +90,7 @@ impl<E: EntityTrait> TableWriter<E> {
             creates_table: false,
             allows_missing: false,
             is_in_bulk: false,
+            rounding: None,
             sender: Sender::default(),
             table: None,
             targets: HashMap::new(),
@@ -124,6 +128,12 @@ impl<E: EntityTrait> TableWriter<E> {
         Self { is_in_bulk: true, ..self }
     }
 
+    /// Rounds a number that has more decimal places than its column, and gives a float column the nearest float.
+    /// Without this, such an item is an `InvalidValue`.
+    pub fn round(self, rounding: Rounding) -> Self {
+        Self { rounding: Some(rounding), ..self }
+    }
+
     /// Calls `write` with access to each item's column values. A column that is not set has the value `None`.
     async fn with_values<I, T>(
         &mut self,
@@ -147,7 +157,7 @@ impl<E: EntityTrait> TableWriter<E> {
     /// Returns the items from `start` on that can share one statement, and which columns they set.
     ///
     /// An item that repeats a key must see the effect of the earlier item, so it starts a new statement.
-    fn run_from(&self, cells: Cells<'_>, start: usize) -> (Range<usize>, Vec<bool>) {
+    fn run_from(&self, table: &Table, cells: Cells<'_>, start: usize) -> (Range<usize>, Vec<bool>) {
         let is_set = |row| {
             (0..self.columns.len())
                 .map(move |column| cells.are_all_set || (cells.get)(row, column).is_some())
@@ -160,8 +170,11 @@ impl<E: EntityTrait> TableWriter<E> {
             (is_set(start).collect(), (0..self.columns.len()).filter(is_key).collect());
         let mut seen = HashSet::new();
         let fits = |&row: &usize| {
-            let key =
-                || keys.iter().map(|&column| (cells.get)(row, column)).collect::<Option<Vec<_>>>();
+            // Keys are compared as they will be stored, since two keys may be rounded or cut to the same value.
+            let stored = |&column: &usize| {
+                table.columns[column].fit.apply((cells.get)(row, column)?, row).ok()
+            };
+            let key = || keys.iter().map(stored).collect::<Option<Vec<_>>>();
             (cells.are_all_set || is_set(row).eq(first.iter().copied()))
                 && (keys.is_empty() || key().is_none_or(|key| seen.insert(comparable(key))))
         };
@@ -173,7 +186,7 @@ impl<E: EntityTrait> TableWriter<E> {
         self.refuse_null_keys(cells)?;
         let mut start = 0;
         while start < cells.count {
-            let (run, is_set) = self.run_from(cells, start);
+            let (run, is_set) = self.run_from(self.table()?, cells, start);
             if !self.targets.contains_key(&is_set) {
                 let target =
                     self.change.target(self.table()?, &is_set, "", tx.session.dialect())?;
@@ -182,7 +195,9 @@ impl<E: EntityTrait> TableWriter<E> {
             (self.last_start, start) = (run.start, run.end);
             let is_ambiguous = self.is_ambiguous(tx, cells, run.clone()).await?;
             let (no_row, (target, bound)) = (self.no_row()?, &self.targets[&is_set]);
-            let value = |row: usize, column: usize| cells.value(run.start + row, bound[column]);
+            let value = |row: usize, column: usize| {
+                cells.fitted(run.start + row, bound[column], &target.fits[column])
+            };
             let rows = Items { count: run.len(), value: &value };
             if !is_ambiguous {
                 self.sender.send(tx, target, rows, run.start, no_row).await?;
@@ -245,10 +260,12 @@ impl<E: EntityTrait> TableWriter<E> {
             return Ok(true);
         }
         let (query, bound) = self.change.ambiguity(table, dialect);
-        let value = |row: usize, column: usize| cells.value(row, bound[column]);
+        let value = |row: usize, column: usize| {
+            cells.fitted(row, bound[column], &table.columns[bound[column]].fit)
+        };
         for batch in query.batches(run, KEYS_PER_QUERY, dialect) {
             let sql = query.sql(batch.len(), dialect).to_string();
-            let values = query.values(Items { count: cells.count, value: &value }, batch);
+            let values = query.values(Items { count: cells.count, value: &value }, batch)?;
             if !in_transaction!(tx, query(sql, values))?.is_empty() {
                 return Ok(true);
             }
@@ -288,8 +305,9 @@ struct Cells<'a> {
 }
 
 impl Cells<'_> {
-    fn value(self, row: usize, column: usize) -> Value {
-        (self.get)(row, column).unwrap_or(Value::Bool(None))
+    #[inline]
+    fn fitted(self, row: usize, column: usize, fit: &Fit) -> Result<Value, Box<Misfit>> {
+        fit.apply((self.get)(row, column).unwrap_or(Value::Bool(None)), row)
     }
 }
 
@@ -312,6 +330,7 @@ impl<E: EntityTrait, I: IntoActiveModel<E::ActiveModel> + Clone + 'static> Write
             0
         };
         let table = self.table.insert(open(session, &shape, self.creates_table, added).await?);
+        table.columns.iter_mut().for_each(|column| column.fit.rounding = self.rounding);
         self.sender.goes_singly =
             !self.is_in_bulk && self.change.needs_single_rows(&table.behaviour);
         self.targets.clear();
@@ -328,7 +347,7 @@ impl<E: EntityTrait, I: IntoActiveModel<E::ActiveModel> + Clone + 'static> Write
     }
 
     fn suspect(&self, error: &DbErr) -> Option<usize> {
-        self.sender.failed_at.or_else(|| {
+        self.sender.failed_at.or_else(|| Misfit::item_in(error)).or_else(|| {
             Some(self.last_start + backend::suspect(error, &self.table.as_ref()?.name)?)
         })
     }

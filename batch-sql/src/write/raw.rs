@@ -1,17 +1,19 @@
 //! Runs a statement of the user's own for each item.
 
 use super::{
-    not_opened, reach, refuse_unsafe_table,
+    not_opened, parameters, reach, refuse_unsafe_table,
     sending::{NoRow, Sender},
 };
 use crate::{
     Tx,
     error::fatal,
-    items::{Items, check_fits},
+    fit::{Misfit, Rounding},
+    items::Items,
     session::{Session, call_driver},
     shape::Target,
     template::{Template, VALUE_MARK},
-    text::{Named, code_of, start_of_only_row, verb_and_table, words},
+    text::{Named, code_of, start_of_only_row, words},
+    tokens::verb_and_table,
     tx::refuse_transaction_control,
 };
 use batch_core::{BoxError, Context, Destination, Position, Reach, Writer};
@@ -49,6 +51,7 @@ pub fn execute<I>(sql: impl Into<String>) -> Execute<I> {
         sql: sql.into(),
         allows_missing: false,
         is_in_bulk: false,
+        rounding: None,
         prepared: None,
         sender: Sender::default(),
     }
@@ -60,6 +63,7 @@ pub struct Execute<I> {
     sql: String,
     allows_missing: bool,
     is_in_bulk: bool,
+    rounding: Option<Rounding>,
     prepared: Option<Prepared<I>>,
     sender: Sender,
 }
@@ -73,9 +77,6 @@ struct Prepared<I> {
     fields: Vec<(&'static str, Getter<I>)>,
     /// The index in `fields` for each parameter.
     bound: Vec<usize>,
-    /// On SQLite, each bound field that has a column's name, with that column's type. They are checked for decimals
-    /// that the column would round.
-    typed: Vec<(usize, String)>,
 }
 
 impl<I> Execute<I> {
@@ -89,6 +90,12 @@ impl<I> Execute<I> {
     /// The functions and triggers may then see all of those rows at once, or none of them.
     pub fn in_bulk(self) -> Self {
         Self { is_in_bulk: true, ..self }
+    }
+
+    /// Rounds a number that goes straight into a column with fewer decimal places, and gives a float column the nearest
+    /// float. Without this, such an item is an `InvalidValue`.
+    pub fn round(self, rounding: Rounding) -> Self {
+        Self { rounding: Some(rounding), ..self }
     }
 }
 
@@ -145,19 +152,11 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
         let name = table.as_ref().map(|table| {
             table.rsplit('.').next().unwrap_or_default().replace(dialect.quote, "").to_lowercase()
         });
-        let (mut typed, mut reached) = (Vec::new(), Reach::AnyTable);
+        let mut reached = Reach::AnyTable;
         self.sender.goes_singly = row_start.is_none() || calls_function;
         if let Some(table) = table
             && let Some(catalog) = session.catalog(&table).await?
         {
-            let with_type = |&field: &usize| {
-                let column = catalog
-                    .columns
-                    .iter()
-                    .find(|column| column.name.eq_ignore_ascii_case(fields[field].0))?;
-                dialect.decimals_are_text.then(|| (field, column.sql_type.clone()))
-            };
-            typed.extend(bound.iter().filter_map(with_type));
             let added = row_start.map_or(0, |_| context.committed().written);
             let behaviour = &catalog.behaviour;
             refuse_unsafe_table(session, &table, behaviour, added).await?;
@@ -169,7 +168,10 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
                 reached = reach(name, behaviour, self.is_in_bulk);
             }
         }
-        let target = Target::new(statement, Vec::new(), None);
+        let mut fits =
+            parameters::fits(session, &[head, &pieces.join(VALUE_MARK)].concat()).await?;
+        fits.iter_mut().for_each(|fit| fit.rounding = self.rounding);
+        let target = Target { fits, ..Target::new(statement, Vec::new(), None) };
         self.prepared = Some(Prepared {
             target,
             is_plain_insert: row_start.is_some(),
@@ -178,7 +180,6 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
             table: name,
             fields,
             bound,
-            typed,
         });
         Ok(())
     }
@@ -187,15 +188,9 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
         let (tx, prepared) =
             context.transaction::<Tx>().zip(self.prepared.as_ref()).ok_or_else(not_opened)?;
         self.sender.start_write();
-        for (field, sql_type) in &prepared.typed {
-            let (name, get) = &prepared.fields[*field];
-            for (index, item) in items.iter().enumerate() {
-                check_fits(&get(item), name, sql_type)
-                    .inspect_err(|_| self.sender.failed_at = Some(index))?;
-            }
-        }
         let value = |row: usize, parameter: usize| {
-            (prepared.fields[prepared.bound[parameter]].1)(&items[row])
+            let (_, get) = &prepared.fields[prepared.bound[parameter]];
+            prepared.target.fits[parameter].apply(get(&items[row]), row)
         };
         let rows = Items { count: items.len(), value: &value };
         self.sender.send(tx, &prepared.target, rows, 0, prepared.no_row).await
@@ -205,8 +200,8 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
         !self.prepared.as_ref().is_some_and(|prepared| prepared.is_plain_insert)
     }
 
-    fn suspect(&self, _: &DbErr) -> Option<usize> {
-        self.sender.failed_at
+    fn suspect(&self, error: &DbErr) -> Option<usize> {
+        self.sender.failed_at.or_else(|| Misfit::item_in(error))
     }
 
     fn reach(&self) -> Reach {

@@ -10,7 +10,7 @@ use crate::{
     tx::in_transaction,
 };
 use batch_core::{Context, Returning};
-use sea_orm::{DbErr, EntityTrait, IdenStatic, IntoActiveModel, QueryResult, Values};
+use sea_orm::{DbErr, EntityTrait, IntoActiveModel, QueryResult, Values};
 
 const ROWS_PER_STATEMENT: usize = 256;
 
@@ -61,9 +61,10 @@ impl<E: EntityTrait> TableWriter<E> {
             if dialect.has_returning { format!(" RETURNING {columns}") } else { String::new() };
         let mut start = 0;
         while start < cells.count {
-            let (run, is_set) = self.run_from(cells, start);
+            let (run, is_set) = self.run_from(self.table()?, cells, start);
             let (target, bound) = self.change.target(self.table()?, &is_set, &tail, dialect)?;
-            let value = |row: usize, column: usize| cells.value(row, bound[column]);
+            let value =
+                |row: usize, column: usize| cells.fitted(row, bound[column], &target.fits[column]);
             let most = if dialect.has_returning && !self.sender.goes_singly {
                 ROWS_PER_STATEMENT
             } else {
@@ -73,14 +74,13 @@ impl<E: EntityTrait> TableWriter<E> {
             for batch in target.statement.batches(run, most, dialect) {
                 let values = target
                     .statement
-                    .values(Items { count: cells.count, value: &value }, batch.clone());
-                target.check(&values, dialect)?;
+                    .values(Items { count: cells.count, value: &value }, batch.clone())?;
                 stored.extend(in_transaction!(
                     tx,
                     query(target.statement.sql(batch.len(), dialect).to_string(), values)
                 )?);
                 if !dialect.has_returning {
-                    let (matching, key) = self.key_of_last(cells, batch.start, tx);
+                    let (matching, key) = self.key_of_last(cells, batch.start, tx)?;
                     let select =
                         format!("SELECT {columns} FROM {} WHERE {matching}", shape.quoted_name);
                     stored.extend(in_transaction!(tx, query(select, key))?);
@@ -92,21 +92,22 @@ impl<E: EntityTrait> TableWriter<E> {
 
     /// The condition that finds the row just inserted. A key column that the item did not set is taken to hold the last
     /// generated key.
-    fn key_of_last(&self, cells: Cells<'_>, row: usize, tx: &Tx) -> (String, Values) {
-        let (dialect, mut values) = (tx.session.dialect(), Vec::new());
-        let keys = self
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(_, column)| self.change.keys.contains(&column.as_str()));
-        let matching = keys.map(|(index, column)| {
-            let given = (cells.get)(row, index).map(|value| values.push(value));
-            format!(
-                "{} = {}",
-                dialect.quoted(column.as_str()),
-                given.map_or(dialect.last_id, |()| "?")
-            )
-        });
-        (matching.collect::<Vec<_>>().join(" AND "), Values(values))
+    fn key_of_last(
+        &self,
+        cells: Cells<'_>,
+        row: usize,
+        tx: &Tx,
+    ) -> Result<(String, Values), DbErr> {
+        let (dialect, mut matching, mut values) = (tx.session.dialect(), Vec::new(), Vec::new());
+        let columns = self.table()?.columns.iter().enumerate();
+        for (index, column) in columns.filter(|(_, column)| self.change.keys.contains(&column.name))
+        {
+            let given =
+                (cells.get)(row, index).map(|value| column.fit.apply(value, row)).transpose()?;
+            let value = if given.is_some() { "?" } else { dialect.last_id };
+            matching.push(format!("{} = {value}", dialect.quoted(column.name)));
+            values.extend(given);
+        }
+        Ok((matching.join(" AND "), Values(values)))
     }
 }

@@ -290,10 +290,7 @@ async fn no_row_is_misread_for_a_guess_about_the_layout() {
         .ran
         .failed(&["multiline"]);
     let joined = parse_with(format!("code,unit_price,day\na,1,2026-03-02\n{CLEAN}"), &[]).await;
-    assert_eq!(
-        (joined.rows, joined.ran.counts().records()),
-        (vec![row("a", "1", None), row("#2", "10.50", None)], 4)
-    );
+    joined.ran.failed(&["in.csv:3: this line is another header"]);
 }
 
 #[tokio::test]

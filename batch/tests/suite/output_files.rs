@@ -275,3 +275,42 @@ async fn a_writer_that_is_switched_on_or_off_half_way_is_refused() {
         run(!was_on, Script::default()).await.refused(&[cause]);
     }
 }
+
+/// The text of a gzip file, which must be one member and nothing else.
+fn only_member(path: PathBuf) -> String {
+    let bytes = std::fs::read(path).unwrap();
+    let mut member = flate2::bufread::GzDecoder::new(&bytes[..]);
+    let text = std::io::read_to_string(&mut member).unwrap();
+    assert_eq!(member.into_inner().len(), 0);
+    text
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_gzip_file_is_one_member_through_a_restart_a_roll_and_an_append() {
+    let db = Db::sqlite().await;
+    let step = |bad: i64| {
+        let check = move |id: &i64| {
+            if *id == bad { Err(std::io::Error::other("unplugged")) } else { Ok(*id) }
+        };
+        let (rolled, appended) =
+            (to_lines(db.path("rolled.gz")).roll_after(5), to_lines(db.path("all.gz")).append());
+        lenient(read(iter(1..=9).replayable()).process(check).write(rolled).write(appended))
+    };
+    write_all(vec![0], to_lines(db.path("all.gz"))).await.all();
+    db.run(&Script::default(), step(8)).await.failed(&["unplugged"]);
+    db.run(&Script::default(), step(0)).await.completed();
+    let texts = ["rolled-00001.gz", "rolled-00002.gz", "all.gz"]
+        .map(|name| only_member(db.path(name)).replace('\n', ""));
+    assert_eq!(texts, ["12345", "6789", "0123456789"]);
+}
+
+#[tokio::test]
+async fn zeros_after_a_gzip_member_are_padding_and_other_bytes_are_damage() {
+    let member = written("out.gz", ["a"], to_lines).await.all().remove(0);
+    let padded = [&member[..], &[0; 3], &member, &[0; 70_000]].concat();
+    assert_eq!(parse("in.gz", &padded, &[], lines).await.all(), ["a", "a"]);
+    parse("in.gz", [&padded[..], b"not gzip at all"].concat(), &[], lines)
+        .await
+        .ran
+        .failed(&["cannot read", "in.gz"]);
+}

@@ -86,7 +86,11 @@ async fn columns_are_matched_as_a_headers_are() {
     }
 
     let file = file_of([row("1"), Row { value: None, ..row("1") }]).await.all().remove(0);
-    let parsed = parse("in", &file, &[], parquet::<Some>).await;
+    parse("in", &file, &[], parquet::<Some>)
+        .await
+        .ran
+        .failed(&["no column `ABSENT`", "set the option absent"]);
+    let parsed = parse("in", &file, &["absent=ABSENT"], parquet::<Some>).await;
     assert_eq!(parsed.rows, [Some { value: row("1").value.unwrap(), absent: None }]);
     assert_eq!(
         parsed.rejects,
@@ -110,4 +114,79 @@ async fn a_field_that_is_a_list_fails_the_step() {
         .await
         .ran
         .failed(&["`tags` is no single value"]);
+}
+
+/// A file with one column of half-precision floats, in a dictionary whose offset is recorded as 0.
+fn unusual_file() -> Vec<u8> {
+    use ::parquet::{
+        data_type::FixedLenByteArrayType,
+        file::{
+            metadata::{ParquetMetaData, ParquetMetaDataWriter},
+            properties::{WriterProperties, WriterVersion},
+            writer::SerializedFileWriter,
+        },
+        schema::parser::parse_message_type,
+    };
+    let schema =
+        parse_message_type("message m { required fixed_len_byte_array(2) share (FLOAT16); }")
+            .unwrap();
+    let (mut file, properties) = (
+        Vec::new(),
+        WriterProperties::builder().set_writer_version(WriterVersion::PARQUET_2_0).build(),
+    );
+    let mut writer =
+        SerializedFileWriter::new(&mut file, schema.into(), properties.into()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let halves = [0x3e00_u16, 0xb400].map(|bits| bits.to_le_bytes().to_vec().into());
+    column.typed::<FixedLenByteArrayType>().write_batch(&halves, None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let written = writer.close().unwrap();
+
+    let (group, chunk) = (written.row_group(0), written.row_group(0).column(0));
+    let start = chunk.dictionary_page_offset().unwrap();
+    let chunk = chunk
+        .clone()
+        .into_builder()
+        .set_dictionary_page_offset(Some(0))
+        .set_data_page_offset(start)
+        .build()
+        .unwrap();
+    let group = group.clone().into_builder().set_column_metadata(vec![chunk]).build().unwrap();
+    // A reader uses only the last footer.
+    let mut footer = Vec::new();
+    ParquetMetaDataWriter::new(
+        &mut footer,
+        &ParquetMetaData::new(written.file_metadata().clone(), vec![group]),
+    )
+    .finish()
+    .unwrap();
+    [file, footer].concat()
+}
+
+#[tokio::test]
+async fn half_floats_and_a_dictionary_at_offset_zero_are_read() {
+    #[derive(Clone, Debug, PartialEq, Deserialize)]
+    struct Share {
+        share: f32,
+    }
+    assert_eq!(
+        parse("in", unusual_file(), &[], parquet::<Share>).await.all(),
+        [Share { share: 1.5 }, Share { share: -0.25 }]
+    );
+}
+
+#[tokio::test]
+async fn a_file_of_which_no_row_can_be_read_fails_the_step() {
+    #[derive(Clone, Deserialize)]
+    struct Dated {
+        #[serde(rename = "side")]
+        _side: NaiveDate,
+    }
+    let file = file_of([row("1"), row("2")]).await.all().remove(0);
+    parse("in", file, &[], parquet::<Dated>)
+        .await
+        .ran
+        .failed(&["`side`: \"Buy\"", "None of the file's 2 records"]);
 }

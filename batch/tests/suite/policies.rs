@@ -63,7 +63,7 @@ async fn a_file_that_is_hopelessly_past_its_share_fails_early() {
     let db = Db::sqlite().await;
     let ran = run(
         &Script::default(),
-        parse(&db.file("bad.csv", format!("id\n{}", "x\n".repeat(10_000)))),
+        parse(&db.file("bad.csv", format!("id\n1\n{}", "x\n".repeat(10_000)))),
     )
     .await;
     assert!(ran.failed(&["more than 1%"]).counts().records() <= 300);

@@ -252,9 +252,7 @@ async fn a_decimal_with_more_digits_than_fit_is_a_skip_and_is_not_rounded(db: &D
 async fn a_column_that_a_model_has_and_its_query_lacks_is_not_taken_for_null(db: &Db) {
     with_orders(db).await;
     let partly = sql::<Id>("SELECT id FROM order_lines").key("id").models::<line::Entity>();
-    db.run(&Script::default(), discarding(partly))
-        .await
-        .failed(&["no column `order_id`, which the model has"]);
+    db.run(&Script::default(), discarding(partly)).await.failed(&["no column `order_id`, only id"]);
 }
 
 async fn keys_that_share_a_long_start_are_all_read_or_refused(db: &Db) {

@@ -267,7 +267,10 @@ async fn a_redacting_step_stores_nothing_of_a_record() {
         read(csv::<OrderLine>(input)).write(|_: &OrderLine| Ok::<_, Infallible>(()))
     }
     let ran = db
-        .run(&Script::default(), secret(&db.file("in.csv", "kind,amount\na,hunter2\nb,hunter2\n")))
+        .run(
+            &Script::default(),
+            secret(&db.file("in.csv", "kind,amount\na,hunter2\nb,hunter2\nc,1\n")),
+        )
         .await
         .failed(&["in.csv:3"]);
     let rejects = db.rejects(&ran).await;

@@ -5,6 +5,7 @@ mod claim;
 mod host;
 mod input;
 pub(super) mod overlap;
+mod reject_states;
 mod replay;
 
 use super::{Resources, measure, settings::StepSettings, shared::Shared};

@@ -1,18 +1,21 @@
 //! Runs a step on a file of its own rejects.
 //! A filter leaves out the rejects that are already resolved, and a participant resolves the rest.
 
-use super::StepRun;
+use super::{
+    StepRun,
+    reject_states::{RejectStates, State},
+};
 use crate::{
     engine::{Chunk, Describer, RecordFilter},
     fault::{BoxError, Refusal},
     job::RejectPages,
     mutex::locked,
     pipeline::{Commit, FinishedChunk, Participant, erased::Records},
-    store::{Digest, Failure, Position, Replay},
+    store::{Failure, Position, Replay},
 };
 use async_trait::async_trait;
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
 };
 
@@ -33,7 +36,7 @@ pub async fn attach(
         let problem = "the rejects are not in the database that the step now writes to";
         return Err(Refusal(problem.to_owned()).into());
     }
-    let (mut open, mut resolved) = (BTreeSet::new(), HashSet::new());
+    let mut states = RejectStates::default();
     let mut pages = RejectPages::new(
         Some(step.checkpoint_database.clone()),
         &replay.instance,
@@ -41,22 +44,14 @@ pub async fn attach(
     );
     while let Some(page) = pages.next().await? {
         for reject in page {
-            if reject.is_resolved {
-                resolved.insert(reject.number)
-            } else {
-                open.insert(reject.number)
-            };
+            states
+                .push(reject.number, if reject.is_resolved { State::Resolved } else { State::Open })
+                .map_err(cannot_keep_list)?;
         }
     }
-    let (repairs, taken) = (Repairs::default(), HashMap::new());
-    let filter = RejectFilter {
-        replay: replay.clone(),
-        is_grouped,
-        open,
-        resolved,
-        taken,
-        repairs: repairs.clone(),
-    };
+    let repairs = Repairs::default();
+    let filter =
+        RejectFilter { replay: replay.clone(), is_grouped, states, repairs: repairs.clone() };
     Ok((filter, RejectResolver { replay: replay.clone(), repairs, skipped_again: BTreeSet::new() }))
 }
 
@@ -64,11 +59,7 @@ pub async fn attach(
 pub struct RejectFilter {
     replay: Replay,
     is_grouped: bool,
-    /// The unresolved rejects for which no record has been read yet.
-    open: BTreeSet<u64>,
-    resolved: HashSet<u64>,
-    /// For each reject whose record has been read, a hash of that record.
-    taken: HashMap<u64, String>,
+    states: RejectStates,
     repairs: Repairs,
 }
 
@@ -78,19 +69,31 @@ impl RejectFilter {
     }
 
     /// Whether a record is to be replayed for this reject, as opposed to left out.
-    fn take(&mut self, reject: u64, record: &[u8]) -> Result<bool, &'static str> {
-        let hash = Digest::of(record);
-        match self.taken.get(&reject) {
-            _ if self.resolved.contains(&reject) => Ok(false),
-            _ if self.is_grouped && self.open.first() != Some(&reject) => Err(INCOMPLETE),
-            Some(earlier) if *earlier == hash => Ok(false),
-            Some(_) => Err(
-                "an earlier record has the same `batch_reject`; a reject is replayed as one record",
-            ),
-            None if self.open.remove(&reject) => Ok(self.taken.insert(reject, hash).is_none()),
-            None => Err(NO_ID),
-        }
+    fn take(&mut self, reject: u64, record: &[u8]) -> Result<bool, String> {
+        let taken = State::taken(record);
+        let is_next =
+            !self.is_grouped || self.states.first_open().map_err(cannot_keep_list)? == Some(reject);
+        let problem = match self.states.find(reject).map_err(cannot_keep_list)? {
+            Some((_, State::Resolved)) => return Ok(false),
+            _ if !is_next => INCOMPLETE,
+            Some((index, State::Open)) => {
+                return self.states.set(index, taken).map(|()| true).map_err(cannot_keep_list);
+            }
+            Some((_, earlier)) if earlier == taken => return Ok(false),
+            Some(_) => {
+                "an earlier record has the same `batch_reject`; a reject is replayed as one record"
+            }
+            None => NO_ID,
+        };
+        Err(problem.to_owned())
     }
+}
+
+fn cannot_keep_list(error: std::io::Error) -> String {
+    format!(
+        "cannot keep the list of rejects in {}: {error}; set TMPDIR to a folder with room",
+        std::env::temp_dir().display()
+    )
 }
 
 impl RecordFilter for RejectFilter {
@@ -105,14 +108,22 @@ impl RecordFilter for RejectFilter {
     fn left_out(&mut self, chunk: &Chunk, describer: Describer<'_>) -> Result<Vec<usize>, Failure> {
         let (mut left_out, mut repairs) = (Vec::new(), Vec::new());
         for record in 0..chunk.len() {
-            let fail = |problem| Failure::new(problem).at(describer.record(record));
-            let reject = self.reject_of(&chunk.records, record).ok_or_else(|| fail(NO_ID))?;
+            let fail = |problem: String| Failure::new(problem).at(describer.record(record));
+            let reject =
+                self.reject_of(&chunk.records, record).ok_or_else(|| fail(NO_ID.to_owned()))?;
             match self.take(reject, &chunk.records.raw(record)).map_err(fail)? {
                 true => repairs.push((record, reject)),
                 false => left_out.push(chunk.leader_of(record)),
             }
         }
-        if chunk.reaches.is_some() && self.is_grouped && !self.open.is_empty() {
+        if chunk.reaches.is_some()
+            && self.is_grouped
+            && self
+                .states
+                .first_open()
+                .map_err(|error| Failure::new(cannot_keep_list(error)))?
+                .is_some()
+        {
             return Err(Failure::new(INCOMPLETE));
         }
         left_out.dedup();

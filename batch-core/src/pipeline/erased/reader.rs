@@ -95,8 +95,9 @@ impl<R: Reader<Error: IntoError<Kind> + Send>, Kind: 'static> DynReader for Eras
             stale.pop();
             let mut record = Record::kept_in(&mut records.raw);
             let Some(result) = self.0.read(&mut record).await else { return Ok(true) };
-            let Record { raw, line, reject_id, source, row } = record;
+            let Record { raw, line, reject_id, source, row, other_bytes } = record;
             records.ends_and_lines.push((raw.len(), line));
+            records.other_bytes += other_bytes;
             if let Some(reject_id) = reject_id {
                 records.reject_ids.insert(index, reject_id);
             }

@@ -14,10 +14,18 @@ pub struct Records {
     sources: Vec<(usize, Arc<str>)>,
     /// For each record that was kept as a row instead of bytes: its batch of rows, and its index in that batch.
     rows: Vec<Option<(Arc<Rows>, usize)>>,
-    size_of_rows: usize,
+    /// The size of the records that are not in `raw`.
+    pub(super) other_bytes: usize,
+    /// How many chunks share the step's memory.
+    chunks: usize,
 }
 
 impl Records {
+    /// Empty records for one of a step's chunks, of which there are this many.
+    pub fn for_one_of(chunks: usize) -> Self {
+        Self { chunks, ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.ends_and_lines.len()
     }
@@ -54,13 +62,17 @@ impl Records {
     }
 
     pub(super) fn note_row(&mut self, record: usize, (rows, index): (Arc<Rows>, usize)) {
-        self.size_of_rows += rows.row(index).size();
+        self.other_bytes += rows.row(index).size();
         self.rows.resize(record, None);
         self.rows.push(Some((rows, index)));
     }
 
+    /// Whether the chunk must end, however few records it has.
+    #[inline]
     pub fn are_too_large(&self) -> bool {
-        self.raw.len() + self.size_of_rows > LARGEST_CHUNK
+        let bytes = self.raw.len() + self.other_bytes;
+        bytes > LARGEST_CHUNK
+            || bytes.saturating_sub(self.len() * SMALL_RECORD) * self.chunks > ALL_CHUNKS
     }
 
     /// Moves the last record to the end of `other`.
@@ -85,11 +97,17 @@ impl Records {
         self.reject_ids.clear();
         self.sources.clear();
         self.rows.clear();
-        self.size_of_rows = 0;
+        self.other_bytes = 0;
         self.raw.clear();
         self.ends_and_lines.clear();
     }
 }
 
-/// A chunk ends once its records exceed this many bytes, however few records it has.
+/// How many bytes the records of all a step's chunks may have together. Their items, and what the stages make of them,
+/// take about three times as much again.
+const ALL_CHUNKS: usize = 18 << 20;
+
+/// This much of each record does not count towards [`ALL_CHUNKS`], so that a step gets the large chunks that it asks for.
+const SMALL_RECORD: usize = 1 << 10;
+
 const LARGEST_CHUNK: usize = 64 << 20;

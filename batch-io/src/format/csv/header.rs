@@ -1,22 +1,31 @@
 //! Finds a CSV file's header line and separator, by looking for the names of the item's fields.
 
-use super::split::{Split, Splitter};
+use super::{
+    other_dialects,
+    split::{Split, Splitter},
+};
 use crate::{
     dialect::Dialect,
-    read::input::is_break,
+    error::needs,
+    read::{
+        input::{is_break, line_breaks},
+        syntax::is_blank,
+    },
     value::{
-        names::{Column, check_columns, match_columns},
+        names::{Column, are_alike, check_columns, match_columns},
         shape::Shape,
     },
 };
 
-use batch_core::fault::NeedsSetting;
-use std::cmp::Reverse;
+use batch_core::{BoxError, fault::NeedsSetting};
+use std::{borrow::Cow, cmp::Reverse};
 
 const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 
 /// How many lines at the top of a file are searched for the header.
 const LINES_SEARCHED: usize = 100;
+/// How many lines below a map's header are tried as a better header.
+const RIVALS_TRIED: usize = 10;
 pub const BYTES_SEARCHED: usize = 64 * 1024;
 
 #[derive(Clone)]
@@ -31,6 +40,17 @@ pub struct Header {
     /// leading space is removed from each value.
     pub padded_from: Option<usize>,
     pub columns: Vec<Column>,
+    pub has_quotes: bool,
+    /// For each byte, whether a field that starts with it may be one of the names.
+    initials: [bool; 256],
+}
+
+/// What a record is, judged by how many of its fields are the header's names.
+#[derive(PartialEq, Eq)]
+pub enum Likeness {
+    Data,
+    SameHeader,
+    OtherHeader,
 }
 
 fn splitters(dialect: &Dialect) -> Vec<Splitter> {
@@ -44,6 +64,16 @@ fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
     starts.take(LINES_SEARCHED)
 }
 
+fn initials(names: &[String]) -> [bool; 256] {
+    // Any byte beyond ASCII may start a byte order mark, or a letter in another case.
+    let mut initials = std::array::from_fn(|byte| byte == usize::from(b' ') || byte >= 0x80);
+    for first in names.iter().filter_map(|name| name.bytes().next()) {
+        initials[usize::from(first.to_ascii_lowercase())] = true;
+        initials[usize::from(first.to_ascii_uppercase())] = true;
+    }
+    initials
+}
+
 impl Header {
     /// Picks the line and separator that match the most of `fields`; the first wins a tie. For a map, which has no
     /// `fields`, the header is the first line.
@@ -51,10 +81,29 @@ impl Header {
         text: &[u8],
         fields: Option<&[&'static str]>,
         dialect: &Dialect,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, BoxError> {
         let lines = if fields.is_some() { LINES_SEARCHED } else { 1 };
         let header = Self::best(text, lines, fields, dialect)
             .ok_or("it is empty, and has not even a header")?;
+        match fields {
+            None if !dialect.is_set("skip-lines") && !dialect.is_replay => {
+                header.refuse_title(text, dialect)?
+            }
+            Some(_) if header.columns.is_empty() && !dialect.is_set("quote") => {
+                let single = Dialect { quote: Some(b'\''), ..dialect.clone() };
+                if Self::best(text, lines, fields, &single)
+                    .is_some_and(|header| !header.columns.is_empty())
+                {
+                    return Err(needs(
+                        "its header is in single quotes; set the option quote".to_owned(),
+                        &["quote='"],
+                    )
+                    .into());
+                }
+            }
+            _ => {}
+        }
+        other_dialects::refuse_drawn_table(&text[header.length..])?;
         let fields = fields.unwrap_or_default();
         if header.columns.is_empty() {
             return Err(format!(
@@ -62,16 +111,112 @@ impl Header {
                  if it has no header, call `.by_position()` on the reader, \
                  and if it has an unusual separator, set the option `separator`",
                 fields.join(", ")
-            ));
+            )
+            .into());
         }
-        check_columns(&header.names, &header.columns, fields).map(|()| header)
+        check_columns(&header.names, &header.columns, fields, dialect)?;
+        Ok(header)
+    }
+
+    /// The number of columns up to the last that has a name.
+    pub fn width(&self) -> usize {
+        self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// Whether the record has a field for each name, and no value beyond them.
+    pub fn fits(&self, record: &Splitter) -> bool {
+        record.ends().len() >= self.width() && record.fields().skip(self.width()).all(is_blank)
+    }
+
+    /// A map has no fields by which to know its header. So the first line is in doubt if a later line fits as many of the
+    /// records below it, with another separator or another number of columns.
+    fn refuse_title(&self, text: &[u8], dialect: &Dialect) -> Result<(), NeedsSetting> {
+        let support = |header: &Self, text: &[u8]| {
+            let (mut splitter, mut rest, mut count) =
+                (Splitter::new(&header.separator, dialect), &text[header.length..], 0);
+            for _ in 0..LINES_SEARCHED {
+                rest = &rest[rest.iter().take_while(|byte| is_break(byte)).count()..];
+                let Some(Split::Record(length)) =
+                    (!rest.is_empty()).then(|| splitter.split(rest, true))
+                else {
+                    break;
+                };
+                count += usize::from(!is_blank(splitter.text()) && header.fits(&splitter));
+                rest = &rest[length..];
+            }
+            count
+        };
+        let own = support(self, text);
+        for start in line_starts(text).filter(|&start| start >= self.length).take(RIVALS_TRIED) {
+            let Some(rival) = Self::best(&text[start..], 1, None, dialect) else { continue };
+            let differs = rival.width() > 1
+                && (&rival.separator, rival.width()) != (&self.separator, self.width());
+            // The rival's own line counts as one of the records that the first line may head.
+            if differs
+                && rival.columns.len() == rival.width()
+                && support(&rival, &text[start..]) >= own.saturating_sub(1).max(1)
+            {
+                let lines = line_breaks(&text[..start]);
+                let message = format!(
+                    "its first line may be a title, and line {} its header; set the option skip-lines",
+                    lines + 1
+                );
+                return Err(needs(message, &[&format!("skip-lines={lines}"), "skip-lines=0"]));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn has_name(&self, field: &[u8]) -> bool {
+        field.first().is_some_and(|&first| self.initials[usize::from(first)])
+            && str::from_utf8(field).is_ok_and(|field| {
+                self.names.iter().any(|name| name == field || are_alike(field, name))
+            })
+    }
+
+    /// Recognizes a record that consists of the header's names, as files have that were joined together.
+    #[inline]
+    pub fn likeness(&self, record: &Splitter) -> Likeness {
+        let (text, first) = (record.text(), record.ends().first().copied().unwrap_or(0));
+        if (first > 0 && !self.has_name(&text[..first]))
+            || !record.fields().all(|field| is_blank(field) || self.has_name(field))
+        {
+            return Likeness::Data;
+        }
+        let names: Vec<_> = record.fields().map(String::from_utf8_lossy).collect();
+        let is_in_place =
+            |(own, other): (&String, &Cow<'_, str>)| own == other || are_alike(other, own);
+        match () {
+            () if self.fits(record)
+                && self.width() > 1
+                && self.names.iter().zip(&names).all(is_in_place) =>
+            {
+                Likeness::SameHeader
+            }
+            () if self.is_mostly_named_by(record) => Likeness::OtherHeader,
+            () => Likeness::Data,
+        }
+    }
+
+    /// Whether the record's fields include most of the header's names, and at least two.
+    #[cold]
+    pub fn is_mostly_named_by(&self, record: &Splitter) -> bool {
+        let fields: Vec<_> = record
+            .fields()
+            .filter(|field| self.has_name(field))
+            .map(String::from_utf8_lossy)
+            .collect();
+        let is_named = |name: &&String| fields.iter().any(|field| are_alike(field, name));
+        let named = if fields.len() > 1 { self.names.iter().filter(is_named).count() } else { 0 };
+        named > 1 && named * 2 > self.width()
     }
 
     /// Finds a header in a file that is read by position: a first line that names every field is still a header.
     pub fn unexpected(text: &[u8], fields: &[&'static str], dialect: &Dialect) -> Option<Self> {
         let header = Self::best(text, 1, Some(fields), dialect)?;
         (header.columns.len() == fields.len()
-            && check_columns(&header.names, &header.columns, fields).is_ok())
+            && check_columns(&header.names, &header.columns, fields, dialect).is_ok())
         .then_some(header)
     }
 
@@ -111,6 +256,8 @@ impl Header {
                 if best.as_ref().is_none_or(|best| columns.len() > best.columns.len()) {
                     let line = String::from_utf8_lossy(&text[start..start + length]);
                     best = Some(Self {
+                        has_quotes: !splitter.quoted().is_empty(),
+                        initials: initials(&names),
                         separator: splitter.separator.clone(),
                         length: start + length,
                         text: line.trim_end_matches(['\r', '\n']).to_owned(),

@@ -1,6 +1,7 @@
 //! CSV and TSV, as people save them.
 
 mod header;
+mod other_dialects;
 mod reader;
 mod row;
 mod split;

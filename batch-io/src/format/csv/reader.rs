@@ -1,7 +1,8 @@
 //! The CSV reader: its options, and the checks of each record against the header.
 
 use super::{
-    header::{self, BYTES_SEARCHED, Header},
+    header::{self, BYTES_SEARCHED, Header, Likeness},
+    other_dialects,
     row::{ByName, ByPosition, Row},
     split::{MOST_FIELDS, Split, Splitter},
 };
@@ -14,9 +15,12 @@ use crate::{
         input::{Input, is_break, line_breaks},
         syntax::{Cut, LineSyntax, Parses, Syntax, is_blank},
     },
-    value::{names::lacks_column, shape::Shape},
+    value::{
+        names::{Column, doubt_about_columns, lacks_column},
+        shape::Shape,
+    },
 };
-use batch_core::{BoxError, store::ExportFormat};
+use batch_core::{BoxError, fault::NeedsSetting, store::ExportFormat};
 use serde::de::DeserializeOwned;
 use std::path::Path;
 
@@ -27,7 +31,17 @@ use std::path::Path;
 pub fn csv<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<Text<Csv, T>> {
     let (shape, splitter) = (Shape::of::<T>(), Splitter::new(",", &Dialect::default()));
     let has_header = matches!(shape, Shape::Struct(_) | Shape::Map);
-    FileReader::new(path, Text::new(Csv { shape, has_header, header: None, splitter }))
+    let csv = Csv {
+        shape,
+        has_header,
+        header: None,
+        splitter,
+        doubt_about_columns: doubt_about_columns::<T>,
+        doubt: None,
+        may_have_escapes: false,
+        has_quotes: false,
+    };
+    FileReader::new(path, Text::new(csv))
 }
 
 /// The syntax that [`csv()`] reads.
@@ -36,7 +50,16 @@ pub struct Csv {
     has_header: bool,
     header: Option<Header>,
     splitter: Splitter,
+    doubt_about_columns: fn(&[String], &[Column], &Dialect) -> Option<NeedsSetting>,
+    /// A question about the header. It is asked once a record shows that the fields without a column are not required.
+    doubt: Option<NeedsSetting>,
+    /// Whether the file has tabs between its fields, and no option says what a backslash means.
+    may_have_escapes: bool,
+    /// Whether the top of the file shows that it quotes its fields.
+    has_quotes: bool,
 }
+
+const OTHER_HEADER: &str = "this line is another header, whose columns differ from the first; put each table in a file of its own";
 
 impl<T> FileReader<Text<Csv, T>> {
     /// Names the separator, if it is not a comma, semicolon, tab or pipe. It may be several characters.
@@ -50,6 +73,9 @@ impl<T> FileReader<Text<Csv, T>> {
     }
 
     /// Sets an escape character. Inside quotes, the character after the escape is taken literally, as in `\"`.
+    ///
+    /// With `.quote(None)` the escape applies anywhere, and `\n` and `\t` are a line break and a tab. That reads the text
+    /// that MySQL and PostgreSQL export.
     pub fn escape(self, escape: char) -> Self {
         self.set("escape", escape)
     }
@@ -91,6 +117,18 @@ impl Syntax for Csv {
         {
             header.columns.retain(|column| column.field != ExportFormat::ID_COLUMN);
         }
+        self.doubt = self
+            .header
+            .as_ref()
+            .and_then(|header| (self.doubt_about_columns)(&header.names, &header.columns, dialect));
+        self.may_have_escapes = self.splitter.separator == "\t" && !dialect.is_set("escape");
+        self.has_quotes = self.header.as_ref().is_some_and(|header| header.has_quotes)
+            || other_dialects::needs_its_quotes(
+                &text[..text.len().min(BYTES_SEARCHED)],
+                &self.splitter.separator,
+                dialect,
+            );
+        dialect.has_semicolons.set(self.splitter.separator == ";");
         Ok(self.header.as_ref().map_or(0, |header| header.length))
     }
 
@@ -102,7 +140,16 @@ impl Syntax for Csv {
         match self.splitter.split(text, is_all) {
             Split::Record(taken) if is_blank(self.splitter.text()) => Ok(Cut::Gap(taken)),
             Split::Record(taken) => {
-                Ok(Cut::Record { length: taken - usize::from(is_break(&text[taken - 1])), taken })
+                match self.header.as_ref().map(|header| header.likeness(&self.splitter)) {
+                    Some(Likeness::SameHeader) => Ok(Cut::Gap(taken)),
+                    Some(Likeness::OtherHeader) => {
+                        Err(Problem::File(OTHER_HEADER.to_owned()).into())
+                    }
+                    _ => Ok(Cut::Record {
+                        length: taken - usize::from(is_break(&text[taken - 1])),
+                        taken,
+                    }),
+                }
             }
             Split::More => Ok(Cut::More),
             Split::TooManyFields => {
@@ -114,14 +161,15 @@ impl Syntax for Csv {
     fn replica(&self, dialect: &Dialect) -> Option<Self> {
         Some(Self {
             header: self.header.clone(),
+            doubt: self.doubt.clone(),
             splitter: Splitter::new(&self.splitter.separator, dialect),
             ..*self
         })
     }
 
     #[inline]
-    fn is_one_line(&self, record: &[u8]) -> bool {
-        !self.splitter.may_have_quotes(record)
+    fn is_one_line(&self, _: &[u8]) -> bool {
+        self.splitter.quoted().is_empty()
     }
 
     fn has_tag(&self, _: &[u8], tag: &str) -> bool {
@@ -151,22 +199,34 @@ impl<T: DeserializeOwned> Parses<T> for Csv {
         if dialect.is_replay && self.header.is_some() {
             self.splitter.split(&unguarded(record, &self.splitter.separator), true);
         }
-        let header = self.header.as_ref();
-        let row = self.row(record, header, dialect)?;
-        let Some(Header { columns, names, .. }) = header else {
+        if self.may_have_escapes && !self.has_quotes {
+            other_dialects::refuse_escapes(record)?;
+        }
+        let Some(header @ Header { columns, names, .. }) = &self.header else {
+            let row = self.row(record, None, dialect)?;
             return T::deserialize(ByPosition { row, next: 0 }).map_err(|flaw| {
                 match line_breaks(record) {
                     1.. if flaw.is_of_layout() => {
                         Problem::File(format!("{flaw}; look for a stray quote")).into()
                     }
+                    _ if flaw.is_of_layout() => {
+                        self.unless_other_dialect(*flaw.0, record, None, dialect)
+                    }
                     _ => flaw,
                 }
             });
         };
-        T::deserialize(ByName { row, columns }).map_err(|flaw| match *flaw.0 {
+        let item = self
+            .row(record, Some(header), dialect)
+            .and_then(|row| T::deserialize(ByName { row, columns }));
+        let item = item.map_err(|flaw| match *flaw.0 {
             Problem::Missing(field) => Problem::File(lacks_column(field, names)).into(),
+            _ if !dialect.is_replay && header.is_mostly_named_by(&self.splitter) => {
+                Problem::File(OTHER_HEADER.to_owned()).into()
+            }
             _ => flaw,
-        })
+        })?;
+        self.doubt.as_ref().map_or(Ok(item), |doubt| Err(doubt.clone().into()))
     }
 
     fn parse_tagged(&mut self, record: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
@@ -187,7 +247,8 @@ impl Csv {
             ends.len() == header.names.len()
                 && header.names.last().is_some_and(|name| !name.is_empty())
         };
-        if self.splitter.may_have_quotes(record) || !header.is_none_or(fills_named_columns) {
+        let quoted = self.splitter.quoted();
+        if !quoted.is_empty() || !header.is_none_or(fills_named_columns) {
             self.check_layout(record, header, dialect)?;
         }
         let text = dialect.text(self.splitter.text())?;
@@ -196,7 +257,10 @@ impl Csv {
         if self.splitter.separator.len() > 1 || !text.is_ascii() {
             dialect.text(record)?;
         }
-        Ok(Row { text, ends, padded_from: header.and_then(|header| header.padded_from), dialect })
+        let padded_from = header.and_then(|header| header.padded_from);
+        let quotes_sparingly =
+            padded_from.is_none() && header.is_none_or(|header| !header.has_quotes);
+        Ok(Row { text, ends, padded_from, quoted, quotes_sparingly, dialect })
     }
 
     /// Checks the record's quotes and its number of fields. If a record of several lines fails the check, it is never
@@ -208,11 +272,11 @@ impl Csv {
         dialect: &Dialect,
     ) -> Result<(), Flaw> {
         let fields = self.splitter.ends().len();
-        let named = header.map_or(fields, |header| {
-            header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
-        });
-        let fits = fields >= named && self.splitter.fields().skip(named).all(is_blank);
-        let (is_closed, lines) = (self.splitter.quotes_are_closed(record), line_breaks(record) + 1);
+        let (named, fits) = (
+            header.map_or(fields, Header::width),
+            header.is_none_or(|header| header.fits(&self.splitter)),
+        );
+        let (is_closed, lines) = (self.splitter.are_quotes_closed(), line_breaks(record) + 1);
         let is_whole_row = |line: &[u8]| {
             let separators = memchr::memmem::find_iter(line, &self.splitter.separator).count();
             // With two columns, require exactly one separator: prose often has commas, but seldom
@@ -248,6 +312,41 @@ impl Csv {
                 "a quote opens here and runs on over {lines} lines; close it, or remove it"
             )),
         };
-        Err(problem.into())
+        Err(self.unless_other_dialect(problem, record, header, dialect))
+    }
+
+    /// Turns a problem with a record's layout into a question, if another dialect would read the record.
+    #[cold]
+    fn unless_other_dialect(
+        &self,
+        problem: Problem,
+        record: &[u8],
+        header: Option<&Header>,
+        dialect: &Dialect,
+    ) -> Flaw {
+        let fits = |splitter: &Splitter| match (header, self.shape) {
+            (Some(header), _) => header.fits(splitter),
+            (None, Shape::Struct(fields)) => splitter.ends().len() == fields.len(),
+            (None, Shape::Sequence(Some(length))) => splitter.ends().len() == length,
+            (None, _) => !self.splitter.are_quotes_closed(),
+        };
+        let has_quotes = self.has_quotes
+            || self.splitter.quoted().iter().filter(|is_quoted| **is_quoted).count() > 1;
+        match (
+            other_dialects::that_would_read(
+                record,
+                &self.splitter.separator,
+                has_quotes,
+                dialect,
+                fits,
+            ),
+            problem,
+        ) {
+            (Some(settings), Problem::Layout(cause) | Problem::File(cause)) => {
+                let option = settings[0].split('=').next().unwrap_or_default();
+                NeedsSetting { message: format!("{cause}; or, if the whole file is written that way, set the option {option}"), settings }.into()
+            }
+            (_, problem) => problem.into(),
+        }
     }
 }

@@ -21,6 +21,10 @@ pub struct Row<'a> {
     pub text: &'a str,
     pub ends: &'a [usize],
     pub padded_from: Option<usize>,
+    /// For each field, whether it had quotes. Empty if no field had any.
+    pub quoted: &'a [bool],
+    /// Whether the file quotes only where it must, so that `""` is empty text, and not a missing value.
+    pub quotes_sparingly: bool,
     pub dialect: &'a Dialect,
 }
 
@@ -29,11 +33,27 @@ impl<'a> Row<'a> {
     fn text(self, index: usize) -> &'a str {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         let text = self.text.get(start..self.ends[index]).unwrap_or_default();
-        if self.padded_from.is_some_and(|first| index >= first) {
+        if self.padded_from.is_some_and(|first| index >= first) && !self.is_quoted(index) {
             text.strip_prefix(' ').unwrap_or(text)
         } else {
             text
         }
+    }
+
+    #[inline]
+    fn is_quoted(self, index: usize) -> bool {
+        self.quoted.get(index) == Some(&true)
+    }
+
+    #[inline]
+    fn field(self, index: usize) -> Field<'a> {
+        let text = self.text(index);
+        // Quotes mean nothing in a record that has them around every field.
+        let is_meant = || {
+            (self.quoted.contains(&false) || self.dialect.quote.is_none())
+                && (self.quotes_sparingly || !text.is_empty())
+        };
+        Field::typed(text, self.dialect).quoted(self.is_quoted(index) && is_meant())
     }
 }
 
@@ -78,7 +98,7 @@ impl<'de> MapAccess<'de> for ByName<'_> {
         let Some(Column { field, index }) = self.columns.split_off_first() else {
             return Err(de::Error::custom("no column is left"));
         };
-        seed.deserialize(Field::typed(self.row.text(*index), self.row.dialect))
+        seed.deserialize(self.row.field(*index))
             .map_err(|flaw| flaw.within(format_args!("column `{field}`")))
     }
 }
@@ -138,7 +158,7 @@ impl<'de> Visitor<'de> for Nothing {
 impl<'de> Deserializer<'de> for ByPosition<'_> {
     type Error = Flaw;
 
-    delegate!(scalars through lone, and deserialize_any deserialize_option deserialize_unit);
+    delegate!(scalars through lone, and deserialize_any deserialize_option deserialize_unit deserialize_str deserialize_string);
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         self.visit(None, visitor)
@@ -192,7 +212,7 @@ impl<'de> Deserializer<'de> for ByPosition<'_> {
         visitor.visit_enum(Variant(tag, Self { next: self.next + 1, ..self }))
     }
 
-    serde::forward_to_deserialize_any! { char str string bytes byte_buf unit_struct map identifier ignored_any }
+    serde::forward_to_deserialize_any! { char bytes byte_buf unit_struct map identifier ignored_any }
 }
 
 impl<'de> SeqAccess<'de> for ByPosition<'_> {
@@ -207,7 +227,7 @@ impl<'de> SeqAccess<'de> for ByPosition<'_> {
             return Ok(None);
         }
         self.next += 1;
-        let value = seed.deserialize(Field::typed(self.row.text(self.next - 1), self.row.dialect));
+        let value = seed.deserialize(self.row.field(self.next - 1));
         value.map(Some).map_err(|flaw| flaw.within(format_args!("field {}", self.next)))
     }
 }

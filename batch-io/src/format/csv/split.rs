@@ -1,6 +1,6 @@
 //! Splits text into records and fields.
 
-use crate::dialect::Dialect;
+use crate::{dialect::Dialect, read::input::is_break};
 use csv_core::ReadRecordResult;
 
 /// The limit on a record's fields. It is far above any real table's width, and bounds the memory
@@ -20,8 +20,10 @@ pub struct Splitter {
     ends: Vec<usize>,
     text_length: usize,
     fields: usize,
-    /// Whether the last record was ended by the end of the file, which can also happen inside open quotes.
-    is_last: bool,
+    /// For each field of the last record, whether it had quotes or escapes. Empty if the record had neither.
+    quoted: Vec<bool>,
+    /// Whether each field that opened with a quote also closed with one. The parser does not report this mistake.
+    are_quotes_closed: bool,
 }
 
 pub enum Split {
@@ -33,7 +35,11 @@ pub enum Split {
 
 impl Splitter {
     pub fn new(separator: &str, dialect: &Dialect) -> Self {
-        let Dialect { quote, escape, .. } = *dialect;
+        Self::with(separator, dialect.quote, dialect.escape)
+    }
+
+    /// Without a quote, the escape applies anywhere in a field.
+    pub fn with(separator: &str, quote: Option<u8>, escape: Option<u8>) -> Self {
         let mut parser = csv_core::ReaderBuilder::new();
         parser.delimiter(if let &[only] = separator.as_bytes() { only } else { STAND_IN });
         parser.quoting(quote.is_some()).quote(quote.unwrap_or(b'"')).escape(escape);
@@ -47,7 +53,8 @@ impl Splitter {
             ends: vec![0; 64],
             text_length: 0,
             fields: 0,
-            is_last: false,
+            quoted: Vec::new(),
+            are_quotes_closed: true,
         };
         splitter.start_afresh();
         splitter
@@ -63,14 +70,16 @@ impl Splitter {
     /// Splits the record that `input` starts with.
     #[inline]
     pub fn split(&mut self, input: &[u8], is_all: bool) -> Split {
-        (self.text_length, self.fields, self.is_last) = (0, 0, false);
-        let mut split =
-            if self.separator.len() == 1 { self.feed(input) } else { self.feed_in_pieces(input) };
+        (self.text_length, self.fields, self.are_quotes_closed) = (0, 0, true);
+        self.quoted.clear();
+        let special = self.quote.or(self.escape).unwrap_or(b'\n');
+        let is_plain = self.separator.len() == 1
+            && memchr::memchr3(b'\n', b'\r', special, input).is_none_or(|at| is_break(&input[at]));
+        let mut split = if is_plain { self.feed(input) } else { self.feed_by_field(input) };
         if let Split::Record(1..) = split {
             return split;
         }
         if is_all && matches!(split, Split::More) {
-            self.is_last = true;
             split = match self.feed(&[]) {
                 Split::Record(_) => Split::Record(input.len()),
                 other => other,
@@ -106,32 +115,89 @@ impl Splitter {
         }
     }
 
-    fn feed_in_pieces(&mut self, input: &[u8]) -> Split {
-        let (separator, mut start) = (self.separator.clone().into_bytes(), 0);
-        while start < input.len() {
-            let rest = &input[start..];
-            if rest.starts_with(&separator) {
-                let fields = self.fields;
-                if let Split::TooManyFields = self.feed(&[STAND_IN]) {
-                    return Split::TooManyFields;
+    /// Passes a record to the parser one field at a time. The parser itself knows no long separator, no spaces around
+    /// quotes, and no escape outside quotes.
+    fn feed_by_field(&mut self, input: &[u8]) -> Split {
+        let mut rest = input;
+        loop {
+            let is_quoted = self.feed_quoted(&mut rest);
+            let has_escapes = self.feed_unquoted(&mut rest);
+            self.quoted.push(is_quoted || has_escapes);
+            match (rest.strip_prefix(self.separator.as_bytes()), self.separator.as_bytes()) {
+                (Some(after), separator) => {
+                    if let Split::TooManyFields =
+                        self.feed(&[if let &[only] = separator { only } else { STAND_IN }])
+                    {
+                        return Split::TooManyFields;
+                    }
+                    rest = after;
                 }
-                // No field has ended, so the separator is inside quotes. Put its real text in place of the placeholder.
-                if self.fields == fields {
-                    self.text[self.text_length - 1] = separator[0];
-                    self.feed(&separator[1..]);
+                (None, _) if rest.is_empty() => return Split::More,
+                (None, _) => {
+                    return match self.feed(&rest[..1]) {
+                        Split::Record(_) => Split::Record(input.len() - rest.len() + 1),
+                        other => other,
+                    };
                 }
-                start += separator.len();
-                continue;
-            }
-            let piece = 1 + memchr::memchr3(separator[0], b'\n', b'\r', &rest[1..])
-                .unwrap_or(rest.len() - 1);
-            match self.feed(&rest[..piece]) {
-                Split::Record(taken) => return Split::Record(start + taken),
-                Split::More => start += piece,
-                Split::TooManyFields => return Split::TooManyFields,
             }
         }
-        Split::More
+    }
+
+    /// Passes on the quoted text that a field starts with, without any spaces around the quotes.
+    #[inline]
+    fn feed_quoted(&mut self, rest: &mut &[u8]) -> bool {
+        let start = self.after_spaces(rest);
+        let Some(quote) = self.quote.filter(|quote| start.first() == Some(quote)) else {
+            return false;
+        };
+        let after = self.after_closing(quote, &start[1..]);
+        self.feed(&start[..start.len() - after.map_or(0, <[u8]>::len)]);
+        let end = after.map(|after| self.after_spaces(after)).filter(|end| self.ends_field(end));
+        self.are_quotes_closed &= end.is_some();
+        *rest = end.or(after).unwrap_or_default();
+        true
+    }
+
+    /// Passes on the text up to the field's end. Returns whether an escape was replaced in it.
+    #[inline]
+    fn feed_unquoted(&mut self, rest: &mut &[u8]) -> bool {
+        let (escape, mut has_escapes) = (self.escape.filter(|_| self.quote.is_none()), false);
+        loop {
+            let first = self.separator.as_bytes()[0];
+            let stops = |&at: &usize| {
+                Some(rest[at]) == escape
+                    || ((rest[at] == first || is_break(&rest[at])) && self.ends_field(&rest[at..]))
+            };
+            let plain;
+            (plain, *rest) = rest.split_at((0..rest.len()).find(stops).unwrap_or(rest.len()));
+            if !plain.is_empty() {
+                self.feed(plain);
+            }
+            let length = match **rest {
+                _ if self.ends_field(rest) => return has_escapes,
+                // `\N` is a null mark, and no escape.
+                [_] | [_, b'N', ..] => 1,
+                _ => 2,
+            };
+            // The parser would end the field at an escaped separator or line break, so it gets a letter in that place.
+            self.feed(b"x");
+            self.text[self.text_length - 1] =
+                if length == 2 { unescaped(rest[1]) } else { rest[0] };
+            (*rest, has_escapes) = (&rest[length..], has_escapes || length == 2);
+        }
+    }
+
+    #[inline]
+    fn after_spaces<'t>(&self, text: &'t [u8]) -> &'t [u8] {
+        &text[text
+            .iter()
+            .take_while(|&&byte| byte == b' ' && !self.separator.starts_with(' '))
+            .count()..]
+    }
+
+    #[inline]
+    fn ends_field(&self, rest: &[u8]) -> bool {
+        rest.first().is_none_or(is_break) || rest.starts_with(self.separator.as_bytes())
     }
 
     /// The fields' text, unquoted and joined.
@@ -151,35 +217,14 @@ impl Splitter {
         starts.zip(self.ends()).map(|(&start, &end)| &self.text[start..end])
     }
 
-    /// Whether the record may contain quotes. Removing quotes makes the fields and separators shorter than the record.
+    /// For each field, whether it had quotes or escapes. Empty if no field had any.
     #[inline]
-    pub fn may_have_quotes(&self, record: &[u8]) -> bool {
-        self.is_last
-            || self.text_length + self.fields.saturating_sub(1) * self.separator.len()
-                != record.len()
+    pub fn quoted(&self) -> &[bool] {
+        if self.quoted.contains(&true) { &self.quoted } else { &[] }
     }
 
-    /// Whether each field that opens with a quote also closes with a quote. The parser itself does
-    /// not report this mistake.
-    pub fn quotes_are_closed(&self, mut record: &[u8]) -> bool {
-        let (Some(quote), separator) = (self.quote, self.separator.as_bytes()) else { return true };
-        loop {
-            if let Some(inside) = record.strip_prefix(&[quote]) {
-                let Some(after) = self.after_closing(quote, inside) else { return false };
-                let blanks =
-                    after.iter().take_while(|&&byte| byte == b' ' && separator[0] != b' ').count();
-                record = &after[blanks..];
-                if !record.is_empty() && !record.starts_with(separator) {
-                    return false;
-                }
-            }
-            match (0..record.len())
-                .find(|&at| record[at] == separator[0] && record[at..].starts_with(separator))
-            {
-                Some(at) => record = &record[at + separator.len()..],
-                None => return true,
-            }
-        }
+    pub fn are_quotes_closed(&self) -> bool {
+        self.are_quotes_closed
     }
 
     fn after_closing<'r>(&self, quote: u8, mut inside: &'r [u8]) -> Option<&'r [u8]> {
@@ -190,5 +235,20 @@ impl Splitter {
             }
             inside = inside.get(at + 2..)?;
         }
+    }
+}
+
+/// The byte that MySQL and PostgreSQL mean by a backslash and this letter.
+fn unescaped(letter: u8) -> u8 {
+    match letter {
+        b'0' => 0,
+        b'b' => 0x08,
+        b't' => b'\t',
+        b'n' => b'\n',
+        b'v' => 0x0b,
+        b'f' => 0x0c,
+        b'r' => b'\r',
+        b'Z' => 0x1a,
+        other => other,
     }
 }

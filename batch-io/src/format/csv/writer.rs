@@ -38,7 +38,7 @@ pub struct CsvFormat {
 /// Which fields are written in quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quoting {
-    /// Fields that contain a separator, a quote or a line break.
+    /// Fields that contain a separator, a quote or a line break, and `Some("")`.
     WhereNeeded,
     /// Every field except numbers and `None`.
     Text,
@@ -156,9 +156,11 @@ impl<I: Serialize> Format<I> for CsvFormat {
 
 impl Style {
     #[inline]
-    fn write(&self, cell: Cell<'_>, out: &mut Vec<u8>) -> Result<(), WriteError> {
+    fn write(&self, cell: Cell<'_>, is_some: bool, out: &mut Vec<u8>) -> Result<(), WriteError> {
         let must_quote = match self.quoting {
             Quoting::Text => !cell.is_number() && !matches!(cell, Cell::Null),
+            // Quotes tell empty text from `None`.
+            Quoting::WhereNeeded => is_some && matches!(cell, Cell::Text("")),
             quoting => quoting == Quoting::Always,
         };
         cell.as_text(|text| {
@@ -212,11 +214,13 @@ struct Line<'a> {
     has_names: bool,
     /// A hash of the field names' addresses, for a quick check that an item has the same fields as the previous item.
     names: usize,
+    /// Whether the next value is inside a `Some`.
+    is_some: bool,
 }
 
 impl<'a> Line<'a> {
     fn new(style: &'a Style, out: &'a mut Vec<u8>) -> Self {
-        Self { style, start: out.len(), out, fields: 0, has_names: true, names: 0 }
+        Self { style, start: out.len(), out, fields: 0, has_names: true, names: 0, is_some: false }
     }
 
     #[inline]
@@ -248,7 +252,12 @@ impl Sink for Line<'_> {
             self.names.wrapping_mul(31) ^ name.as_ptr().addr() ^ name.len() << 20
         });
         self.next_field();
-        self.style.write(cell, self.out)
+        self.style.write(cell, std::mem::take(&mut self.is_some), self.out)
+    }
+
+    #[inline]
+    fn expect_some(&mut self) {
+        self.is_some = true;
     }
 
     fn expect_map(&mut self) -> Result<(), WriteError> {
@@ -286,6 +295,7 @@ struct Chosen<'a> {
     found: HashMap<&'a str, Option<Range<usize>>>,
     text: Vec<u8>,
     is_map: bool,
+    is_some: bool,
 }
 
 impl<'a> Chosen<'a> {
@@ -296,6 +306,7 @@ impl<'a> Chosen<'a> {
             found: columns.iter().map(|name| (&**name, None)).collect(),
             text: Vec::new(),
             is_map: false,
+            is_some: false,
         }
     }
 
@@ -320,11 +331,16 @@ impl<'a> Chosen<'a> {
 
 impl Sink for Chosen<'_> {
     fn take(&mut self, name: Option<&str>, cell: Cell<'_>) -> Result<(), WriteError> {
+        let is_some = std::mem::take(&mut self.is_some);
         let Some(place) = name.and_then(|name| self.found.get_mut(name)) else { return Ok(()) };
         let start = self.text.len();
-        self.style.write(cell, &mut self.text)?;
+        self.style.write(cell, is_some, &mut self.text)?;
         *place = Some(start..self.text.len());
         Ok(())
+    }
+
+    fn expect_some(&mut self) {
+        self.is_some = true;
     }
 
     fn expect_map(&mut self) -> Result<(), WriteError> {

@@ -16,6 +16,9 @@ use serde_json::{de::StrRead, value::RawValue};
 /// Returns `None` on any failure. [`Json`] then reads the record again, and explains the error if there is one.
 #[inline]
 fn in_one_pass<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Option<T> {
+    if dialect.trims || dialect.nulls.is_some() {
+        return None;
+    }
     let mut parser = serde_json::Deserializer::from_str(text);
     T::deserialize(Direct(&mut parser, dialect)).ok().filter(|_| parser.end().is_ok())
 }

@@ -103,7 +103,7 @@ impl<'de> Deserializer<'de> for Json<'de> {
             _ if is_spelled::<V::Value>() => self.deserialize_str(visitor),
             Some(b'{') => self.deserialize_map(visitor),
             Some(b'[') => self.deserialize_seq(visitor),
-            Some(b'"') => self.deserialize_str(visitor),
+            Some(b'"') => self.scalar(|field| field.deserialize_any(visitor)),
             Some(b't' | b'f') => self.deserialize_bool(visitor),
             Some(b'n') => visitor.visit_unit(),
             _ => any_number(self.text, visitor),
@@ -115,10 +115,11 @@ impl<'de> Deserializer<'de> for Json<'de> {
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         let is_blank = self.text == "\"\"" && takes_blank_for_none::<V::Value>();
-        if self.text == "null" || is_blank {
-            visitor.visit_none()
-        } else {
-            visitor.visit_some(self)
+        match self.text.as_bytes() {
+            b"null" => visitor.visit_none(),
+            _ if is_blank => visitor.visit_none(),
+            [b'"', ..] => self.scalar(|field| field.unless_null(self, visitor)),
+            _ => visitor.visit_some(self),
         }
     }
 

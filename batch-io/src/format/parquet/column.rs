@@ -10,9 +10,6 @@ use parquet::{
     schema::types::ColumnDescriptor,
 };
 
-/// How many of a column's values are decoded at once.
-const BATCH: usize = 1024;
-
 pub trait Values: Send {
     /// Adds the column's next value to `rows`. Returns false, and adds nothing, if the value is out of a cell's range.
     fn push_next(&mut self, rows: &mut Rows) -> Result<bool>;
@@ -24,6 +21,8 @@ struct Typed<D: DataType, F> {
     values: Vec<D::T>,
     /// Parquet's definition levels: for each row, 1 if it has a value and 0 if it is null. Empty for a required column.
     levels: Vec<i16>,
+    /// How many values are decoded at once.
+    batch: usize,
     rows: usize,
     next_row: usize,
     next_value: usize,
@@ -31,10 +30,11 @@ struct Typed<D: DataType, F> {
 
 fn typed<D: DataType>(
     reader: ColumnReaderImpl<D>,
+    batch: usize,
     cell_of: impl Fn(&D::T) -> Option<Cell<'_>> + Send + 'static,
 ) -> Box<dyn Values> {
     let (values, levels, rows, next_row, next_value) = Default::default();
-    Box::new(Typed { reader, cell_of, values, levels, rows, next_row, next_value })
+    Box::new(Typed { reader, cell_of, batch, values, levels, rows, next_row, next_value })
 }
 
 impl<D: DataType, F: Fn(&D::T) -> Option<Cell<'_>> + Send> Values for Typed<D, F> {
@@ -42,8 +42,12 @@ impl<D: DataType, F: Fn(&D::T) -> Option<Cell<'_>> + Send> Values for Typed<D, F
         if self.next_row == self.rows {
             self.values.clear();
             self.levels.clear();
-            let (rows, ..) =
-                self.reader.read_records(BATCH, Some(&mut self.levels), None, &mut self.values)?;
+            let (rows, ..) = self.reader.read_records(
+                self.batch,
+                Some(&mut self.levels),
+                None,
+                &mut self.values,
+            )?;
             (self.rows, self.next_row, self.next_value) = (rows, 0, 0);
         }
         let mut cell = Some(Cell::Null);
@@ -63,7 +67,8 @@ pub fn kind_of(column: &ColumnDescriptor) -> Kind {
     let is_flat = column.path().parts().len() == 1 && column.max_rep_level() == 0;
     match (column.logical_type_ref(), column.converted_type(), column.physical_type()) {
         _ if !is_flat => Kind::Other,
-        (Some(LogicalType::Float16), ..) | (_, Converted::INTERVAL, _) => Kind::Other,
+        (_, Converted::INTERVAL, _) => Kind::Other,
+        (Some(LogicalType::Float16), ..) => Kind::Single,
         (_, Converted::DECIMAL, _) => {
             match (column.type_precision().try_into(), column.type_scale().try_into()) {
                 (Ok(precision), Ok(scale)) => Kind::Decimal(Some((precision, scale))),
@@ -92,8 +97,13 @@ pub fn kind_of(column: &ColumnDescriptor) -> Kind {
     }
 }
 
-/// Reads a column as values of this kind.
-pub fn values(reader: ColumnReader, column: &ColumnDescriptor, kind: Kind) -> Box<dyn Values> {
+/// Reads a column as values of this kind, `batch` of them at a time.
+pub fn values(
+    reader: ColumnReader,
+    column: &ColumnDescriptor,
+    kind: Kind,
+    batch: usize,
+) -> Box<dyn Values> {
     let unit = match column.logical_type_ref() {
         Some(LogicalType::Time(time)) => Some(&time.unit),
         Some(LogicalType::Timestamp(time)) => Some(&time.unit),
@@ -106,14 +116,16 @@ pub fn values(reader: ColumnReader, column: &ColumnDescriptor, kind: Kind) -> Bo
         _ => 1_000_000,
     };
     match reader {
-        ColumnReader::BoolColumnReader(reader) => typed(reader, |&truth| Some(Cell::Bool(truth))),
+        ColumnReader::BoolColumnReader(reader) => {
+            typed(reader, batch, |&truth| Some(Cell::Bool(truth)))
+        }
         ColumnReader::Int32ColumnReader(reader) => {
-            typed(reader, move |&number| of_integer(number.into(), kind, per_second))
+            typed(reader, batch, move |&number| of_integer(number.into(), kind, per_second))
         }
         ColumnReader::Int64ColumnReader(reader) => {
-            typed(reader, move |&number| of_integer(number, kind, per_second))
+            typed(reader, batch, move |&number| of_integer(number, kind, per_second))
         }
-        ColumnReader::Int96ColumnReader(reader) => typed(reader, |time| {
+        ColumnReader::Int96ColumnReader(reader) => typed(reader, batch, |time| {
             let nanoseconds =
                 time.to_nanos().wrapping_sub(time.to_seconds().wrapping_mul(1_000_000_000));
             Some(Cell::Timestamp(
@@ -121,16 +133,16 @@ pub fn values(reader: ColumnReader, column: &ColumnDescriptor, kind: Kind) -> Bo
             ))
         }),
         ColumnReader::FloatColumnReader(reader) => {
-            typed(reader, |&number| Some(Cell::Single(number)))
+            typed(reader, batch, |&number| Some(Cell::Single(number)))
         }
         ColumnReader::DoubleColumnReader(reader) => {
-            typed(reader, |&number| Some(Cell::Double(number)))
+            typed(reader, batch, |&number| Some(Cell::Double(number)))
         }
         ColumnReader::ByteArrayColumnReader(reader) => {
-            typed(reader, move |value| of_bytes(value.data(), kind))
+            typed(reader, batch, move |value| of_bytes(value.data(), kind))
         }
         ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-            typed(reader, move |value| of_bytes(value.data(), kind))
+            typed(reader, batch, move |value| of_bytes(value.data(), kind))
         }
     }
 }
@@ -166,6 +178,7 @@ fn of_bytes(bytes: &[u8], kind: Kind) -> Option<Cell<'_>> {
                 |number: i128, &byte: &u8| Some(number.checked_mul(256)? | i128::from(byte));
             Cell::Decimal { units: bytes.iter().try_fold(sign, shift_in)?, scale }
         }
+        Kind::Single => Cell::Single(half::f16::from_le_bytes(bytes.try_into().ok()?).into()),
         Kind::Uuid => Cell::Uuid(bytes.try_into().ok()?),
         Kind::Text | Kind::Json => str::from_utf8(bytes).map_or(Cell::Bytes(bytes), Cell::Text),
         _ => Cell::Bytes(bytes),

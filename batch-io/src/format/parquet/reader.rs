@@ -14,7 +14,11 @@ use batch_core::{
 };
 use parquet::{
     basic::Compression as Codec,
-    file::reader::{ChunkReader, FileReader as _, Length, SerializedFileReader},
+    column::reader::get_column_reader,
+    file::{
+        reader::{ChunkReader, FileReader as _, Length, SerializedFileReader},
+        serialized_reader::SerializedPageReader,
+    },
 };
 use serde::de::DeserializeOwned;
 use std::{
@@ -22,6 +26,10 @@ use std::{
     path::Path,
     sync::{Arc, Mutex},
 };
+
+/// At most this many values are decoded at once, and fewer if they would exceed `BATCH_BYTES` in one column.
+const BATCH: i64 = 1024;
+const BATCH_BYTES: i64 = 1 << 20;
 
 /// Reads a Parquet file's rows. Only the columns that the item has are decoded, and they must be flat.
 pub fn parquet<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<Tabular<T>> {
@@ -31,6 +39,7 @@ pub fn parquet<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<Tabula
 #[derive(Default)]
 struct Parquet {
     file: Option<SerializedFileReader<SharedFile>>,
+    bytes: Option<Arc<SharedFile>>,
     /// For each top-level column, the index of its leaf column. A nested column may have several
     /// leaves, and is never read.
     leaves: Vec<usize>,
@@ -52,19 +61,37 @@ impl Parquet {
             let Some(rows) = self.rows_in_next_group()? else { return Ok(false) };
             (self.left_in_group, self.next_group) = (rows, self.next_group + 1);
         }
-        let group =
-            self.file.as_ref().ok_or("it is not open")?.get_row_group(self.next_group - 1)?;
+        let (file, bytes) = self.file.as_ref().zip(self.bytes.as_ref()).ok_or("it is not open")?;
+        let group = file.metadata().row_group(self.next_group - 1);
         self.values.clear();
         for (leaf, column) in columns.iter().map(|&index| self.leaves[index]).zip(&selected.columns)
         {
-            let chunk = group.metadata().column(leaf);
+            let chunk = group.column(leaf);
             if let codec @ (Codec::BROTLI(_) | Codec::LZO) = chunk.compression() {
                 return Err(format!("its pages are compressed with {codec:?}; have it written with Snappy, gzip, LZ4 or zstd").into());
             }
+            // Some programs write 0 for the offset of a dictionary. The data's offset then says where the pages start.
+            let dictionary = chunk.dictionary_page_offset().filter(|&offset| offset > 0);
+            if chunk.data_page_offset() < 0 || chunk.compressed_size() < 0 {
+                return Err("its index is damaged".into());
+            }
+            let chunk =
+                chunk.clone().into_builder().set_dictionary_page_offset(dictionary).build()?;
+            let pages = SerializedPageReader::new(
+                bytes.clone(),
+                &chunk,
+                self.left_in_group.try_into()?,
+                None,
+            )?;
+            let batch = (BATCH_BYTES
+                / (chunk.uncompressed_size() / chunk.num_values().max(1)).max(1))
+            .clamp(1, BATCH);
+            let reader = get_column_reader(chunk.column_descr_ptr(), Box::new(pages));
             self.values.push(column::values(
-                group.get_column_reader(leaf)?,
+                reader,
                 chunk.column_descr(),
                 column.kind,
+                batch as usize,
             ));
         }
         Ok(true)
@@ -73,10 +100,10 @@ impl Parquet {
 
 impl InputFormat for Parquet {
     fn open(&mut self, file: InputFile) -> Result<Schema, BoxError> {
-        let file = SerializedFileReader::new(SharedFile { file: Arc::new(file.into()), offset: 0 })
-            .map_err(|error| {
-                format!("it is cut short, compressed as a whole, or not Parquet ({error})")
-            })?;
+        let bytes = SharedFile { file: Arc::new(file.into()), offset: 0 };
+        let file = SerializedFileReader::new(bytes.clone()).map_err(|error| {
+            format!("it is cut short, compressed as a whole, or not Parquet ({error})")
+        })?;
         let schema = file.metadata().file_metadata().schema_descr_ptr();
         let roots = schema.root_schema().get_fields();
         let mut columns: Vec<_> =
@@ -87,7 +114,7 @@ impl InputFormat for Parquet {
             (leaves[root], columns[root].kind) = (index, column::kind_of(leaf));
             columns[root].is_optional = leaf.max_def_level() > 0;
         }
-        *self = Self { file: Some(file), leaves, ..Self::default() };
+        *self = Self { file: Some(file), bytes: Some(bytes.into()), leaves, ..Self::default() };
         Ok(columns.into_iter().collect())
     }
 
@@ -125,6 +152,7 @@ impl InputFormat for Parquet {
 }
 
 /// A handle to a shared file with its own read offset, so that each column can be read independently.
+#[derive(Clone)]
 struct SharedFile {
     file: Arc<Mutex<InputFile>>,
     offset: u64,

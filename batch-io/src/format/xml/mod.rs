@@ -1,5 +1,6 @@
 //! XML files in which each record is a repeated element. Entities that a DTD defines are never expanded.
 
+mod numbers;
 mod reader;
 mod tree;
 mod value;

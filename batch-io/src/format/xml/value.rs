@@ -59,7 +59,7 @@ impl<'de> Deserializer<'de> for Element<'_> {
         match self.nodes.len() {
             _ if is_spelled::<V::Value>() => self.deserialize_str(visitor),
             1 if self.has_parts() => self.deserialize_map(visitor),
-            1 => self.deserialize_str(visitor),
+            1 => self.scalar(|field| field.deserialize_any(visitor)),
             _ => self.deserialize_seq(visitor),
         }
     }
@@ -67,16 +67,14 @@ impl<'de> Deserializer<'de> for Element<'_> {
     delegate!(scalars through scalar, and deserialize_char deserialize_str deserialize_string deserialize_identifier);
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let is_text = crate::value::is::<V::Value, Option<String>>();
-        let is_empty =
-            |text: &str| if is_text { text.is_empty() } else { text.trim_ascii().is_empty() };
         match self.nodes {
-            &[only]
-                if !self.has_parts()
-                    && !self.tree.nodes[only].has_elements
-                    && is_empty(self.tree.text(only)) =>
-            {
-                visitor.visit_none()
+            &[only] if !self.has_parts() && !self.tree.nodes[only].has_elements => {
+                let field = Field::typed(self.tree.text(only), self.dialect);
+                if field.is_blank_for::<V::Value>() {
+                    visitor.visit_none()
+                } else {
+                    field.unless_null(self, visitor)
+                }
             }
             _ => visitor.visit_some(self),
         }

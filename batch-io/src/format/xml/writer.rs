@@ -1,5 +1,6 @@
 //! Writes items as the child elements of an XML root.
 
+use super::numbers::Plain;
 use crate::{FileWriter, Format, Place, WriteError, write::encoding::is_utf16};
 use quick_xml::se::{Serializer, Utf8Writer};
 use serde::Serialize;
@@ -54,7 +55,7 @@ impl<I: Serialize> Format<I> for XmlFormat {
         for item in items {
             let mut text = Utf8Writer(&mut *out);
             let written = Serializer::with_root(&mut text, Some(&self.element))
-                .and_then(|xml| item.serialize(xml));
+                .and_then(|xml| item.serialize(Plain(xml)));
             written.map_err(|error| WriteError(error.into()))?;
             out.push(b'\n');
         }

@@ -1,5 +1,6 @@
 //! Looks up a MySQL table's columns, indexes and triggers in `information_schema`.
 
+use super::types;
 use crate::{
     backend::{Driver, unique_keys},
     shape::{Behaviour, Catalog, CatalogColumn, Events},
@@ -10,7 +11,8 @@ const ABOUT: &str = "SELECT CAST(t.TABLE_TYPE <> 'VIEW' AS SIGNED), CAST(coalesc
                        CAST(t.ENGINE AS CHAR) \
                      FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE \
                      WHERE t.TABLE_SCHEMA = ? AND t.TABLE_NAME = ?";
-const COLUMNS: &str = "SELECT COLUMN_NAME, DATA_TYPE FROM information_schema.COLUMNS \
+const COLUMNS: &str = "SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CAST(CHARACTER_MAXIMUM_LENGTH AS SIGNED), \
+    CAST(coalesce(CHARACTER_SET_NAME, '') AS CHAR), CAST(EXTRA LIKE '%INVISIBLE%' AS SIGNED) FROM information_schema.COLUMNS \
                        WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
 const INDEXES: &str = "SELECT CAST(GROUP_CONCAT(COLUMN_NAME SEPARATOR '\n') AS CHAR) FROM information_schema.STATISTICS \
                        WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND NON_UNIQUE = 0 GROUP BY INDEX_NAME";
@@ -46,9 +48,24 @@ pub async fn look_up(
 ) -> Result<Option<Catalog>, DbErr> {
     let Some((is_table, engine)) = about(driver, schema, name).await? else { return Ok(None) };
     let column = |row: &QueryResult| {
-        row.try_get_many_by_index().map(|(name, sql_type)| CatalogColumn {
+        let (name, sql_type, declared, longest, character_set, is_hidden): (
+            _,
+            String,
+            String,
+            Option<i64>,
+            String,
+            Option<i64>,
+        ) = row.try_get_many_by_index()?;
+        let column_type =
+            types::of(&sql_type, &declared, longest.map(|most| most as usize), &character_set);
+        // A list of labels is too long for a message.
+        let declared = if declared.contains('\'') { sql_type.clone() } else { declared };
+        Ok::<_, DbErr>(CatalogColumn {
             name,
             sql_type,
+            declared,
+            column_type,
+            is_hidden: is_hidden == Some(1),
             is_generated: false,
         })
     };

@@ -2,11 +2,16 @@
 
 mod catalog;
 pub mod keys;
+mod types;
+mod zone;
 
-use super::{Backend, Batches, Driver, check_server_url, connect_in_time, write_in_batches};
+use super::{
+    Backend, Batches, Driver, ZonedColumn, check_server_url, connect_in_time, write_in_batches,
+};
 use crate::{
     dialect::Dialect,
     error::{failed, fatal},
+    fit::Fit,
     items::Items,
     shape::{Catalog, Shape, Target},
     text::{code_of, words},
@@ -17,17 +22,19 @@ use batch_core::{
     fault::*,
     store::{Digest, Owner},
 };
-use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use sea_orm::{
-    DbBackend, DbErr, ExecResult, QueryResult, Values,
+    DbBackend, DbErr, ExecResult, QueryResult, Value, Values,
     sea_query::{ColumnDef, ColumnType, MysqlQueryBuilder, StringLen},
 };
 use sea_query_sqlx::SqlxValues;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, MySqlConnection, Row,
+    AssertSqlSafe, ConnectOptions, Connection, FromRow, MySqlConnection, Row,
     error::DatabaseError,
     mysql::{MySqlConnectOptions, MySqlDatabaseError},
 };
+
+use zone::Zones;
 
 static DIALECT: Dialect = Dialect {
     kind: DbBackend::MySql,
@@ -71,11 +78,16 @@ static DIALECT: Dialect = Dialect {
     same_key_only: |key| {
         format!(" {key} = IF(IF({key} <=> VALUES({key}), 1, {FAILING_SUBQUERY}), {key}, {key}),")
     },
-    // The first SELECT returns no rows. It gives the values the names and collations of the table's columns.
+    // The first SELECT returns no rows. It gives the values the names, types and collations of the table's columns. Text
+    // outside the key stays Unicode, so that a character which a column lacks is reported for that column.
     update: |table, columns, row, matching, changed| {
         let changes: Vec<_> =
             changed.iter().map(|column| format!("t.{column} = v.{column}")).collect();
-        let head = format!("UPDATE (SELECT {columns} FROM {table} WHERE FALSE");
+        let named = |(name, is_text): &(String, bool)| {
+            if *is_text { format!("CONVERT({name} USING utf8mb4) AS {name}") } else { name.clone() }
+        };
+        let named: Vec<_> = columns.iter().map(named).collect();
+        let head = format!("UPDATE (SELECT {} FROM {table} WHERE FALSE", named.join(", "));
         let tail = format!(") v STRAIGHT_JOIN {table} t ON {matching} SET {}", changes.join(", "));
         (head, format!(" UNION ALL SELECT {row}"), "", tail)
     },
@@ -97,6 +109,8 @@ const FAILING_SUBQUERY: &str = "(SELECT 1 UNION SELECT 2)";
 
 pub struct MySql {
     options: MySqlConnectOptions,
+    /// Whether the URL names a time zone, which then takes the place of the server's.
+    names_zone: bool,
 }
 
 impl MySql {
@@ -111,7 +125,10 @@ impl MySql {
                 .concat()
             })?;
         match options.get_database() {
-            Some(_) => Ok(Self::with(options)),
+            Some(_) => Ok(Self {
+                names_zone: url.contains("timezone=") || url.contains("time-zone="),
+                ..Self::with(options)
+            }),
             None => Err(fatal(
                 "it names no database; write it as mysql://USER:PASSWORD@HOST:PORT/DATABASE",
             )),
@@ -119,7 +136,7 @@ impl MySql {
     }
 
     pub fn with(options: MySqlConnectOptions) -> Self {
-        Self { options: options.disable_statement_logging() }
+        Self { options: options.disable_statement_logging(), names_zone: false }
     }
 }
 
@@ -132,16 +149,17 @@ impl Backend for MySql {
     async fn connect(&self, read_only: bool) -> Result<Box<dyn Driver>, DbErr> {
         let mut connection = connect_in_time(self.options.connect()).await?;
         let setup = format!(
-            "{SETUP}{}; SELECT CAST(@@max_allowed_packet AS SIGNED)",
+            "{SETUP}{}; SELECT CAST(@@max_allowed_packet AS SIGNED), CAST(@@session.time_zone AS CHAR), \
+             CAST(@@global.time_zone AS CHAR), CAST(@@system_time_zone AS CHAR)",
             if read_only { ", READ ONLY" } else { "" }
         );
         let rows =
             sqlx::raw_sql(AssertSqlSafe(setup)).fetch_all(&mut connection).await.map_err(failed)?;
-        let packet: i64 = rows
-            .first()
-            .ok_or(sqlx::Error::RowNotFound)
-            .and_then(|row| row.try_get(0))
-            .map_err(failed)?;
+        let row = rows.first().ok_or(sqlx::Error::RowNotFound);
+        let (packet, current, global, system): (i64, String, String, String) =
+            row.and_then(FromRow::from_row).map_err(failed)?;
+        let zones =
+            Zones::of(if self.names_zone { current.clone() } else { global }, current, &system);
         let (database, state) =
             (self.options.get_database().unwrap_or_default().to_owned(), State::Closed);
         Ok(Box::new(MySqlDriver {
@@ -150,6 +168,7 @@ impl Backend for MySql {
             state,
             largest_packet: packet as usize,
             holds_schema_lock: false,
+            zones,
         }))
     }
 }
@@ -168,6 +187,8 @@ struct MySqlDriver {
     state: State,
     largest_packet: usize,
     holds_schema_lock: bool,
+    /// `None` if the server's zone is UTC.
+    zones: Option<Zones>,
 }
 
 impl MySqlDriver {
@@ -247,7 +268,7 @@ impl MySqlDriver {
 
     /// Refuses a statement that exceeds `max_allowed_packet`. The server would close the connection, and that would
     /// look like a lost connection.
-    fn bindable(&self, sql: &str, values: Values) -> Result<SqlxValues, DbErr> {
+    fn bindable(&self, sql: &str, mut values: Values) -> Result<SqlxValues, DbErr> {
         super::refuse_arrays(&values)?;
         let size = sql.len().max(super::size_of_values(&values));
         if size >= self.largest_packet {
@@ -256,7 +277,51 @@ impl MySqlDriver {
                 "{size} bytes do not fit the server's max_allowed_packet of {limit}"
             )));
         }
+        values.0.iter_mut().for_each(zone::send_as_datetime);
         Ok(SqlxValues(values))
+    }
+
+    async fn set_zone(
+        &mut self,
+        sql: &str,
+        values: &Values,
+        returns_rows: bool,
+    ) -> Result<(), DbErr> {
+        let Some(zones) = &mut self.zones else { return Ok(()) };
+        zones.prepare_for(&mut self.connection, (sql, values), returns_rows).await
+    }
+
+    /// Writes the rows. If all their instants go into `TIMESTAMP` columns, the instants are sent at the offset of the server's
+    /// zone, so that defaults and triggers see the local date and time.
+    async fn write_rows(&mut self, target: &Target, rows: Items<'_>) -> Result<u64, DbErr> {
+        let most_bytes = self.largest_packet / 2;
+        let is_placed = |(column, fit): (usize, &Fit)| {
+            fit.is_to_instants()
+                || !(rows.value)(0, column).is_ok_and(|value| zone::is_instant(&value))
+        };
+        let can_shift = || {
+            rows.count > 0
+                && target.fits.iter().any(Fit::is_to_instants)
+                && target.fits.iter().enumerate().all(is_placed)
+        };
+        let Some(zones) = self.zones.as_mut().filter(|_| can_shift()) else {
+            return write_in_batches(self, target, rows, most_bytes, &DIALECT).await;
+        };
+        let offset = zones.offset(&mut self.connection).await?;
+        zones.writes_at = Some(offset);
+        let shifted = |row, column| {
+            Ok(match (rows.value)(row, column)? {
+                Value::ChronoDateTimeUtc(instant) => {
+                    instant.map(|instant| instant.with_timezone(&offset).naive_local()).into()
+                }
+                other => other,
+            })
+        };
+        let written =
+            write_in_batches(self, target, Items { value: &shifted, ..rows }, most_bytes, &DIALECT)
+                .await;
+        self.zones.iter_mut().for_each(|zones| zones.writes_at = None);
+        written
     }
 
     async fn end(&mut self, sql: &str) -> Result<(), DbErr> {
@@ -271,6 +336,7 @@ impl MySqlDriver {
 #[async_trait]
 impl Driver for MySqlDriver {
     async fn execute(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr> {
+        self.set_zone(&sql, &values, false).await?;
         let (values, commits) = (self.bindable(&sql, values)?, self.check_implicit_commits(&sql)?);
         let result =
             sqlx::query_with(AssertSqlSafe(sql), values).execute(&mut self.connection).await;
@@ -279,6 +345,7 @@ impl Driver for MySqlDriver {
     }
 
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr> {
+        self.set_zone(&sql, &values, true).await?;
         let (values, commits) = (self.bindable(&sql, values)?, self.check_implicit_commits(&sql)?);
         let rows =
             sqlx::query_with(AssertSqlSafe(sql), values).fetch_all(&mut self.connection).await;
@@ -287,11 +354,24 @@ impl Driver for MySqlDriver {
     }
 
     async fn stream(&mut self, sql: String, values: Values, to: Batches) -> Result<(), DbErr> {
+        self.set_zone(&sql, &values, true).await?;
         let values = self.bindable(&sql, values)?;
         to.forward(sqlx::query_with(AssertSqlSafe(sql), values).fetch(&mut self.connection)).await
     }
 
+    async fn zoned_columns(&mut self, sql: &str) -> Result<Vec<ZonedColumn>, DbErr> {
+        if self.zones.is_none() {
+            return Ok(Vec::new());
+        }
+        let column = |(name, is_instant): (String, bool)| ZonedColumn {
+            name,
+            in_utc: is_instant.then_some(zone::in_utc),
+        };
+        Ok(zone::columns(&mut self.connection, sql).await?.into_iter().map(column).collect())
+    }
+
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
+        self.set_zone(sql, &Values(Vec::new()), false).await?;
         let commits = self.check_implicit_commits(sql)?;
         let result = self.send(sql).await;
         self.mark_start_if(commits, result).await
@@ -450,14 +530,13 @@ impl Driver for MySqlDriver {
         target: &'a Target,
         rows: Items<'a>,
     ) -> LocalBoxFuture<'a, Result<u64, DbErr>> {
-        let most_bytes = self.largest_packet / 2;
         let explain = |error: DbErr| match number_of(&error) {
             Some(1242) if target.statement.sql(1, &DIALECT).contains(FAILING_SUBQUERY) => {
                 failed(super::Violation::OtherKeyTaken)
             }
             _ => error,
         };
-        write_in_batches(self, target, rows, most_bytes, &DIALECT).map_err(explain).boxed_local()
+        self.write_rows(target, rows).map(move |written| written.map_err(explain)).boxed_local()
     }
 
     async fn close(self: Box<Self>) {

@@ -115,6 +115,20 @@ fn encode_decimal(units: i128, scale: u32, buffer: &mut Vec<u8>) -> Result<(), B
     Ok(())
 }
 
+/// The elements of a binary array, without any NULLs.
+pub fn elements(array: &[u8]) -> impl Iterator<Item = &[u8]> {
+    // The header has three numbers, and two more for each dimension.
+    let dimensions = array.first_chunk().map_or(0, |count| u32::from_be_bytes(*count) as usize);
+    let mut rest = array.get(12 + 8 * dimensions..).unwrap_or_default();
+    let next = move || {
+        let (length, after) = rest.split_first_chunk()?;
+        let element;
+        (element, rest) = after.split_at_checked(i32::from_be_bytes(*length).max(0) as usize)?;
+        Some(element)
+    };
+    std::iter::from_fn(next).filter(|element| !element.is_empty())
+}
+
 /// Decodes a binary `numeric` to text, with all of its digits. Returns `None` for NaN and the infinities.
 pub fn decode_decimal(bytes: &[u8]) -> Option<String> {
     let fields: Vec<_> =

@@ -1,5 +1,6 @@
 //! Looks up a PostgreSQL table's columns, indexes and triggers in the catalog.
 
+use super::types;
 use crate::{
     backend::Driver,
     shape::{Behaviour, Catalog, CatalogColumn, Events},
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const COLUMNS: &str = "
     SELECT a.attname::text AS name, format_type(a.atttypid, -1) AS sql_type,
       a.attidentity = 'a' OR a.attgenerated <> '' AS is_generated,
+        format_type(a.atttypid, a.atttypmod) AS declared, a.atttypid::bigint AS type_oid, a.atttypmod AS modifier,
       c.relkind IN ('r', 'p') AND NOT c.relhasrules AS is_table,
       c.relrowsecurity AS has_policies, has_table_privilege(c.oid, 'SELECT') AS is_readable,
       c.relhastriggers OR c.relhassubclass OR a.atthasdef AS may_run_code,
@@ -80,15 +82,22 @@ pub async fn look_up(driver: &mut dyn Driver, table: &str) -> Result<Option<Cata
                 .insert(row.try_get_by::<String, _>("name")?.to_lowercase());
         }
     }
-    let columns = rows.iter().map(|row| {
-        row.try_get_many_by_index().map(|(name, sql_type, is_generated)| CatalogColumn {
+    let mut columns = Vec::new();
+    for row in &rows {
+        let (name, sql_type, is_generated, declared, oid, modifier): (_, _, _, String, _, _) =
+            row.try_get_many_by_index()?;
+        let column_type = types::look_up(driver, oid, modifier, &declared).await?;
+        columns.push(CatalogColumn {
             name,
             sql_type,
+            declared,
+            column_type,
+            is_hidden: false,
             is_generated,
-        })
-    });
+        });
+    }
     Ok(Some(Catalog {
-        columns: columns.collect::<Result<_, _>>()?,
+        columns,
         ignores_case: false,
         behaviour: Behaviour {
             unique_keys: is_table.then(|| unique_keys.into_values().collect()),

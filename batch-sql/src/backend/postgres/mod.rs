@@ -5,6 +5,8 @@ pub mod binary;
 mod catalog;
 pub mod copy;
 mod pooler;
+mod types;
+mod zone;
 
 use super::{Backend, Batches, Driver, bindable, check_server_url, write_in_batches};
 use crate::{
@@ -45,6 +47,12 @@ static DIALECT: Dialect = Dialect {
         ("{bytes}", "BYTEA"),
         ("{random}", "md5(random()::text || clock_timestamp()::text)"),
     ],
+    has_booleans: true,
+    text_takes_nul: false,
+    floats_take_nan: true,
+    years: -4712..=i32::MAX,
+    decodes_loosely: false,
+    probes: &["point(0, 0)"],
     most_binds: 65_535,
     placeholder: |number| format!("${number}"),
     keys: KeySql {
@@ -52,7 +60,14 @@ static DIALECT: Dialect = Dialect {
             |column| format!("format_type(pg_typeof({column}), -1)"),
             |row, index| row.try_get_by_index(index),
         )),
-        selected: |column, _| format!("CAST({column} AS text)"),
+        selected: |column, sql_type| match sql_type {
+            // An instant is spelled in UTC, so that a stored key does not depend on the session's zone.
+            "timestamp with time zone" => format!(
+                "CASE WHEN isfinite({column}) THEN replace(CAST({column} AT TIME ZONE 'UTC' AS text) || '+00', ' BC+00', '+00 BC') \
+         ELSE CAST({column} AS text) END"
+            ),
+            _ => format!("CAST({column} AS text)"),
+        },
         bound: |placeholder, sql_type, _| format!("CAST({placeholder} AS {sql_type})"),
         ..KeySql::PLAIN
     },
@@ -106,11 +121,19 @@ impl Backend for Postgres {
     }
 
     async fn connect(&self, read_only: bool) -> Result<Box<dyn Driver>, DbErr> {
-        let (connection, is_pooled) = self.0.connect().await?;
+        let (mut connection, is_pooled) = self.0.connect().await?;
+        let set_zone = self.0.zone(&mut connection).await?.map(|zone| {
+            let scope = if is_pooled { "LOCAL" } else { "SESSION" };
+            with_literals(&format!("; SET {scope} timezone = $1"), &Values(vec![zone.into()]))
+        });
+        let (for_transactions, for_session) =
+            if is_pooled { (set_zone, None) } else { (None, set_zone) };
+        let set_zone = for_transactions.unwrap_or_default();
         let mut driver = PostgresDriver {
             connection,
             pooled: is_pooled.then(|| Pooled { connector: self.0.clone(), locks: HashMap::new() }),
-            begin: if read_only { "BEGIN READ ONLY" } else { "BEGIN" }.to_owned(),
+            begin: format!("BEGIN{}{set_zone}", if read_only { " READ ONLY" } else { "" }),
+            set_zone,
             is_open: false,
             is_durable: true,
             buffer: PgArgumentBuffer::default(),
@@ -119,6 +142,9 @@ impl Backend for Postgres {
         };
         if read_only && !is_pooled {
             driver.send("SET default_transaction_read_only = on").await?;
+        }
+        if let Some(set_zone) = for_session {
+            driver.send(&set_zone).await?;
         }
         Ok(Box::new(driver))
     }
@@ -129,6 +155,8 @@ struct PostgresDriver {
     pooled: Option<Pooled>,
     /// The SQL that opens a transaction.
     begin: String,
+    /// Behind a pooler, the SQL that sets the time zone after each BEGIN.
+    set_zone: String,
     is_open: bool,
     is_durable: bool,
     buffer: PgArgumentBuffer,
@@ -289,7 +317,7 @@ impl Driver for PostgresDriver {
         let sql = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
                    SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0";
         self.is_open = true;
-        self.send(sql).await.map(drop)
+        self.send(&format!("{sql}{}", self.set_zone)).await.map(drop)
     }
 
     async fn commit(&mut self, more: bool) -> Result<(), DbErr> {
@@ -392,7 +420,7 @@ impl Driver for PostgresDriver {
             )
         };
         match self.pooled {
-            Some(_) => self.begin = format!("BEGIN; {}", settings("LOCAL")),
+            Some(_) => self.begin = format!("BEGIN{}; {}", self.set_zone, settings("LOCAL")),
             None => _ = self.send(&settings("SESSION")).await?,
         }
         let sql = format!(
@@ -463,4 +491,16 @@ pub fn classify(error: &dyn DatabaseError) -> Option<&'static DynError> {
 
 pub fn detail(error: &dyn DatabaseError) -> Option<&str> {
     error.try_downcast_ref::<PgDatabaseError>()?.detail()
+}
+
+/// The column that the error's context names, which it does for a value that a COPY could not take.
+pub fn column_of(error: &dyn DatabaseError) -> Option<&str> {
+    let context = error.try_downcast_ref::<PgDatabaseError>()?.r#where()?;
+    context
+        .lines()
+        .rfind(|line| line.starts_with("COPY"))?
+        .split_once(", column ")?
+        .1
+        .split(':')
+        .next()
 }

@@ -19,11 +19,24 @@ const PROTOCOL_VIOLATION: &str = "08P01";
 pub struct Connector {
     options: PgConnectOptions,
     is_pooled: OnceLock<bool>,
+    zone: OnceLock<Option<String>>,
 }
 
 impl Connector {
     pub fn new(options: PgConnectOptions) -> Self {
-        Self { options: options.disable_statement_logging(), is_pooled: OnceLock::new() }
+        Self {
+            options: options.disable_statement_logging(),
+            is_pooled: OnceLock::new(),
+            zone: OnceLock::new(),
+        }
+    }
+
+    /// The time zone for users' SQL, unless it is UTC. It is looked up on the first connection.
+    pub async fn zone(&self, connection: &mut PgConnection) -> Result<Option<&str>, DbErr> {
+        if self.zone.get().is_none() {
+            self.zone.set(super::zone::find(connection, &self.options).await?).ok();
+        }
+        Ok(self.zone.get().and_then(Option::as_deref))
     }
 
     /// Returns a new connection, and whether the connection goes through a pooler.

@@ -6,6 +6,7 @@ use super::{Backend, Batches, Driver};
 use crate::{
     dialect::{Dialect, KeySql},
     error::{cannot_connect, failed, fatal},
+    fit::{Affinity, ColumnType, size_in},
     items::Items,
     shape::{Behaviour, Catalog, CatalogColumn, Events, Shape, Target},
 };
@@ -43,6 +44,7 @@ pub static DIALECT: Dialect = Dialect {
     ],
     decimals_are_text: true,
     types_are_per_value: true,
+    floats_take_nan: true,
     most_binds: 32_766,
     // A unary `+` drops the column's declared type, so that the value is read as it is stored.
     keys: KeySql { selected: |column, _| format!("+{column}"), ..KeySql::PLAIN },
@@ -305,9 +307,34 @@ impl Driver for SqliteDriver {
             .fetch_all(&mut self.connection)
             .await
             .map_err(failed)?;
+        let keys = rows
+            .iter()
+            .filter(|row| row.try_get::<i64, _>("pk").is_ok_and(|place| place > 0))
+            .count();
         let column = |row: &sqlx::sqlite::SqliteRow| {
-            let name = row.try_get::<String, _>("name")?;
-            Ok(CatalogColumn { name, sql_type: row.try_get("type")?, is_generated: false })
+            let (name, declared): (String, String) = (row.try_get("name")?, row.try_get("type")?);
+            let is_rowid = keys == 1
+                && row.try_get::<i64, _>("pk")? == 1
+                && declared.eq_ignore_ascii_case("integer");
+            let places = if declared.to_ascii_uppercase().contains("INT") {
+                Some(0)
+            } else {
+                size_in(&declared).map(|(_, scale)| scale)
+            };
+            let column_type = if is_rowid {
+                ColumnType::integer(64, true)
+            } else {
+                ColumnType::Affinity(Affinity::of(&declared), places)
+            };
+            let is_hidden = row.try_get::<i64, _>("hidden")? != 0;
+            Ok(CatalogColumn {
+                name,
+                sql_type: declared.clone(),
+                declared,
+                column_type,
+                is_hidden,
+                is_generated: false,
+            })
         };
         let columns: Vec<_> =
             rows.iter().map(column).collect::<Result<_, sqlx::Error>>().map_err(failed)?;

@@ -6,7 +6,7 @@ use crate::{
         refuse_arrays, {self},
     },
     error::failed,
-    items::{Items, OTHER_TYPE, check_digits},
+    items::{Items, OTHER_TYPE},
     shape::Target,
 };
 use batch_core::{
@@ -69,17 +69,13 @@ impl Encoded {
     ) -> Result<Self, DbErr> {
         let mut encoded = Self { arguments: SqliteArguments::default(), texts: Vec::new() };
         if !has_only_cells(target) || rows.fill(batch.clone(), cells).is_err() {
-            let values = target.statement.values(rows, batch);
-            target.check(&values, &DIALECT)?;
+            let values = target.statement.values(rows, batch)?;
             encoded.arguments = IntoArguments::<sqlx::Sqlite>::into_arguments(bindable(values)?);
             return Ok(encoded);
         }
         encoded.arguments.reserve(batch.len() * target.columns.len(), 0);
         for row in 0..cells.len() {
-            for (cell, column) in cells.row(row).cells().zip(&target.columns) {
-                if let Cell::Decimal { units, scale } = cell {
-                    check_digits(units, scale, column.name, &column.sql_type)?;
-                }
+            for cell in cells.row(row).cells() {
                 encoded.add(cell).map_err(|error| failed(sqlx::Error::Encode(error)))?;
             }
         }
