@@ -169,9 +169,10 @@ impl Dialect {
             escape,
             currency: text("currency").filter(|sign| sign != "none"),
             // Where backslashes take the place of quotes, `\N` cannot be text.
-            nulls: list("null").or_else(|| {
-                (quote.is_none() && escape == Some(b'\\')).then(|| vec!["\\N".to_owned()])
-            }),
+            nulls: match list("null") {
+                marks if quote.is_some() || escape != Some(b'\\') => marks,
+                marks => Some(marks.into_iter().flatten().chain(["\\N".to_owned()]).collect()),
+            },
             trims: options.contains_key("trim"),
             absent: list("absent").unwrap_or_default(),
             time_zone: given

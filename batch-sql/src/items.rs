@@ -1,11 +1,16 @@
 //! The values that a statement writes, and their conversion from sea-orm's values to the cells that the fast paths
 //! encode.
 
-use crate::{error::fatal, fit::Misfit};
-use batch_core::row::{Cell, Kind, Rows};
+use crate::{
+    error::{failed, fatal},
+    fit::Misfit,
+};
+use batch_core::{
+    BoxError,
+    row::{Cell, Kind},
+};
 
 use sea_orm::{DbErr, Value, sea_query::ArrayType};
-use std::ops::Range;
 
 /// The items to write. `value(row, column)` returns one value of one item, fitted to its column.
 #[derive(Clone, Copy)]
@@ -15,47 +20,44 @@ pub struct Items<'a> {
 }
 
 impl Items<'_> {
-    /// Replaces the contents of `rows` with the items in this range. No column may be of [`Kind::Other`].
-    pub fn fill(self, items: Range<usize>, rows: &mut Rows) -> Result<(), DbErr> {
-        let columns = rows.schema().columns.len();
-        rows.truncate(0);
-        for item in items {
-            for column in 0..columns {
-                push(&(self.value)(item, column)?, rows)?;
+    /// Passes one value of one item to `encode` as a cell. Its column may not be of [`Kind::Other`].
+    #[inline(always)]
+    pub fn encode(
+        self,
+        item: usize,
+        column: usize,
+        encode: impl FnOnce(Cell<'_>) -> Result<(), BoxError>,
+    ) -> Result<(), DbErr> {
+        let (value, json);
+        value = (self.value)(item, column)?;
+        let cell = match &value {
+            Value::Bool(Some(truth)) => Cell::Bool(*truth),
+            Value::SmallInt(Some(number)) => Cell::Integer((*number).into()),
+            Value::Int(Some(number)) => Cell::Integer((*number).into()),
+            Value::BigInt(Some(number)) => Cell::Integer((*number).into()),
+            Value::Float(Some(number)) => Cell::Single(*number),
+            Value::Double(Some(number)) => Cell::Double(*number),
+            Value::Decimal(Some(number)) => {
+                Cell::Decimal { units: number.mantissa(), scale: number.scale() as u8 }
             }
-        }
-        Ok(())
+            Value::String(Some(text)) => Cell::Text(text),
+            Value::Json(Some(document)) => {
+                json = document.to_string();
+                Cell::Text(&json)
+            }
+            Value::Bytes(Some(bytes)) => Cell::Bytes(bytes),
+            Value::Uuid(Some(uuid)) => Cell::Uuid(uuid.into_bytes()),
+            Value::ChronoDate(Some(date)) => Cell::Date(*date),
+            Value::ChronoTime(Some(time)) => Cell::Time(*time),
+            Value::ChronoDateTime(Some(time)) => Cell::Timestamp(*time),
+            Value::ChronoDateTimeUtc(Some(time)) => Cell::TimestampUtc(*time),
+            Value::ChronoDateTimeLocal(Some(time)) => Cell::TimestampUtc(time.to_utc()),
+            Value::ChronoDateTimeWithTimeZone(Some(time)) => Cell::TimestampUtc(time.to_utc()),
+            other if other.is_some() => return Err(fatal(OTHER_TYPE)),
+            _ => Cell::Null,
+        };
+        encode(cell).map_err(|error| failed(sqlx::Error::Encode(error)))
     }
-}
-
-#[inline]
-fn push(value: &Value, rows: &mut Rows) -> Result<(), DbErr> {
-    match value {
-        Value::Bool(Some(truth)) => rows.push(Cell::Bool(*truth)),
-        Value::SmallInt(Some(number)) => rows.push(Cell::Integer((*number).into())),
-        Value::Int(Some(number)) => rows.push(Cell::Integer((*number).into())),
-        Value::BigInt(Some(number)) => rows.push(Cell::Integer((*number).into())),
-        Value::Float(Some(number)) => rows.push(Cell::Single(*number)),
-        Value::Double(Some(number)) => rows.push(Cell::Double(*number)),
-        Value::Decimal(Some(number)) => {
-            rows.push(Cell::Decimal { units: number.mantissa(), scale: number.scale() as u8 })
-        }
-        Value::String(Some(text)) => rows.push(Cell::Text(text)),
-        Value::Json(Some(json)) => rows.push(Cell::Text(&json.to_string())),
-        Value::Bytes(Some(bytes)) => rows.push(Cell::Bytes(bytes)),
-        Value::Uuid(Some(uuid)) => rows.push(Cell::Uuid(uuid.into_bytes())),
-        Value::ChronoDate(Some(date)) => rows.push(Cell::Date(*date)),
-        Value::ChronoTime(Some(time)) => rows.push(Cell::Time(*time)),
-        Value::ChronoDateTime(Some(time)) => rows.push(Cell::Timestamp(*time)),
-        Value::ChronoDateTimeUtc(Some(time)) => rows.push(Cell::TimestampUtc(*time)),
-        Value::ChronoDateTimeLocal(Some(time)) => rows.push(Cell::TimestampUtc(time.to_utc())),
-        Value::ChronoDateTimeWithTimeZone(Some(time)) => {
-            rows.push(Cell::TimestampUtc(time.to_utc()))
-        }
-        other if other.is_some() => return Err(fatal(OTHER_TYPE)),
-        _ => rows.push(Cell::Null),
-    }
-    Ok(())
 }
 
 pub const OTHER_TYPE: &str = "the entity gave a value of another type than it declares";
@@ -81,4 +83,13 @@ pub fn kind_of(value_type: &ArrayType) -> Kind {
         | ArrayType::ChronoDateTimeWithTimeZone => Kind::Timestamp { is_utc: true },
         _ => Kind::Other,
     }
+}
+
+pub fn is_instant(value: &Value) -> bool {
+    matches!(
+        value,
+        Value::ChronoDateTimeUtc(_)
+            | Value::ChronoDateTimeLocal(_)
+            | Value::ChronoDateTimeWithTimeZone(_)
+    )
 }

@@ -15,7 +15,7 @@ use sea_orm::{
         extension::postgres::TypeCreateStatement,
     },
 };
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 /// A table as its entity declares it.
 pub struct Shape {
@@ -191,10 +191,13 @@ pub struct Target {
     pub columns: Vec<TableColumn>,
     /// For each value of a row, how it is fitted to its column.
     pub fits: Vec<Fit>,
-    /// The schema of `columns`, for converting the items to rows of cells.
-    pub schema: Arc<row::Schema>,
+    /// The schema of `columns`, for encoding the items as cells.
+    pub schema: row::Schema,
     /// The table and its columns, if the statement is a plain insert that a bulk load may replace.
     pub bulk_load: Option<String>,
+    /// Whether the statement says IGNORE, with which MySQL changes a value that it would otherwise refuse.
+    #[cfg_attr(not(feature = "mysql"), allow(dead_code))]
+    pub ignores_errors: bool,
 }
 
 impl Target {
@@ -202,10 +205,11 @@ impl Target {
         let column = |own: &TableColumn| row::Column::new(own.name, kind_of(&own.value_type));
         Self {
             statement,
-            schema: Arc::new(columns.iter().map(column).collect()),
+            schema: columns.iter().map(column).collect(),
             fits: columns.iter().map(|column| column.fit.clone()).collect(),
             columns,
             bulk_load,
+            ignores_errors: false,
         }
     }
 }

@@ -134,15 +134,18 @@ impl<'a> Field<'a> {
     }
 
     /// Whether the text is one of the marks of the option `null`. Text must match exactly, and have no quotes.
-    #[inline]
+    #[inline(always)]
     fn is_null(self, is_text: bool) -> bool {
-        self.nulls().is_some_and(|marks| {
-            let text = if is_text { self.text } else { self.text.trim_ascii() };
-            !(text.is_empty() || is_text && self.is_quoted) && marks.iter().any(|mark| mark == text)
-        })
+        self.nulls().is_some_and(|marks| self.is_among(marks, is_text))
     }
 
-    #[inline]
+    #[inline(never)]
+    fn is_among(self, marks: &[String], is_text: bool) -> bool {
+        let text = if is_text { self.text } else { self.text.trim_ascii() };
+        !(text.is_empty() || is_text && self.is_quoted) && marks.iter().any(|mark| mark == text)
+    }
+
+    #[inline(always)]
     fn refuse_null(self, is_text: bool) -> Result<(), Flaw> {
         if self.is_null(is_text) { Err(de::Error::custom(IS_NULL)) } else { Ok(()) }
     }
@@ -180,7 +183,9 @@ impl<'a> Field<'a> {
         let is_mark = matches!(*flaw.0, Problem::Value(_))
             && NULL_MARKS.iter().any(|known| known.eq_ignore_ascii_case(mark));
         // `null=` says that the file has no marks.
-        match self.dialect.filter(|_| is_mark && self.nulls() != Some(&[String::new()])) {
+        match self.dialect.filter(|dialect| {
+            is_mark && dialect.options.get("null").is_none_or(|marks| !marks.is_empty())
+        }) {
             Some(dialect) => {
                 let message =
                     format!("{} may stand for a missing value; set the option null", quoted(mark));
@@ -252,6 +257,7 @@ impl<'a> Field<'a> {
     }
 
     /// Reads a date or time, and passes it to the visitor in ISO 8601. `spell` returns `None` if the field cannot take it.
+    #[inline(never)]
     fn moment<'de, V: Visitor<'de>>(
         self,
         visitor: V,

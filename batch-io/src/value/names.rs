@@ -25,6 +25,11 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
     name.char_indices().filter_map(kept).flat_map(char::to_lowercase)
 }
 
+/// A text that is equal for names that [`are_alike`].
+pub fn key(name: &str) -> String {
+    letters(name).collect()
+}
+
 /// Whether two names are equal apart from case and word separators, as `Traded On`, `traded_on` and `tradedOn` are.
 pub fn are_alike(name: &str, field: &str) -> bool {
     letters(name).eq(letters(field)) && letters(name).next().is_some()
@@ -50,7 +55,7 @@ pub fn variant_for<'a>(name: &'a str, variants: &[&'static str]) -> &'a str {
 /// Whether `name` is one typo away from `field`. Short names and numbered names never match, since they often differ by
 /// one character on purpose.
 pub fn is_near(name: &str, field: &str) -> bool {
-    let (name, field): (String, String) = (letters(name).collect(), letters(field).collect());
+    let (name, field) = (key(name), key(field));
     let is_numbered = |name: &str| name.ends_with(|last: char| last.is_ascii_digit());
     field.len() >= 4
         && !is_numbered(&name)

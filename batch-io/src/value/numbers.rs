@@ -26,7 +26,7 @@ pub fn number<'a>(text: &'a str, dialect: &Dialect) -> Result<Cow<'a, str>, Need
     bare_number(text, dialect)
 }
 
-#[inline]
+#[inline(always)]
 fn bare_number<'a>(text: &'a str, dialect: &Dialect) -> Result<Cow<'a, str>, NeedsSetting> {
     let is_plain =
         text.bytes().all(|byte| byte as i8 > b',' as i8 || byte == b'+') && !text.ends_with('-');
@@ -45,7 +45,11 @@ fn bare_number<'a>(text: &'a str, dialect: &Dialect) -> Result<Cow<'a, str>, Nee
 
 /// Removes a currency sign from either end of a number, as in `-$5`, `$ (5.00)` or `5,00 €`.
 fn without_currency(text: &str, sign: &str) -> Option<String> {
-    let (before, after) = text.split_once(sign)?;
+    let (before, mut after) = text.split_once(sign)?;
+    // After letters, a point ends an abbreviation, as in `kr.500`. After a code such as `USD` it may also be a decimal point.
+    if let Some(rest) = after.strip_prefix('.').filter(|_| sign.ends_with(char::is_alphabetic)) {
+        after = sign.ends_with(char::is_lowercase).then_some(rest)?;
+    }
     let has_digit = |part: &str| part.contains(|letter: char| letter.is_ascii_digit());
     match [before.trim(), after.trim()].concat() {
         // A spreadsheet's accounting format shows zero as a dash.
@@ -71,13 +75,18 @@ pub fn doubt_about_currency(text: &str, dialect: &Dialect) -> Option<NeedsSettin
 }
 
 /// Whether `Decimal` would accept the number, and round it.
+#[inline]
 pub fn is_rounded_as_decimal(number: &str) -> bool {
     let is_short = number.len() <= Decimal::MAX_SCALE as usize
         && !number.bytes().any(|byte| byte | 0x20 == b'e');
-    !is_short
-        && number.parse::<Decimal>().is_ok_and(|decimal| {
-            Digits::parse(&decimal.to_string()) != Digits::parse(&number.replace('_', ""))
-        })
+    !is_short && parses_to_another_number(number)
+}
+
+#[cold]
+fn parses_to_another_number(number: &str) -> bool {
+    number.parse::<Decimal>().is_ok_and(|decimal| {
+        Digits::parse(&decimal.to_string()) != Digits::parse(&number.replace('_', ""))
+    })
 }
 
 /// Whether a float that was parsed from `number` has kept all of it. `is_shortest` recognizes the float's own spelling.

@@ -3,7 +3,7 @@
 use crate::error::failed;
 use futures_util::{Stream, TryStreamExt};
 use sea_orm::{DbErr, QueryResult};
-use sqlx::{Row, TypeInfo, ValueRef};
+use sqlx::{Column, Row, TypeInfo, ValueRef};
 use tokio::sync::mpsc;
 
 /// A batch ends once its rows have this many bytes.
@@ -40,9 +40,14 @@ impl Batches {
         self,
         mut rows: impl Stream<Item = sqlx::Result<R>> + Unpin,
     ) -> Result<(), DbErr> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let (mut batch, mut bytes, mut measured) = (Vec::new(), 0, None);
         while let Some(row) = rows.try_next().await.map_err(failed)? {
-            let size = (0..row.len()).map(|column| row.size_of(column).unwrap_or(0)).sum();
+            let may_be_large = |&column: &usize| {
+                !R::SMALL_TYPES.contains(&row.columns()[column].type_info().name())
+            };
+            let measured: &Vec<_> =
+                measured.get_or_insert_with(|| (0..row.len()).filter(may_be_large).collect());
+            let size = measured.iter().map(|&column| row.size_of(column).unwrap_or(0)).sum();
             batch.push(Fetched { row: row.into(), size });
             bytes += size;
             if batch.len() >= self.size || bytes >= LARGEST_BATCH {
@@ -61,6 +66,9 @@ impl Batches {
 }
 
 pub trait Measured: Row {
+    /// Common types of column that are not worth measuring.
+    const SMALL_TYPES: &[&str] = &[];
+
     /// The length of a column's value in bytes, unless the value is NULL or has a small fixed size.
     fn size_of(&self, column: usize) -> Option<usize>;
 }
@@ -77,6 +85,9 @@ impl Measured for sqlx::sqlite::SqliteRow {
 
 #[cfg(feature = "postgres")]
 impl Measured for sqlx::postgres::PgRow {
+    const SMALL_TYPES: &[&str] =
+        &["BOOL", "INT4", "INT8", "FLOAT8", "NUMERIC", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "UUID"];
+
     #[inline]
     fn size_of(&self, column: usize) -> Option<usize> {
         self.try_get_raw(column)
@@ -90,6 +101,9 @@ impl Measured for sqlx::postgres::PgRow {
 
 #[cfg(feature = "mysql")]
 impl Measured for sqlx::mysql::MySqlRow {
+    const SMALL_TYPES: &[&str] =
+        &["BOOLEAN", "INT", "BIGINT", "DOUBLE", "DECIMAL", "DATE", "DATETIME", "TIMESTAMP"];
+
     #[inline]
     fn size_of(&self, column: usize) -> Option<usize> {
         self.try_get_unchecked::<Option<&[u8]>, _>(column).ok()?.map(<[u8]>::len)

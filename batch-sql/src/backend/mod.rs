@@ -40,6 +40,8 @@ pub struct ZonedColumn {
     pub name: String,
     /// For a column of instants, builds the expression that selects it in UTC.
     pub in_utc: Option<fn(&str) -> String>,
+    /// Whether the query computes this date and time, which may then be an instant in the session's zone.
+    pub is_computed: bool,
 }
 
 /// One open connection to a database.

@@ -108,7 +108,9 @@ fn refuse_changed_text(value: &Value, affinity: Affinity) -> Result<(), Loss> {
         .unwrap_or_default()
         .trim_matches([' ', '\t', '\n', '\x0b', '\x0c', '\r']);
     let is_spelled_as = |stored: String| stored == text;
-    let is_kept = Digits::parse(trimmed).is_none()
+    let is_number = trimmed.parse::<f64>().is_ok()
+        && trimmed.ends_with(|last: char| last.is_ascii_digit() || last == '.');
+    let is_kept = !is_number
         || match (trimmed.parse::<i64>(), trimmed.parse::<f64>()) {
             (Ok(whole), _) => affinity == Affinity::Numeric && is_spelled_as(whole.to_string()),
             (_, Ok(float)) => {

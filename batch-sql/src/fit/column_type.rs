@@ -44,6 +44,10 @@ pub enum ColumnType {
     Affinity(Affinity, Option<i64>),
     /// A type that the server parses from text, such as an interval or a network address.
     Parsed,
+    /// PostgreSQL's `"char"`, which sqlx reads as an `i8`.
+    Byte,
+    /// An interval with fewer fields or places than a plain one. The server would cut or round any other part.
+    ShortInterval,
     /// A type of which nothing is known. Values are sent as they are.
     Other,
 }

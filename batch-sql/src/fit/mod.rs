@@ -111,6 +111,12 @@ impl Fit {
                 *range.end() == i64::MAX.into()
                     && (*range.start() < 0 || number.is_none_or(|number| number >= 0))
             }
+            (ColumnType::Integer(range), Value::Int(_)) => {
+                *range == (i32::MIN.into()..=i32::MAX.into())
+            }
+            (ColumnType::Float { is_single: false, size: None }, Value::Double(number)) => {
+                number.is_none_or(f64::is_finite)
+            }
             (ColumnType::Decimal(size), Value::Decimal(number)) => {
                 size.zip(*number).is_none_or(|(size, number)| number::is_within(number, size))
             }
@@ -118,7 +124,8 @@ impl Fit {
                 text.as_ref().is_none_or(|text| {
                     length.is_none_or(|(Length::Characters(most) | Length::Bytes(most))| {
                         text.len() <= most
-                    }) && (self.dialect.text_takes_nul || !text.as_bytes().contains(&0))
+                    }) && (self.dialect.text_takes_nul
+                        || !text.bytes().fold(false, |found, byte| found | (byte == 0)))
                 })
             }
             (ColumnType::Temporal(Temporal::Date, _), Value::ChronoDate(date)) => {
@@ -176,6 +183,15 @@ impl Fit {
             ColumnType::Bool | ColumnType::Array(_) | ColumnType::Parsed => {
                 if matches!(value, Value::String(_)) { Ok(value) } else { Err(cannot_hold(&value)) }
             }
+            ColumnType::Byte if matches!(value, Value::TinyInt(_)) => Ok(value),
+            ColumnType::Byte if matches!(value, Value::String(_) | Value::Char(_)) => {
+                self.text(value, Some(Length::Bytes(1)), Padding::None)
+            }
+            ColumnType::Byte => Err(cannot_hold(&value)),
+            ColumnType::ShortInterval => Err(format!(
+                "may cut or round {}; write it with `execute` and a cast to the column's type",
+                shown(&value)
+            )),
             ColumnType::Other => Ok(value),
         }
     }

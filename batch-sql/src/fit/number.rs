@@ -92,7 +92,8 @@ pub fn in_type_for(range: &RangeInclusive<i128>, number: Option<i128>) -> Value 
 /// Whether the decimal certainly fits a column of this size.
 #[inline]
 pub fn is_within(number: Decimal, (precision, scale): Size) -> bool {
-    let digits = number.mantissa().unsigned_abs().checked_ilog10().map_or(0, |power| power + 1);
+    let Ok(units) = u64::try_from(number.mantissa().unsigned_abs()) else { return false };
+    let digits = units.checked_ilog10().map_or(0, |power| power + 1);
     let places = i64::from(number.scale());
     places <= scale && i64::from(digits) - places <= precision - scale
 }
@@ -177,13 +178,19 @@ impl Fit {
     }
 
     pub(super) fn decimal(&self, value: Value, size: Option<Size>) -> Result<Value, Loss> {
-        let number = self.with_size(&value, size)?;
+        let mut number = self.with_size(&value, size)?;
+        // A small float has more places than the `Decimal` that it is sent as.
+        if matches!(value, Value::Float(_) | Value::Double(_))
+            && let Some(rounding) = self.rounding
+        {
+            number = rounding.apply(&number, Decimal::MAX_SCALE.into());
+        }
         if matches!(value, Value::Decimal(_)) && number == digits_of(&value)? {
             return Ok(value);
         }
         if is_number(&value.array_type()) {
             let too_long =
-                |_| format!("would need more than 28 digits for {}; round it first", shown(&value));
+                |_| format!("would need more than 28 digits for {}; {ROUND_IT}", shown(&value));
             return Decimal::from_str_exact(&number.to_string()).map(Into::into).map_err(too_long);
         }
         match value {

@@ -35,6 +35,8 @@ pub struct Fields {
     /// The columns that the query is known to lack.
     absent: Vec<String>,
     key: Vec<String>,
+    /// The dates and times that the query computes in the server's zone, if the driver would take them for UTC.
+    computed: Vec<String>,
     lookup: Lookup,
     /// Each column that needs a check of its values. `None` until the first row has been seen.
     checks: Option<Vec<(usize, Check)>>,
@@ -55,6 +57,7 @@ impl Fields {
         models: &[(Shape, &str)],
         absent: Vec<String>,
         key: Vec<String>,
+        computed: Vec<String>,
         lookup: Lookup,
     ) -> Self {
         let columns = models
@@ -78,6 +81,7 @@ impl Fields {
             of_models: of_models.collect(),
             absent,
             key,
+            computed,
             lookup,
             checks: None,
             names: None,
@@ -145,6 +149,12 @@ impl Fields {
             if is_doubled(name) && !matches!(self.kind, ItemKind::Unknown) {
                 return Err(fatal(format!(
                     "the query has two columns named `{name}`; give one another name with AS, or leave it out"
+                )));
+            }
+            if wanted == Wanted::Instant && self.computed.contains(name) {
+                return Err(fatal(format!(
+                    "the query computes `{name}` in the server's time zone, and it would be read as UTC; \
+         read it as a `NaiveDateTime`, or add `timezone=%2B00:00` to the database's URL"
                 )));
             }
             // A model's decimals are read from columns of their own.
@@ -224,7 +234,11 @@ impl Fields {
             );
             let rows = self.lookup.query_all_raw(Statement::from_string(dialect.kind, sql)).await?;
             for ((row, name), wanted) in rows.iter().zip(names).zip(&mut wanted) {
-                let found = decode(row).err().and_then(|error| wanted_by(&error, name));
+                // A decoder that is written by hand may unwrap a NULL.
+                let decoded =
+                    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| decode(row)));
+                let found =
+                    decoded.ok().and_then(Result::err).and_then(|error| wanted_by(&error, name));
                 if wanted.is_none_or(|known| known == Wanted::Other) {
                     *wanted = found.or(*wanted);
                 }

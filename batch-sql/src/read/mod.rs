@@ -327,7 +327,7 @@ impl Plan {
             .map(String::as_str)
             .chain(self.range.iter().map(KeyRange::column))
             .collect();
-        let own_columns = zone::select_list(&connection, &mut inner, &compared).await?;
+        let selection = zone::select(&connection, &mut inner, &compared).await?;
         if let Some(range) = &self.range {
             if self.is_replayable && key.is_empty() {
                 return Err(fatal("a range does not keep its query's order; give it a `.key(..)` in place of `.replayable()`").into());
@@ -340,7 +340,7 @@ impl Plan {
             models.iter().flat_map(|(shape, prefix)| shape.decimals(prefix)).collect();
         decimals.retain(|name| !self.absent.contains(name));
         let columns =
-            own_columns + &models::exact_decimals(&decimals, &format!("{ALIAS}."), dialect);
+            selection.list + &models::exact_decimals(&decimals, &format!("{ALIAS}."), dialect);
         let mut bounds = Bounds::default();
         bounds.columns = key;
         let keyset = Keyset { dialect, name: self.name.clone(), inner, bounds };
@@ -354,7 +354,17 @@ impl Plan {
             tables,
         );
         rows.start(&connection, from, context.accepts_changed_query()).await?;
-        Ok((rows, Fields::new(self.item_kind, &models, self.absent.clone(), key_names, lookup)))
+        Ok((
+            rows,
+            Fields::new(
+                self.item_kind,
+                &models,
+                self.absent.clone(),
+                key_names,
+                selection.computed,
+                lookup,
+            ),
+        ))
     }
 }
 

@@ -97,7 +97,7 @@ impl Partitioner for Ranges {
         let Connected { connection, dialect, .. } = self.plan.connect(context).await?;
         let (mut rows, column) = (self.plan.statement(dialect)?, dialect.quoted(&self.column));
         let query = self.plan.describe(&connection, &rows).await?;
-        zone::select_list(&connection, &mut rows, &[&self.column]).await?;
+        zone::select(&connection, &mut rows, &[&self.column]).await?;
         let session = snapshot(&connection).await?;
         let mut bounds = Bounds::default();
         bounds.columns = vec![KeyColumn { name: self.column.clone(), is_descending: false }];
@@ -159,7 +159,7 @@ impl Partitioner for Ranges {
         let Connected { connection, dialect, .. } = self.plan.connect(context).await?;
         let mut rows = self.plan.statement(dialect)?;
         let now = self.plan.describe(&connection, &rows).await?;
-        zone::select_list(&connection, &mut rows, &[&self.column]).await?;
+        zone::select(&connection, &mut rows, &[&self.column]).await?;
         if let Some(change) = before.change_in(&now) {
             return Err(changes::changed(change));
         }

@@ -10,9 +10,21 @@ use crate::{
 use sea_orm::DbErr;
 use std::collections::{HashMap, hash_map::Entry};
 
-/// The keywords that may follow a whole value of a list or an assignment.
-const ENDS: [&str; 10] =
-    ["FROM", "WHERE", "ON", "RETURNING", "WHEN", "ORDER", "LIMIT", "UNION", "AS", "GROUP"];
+/// The keywords that may follow a whole value.
+const ENDS: [&str; 12] = [
+    "AND",
+    "OR",
+    "FROM",
+    "WHERE",
+    "ON",
+    "RETURNING",
+    "WHEN",
+    "ORDER",
+    "LIMIT",
+    "UNION",
+    "AS",
+    "GROUP",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 enum Column {
@@ -33,7 +45,10 @@ pub async fn fits(session: &Session, sql: &str) -> Result<Vec<Fit>, DbErr> {
     let (dialect, mut catalogs) = (session.dialect(), HashMap::new());
     let mut fits = vec![Fit::none(dialect); sql.matches(VALUE_MARK).count()];
     for (fit, used) in fits.iter_mut().zip(uses(sql, dialect)) {
-        let Some(Use { table, column, is_stored }) = used else { continue };
+        let Some(Use { table, column, is_stored }) = used.filter(|used| !used.table.is_empty())
+        else {
+            continue;
+        };
         let catalog = match catalogs.entry(table.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => unknown.insert(session.catalog(&table).await?),
@@ -58,30 +73,43 @@ fn is_parameter(token: &Token) -> bool {
 fn uses(sql: &str, dialect: &Dialect) -> Vec<Option<Use>> {
     let tokens = &tokens(sql, dialect)[..];
     let mut scan = Scan { tokens, dialect, table: String::new(), uses: HashMap::new() };
-    // For each open bracket, whether a list of assignments has begun inside it.
-    let mut assigns = vec![false];
+    let mut scopes = vec![Scope::default()];
     for (at, token) in tokens.iter().enumerate() {
-        let before = at.checked_sub(1).map(|before| &tokens[before]);
-        let follows = |keywords: &[&str]| before.is_some_and(|before| before.is(keywords));
+        let follows = |keywords: &[&str]| at > 0 && tokens[at - 1].is(keywords);
+        let Some(scope) = scopes.last_mut() else { break };
         let starts_assignments = token.is(&["SET"]) || (token.is(&["UPDATE"]) && follows(&["KEY"]));
-        if starts_assignments || (*token == Token::Mark(',') && assigns.last() == Some(&true)) {
-            assigns.last_mut().into_iter().for_each(|assigns| *assigns = true);
+        if starts_assignments || (*token == Token::Mark(',') && scope.assigns) {
+            (scope.assigns, scope.source) = (true, None);
             scan.assignment(at + 1);
+        } else if token.is(&["SELECT"]) {
+            scope.source = Some(String::new());
+        } else if token.is(&["FROM"]) && scope.source.is_some() {
+            scope.source = Some(table_after(&tokens[at + 1..], dialect).unwrap_or_default().0);
         } else if token.is(&["WHERE", "ON", "AND", "OR"]) || *token == Token::Mark('(') {
-            scan.comparison(at + 1);
+            scan.comparison(at + 1, scope.source.as_deref());
         } else if token.is(&["INSERT", "REPLACE", "UPDATE", "DELETE", "MERGE"])
             && !follows(&["FOR", "OR", "DO"])
         {
             scan.statement(at);
         }
+        let inner = Scope { assigns: false, source: scope.source.clone() };
         match token.nesting() {
-            1 => assigns.push(false),
-            -1 => _ = assigns.pop(),
+            1 => scopes.push(inner),
+            -1 => _ = scopes.pop(),
             _ => {}
         }
     }
     let parameters = (0..tokens.len()).filter(|&at| is_parameter(&tokens[at]));
     parameters.map(|at| scan.uses.remove(&at)).collect()
+}
+
+/// What is known inside one pair of brackets.
+#[derive(Default)]
+struct Scope {
+    /// Whether a list of assignments has begun.
+    assigns: bool,
+    /// Inside a SELECT, the first table that it reads. Empty if there is none.
+    source: Option<String>,
 }
 
 struct Scan<'t> {
@@ -124,18 +152,35 @@ impl Scan<'_> {
         Some((starts.iter().map(name).collect::<Option<_>>().filter(|_| is_list)?, end + 1))
     }
 
+    /// If the value at `at` is nothing but one token, returns that token's index. Brackets do not count, nor does a cast
+    /// to a decimal of any size, which changes no number.
+    fn lone(&self, at: usize) -> Option<usize> {
+        let is_decimal = |token: &Token| token.is(&["NUMERIC", "DECIMAL"]);
+        let brackets = self.from(at).iter().take_while(|token| **token == Token::Mark('(')).count();
+        let (at, end) = match self.from(at + brackets) {
+            [_, Token::Mark(':'), Token::Mark(':'), to, ..] if is_decimal(to) => {
+                (at + brackets, at + brackets + 4)
+            }
+            // MySQL's DECIMAL has no places unless it is given some.
+            [cast, Token::Mark('('), _, _, to, Token::Mark(')'), ..]
+                if cast.is(&["CAST"]) && to.is(&["NUMERIC"]) =>
+            {
+                (at + brackets + 2, at + brackets + 6)
+            }
+            _ => (at + brackets, at + brackets + 1),
+        };
+        let ends = |token: &Token| matches!(token, Token::Mark(',' | ')' | ';')) || token.is(&ENDS);
+        let is_whole = match self.from(end + brackets) {
+            [next, ..] if ends(next) => true,
+            [alias, rest @ ..] => alias.name().is_some() && rest.first().is_none_or(ends),
+            [] => true,
+        };
+        (is_whole && (end..end + brackets).all(|at| self.has_mark(at, ')'))).then_some(at)
+    }
+
     /// Notes that the value at `at` is stored in a column, if that value is nothing but a parameter.
     fn stores(&mut self, at: usize, table: String, column: Column) {
-        let brackets = self.from(at).iter().take_while(|token| **token == Token::Mark('(')).count();
-        let (at, end) = (at + brackets, at + 2 * brackets + 1);
-        let is_whole = (at + 1..end).all(|at| self.has_mark(at, ')'))
-            && self
-                .tokens
-                .get(end)
-                .is_none_or(|next| matches!(next, Token::Mark(',' | ')' | ';')) || next.is(&ENDS));
-        if is_whole {
-            self.uses.insert(at, Use { table, column, is_stored: true });
-        }
+        self.uses.extend(self.lone(at).map(|at| (at, Use { table, column, is_stored: true })));
     }
 
     /// Notes the values of the list at `start`, and returns where the list ends.
@@ -177,13 +222,23 @@ impl Scan<'_> {
         };
         at += usize::from(self.has_mark(at, '('));
         match self.tokens.get(at).filter(|_| is_insert) {
-            Some(token) if token.is(&["SELECT"]) => {
-                at += self
-                    .from(at + 1)
-                    .iter()
-                    .take_while(|token| token.is(&["DISTINCT", "ALL"]))
-                    .count();
-                self.row(at + 1, columns.as_deref());
+            Some(token) if token.is(&["SELECT", "WITH"]) => {
+                // Each SELECT outside brackets is a part of a union.
+                let mut depth = 0;
+                for (at, token) in self.tokens.iter().enumerate().skip(at) {
+                    depth += token.nesting();
+                    if depth < 0 {
+                        break;
+                    }
+                    if depth == 0 && token.is(&["SELECT"]) {
+                        let fillers = self
+                            .from(at + 1)
+                            .iter()
+                            .take_while(|token| token.is(&["DISTINCT", "ALL"]))
+                            .count();
+                        self.row(at + 1 + fillers, columns.as_deref());
+                    }
+                }
             }
             Some(token) if token.is(&["VALUES", "VALUE"]) => {
                 while self.has_mark(at + 1, '(') {
@@ -230,18 +285,33 @@ impl Scan<'_> {
         }
     }
 
-    /// Notes `column = value`, `column < value` and so on.
-    fn comparison(&mut self, at: usize) {
+    /// Notes the values of `column < value` and the like, and of BETWEEN and IN. `source` is the table of the SELECT around
+    /// them.
+    fn comparison(&mut self, at: usize, source: Option<&str>) {
         let Some((table, column, end)) = self.column(at) else { return };
+        let table = source.filter(|_| end == at + 1).map_or(table, str::to_owned);
+        let end = end + usize::from(self.tokens.get(end).is_some_and(|token| token.is(&["NOT"])));
         let operator = self
             .from(end)
             .iter()
             .take_while(|token| matches!(token, Token::Mark('<' | '>' | '=' | '!')))
             .count();
-        // Beside a subquery, a name without its table may belong to any table.
-        let is_certain = end > at + 1 || !self.tokens.iter().any(|token| token.is(&["SELECT"]));
-        if operator > 0 && is_certain {
-            self.uses.entry(end + operator).or_insert(Use { table, column, is_stored: false });
+        let values = match self.from(end) {
+            _ if operator > 0 => vec![end + operator],
+            [between, _, and, ..] if between.is(&["BETWEEN"]) && and.is(&["AND"]) => {
+                vec![end + 1, end + 3]
+            }
+            [among, Token::Mark('('), ..] if among.is(&["IN"]) => self.list(end + 2).0,
+            _ => Vec::new(),
+        };
+        for at in values {
+            if let Some(at) = self.lone(at) {
+                self.uses.entry(at).or_insert_with(|| Use {
+                    table: table.clone(),
+                    column: column.clone(),
+                    is_stored: false,
+                });
+            }
         }
     }
 }
@@ -282,6 +352,18 @@ mod tests {
                 "~t.id t.a t.b",
             ),
             ("DELETE FROM t WHERE (a = ? OR b <> ?)", "~t.a ~t.b"),
+            (
+                "UPDATE t SET a = ?::numeric, b = ?::numeric(5) WHERE c = ? AT TIME ZONE 'UTC' AND d BETWEEN ? AND ?",
+                "t.a - - ~t.d ~t.d",
+            ),
+            (
+                "INSERT INTO t (a) WITH w AS (SELECT ?) SELECT ? x UNION ALL SELECT CAST(? AS numeric)",
+                "- t.a t.a",
+            ),
+            (
+                "INSERT INTO t (a) SELECT ? WHERE NOT EXISTS (SELECT 1 FROM u WHERE a IN (?, ?))",
+                "t.a ~u.a ~u.a",
+            ),
             ("CALL p(?)", "-"),
         ] {
             let shown = |used: Option<Use>| {

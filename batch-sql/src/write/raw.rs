@@ -171,7 +171,8 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
         let mut fits =
             parameters::fits(session, &[head, &pieces.join(VALUE_MARK)].concat()).await?;
         fits.iter_mut().for_each(|fit| fit.rounding = self.rounding);
-        let target = Target { fits, ..Target::new(statement, Vec::new(), None) };
+        let ignores_errors = words(&code_of(&self.sql, dialect)).any(|word| word == "IGNORE");
+        let target = Target { fits, ignores_errors, ..Target::new(statement, Vec::new(), None) };
         self.prepared = Some(Prepared {
             target,
             is_plain_insert: row_start.is_some(),

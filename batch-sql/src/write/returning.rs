@@ -72,14 +72,22 @@ impl<E: EntityTrait> TableWriter<E> {
             };
             start = run.end;
             for batch in target.statement.batches(run, most, dialect) {
-                let values = target
-                    .statement
-                    .values(Items { count: cells.count, value: &value }, batch.clone())?;
-                stored.extend(in_transaction!(
-                    tx,
-                    query(target.statement.sql(batch.len(), dialect).to_string(), values)
-                )?);
-                if !dialect.has_returning {
+                if dialect.has_returning {
+                    let values = target
+                        .statement
+                        .values(Items { count: cells.count, value: &value }, batch.clone())?;
+                    stored.extend(in_transaction!(
+                        tx,
+                        query(target.statement.sql(batch.len(), dialect).to_string(), values)
+                    )?);
+                } else {
+                    in_transaction!(
+                        tx,
+                        write(
+                            &target,
+                            Items { count: 1, value: &|_, column| value(batch.start, column) }
+                        )
+                    )?;
                     let (matching, key) = self.key_of_last(cells, batch.start, tx)?;
                     let select =
                         format!("SELECT {columns} FROM {} WHERE {matching}", shape.quoted_name);

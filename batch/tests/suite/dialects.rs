@@ -95,6 +95,13 @@ async fn a_repeated_header_is_no_row_and_another_header_fails() {
     let repeated = "name,city\nAnna,Oslo\n\u{feff}Name,City\nname,Rome\n";
     let cities = parsed::<BTreeMap<String, String>>(repeated, &[]).await.all();
     assert_eq!(cities.iter().map(|row| &*row["city"]).collect::<Vec<_>>(), ["Oslo", "Rome"]);
+    let quoted = "\u{feff}\"id\",\"price\",\"note\"\n1,2,a\n";
+    assert_eq!(parsed::<Row>(&quoted.repeat(2), &[]).await.all().len(), 2);
+    assert_eq!(parsed::<BTreeMap<String, u8>>("0,1,2\n0,1,2\n1,0,0\n", &[]).await.all().len(), 2);
+    assert_eq!(
+        asking::<Row>("id,price,note\n--,-----,----\n1,2,a\n", &["comments=--"]).await.len(),
+        1
+    );
     for header in ["price,id,note", "price,id,remark", "id,price,note,more"] {
         let parsed = parsed::<Row>(&format!("id,price,note\n1,2,a\n{header}\n3,4,b\n"), &[]).await;
         assert_eq!(parsed.rows, []);
@@ -208,6 +215,9 @@ async fn a_currency_sign_needs_its_option_and_another_currency_is_a_bad_record()
         [row(1, "1234.5", None)]
     );
     assert_eq!(asking::<One<i32>>("v\nCHF 12\n", &["currency=CHF"]).await, [One { v: 12 }]);
+    for text in ["kr.500", "kr. 500", "500 kr."] {
+        assert_eq!(value(text, &["currency=kr"]).await, Some(decimal("500")), "{text}");
+    }
     for text in ["€5", "1$2", "$", "5 %"] {
         assert_eq!(value::<Decimal>(text, &["currency=$"]).await, None, "{text}");
     }
@@ -272,6 +282,7 @@ async fn empty_text_differs_from_none_where_a_file_quotes_sparingly() {
         "\"id\",\"price\",\"note\"\n1,1,\"\"\n",
         "id,price,note\n\"1\",\"1\",\"\"\n",
         "id, price, note\n1, 1, \"\"\n",
+        "id,price,note\n1,\"1\",\"\"\n",
     ] {
         assert_eq!(parsed::<Row>(content, &[]).await.all(), [row(1, "1", None)]);
     }
@@ -297,7 +308,7 @@ async fn a_record_that_another_dialect_would_read_fails_the_step() {
         (r#""called \"urgent\"""#, "escape=\\", "called \"urgent\""),
         (r#""ends in \"""#, "escape=\\", "ends in \""),
         ("'a, b'", "quote='", "a, b"),
-        ("\"big\" screen", "quote=none", "\"big\" screen"),
+        ("\"big\" Bob's", "quote=none", "\"big\" Bob's"),
     ] {
         let rows =
             asking::<Row>(&format!("id,price,note\n1,1,{note}\n2,2,plain\n"), &[option]).await;
@@ -318,6 +329,7 @@ async fn a_record_that_another_dialect_would_read_fails_the_step() {
         row(4, "4", Some("\"x\"")),
     ];
     assert_eq!(asking::<Row>(escaped, &["escape=unquoted"]).await, expected);
+    assert_eq!(parsed::<Row>(escaped, &["escape=unquoted", "null=NULL"]).await.all(), expected);
     assert_eq!(
         parsed::<Row>("id\tprice\tnote\n1\t1\tC:\\Users\\tom\n", &[]).await.all(),
         [row(1, "1", Some("C:\\Users\\tom"))]
@@ -362,9 +374,13 @@ async fn a_title_is_not_taken_for_a_maps_header() {
         .await;
         assert_eq!((maps.len(), &*maps[0]["name"]), (rows.lines().count(), "a"));
     }
-    let plain =
-        parsed::<BTreeMap<String, String>>("id,tags,note\n1,a;b;c;d,\n2,x,\n3,y,z\n", &[]).await;
-    assert_eq!(plain.all().len(), 3);
+    for plain in [
+        "id,tags,note\n1,a;b;c;d,\n2,x,\n3,y,z\n",
+        "a,b,c\n1,2,\n3,4,\n5,6,\n",
+        "a;b\n1,5;2,5\n3,5;4,5\n5,5;6,5\n",
+    ] {
+        assert_eq!(parsed::<BTreeMap<String, String>>(plain, &[]).await.all().len(), 3);
+    }
 }
 
 #[tokio::test]

@@ -161,6 +161,25 @@ async fn a_uuid_is_stored_and_found_as_text_in_a_text_column(db: &Db) {
     );
 }
 
+async fn ignore_passes_over_a_duplicate_and_changes_no_value(db: &Db) {
+    #[derive(Clone, Debug, Fields)]
+    struct City {
+        id: i64,
+        name: String,
+    }
+    db.execute("CREATE TABLE t (id bigint PRIMARY KEY, v varchar(9) CHARACTER SET latin1)").await;
+    let cities = [(1, "Köln"), (1, "Bonn"), (2, "Łódź")]
+        .map(|(id, name)| City { id, name: name.to_owned() });
+    let (ran, causes) =
+        run(db, read(iter(cities)).write(execute("INSERT IGNORE INTO t VALUES (:id, :name)")))
+            .await;
+    assert_eq!(
+        (ran.completed().counts().filtered, db.column("SELECT v FROM t").await),
+        (1, vec!["Köln".to_owned()])
+    );
+    assert!(causes[0].contains("`v`"), "{causes:?}");
+}
+
 async fn a_date_or_time_that_no_field_can_hold_is_a_reject(db: &Db) {
     #[derive(Clone, Debug, PartialEq, FromQueryResult)]
     struct Shift {
@@ -249,7 +268,11 @@ on_every_database!(
     a_json_number_keeps_every_digit_from_table_to_table,
     a_query_that_lacks_an_optional_column_or_has_one_twice_fails
 );
-on!([mariadb], a_date_or_time_that_no_field_can_hold_is_a_reject);
+on!(
+    [mariadb],
+    ignore_passes_over_a_duplicate_and_changes_no_value,
+    a_date_or_time_that_no_field_can_hold_is_a_reject
+);
 on!(
     [sqlite],
     a_number_is_a_timestamp_only_if_it_can_be_nothing_but_seconds,

@@ -26,7 +26,7 @@ struct Row {
 fn table() -> Vec<Row> {
     let rows = json!([
         {"id": 1, "quantity": 1250, "amount": "1234567890123456.78", "ratio": 0.1, "flag": true, "day": "2026-03-02", "clock": "08:05:00",
-         "local": "2026-03-02T10:15:30", "instant": "2026-03-02T23:15:30Z", "name": "\"Big\" Müller, 24\"\n\tC:\\new"},
+         "local": "2026-03-02T10:15:30", "instant": "2026-03-02T23:15:30Z", "name": "\"Big\" Müller, 24\"\r\n\tC:\\new"},
         {"id": 2, "quantity": -7, "amount": "-0.05", "ratio": 1.5e-20, "flag": false, "day": "1999-12-31", "clock": "23:59:59.25",
          "local": "2026-12-31T00:00:00.000001", "instant": "2026-07-01T08:00:00.25Z", "name": " padded "},
         {"id": 3},

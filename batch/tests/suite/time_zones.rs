@@ -150,6 +150,10 @@ async fn mariadbs_zone_is_followed_even_in_its_repeated_hour() {
     )
     .await;
     sql_sees_the_zone_and_no_instant_shifts(&db, &[1, 2]).await;
+    let computed = sql::<Clock>("SELECT at + INTERVAL 1 DAY AS at, made AS local FROM events");
+    rows(&db, computed).await.0.failed(&["computes `at` in the server's time zone"]);
+    let stored = sql::<Clock>("SELECT plain AS at, made AS local FROM events WHERE id = 3");
+    assert_eq!(rows(&db, stored).await.1[0].at, events()[0].at);
     let unclear = sql::<Clock>("SELECT at, localtimestamp AS local FROM events WHERE at > :since")
         .bind("since", events()[0].at);
     rows(&db, unclear).await.0.failed(&["runs in UTC, where localtimestamp would not be"]);

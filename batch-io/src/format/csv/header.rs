@@ -12,13 +12,13 @@ use crate::{
         syntax::is_blank,
     },
     value::{
-        names::{Column, are_alike, check_columns, match_columns},
+        names::{Column, are_alike, check_columns, key, match_columns},
         shape::Shape,
     },
 };
 
 use batch_core::{BoxError, fault::NeedsSetting};
-use std::{borrow::Cow, cmp::Reverse};
+use std::{borrow::Cow, cmp::Reverse, collections::HashSet};
 
 const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 
@@ -43,6 +43,8 @@ pub struct Header {
     pub has_quotes: bool,
     /// For each byte, whether a field that starts with it may be one of the names.
     initials: [bool; 256],
+    /// The [`key`] of each name. Empty if the names are all numbers, which data can be too.
+    keys: HashSet<String>,
 }
 
 /// What a record is, judged by how many of its fields are the header's names.
@@ -62,6 +64,11 @@ fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
     let starts =
         (0..text.len()).filter(|&at| !is_break(&text[at]) && (at == 0 || is_break(&text[at - 1])));
     starts.take(LINES_SEARCHED)
+}
+
+fn keys(names: &[String]) -> HashSet<String> {
+    let has_words = names.iter().any(|name| name.contains(char::is_alphabetic));
+    names.iter().map(|name| key(name)).filter(|key| has_words && !key.is_empty()).collect()
 }
 
 fn initials(names: &[String]) -> [bool; 256] {
@@ -103,7 +110,7 @@ impl Header {
             }
             _ => {}
         }
-        other_dialects::refuse_drawn_table(&text[header.length..])?;
+        other_dialects::refuse_drawn_table(&header.text, &text[header.length..], dialect)?;
         let fields = fields.unwrap_or_default();
         if header.columns.is_empty() {
             return Err(format!(
@@ -146,8 +153,12 @@ impl Header {
             }
             count
         };
-        let own = support(self, text);
+        let (own, mut splitter) = (support(self, text), Splitter::new(&self.separator, dialect));
         for start in line_starts(text).filter(|&start| start >= self.length).take(RIVALS_TRIED) {
+            splitter.split(&text[start..], true);
+            if self.names.len() > 1 && splitter.ends().len() == self.names.len() {
+                continue;
+            }
             let Some(rival) = Self::best(&text[start..], 1, None, dialect) else { continue };
             let differs = rival.width() > 1
                 && (&rival.separator, rival.width()) != (&self.separator, self.width());
@@ -170,9 +181,7 @@ impl Header {
     #[inline]
     fn has_name(&self, field: &[u8]) -> bool {
         field.first().is_some_and(|&first| self.initials[usize::from(first)])
-            && str::from_utf8(field).is_ok_and(|field| {
-                self.names.iter().any(|name| name == field || are_alike(field, name))
-            })
+            && str::from_utf8(field).is_ok_and(|field| self.keys.contains(&key(field)))
     }
 
     /// Recognizes a record that consists of the header's names, as files have that were joined together.
@@ -202,14 +211,11 @@ impl Header {
     /// Whether the record's fields include most of the header's names, and at least two.
     #[cold]
     pub fn is_mostly_named_by(&self, record: &Splitter) -> bool {
-        let fields: Vec<_> = record
-            .fields()
-            .filter(|field| self.has_name(field))
-            .map(String::from_utf8_lossy)
-            .collect();
-        let is_named = |name: &&String| fields.iter().any(|field| are_alike(field, name));
-        let named = if fields.len() > 1 { self.names.iter().filter(is_named).count() } else { 0 };
-        named > 1 && named * 2 > self.width()
+        let fields = record.fields().filter(|field| self.has_name(field));
+        let named: HashSet<_> = fields.map(|field| key(&String::from_utf8_lossy(field))).collect();
+        named.len() > 1
+            && named.len() * 2 > self.width()
+            && named.iter().any(|name| name.contains(char::is_alphabetic))
     }
 
     /// Finds a header in a file that is read by position: a first line that names every field is still a header.
@@ -258,6 +264,7 @@ impl Header {
                     best = Some(Self {
                         has_quotes: !splitter.quoted().is_empty(),
                         initials: initials(&names),
+                        keys: keys(&names),
                         separator: splitter.separator.clone(),
                         length: start + length,
                         text: line.trim_end_matches(['\r', '\n']).to_owned(),

@@ -7,7 +7,7 @@ use crate::{
     error::needs,
     read::input::is_break,
 };
-use batch_core::fault::NeedsSetting;
+use batch_core::{BoxError, fault::NeedsSetting};
 
 /// Whether a record at the top of the file has quotes that it needs. A stray quote in such a file is a bad record, and
 /// not a sign of another dialect.
@@ -57,7 +57,8 @@ pub fn that_would_read(
         let mut splitter = is_possible.then(|| Splitter::with(separator, quote, escape))?;
         let is_read = matches!(splitter.split(record, true), Split::Record(_))
             && splitter.are_quotes_closed()
-            && fits(&splitter);
+            && fits(&splitter)
+            && (quote.is_none() || !splitter.quoted().is_empty());
         is_read.then(|| vec![setting.to_owned(), default.to_owned()])
     })
 }
@@ -82,15 +83,17 @@ pub fn refuse_escapes(record: &[u8]) -> Result<(), NeedsSetting> {
     }
 }
 
-/// Refuses a table with a line drawn under its header. Its values are padded, and long ones are cut or wrapped.
-pub fn refuse_drawn_table(below_header: &[u8]) -> Result<(), &'static str> {
-    let line = below_header.trim_ascii_start().split(is_break).next().unwrap_or_default();
-    match line.windows(3).any(|three| three == b"---")
-        && line.iter().all(|byte| b"-+|,;: \t".contains(byte))
-    {
-        true => Err(
-            "it is a table that is drawn for reading, with a line under its header; export it as CSV, as with `psql --csv`",
-        ),
-        false => Ok(()),
+/// Refuses a table with a line drawn under its header, unless the option `comments` covers that line. If the header is
+/// padded, then so are the values, and long ones may be cut or wrapped.
+pub fn refuse_drawn_table(header: &str, below: &[u8], dialect: &Dialect) -> Result<(), BoxError> {
+    let line = below.trim_ascii_start().split(is_break).next().unwrap_or_default();
+    let is_drawn = line.windows(3).any(|three| three == b"---")
+        && line.iter().all(|byte| b"-+|,;: \t".contains(byte));
+    match () {
+        () if !is_drawn || dialect.comments.as_ref().is_some_and(|start| line.starts_with(start.as_bytes())) => Ok(()),
+        () if header.contains("  ") || header.contains(" |") => {
+            Err("it is a table that is drawn for reading, with padded values; export it as CSV, as with `psql --csv`".into())
+        }
+        () => Err(needs("it has a line of dashes under its header; set the option comments".to_owned(), &["comments=--"]).into()),
     }
 }

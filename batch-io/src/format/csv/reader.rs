@@ -137,6 +137,15 @@ impl Syntax for Csv {
         if is_break(&text[0]) {
             return Ok(Cut::Gap(1));
         }
+        // The header of a file that was joined to this one may still have its byte order mark.
+        if let Some(line) = text.strip_prefix("\u{feff}".as_bytes())
+            && let Some(header) = &self.header
+            && line
+                .strip_prefix(header.text.as_bytes())
+                .is_some_and(|rest| rest.first().is_some_and(is_break))
+        {
+            return Ok(Cut::Gap(text.len() - line.len() + header.text.len()));
+        }
         match self.splitter.split(text, is_all) {
             Split::Record(taken) if is_blank(self.splitter.text()) => Ok(Cut::Gap(taken)),
             Split::Record(taken) => {
@@ -260,7 +269,11 @@ impl Csv {
         let padded_from = header.and_then(|header| header.padded_from);
         let quotes_sparingly =
             padded_from.is_none() && header.is_none_or(|header| !header.has_quotes);
-        Ok(Row { text, ends, padded_from, quoted, quotes_sparingly, dialect })
+        // The reject id that an export adds has no quotes.
+        let own =
+            quoted.get(usize::from(dialect.is_replay && header.is_some())..).unwrap_or_default();
+        let is_all_quoted = dialect.quote.is_some() && !own.contains(&false);
+        Ok(Row { text, ends, padded_from, quoted, is_all_quoted, quotes_sparingly, dialect })
     }
 
     /// Checks the record's quotes and its number of fields. If a record of several lines fails the check, it is never

@@ -23,14 +23,16 @@ pub struct Row<'a> {
     pub padded_from: Option<usize>,
     /// For each field, whether it had quotes. Empty if no field had any.
     pub quoted: &'a [bool],
-    /// Whether the file quotes only where it must, so that `""` is empty text, and not a missing value.
+    /// Whether every field has quotes, so that they mean nothing.
+    pub is_all_quoted: bool,
+    /// Whether the header suggests that the file quotes only where it must, so that `""` is empty text, and not a missing value.
     pub quotes_sparingly: bool,
     pub dialect: &'a Dialect,
 }
 
 impl<'a> Row<'a> {
-    #[inline]
-    fn text(self, index: usize) -> &'a str {
+    #[inline(always)]
+    fn text(&self, index: usize) -> &'a str {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         let text = self.text.get(start..self.ends[index]).unwrap_or_default();
         if self.padded_from.is_some_and(|first| index >= first) && !self.is_quoted(index) {
@@ -40,18 +42,26 @@ impl<'a> Row<'a> {
         }
     }
 
-    #[inline]
-    fn is_quoted(self, index: usize) -> bool {
+    #[inline(always)]
+    fn is_quoted(&self, index: usize) -> bool {
         self.quoted.get(index) == Some(&true)
     }
 
-    #[inline]
-    fn field(self, index: usize) -> Field<'a> {
+    #[cold]
+    fn has_needless_quotes(&self) -> bool {
+        let is_plain = |text: &str| {
+            !text.is_empty()
+                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:/".contains(&byte))
+        };
+        (0..self.ends.len()).any(|index| self.is_quoted(index) && is_plain(self.text(index)))
+    }
+
+    #[inline(always)]
+    fn field(&self, index: usize) -> Field<'a> {
         let text = self.text(index);
-        // Quotes mean nothing in a record that has them around every field.
         let is_meant = || {
-            (self.quoted.contains(&false) || self.dialect.quote.is_none())
-                && (self.quotes_sparingly || !text.is_empty())
+            !self.is_all_quoted
+                && (!text.is_empty() || (self.quotes_sparingly && !self.has_needless_quotes()))
         };
         Field::typed(text, self.dialect).quoted(self.is_quoted(index) && is_meant())
     }

@@ -73,9 +73,13 @@ impl Splitter {
         (self.text_length, self.fields, self.are_quotes_closed) = (0, 0, true);
         self.quoted.clear();
         let special = self.quote.or(self.escape).unwrap_or(b'\n');
-        let is_plain = self.separator.len() == 1
-            && memchr::memchr3(b'\n', b'\r', special, input).is_none_or(|at| is_break(&input[at]));
-        let mut split = if is_plain { self.feed(input) } else { self.feed_by_field(input) };
+        let mut split =
+            match (self.separator.as_bytes(), memchr::memchr3(b'\n', b'\r', special, input)) {
+                (&[separator], Some(end @ 1..MOST_FIELDS)) if self.ends_record(&input[end..]) => {
+                    self.split_plain(&input[..end], separator)
+                }
+                _ => self.feed_by_field(input),
+            };
         if let Split::Record(1..) = split {
             return split;
         }
@@ -87,6 +91,23 @@ impl Splitter {
         }
         self.start_afresh();
         split
+    }
+
+    /// Splits a line without quotes or escapes, which needs no parser. The loop has no branch, so it is several times as fast.
+    #[inline]
+    fn split_plain(&mut self, line: &[u8], separator: u8) -> Split {
+        let room = (line.len() + 1).next_power_of_two();
+        self.text.resize(self.text.len().max(room), 0);
+        self.ends.resize(self.ends.len().max(room), 0);
+        let (text, ends, mut length, mut fields) = (&mut self.text[..], &mut self.ends[..], 0, 0);
+        for &byte in line {
+            (text[length], ends[fields]) = (byte, length);
+            fields += usize::from(byte == separator);
+            length += usize::from(byte != separator);
+        }
+        ends[fields] = length;
+        (self.text_length, self.fields) = (length, fields + 1);
+        Split::Record(line.len() + 1)
     }
 
     /// Passes `input` to the parser. The parser takes an empty `input` as the end of the file.
@@ -120,10 +141,22 @@ impl Splitter {
     fn feed_by_field(&mut self, input: &[u8]) -> Split {
         let mut rest = input;
         loop {
+            // The fields before the next quote or line break can go to the parser together.
+            if let (&[separator], Some(quote)) = (self.separator.as_bytes(), self.quote) {
+                let plain =
+                    &rest[..memchr::memchr3(b'\n', b'\r', quote, rest).unwrap_or(rest.len())];
+                if let Some(last) = plain.iter().rposition(|&byte| byte == separator) {
+                    if let Split::TooManyFields = self.feed(&plain[..=last]) {
+                        return Split::TooManyFields;
+                    }
+                    self.quoted.resize(self.fields, false);
+                    rest = &rest[last + 1..];
+                }
+            }
             let is_quoted = self.feed_quoted(&mut rest);
             let has_escapes = self.feed_unquoted(&mut rest);
             self.quoted.push(is_quoted || has_escapes);
-            match (rest.strip_prefix(self.separator.as_bytes()), self.separator.as_bytes()) {
+            match (self.after_separator(rest), self.separator.as_bytes()) {
                 (Some(after), separator) => {
                     if let Split::TooManyFields =
                         self.feed(&[if let &[only] = separator { only } else { STAND_IN }])
@@ -166,7 +199,8 @@ impl Splitter {
             let first = self.separator.as_bytes()[0];
             let stops = |&at: &usize| {
                 Some(rest[at]) == escape
-                    || ((rest[at] == first || is_break(&rest[at])) && self.ends_field(&rest[at..]))
+                    || is_break(&rest[at])
+                    || (rest[at] == first && self.ends_field(&rest[at..]))
             };
             let plain;
             (plain, *rest) = rest.split_at((0..rest.len()).find(stops).unwrap_or(rest.len()));
@@ -176,14 +210,15 @@ impl Splitter {
             let length = match **rest {
                 _ if self.ends_field(rest) => return has_escapes,
                 // `\N` is a null mark, and no escape.
-                [_] | [_, b'N', ..] => 1,
+                [_] | [_, b'N', ..] | [b'\r', ..] => 1,
                 _ => 2,
             };
             // The parser would end the field at an escaped separator or line break, so it gets a letter in that place.
             self.feed(b"x");
             self.text[self.text_length - 1] =
                 if length == 2 { unescaped(rest[1]) } else { rest[0] };
-            (*rest, has_escapes) = (&rest[length..], has_escapes || length == 2);
+            (*rest, has_escapes) =
+                (&rest[length..], has_escapes || length == 2 || rest[0] == b'\r');
         }
     }
 
@@ -197,7 +232,27 @@ impl Splitter {
 
     #[inline]
     fn ends_field(&self, rest: &[u8]) -> bool {
-        rest.first().is_none_or(is_break) || rest.starts_with(self.separator.as_bytes())
+        rest.is_empty() || self.ends_record(rest) || self.after_separator(rest).is_some()
+    }
+
+    #[inline]
+    fn after_separator<'t>(&self, rest: &'t [u8]) -> Option<&'t [u8]> {
+        match self.separator.as_bytes() {
+            &[only] => {
+                rest.split_first().filter(|(first, _)| **first == only).map(|(_, after)| after)
+            }
+            several => rest.strip_prefix(several),
+        }
+    }
+
+    /// MySQL's client escapes a line feed, and leaves a carriage return as it is.
+    #[inline]
+    fn ends_record(&self, rest: &[u8]) -> bool {
+        match rest {
+            [b'\n', ..] | [b'\r', b'\n', ..] => true,
+            [b'\r', ..] => self.quote.is_some() || self.escape.is_none(),
+            _ => false,
+        }
     }
 
     /// The fields' text, unquoted and joined.

@@ -12,7 +12,7 @@ use crate::{
     dialect::Dialect,
     error::{failed, fatal},
     fit::Fit,
-    items::Items,
+    items::{Items, is_instant},
     shape::{Catalog, Shape, Target},
     text::{code_of, words},
 };
@@ -296,8 +296,7 @@ impl MySqlDriver {
     async fn write_rows(&mut self, target: &Target, rows: Items<'_>) -> Result<u64, DbErr> {
         let most_bytes = self.largest_packet / 2;
         let is_placed = |(column, fit): (usize, &Fit)| {
-            fit.is_to_instants()
-                || !(rows.value)(0, column).is_ok_and(|value| zone::is_instant(&value))
+            fit.is_to_instants() || !(rows.value)(0, column).is_ok_and(|value| is_instant(&value))
         };
         let can_shift = || {
             rows.count > 0
@@ -322,6 +321,20 @@ impl MySqlDriver {
                 .await;
         self.zones.iter_mut().for_each(|zones| zones.writes_at = None);
         written
+    }
+
+    /// Fails if the last statement has warned that it changed a value to fit its column.
+    async fn refuse_changed_values(&mut self) -> Result<(), DbErr> {
+        for warning in
+            sqlx::raw_sql("SHOW WARNINGS").fetch_all(&mut self.connection).await.map_err(failed)?
+        {
+            let (_, number, message): (String, u16, String) =
+                FromRow::from_row(&warning).map_err(failed)?;
+            if matches!(number, 1048 | 1264 | 1265 | 1292 | 1300 | 1366 | 1406) {
+                return Err(crate::error::does_not_fit(message));
+            }
+        }
+        Ok(())
     }
 
     async fn end(&mut self, sql: &str) -> Result<(), DbErr> {
@@ -363,11 +376,7 @@ impl Driver for MySqlDriver {
         if self.zones.is_none() {
             return Ok(Vec::new());
         }
-        let column = |(name, is_instant): (String, bool)| ZonedColumn {
-            name,
-            in_utc: is_instant.then_some(zone::in_utc),
-        };
-        Ok(zone::columns(&mut self.connection, sql).await?.into_iter().map(column).collect())
+        zone::columns(&mut self.connection, sql).await
     }
 
     async fn script(&mut self, sql: &str) -> Result<ExecResult, DbErr> {
@@ -536,7 +545,14 @@ impl Driver for MySqlDriver {
             }
             _ => error,
         };
-        self.write_rows(target, rows).map(move |written| written.map_err(explain)).boxed_local()
+        async move {
+            let written = self.write_rows(target, rows).await.map_err(explain)?;
+            if target.ignores_errors {
+                self.refuse_changed_values().await?;
+            }
+            Ok(written)
+        }
+        .boxed_local()
     }
 
     async fn close(self: Box<Self>) {

@@ -30,6 +30,8 @@ pub fn of(name: &str, declared: &str, longest: Option<usize>, character_set: &st
         }
         "binary" => ColumnType::Bytes(longest),
         "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => ColumnType::Bytes(None),
+        // The catalog shows `?` for a character of four bytes, so only the server can check such labels.
+        "enum" | "set" if declared.contains('?') => ColumnType::Text(None, Padding::Removed),
         "enum" | "set" => ColumnType::Labels { all: labels(declared), is_set: name == "set" },
         "uuid" => ColumnType::Uuid { is_sent_as_text: true },
         "json" => ColumnType::Json { has_only_floats: true },

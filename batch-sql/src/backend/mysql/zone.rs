@@ -10,9 +10,11 @@
 
 use super::DIALECT;
 use crate::{
+    backend::ZonedColumn,
     dialect::RUNS_IN_UTC,
     error::{failed, fatal},
     fit::{Temporal, comparable},
+    items::is_instant,
     tokens::{Token, tokens},
 };
 use chrono::{FixedOffset, Utc};
@@ -38,15 +40,6 @@ pub struct Zones {
     pub writes_at: Option<FixedOffset>,
 }
 
-pub fn is_instant(value: &Value) -> bool {
-    matches!(
-        value,
-        Value::ChronoDateTimeUtc(_)
-            | Value::ChronoDateTimeLocal(_)
-            | Value::ChronoDateTimeWithTimeZone(_)
-    )
-}
-
 /// Replaces an instant with its date and time in UTC. sqlx would send it as a `TIMESTAMP`, which MariaDB silently turns
 /// into NULL outside the years 1970 to 2038.
 pub fn send_as_datetime(value: &mut Value) {
@@ -63,16 +56,19 @@ pub fn in_utc(column: &str) -> String {
     )
 }
 
-/// The name of each column that the query returns, and whether that column is a `TIMESTAMP`.
+/// The columns that the query returns.
 pub async fn columns(
     connection: &mut MySqlConnection,
     sql: &str,
-) -> Result<Vec<(String, bool)>, DbErr> {
+) -> Result<Vec<ZonedColumn>, DbErr> {
     let statement = connection.prepare(AssertSqlSafe(sql).into_sql_str()).await.map_err(failed)?;
-    let columns = statement.columns().iter();
-    Ok(columns
-        .map(|column| (column.name().to_owned(), column.type_info().name() == "TIMESTAMP"))
-        .collect())
+    let column = |column: &sqlx::mysql::MySqlColumn| ZonedColumn {
+        name: column.name().to_owned(),
+        in_utc: (column.type_info().name() == "TIMESTAMP").then_some(in_utc),
+        is_computed: column.type_info().name() == "DATETIME"
+            && column.origin().table_column().is_none(),
+    };
+    Ok(statement.columns().iter().map(column).collect())
 }
 
 impl Zones {
@@ -135,10 +131,10 @@ async fn exchanges_instants(
         return Ok(true);
     }
     // The columns of a procedure or a RETURNING clause are unknown until the statement runs.
-    let may_have_instants = |columns: Vec<(String, bool)>| {
+    let may_have_instants = |columns: Vec<ZonedColumn>| {
         let is_opaque =
             || tokens(sql, &DIALECT).iter().any(|token| token.is(&["CALL", "RETURNING"]));
-        columns.iter().any(|(_, is_instant)| *is_instant) || (columns.is_empty() && is_opaque())
+        columns.iter().any(|column| column.in_utc.is_some()) || (columns.is_empty() && is_opaque())
     };
     Ok(returns_rows && may_have_instants(columns(connection, sql).await?))
 }

@@ -2,7 +2,7 @@
 
 use super::binary;
 use crate::{items::Items, shape::Target};
-use batch_core::row::{self, Rows, Schema};
+use batch_core::row;
 use sqlx::{
     Arguments, Encode, Postgres, Type,
     encode::IsNull,
@@ -35,13 +35,8 @@ impl Encode<'_, Postgres> for Column<'_> {
         for field in [dimensions, may_have_nulls, element, count.try_into()?, first] {
             buffer.extend_from_slice(&field.to_be_bytes());
         }
-        let values = Items { count, value: &|item, _| (self.items.value)(item, self.index) };
-        let mut cells = Rows::new(Schema::from_iter([self.column.clone()]));
-        for start in (0..count).step_by(binary::ITEMS_AT_ONCE) {
-            values.fill(start..count.min(start + binary::ITEMS_AT_ONCE), &mut cells)?;
-            for row in 0..cells.len() {
-                binary::encode(cells.row(row).cell(0), kind, buffer)?;
-            }
+        for item in 0..count {
+            self.items.encode(item, self.index, |cell| binary::encode(cell, kind, buffer))?;
             if buffer.len() > self.most_bytes {
                 return Err("the arrays are too large".into());
             }

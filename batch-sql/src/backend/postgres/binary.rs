@@ -4,9 +4,6 @@ use crate::{items::OTHER_TYPE, shape::Target, template::VALUE_MARK};
 use batch_core::row::{Cell, Kind};
 use sqlx::{Encode, Postgres, error::BoxDynError, postgres::PgArgumentBuffer};
 
-/// How many items are converted to cells at once. The number is small so that the cells stay in the CPU's cache.
-pub const ITEMS_AT_ONCE: usize = 16;
-
 /// The column types that accept this kind of value without conversion, then the OID of the first type and the OID of
 /// its array type. The OIDs of built-in types never change.
 pub fn types_for(kind: Kind) -> (&'static [&'static str], u32, u32) {
@@ -42,7 +39,7 @@ pub fn fits(target: &Target) -> bool {
 }
 
 /// Appends the value's length and then the value. NULL is the length -1.
-#[inline]
+#[inline(always)]
 pub fn encode(
     cell: Cell<'_>,
     kind: Kind,

@@ -1,15 +1,14 @@
 //! PostgreSQL's binary COPY.
 
-use super::binary::{self, ITEMS_AT_ONCE};
+use super::binary;
 use crate::{
     error::{driver_error, failed},
     items::Items,
 };
-use batch_core::row::Rows;
+use batch_core::row::Schema;
 use sea_orm::DbErr;
 use sqlx::{
     PgConnection,
-    error::BoxDynError,
     postgres::{PgArgumentBuffer, PgDatabaseError},
 };
 
@@ -26,7 +25,7 @@ pub async fn send(
     connection: &mut PgConnection,
     buffer: &mut PgArgumentBuffer,
     table_and_columns: &str,
-    mut cells: Rows,
+    schema: &Schema,
     rows: Items<'_>,
 ) -> Result<u64, DbErr> {
     let row_by_row = if SLOW_TO_BUFFER.contains(&rows.count) { " WHERE random() < 2" } else { "" };
@@ -34,12 +33,8 @@ pub async fn send(
     let mut copy = connection.copy_in_raw(&sql).await.map_err(failed)?;
     buffer.clear();
     buffer.extend_from_slice(HEADER);
-    for start in (0..rows.count).step_by(ITEMS_AT_ONCE) {
-        let filled = rows.fill(start..rows.count.min(start + ITEMS_AT_ONCE), &mut cells);
-        let encoded = filled.and_then(|()| {
-            encode_rows(&cells, buffer).map_err(|error| failed(sqlx::Error::Encode(error)))
-        });
-        if let Err(error) = encoded {
+    for row in 0..rows.count {
+        if let Err(error) = encode_row(rows, row, schema, buffer) {
             copy.abort("a value cannot be encoded").await.map_err(failed)?;
             return Err(error);
         }
@@ -53,14 +48,17 @@ pub async fn send(
     copy.finish().await.map_err(failed)
 }
 
-fn encode_rows(rows: &Rows, buffer: &mut PgArgumentBuffer) -> Result<(), BoxDynError> {
-    let columns = &rows.schema().columns;
-    let width = i16::try_from(columns.len())?.to_be_bytes();
-    for row in 0..rows.len() {
-        buffer.extend(width);
-        for (cell, column) in rows.row(row).cells().zip(columns) {
-            binary::encode(cell, column.kind, buffer)?;
-        }
+#[inline]
+fn encode_row(
+    rows: Items<'_>,
+    row: usize,
+    schema: &Schema,
+    buffer: &mut PgArgumentBuffer,
+) -> Result<(), DbErr> {
+    // A table has at most 1,600 columns.
+    buffer.extend((schema.columns.len() as i16).to_be_bytes());
+    for (index, column) in schema.columns.iter().enumerate() {
+        rows.encode(row, index, |cell| binary::encode(cell, column.kind, buffer))?;
     }
     Ok(())
 }

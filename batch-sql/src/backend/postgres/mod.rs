@@ -19,7 +19,6 @@ use async_trait::async_trait;
 use batch_core::{
     DynError,
     fault::*,
-    row::Rows,
     store::{Digest, Owner},
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
@@ -225,14 +224,8 @@ impl PostgresDriver {
         }
         match &target.bulk_load {
             Some(table) => {
-                copy::send(
-                    &mut self.connection,
-                    &mut self.buffer,
-                    table,
-                    Rows::new(target.schema.clone()),
-                    rows,
-                )
-                .await
+                copy::send(&mut self.connection, &mut self.buffer, table, &target.schema, rows)
+                    .await
             }
             None => write_in_batches(self, target, rows, MOST_BYTES, &DIALECT).await,
         }

@@ -47,7 +47,7 @@ fn built_in(declared: &str) -> Option<ColumnType> {
             "text" | "character varying" => ColumnType::Text(length, Padding::None),
             "character" | "bpchar" => ColumnType::Text(length, Padding::Added),
             "name" => ColumnType::Text(Some(Length::Bytes(LONGEST_NAME)), Padding::None),
-            "\"char\"" => ColumnType::Text(Some(Length::Bytes(1)), Padding::None),
+            "\"char\"" => ColumnType::Byte,
             "bytea" => ColumnType::Bytes(None),
             "uuid" => ColumnType::Uuid { is_sent_as_text: false },
             "json" | "jsonb" => ColumnType::Json { has_only_floats: false },
@@ -57,7 +57,10 @@ fn built_in(declared: &str) -> Option<ColumnType> {
             }
             "timestamp without time zone" => ColumnType::Temporal(Temporal::Timestamp, places),
             "timestamp with time zone" => ColumnType::Temporal(Temporal::Instant, places),
-            name if name.starts_with("interval") => ColumnType::Parsed,
+            "interval" if places == 6 => ColumnType::Parsed,
+            name if name == "interval" || name.starts_with("interval ") => {
+                ColumnType::ShortInterval
+            }
             _ => return None,
         },
     )

@@ -307,24 +307,34 @@ impl Driver for SqliteDriver {
             .fetch_all(&mut self.connection)
             .await
             .map_err(failed)?;
+        let strict = "SELECT 1 FROM pragma_table_list(?) WHERE strict".to_owned();
+        let is_strict =
+            !self.query(strict, Values(vec![name.trim_matches('"').into()])).await?.is_empty();
         let keys = rows
             .iter()
             .filter(|row| row.try_get::<i64, _>("pk").is_ok_and(|place| place > 0))
             .count();
         let column = |row: &sqlx::sqlite::SqliteRow| {
             let (name, declared): (String, String) = (row.try_get("name")?, row.try_get("type")?);
+            let affinity = if is_strict && declared.eq_ignore_ascii_case("any") {
+                Affinity::Blob
+            } else {
+                Affinity::of(&declared)
+            };
             let is_rowid = keys == 1
                 && row.try_get::<i64, _>("pk")? == 1
                 && declared.eq_ignore_ascii_case("integer");
             let places = if declared.to_ascii_uppercase().contains("INT") {
                 Some(0)
             } else {
-                size_in(&declared).map(|(_, scale)| scale)
+                size_in(&declared)
+                    .filter(|_| affinity != Affinity::Real || declared.contains(','))
+                    .map(|(_, scale)| scale)
             };
             let column_type = if is_rowid {
                 ColumnType::integer(64, true)
             } else {
-                ColumnType::Affinity(Affinity::of(&declared), places)
+                ColumnType::Affinity(affinity, places)
             };
             let is_hidden = row.try_get::<i64, _>("hidden")? != 0;
             Ok(CatalogColumn {

@@ -11,7 +11,7 @@ use crate::{
 };
 use batch_core::{
     BoxError,
-    row::{Cell, Kind, Rows},
+    row::{Cell, Kind},
 };
 use sea_orm::{DbErr, sea_query::ArrayType};
 use sqlx::{Arguments, AssertSqlSafe, IntoArguments, SqliteConnection, sqlite::SqliteArguments};
@@ -29,12 +29,11 @@ pub async fn write(
     target: &Target,
     rows: Items<'_>,
 ) -> Result<u64, DbErr> {
-    let mut cells = Rows::new(target.schema.clone());
     let mut batches =
         target.statement.batches(0..rows.count, ROWS_PER_STATEMENT, &DIALECT).map(|batch| {
             Ok::<_, DbErr>((
                 target.statement.sql(batch.len(), &DIALECT),
-                Encoded::of(target, rows, batch, &mut cells)?,
+                Encoded::of(target, rows, batch)?,
             ))
         });
     let (mut next, mut in_use, mut found) = (batches.next(), Vec::new(), 0);
@@ -61,23 +60,16 @@ struct Encoded {
 }
 
 impl Encoded {
-    fn of(
-        target: &Target,
-        rows: Items<'_>,
-        batch: Range<usize>,
-        cells: &mut Rows,
-    ) -> Result<Self, DbErr> {
+    fn of(target: &Target, rows: Items<'_>, batch: Range<usize>) -> Result<Self, DbErr> {
         let mut encoded = Self { arguments: SqliteArguments::default(), texts: Vec::new() };
-        if !has_only_cells(target) || rows.fill(batch.clone(), cells).is_err() {
-            let values = target.statement.values(rows, batch)?;
-            encoded.arguments = IntoArguments::<sqlx::Sqlite>::into_arguments(bindable(values)?);
-            return Ok(encoded);
-        }
         encoded.arguments.reserve(batch.len() * target.columns.len(), 0);
-        for row in 0..cells.len() {
-            for cell in cells.row(row).cells() {
-                encoded.add(cell).map_err(|error| failed(sqlx::Error::Encode(error)))?;
-            }
+        let add_row = |row| {
+            (0..target.columns.len())
+                .try_for_each(|column| rows.encode(row, column, |cell| encoded.add(cell)))
+        };
+        if !has_only_cells(target) || batch.clone().try_for_each(add_row).is_err() {
+            let values = bindable(target.statement.values(rows, batch)?)?;
+            encoded.arguments = IntoArguments::<sqlx::Sqlite>::into_arguments(values);
         }
         Ok(encoded)
     }
