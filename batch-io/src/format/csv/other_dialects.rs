@@ -75,12 +75,12 @@ pub fn refuse_escapes(record: &[u8]) -> Result<(), NeedsSetting> {
         }
         rest = &rest[at + 2..];
     }
+    if has_escape { Err(has_escapes()) } else { Ok(()) }
+}
+
+pub fn has_escapes() -> NeedsSetting {
     let message = "its backslashes may be escapes, as in what MySQL and PostgreSQL export; set the option escape";
-    if has_escape {
-        Err(needs(message.to_owned(), &[&format!("escape={UNQUOTED}"), "escape=none"]))
-    } else {
-        Ok(())
-    }
+    needs(message.to_owned(), &[&format!("escape={UNQUOTED}"), "escape=none"])
 }
 
 /// Refuses a table with a line drawn under its header, unless the option `comments` covers that line. If the header is

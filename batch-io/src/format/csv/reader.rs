@@ -147,6 +147,19 @@ impl Syntax for Csv {
             return Ok(Cut::Gap(text.len() - line.len() + header.text.len()));
         }
         match self.splitter.split(text, is_all) {
+            // MySQL's client escapes only the LF of a CR LF inside a value, so the record may seem to end at the CR.
+            Split::Record(taken)
+                if self.may_have_escapes
+                    && !is_all
+                    && matches!(text[taken - 1..], [b'\r'] | [b'\r', b'\\']) =>
+            {
+                Ok(Cut::More)
+            }
+            Split::Record(taken)
+                if self.may_have_escapes && text[taken - 1..].starts_with(b"\r\\n") =>
+            {
+                Err(other_dialects::has_escapes().into())
+            }
             Split::Record(taken) if is_blank(self.splitter.text()) => Ok(Cut::Gap(taken)),
             Split::Record(taken) => {
                 match self.header.as_ref().map(|header| header.likeness(&self.splitter)) {

@@ -56,6 +56,9 @@ pub static DIALECT: Dialect = Dialect {
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How many rows sqlx's thread may fetch ahead. It does not look at their size.
+const ROWS_AHEAD: usize = 8;
+
 #[derive(Clone)]
 pub struct Sqlite {
     options: SqliteConnectOptions,
@@ -82,7 +85,8 @@ impl Sqlite {
                 folder.display()
             )));
         }
-        let options = options.create_if_missing(true).busy_timeout(BUSY_TIMEOUT);
+        let options =
+            options.create_if_missing(true).busy_timeout(BUSY_TIMEOUT).row_buffer_size(ROWS_AHEAD);
         Ok(Self { options: options.disable_statement_logging() })
     }
 }
