@@ -94,7 +94,7 @@ pub fn any_number<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Val
 
 impl<'a> Field<'a> {
     /// A field whose text a person may have typed, such as `1,234.50`. The dialect says how to read it.
-    #[inline]
+    #[inline(always)]
     pub fn typed(text: &'a str, dialect: &'a Dialect) -> Self {
         Self {
             text: if dialect.trims { text.trim() } else { text },

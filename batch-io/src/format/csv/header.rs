@@ -148,7 +148,7 @@ impl Header {
                 else {
                     break;
                 };
-                count += usize::from(!is_blank(splitter.text()) && header.fits(&splitter));
+                count += usize::from(!splitter.is_blank() && header.fits(&splitter));
                 rest = &rest[length..];
             }
             count

@@ -13,7 +13,7 @@ use crate::{
     export::unguarded,
     read::{
         input::{Input, is_break, line_breaks},
-        syntax::{Cut, LineSyntax, Parses, Syntax, is_blank},
+        syntax::{Cut, LineSyntax, Parses, Syntax},
     },
     value::{
         names::{Column, doubt_about_columns, lacks_column},
@@ -160,7 +160,7 @@ impl Syntax for Csv {
             {
                 Err(other_dialects::has_escapes().into())
             }
-            Split::Record(taken) if is_blank(self.splitter.text()) => Ok(Cut::Gap(taken)),
+            Split::Record(taken) if self.splitter.is_blank() => Ok(Cut::Gap(taken)),
             Split::Record(taken) => {
                 match self.header.as_ref().map(|header| header.likeness(&self.splitter)) {
                     Some(Likeness::SameHeader) => Ok(Cut::Gap(taken)),
@@ -238,17 +238,22 @@ impl<T: DeserializeOwned> Parses<T> for Csv {
                 }
             });
         };
-        let item = self
-            .row(record, Some(header), dialect)
-            .and_then(|row| T::deserialize(ByName { row, columns }));
-        let item = item.map_err(|flaw| match *flaw.0 {
+        let explain = |flaw: Flaw| match *flaw.0 {
             Problem::Missing(field) => Problem::File(lacks_column(field, names)).into(),
             _ if !dialect.is_replay && header.is_mostly_named_by(&self.splitter) => {
                 Problem::File(OTHER_HEADER.to_owned()).into()
             }
             _ => flaw,
-        })?;
-        self.doubt.as_ref().map_or(Ok(item), |doubt| Err(doubt.clone().into()))
+        };
+        let row = self.row(record, Some(header), dialect).map_err(explain)?;
+        let mut item = T::deserialize(ByName { row, columns });
+        // Moving an item through `map_err` would copy it for each record.
+        if item.is_err() || self.doubt.is_some() {
+            item = item
+                .map_err(explain)
+                .and_then(|item| self.doubt.clone().map_or(Ok(item), |doubt| Err(doubt.into())));
+        }
+        item
     }
 
     fn parse_tagged(&mut self, record: &[u8], dialect: &Dialect) -> Result<T, Flaw> {
@@ -276,7 +281,7 @@ impl Csv {
         let text = dialect.text(self.splitter.text())?;
         // Joining the fields can make invalid bytes look like UTF-8, and so can the placeholder for a long separator.
         // So the original record is checked too.
-        if self.splitter.separator.len() > 1 || !text.is_ascii() {
+        if self.splitter.gap == 0 && (self.splitter.separator.len() > 1 || !text.is_ascii()) {
             dialect.text(record)?;
         }
         let padded_from = header.and_then(|header| header.padded_from);
@@ -286,7 +291,16 @@ impl Csv {
         let own =
             quoted.get(usize::from(dialect.is_replay && header.is_some())..).unwrap_or_default();
         let is_all_quoted = dialect.quote.is_some() && !own.contains(&false);
-        Ok(Row { text, ends, padded_from, quoted, is_all_quoted, quotes_sparingly, dialect })
+        Ok(Row {
+            text,
+            ends,
+            gap: self.splitter.gap,
+            padded_from,
+            quoted,
+            is_all_quoted,
+            quotes_sparingly,
+            dialect,
+        })
     }
 
     /// Checks the record's quotes and its number of fields. If a record of several lines fails the check, it is never

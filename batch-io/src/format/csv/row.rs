@@ -20,6 +20,8 @@ use serde::{
 pub struct Row<'a> {
     pub text: &'a str,
     pub ends: &'a [usize],
+    /// How many bytes lie between two fields.
+    pub gap: usize,
     pub padded_from: Option<usize>,
     /// For each field, whether it had quotes. Empty if no field had any.
     pub quoted: &'a [bool],
@@ -33,7 +35,7 @@ pub struct Row<'a> {
 impl<'a> Row<'a> {
     #[inline(always)]
     fn text(&self, index: usize) -> &'a str {
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before] + self.gap);
         let text = self.text.get(start..self.ends[index]).unwrap_or_default();
         if self.padded_from.is_some_and(|first| index >= first) && !self.is_quoted(index) {
             text.strip_prefix(' ').unwrap_or(text)

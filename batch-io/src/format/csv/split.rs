@@ -1,6 +1,9 @@
 //! Splits text into records and fields.
 
-use crate::{dialect::Dialect, read::input::is_break};
+use crate::{
+    dialect::Dialect,
+    read::{input::is_break, syntax::is_blank},
+};
 use csv_core::ReadRecordResult;
 
 /// The limit on a record's fields. It is far above any real table's width, and bounds the memory
@@ -20,6 +23,8 @@ pub struct Splitter {
     ends: Vec<usize>,
     text_length: usize,
     fields: usize,
+    /// How many bytes lie between one field's end and the next field's start.
+    pub gap: usize,
     /// For each field of the last record, whether it had quotes or escapes. Empty if the record had neither.
     quoted: Vec<bool>,
     /// Whether each field that opened with a quote also closed with one. The parser does not report this mistake.
@@ -53,6 +58,7 @@ impl Splitter {
             ends: vec![0; 64],
             text_length: 0,
             fields: 0,
+            gap: 0,
             quoted: Vec::new(),
             are_quotes_closed: true,
         };
@@ -70,16 +76,9 @@ impl Splitter {
     /// Splits the record that `input` starts with.
     #[inline]
     pub fn split(&mut self, input: &[u8], is_all: bool) -> Split {
-        (self.text_length, self.fields, self.are_quotes_closed) = (0, 0, true);
+        (self.text_length, self.fields, self.gap, self.are_quotes_closed) = (0, 0, 0, true);
         self.quoted.clear();
-        let special = self.quote.or(self.escape).unwrap_or(b'\n');
-        let mut split =
-            match (self.separator.as_bytes(), memchr::memchr3(b'\n', b'\r', special, input)) {
-                (&[separator], Some(end @ 1..MOST_FIELDS)) if self.ends_record(&input[end..]) => {
-                    self.split_plain(&input[..end], separator)
-                }
-                _ => self.feed_by_field(input),
-            };
+        let mut split = self.split_plain(input).unwrap_or_else(|| self.feed_by_field(input));
         if let Split::Record(1..) = split {
             return split;
         }
@@ -93,21 +92,37 @@ impl Splitter {
         split
     }
 
-    /// Splits a line without quotes or escapes, which needs no parser. The loop has no branch, so it is several times as fast.
+    /// Splits a line that has no quotes or escapes, and so needs no parser. Its separators stay in the text.
     #[inline]
-    fn split_plain(&mut self, line: &[u8], separator: u8) -> Split {
-        let room = (line.len() + 1).next_power_of_two();
-        self.text.resize(self.text.len().max(room), 0);
-        self.ends.resize(self.ends.len().max(room), 0);
-        let (text, ends, mut length, mut fields) = (&mut self.text[..], &mut self.ends[..], 0, 0);
-        for &byte in line {
-            (text[length], ends[fields]) = (byte, length);
-            fields += usize::from(byte == separator);
-            length += usize::from(byte != separator);
+    fn split_plain(&mut self, input: &[u8]) -> Option<Split> {
+        let (&[separator], special) =
+            (self.separator.as_bytes(), self.quote.or(self.escape).unwrap_or(b'\n'))
+        else {
+            return None;
+        };
+        let mut fields = 0;
+        for (start, word) in (0..).step_by(8).zip(input.as_chunks().0) {
+            let (word, place) = (u64::from_le_bytes(*word), |found: u64| {
+                start + found.trailing_zeros() as usize / 8
+            });
+            let stops = places_of(b'\n', word) | places_of(b'\r', word) | places_of(special, word);
+            let mut separators = places_of(separator, word) & (stops ^ stops.wrapping_sub(1));
+            // If there are more fields than before, the parser makes room for them.
+            while separators != 0 {
+                *self.ends.get_mut(fields)? = place(separators);
+                (fields, separators) = (fields + 1, separators & (separators - 1));
+            }
+            if stops != 0 {
+                let length =
+                    Some(place(stops)).filter(|&end| end > 0 && self.ends_record(&input[end..]))?;
+                *self.ends.get_mut(fields)? = length;
+                self.text.resize(self.text.len().max(length), 0);
+                self.text[..length].copy_from_slice(&input[..length]);
+                (self.text_length, self.fields, self.gap) = (length, fields + 1, 1);
+                return Some(Split::Record(length + 1));
+            }
         }
-        ends[fields] = length;
-        (self.text_length, self.fields) = (length, fields + 1);
-        Split::Record(line.len() + 1)
+        None
     }
 
     /// Passes `input` to the parser. The parser takes an empty `input` as the end of the file.
@@ -268,8 +283,13 @@ impl Splitter {
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &[u8]> {
-        let starts = std::iter::once(&0).chain(self.ends());
-        starts.zip(self.ends()).map(|(&start, &end)| &self.text[start..end])
+        let starts = std::iter::once(0).chain(self.ends().iter().map(|end| end + self.gap));
+        starts.zip(self.ends()).map(|(start, &end)| &self.text[start..end])
+    }
+
+    #[inline]
+    pub fn is_blank(&self) -> bool {
+        self.fields().all(is_blank)
     }
 
     /// For each field, whether it had quotes or escapes. Empty if no field had any.
@@ -291,6 +311,15 @@ impl Splitter {
             inside = inside.get(at + 2..)?;
         }
     }
+}
+
+/// Sets the high bit of each of the word's eight bytes that equals `byte`. On short lines this is several times as fast
+/// as a call of `memchr` for each field.
+#[inline(always)]
+fn places_of(byte: u8, word: u64) -> u64 {
+    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+    let differences = word ^ u64::from_ne_bytes([byte; 8]);
+    !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS)
 }
 
 /// The byte that MySQL and PostgreSQL mean by a backslash and this letter.
