@@ -106,7 +106,9 @@ pub fn check_columns(
         if let Some((_, name)) =
             names.find(|(index, name)| is_near(name, field) && is_spare(*index))
         {
-            return Err(format!("it has no column `{field}`, but it has `{name}`; rename that"));
+            return Err(format!(
+                "it has no column `{field}`, but it has `{name}`; rename that if it is the same column"
+            ));
         }
     }
     Ok(())

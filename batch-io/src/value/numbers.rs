@@ -104,6 +104,12 @@ pub fn is_kept_as_float(number: &str, float: f64, is_shortest: impl Fn(&Digits) 
 }
 
 fn respell(text: &str, mark: Option<DecimalMark>) -> Result<String, NeedsSetting> {
+    // East Asian keyboards type full-width digits and marks, which lie at a fixed distance from ASCII's.
+    let narrow = |letter| match letter {
+        '\u{ff0b}'..='\u{ff19}' => char::from((letter as u32 - 0xfee0) as u8),
+        other => other,
+    };
+    let text = &*text.chars().map(narrow).collect::<String>();
     // A negative number may have a Unicode minus, brackets as in `(7.25)`, or a trailing minus as in `7.25-`.
     let bracketed = || text.strip_prefix('(')?.strip_suffix(')');
     let size = text.strip_prefix('\u{2212}').or_else(bracketed).or_else(|| text.strip_suffix('-'));
@@ -208,6 +214,8 @@ mod tests {
             ("\u{2212}7.25", None, Some("-7.25")),
             ("(1,007.25)", None, Some("-1007.25")),
             ("7,25-", Some(Comma), Some("-7.25")),
+            ("－１２.５０", None, Some("-12.50")),
+            ("１，２３４", None, None),
             ("1,234", Some(Point), Some("1234")),
             ("1,234", Some(Comma), Some("1.234")),
             ("1.234,50", Some(Comma), Some("1234.50")),
