@@ -2,7 +2,7 @@
 
 use crate::{
     error::{Flaw, needs},
-    value::times,
+    offset,
 };
 use batch_core::{
     Context,
@@ -150,7 +150,7 @@ impl Dialect {
             .unwrap_or(Some(b'"'))
             .filter(|_| !is_unquoted);
         let zone =
-            |text: &str| if text == "none" { Some(None) } else { times::offset(text).map(Some) };
+            |text: &str| if text == "none" { Some(None) } else { offset::parse(text).map(Some) };
         let separator = |text: &str| {
             let is_reserved = |byte| Some(byte) == quote || byte == b'\r' || byte == b'\n';
             let text = if text == "tab" || text == "\\t" { "\t" } else { text };

@@ -24,6 +24,7 @@ pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod moving;
+mod offset;
 mod read;
 mod value;
 mod write;

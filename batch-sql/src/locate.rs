@@ -25,7 +25,7 @@ let present: Vec<_> = catalog.columns.iter().map(|column| column.name.as_str()).
                     present.join(", ")
                 ))
             })?;
-            let fit = if wanted.is_stored_directly() { Fit::to(found, session.dialect()) } else { Fit::none(session.dialect()) };
+            let fit = if wanted.is_stored_directly() { found.fit(session.dialect()) } else { Fit::none(session.dialect()) };
 Ok(TableColumn { name: wanted.name, value_type: fit.sent_as(&wanted.value_type), fit,
                 sql_type: found.sql_type.clone(),
                 is_generated: found.is_generated,

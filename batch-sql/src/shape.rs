@@ -162,6 +162,12 @@ pub struct CatalogColumn {
     pub is_generated: bool,
 }
 
+impl CatalogColumn {
+    pub fn fit(&self, dialect: &'static Dialect) -> Fit {
+        Fit::to(&self.name, &self.declared, self.column_type.clone(), dialect)
+    }
+}
+
 /// An entity's table, with the column types and the behaviour that the database reports.
 pub struct Table {
     pub name: String,

@@ -1,6 +1,6 @@
 //! Parses dates as people write them. An ambiguous date is never guessed.
 
-use super::times::{self, SERIAL};
+use super::moment::{self, SERIAL};
 use crate::{
     dialect::{DateOrder, Dialect},
     error::{needs, quoted},
@@ -34,7 +34,7 @@ fn date_part(format: &str) -> &str {
 }
 
 fn in_format(text: &str, format: &str) -> Option<NaiveDate> {
-    times::in_format(text, date_part(format))?.date
+    moment::in_format(text, date_part(format))?.date
 }
 
 fn refuse_other_order(text: &str, format: &str) -> Result<(), NeedsSetting> {
@@ -44,7 +44,7 @@ fn refuse_other_order(text: &str, format: &str) -> Result<(), NeedsSetting> {
         "{} does not fit the option date-format, so other dates may be misread too",
         quoted(text)
     );
-    let fits = in_format(text, &swapped).is_some() || times::in_format(text, &swapped).is_some();
+    let fits = in_format(text, &swapped).is_some() || moment::in_format(text, &swapped).is_some();
     if fits { Err(needs(message, &[&format!("date-format={swapped}")])) } else { Ok(()) }
 }
 

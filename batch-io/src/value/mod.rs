@@ -4,11 +4,12 @@ pub mod cells;
 mod dates;
 pub mod field;
 pub mod members;
+mod moment;
 pub mod names;
 mod numbers;
 pub mod row;
 pub mod shape;
-pub mod times;
+mod times;
 
 use std::any::TypeId;
 

@@ -1,35 +1,13 @@
 //! Fits values to SQLite's columns. Any column there stores any type, but its declared type makes it convert some
 //! values: see "Type Affinity" in SQLite's manual.
 
-use super::{Fit, Loss, cannot_hold, number::digits_of, number::integer_in, shown, text};
+use super::{
+    Affinity, Fit, Loss, cannot_hold, number::digits_of, number::integer_in, shown, spell,
+};
 use batch_core::__private::Digits;
 use sea_orm::Value;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Affinity {
-    /// Converts nothing.
-    Blob,
-    /// Converts numbers to text.
-    Text,
-    /// Converts text that looks like a number to an integer or a float.
-    Numeric,
-    /// Converts integers, and text that looks like a number, to floats.
-    Real,
-}
-
 impl Affinity {
-    pub fn of(declared_type: &str) -> Self {
-        let declared = declared_type.to_ascii_uppercase();
-        let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
-        match () {
-            () if has(&["INT"]) => Self::Numeric,
-            () if has(&["CHAR", "CLOB", "TEXT"]) => Self::Text,
-            () if has(&["BLOB"]) || declared.is_empty() => Self::Blob,
-            () if has(&["REAL", "FLOA", "DOUB"]) => Self::Real,
-            () => Self::Numeric,
-        }
-    }
-
     /// A quick test for values that are certainly stored as they are.
     #[inline]
     pub(super) fn keeps(self, value: &Value) -> bool {
@@ -62,7 +40,7 @@ impl Fit {
             Value::Float(_) | Value::Double(_) | Value::BigUnsigned(_)
                 if affinity == Affinity::Text =>
             {
-                Ok(text::of(&value).map(String::from).into())
+                Ok(spell(&value).map(String::from).into())
             }
             Value::BigUnsigned(Some(number)) if i64::try_from(*number).is_err() => {
                 Err(cannot_hold(&value))
@@ -100,7 +78,7 @@ impl Fit {
 
 /// Refuses text that the column would store as a number which is spelled differently.
 fn refuse_changed_text(value: &Value, affinity: Affinity) -> Result<(), Loss> {
-    let text = text::of(value).unwrap_or_default();
+    let text = spell(value).unwrap_or_default();
     // SQLite ignores white space around a number, and anything after a NUL.
     let trimmed = text
         .split('\0')

@@ -5,12 +5,9 @@
     allow(dead_code, reason = "each database has only some of the types")
 )]
 
-use super::{Affinity, number};
+use super::number::{self, Size};
 use sea_orm::{Value, sea_query::ArrayType};
 use std::ops::RangeInclusive;
-
-/// A decimal type's precision and scale: how many digits it has, and how many of them follow the point.
-pub type Size = (i64, i64);
 
 #[derive(Clone, Debug)]
 pub enum ColumnType {
@@ -77,6 +74,33 @@ pub enum Temporal {
     /// A date and time without a zone.
     Timestamp,
     Instant,
+}
+
+/// How a column of SQLite converts values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Affinity {
+    /// Converts nothing.
+    Blob,
+    /// Converts numbers to text.
+    Text,
+    /// Converts text that looks like a number to an integer or a float.
+    Numeric,
+    /// Converts integers, and text that looks like a number, to floats.
+    Real,
+}
+
+impl Affinity {
+    pub fn of(declared_type: &str) -> Self {
+        let declared = declared_type.to_ascii_uppercase();
+        let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+        match () {
+            () if has(&["INT"]) => Self::Numeric,
+            () if has(&["CHAR", "CLOB", "TEXT"]) => Self::Text,
+            () if has(&["BLOB"]) || declared.is_empty() => Self::Blob,
+            () if has(&["REAL", "FLOA", "DOUB"]) => Self::Real,
+            () => Self::Numeric,
+        }
+    }
 }
 
 /// The numbers in a declared type's brackets, as in `numeric(10,2)`. The second is 0 if there is only one.

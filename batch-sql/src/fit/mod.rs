@@ -6,20 +6,18 @@
 mod affinity;
 mod column_type;
 mod number;
+mod spelling;
 mod text;
 mod time;
 
-pub use affinity::Affinity;
-pub use column_type::{ColumnType, Length, Padding, Temporal, size_in};
+pub use column_type::{Affinity, ColumnType, Length, Padding, Temporal, size_in};
 pub use number::{Rounding, as_single};
 pub use time::comparable;
 
-use crate::{dialect::Dialect, shape::CatalogColumn};
+use crate::dialect::Dialect;
 use sea_orm::{DbErr, Value, sea_query::ArrayType};
+use spelling::{shown, spell};
 use std::sync::Arc;
-
-/// How many characters of a value a message shows.
-const SHOWN: usize = 60;
 
 /// What a column would do to a value. It completes a sentence that starts with the column's name.
 type Loss = String;
@@ -60,10 +58,15 @@ pub struct Fit {
 }
 
 impl Fit {
-    pub fn to(column: &CatalogColumn, dialect: &'static Dialect) -> Self {
+    pub fn to(
+        name: &str,
+        declared: &str,
+        column_type: ColumnType,
+        dialect: &'static Dialect,
+    ) -> Self {
         Self {
-            shown: format!("column `{}` ({})", column.name, column.declared),
-            column_type: column.column_type.clone(),
+            shown: format!("column `{name}` ({declared})"),
+            column_type,
             rounding: None,
             is_compared: false,
             dialect,
@@ -208,16 +211,4 @@ impl Fit {
 
 fn cannot_hold(value: &Value) -> Loss {
     format!("cannot hold {}", shown(value))
-}
-
-/// A value as a message shows it, shortened if it is long.
-fn shown(value: &Value) -> String {
-    let Some(text) = text::of(value) else { return "bytes that are not text".to_owned() };
-    let end = text.char_indices().nth(SHOWN).map_or(text.len(), |(end, _)| end);
-    let (start, more) = (&text[..end], if end < text.len() { "…" } else { "" });
-    if matches!(value, Value::String(_)) {
-        format!("{start:?}{more}")
-    } else {
-        format!("{start}{more}")
-    }
 }

@@ -1,10 +1,13 @@
 //! Fits values to columns of integers, decimals and floats.
 
-use super::{Fit, Loss, cannot_hold, column_type::Size, shown, text};
+use super::{Fit, Loss, cannot_hold, shown, spell};
 use batch_core::__private::Digits;
 use rust_decimal::Decimal;
 use sea_orm::{Value, sea_query::ArrayType};
 use std::ops::RangeInclusive;
+
+/// A decimal type's precision and scale: how many digits it has, and how many of them follow the point.
+pub type Size = (i64, i64);
 
 pub const ROUND_IT: &str = "round it first, or allow rounding with `.round(..)` on the writer";
 
@@ -118,17 +121,15 @@ pub fn digits_of(value: &Value) -> Result<Digits, Loss> {
         Value::Float(Some(number)) => Digits::of_float(number),
         Value::Double(Some(number)) => Digits::of_float(number),
         Value::Bytes(_) => None,
-        _ => {
-            match text::of(value).and_then(|text| Some((Digits::parse(&text)?, is_plain(&text)))) {
-                Some((_, false)) => {
-                    return Err(format!(
-                        "would change the text {} by storing it as a number",
-                        shown(value)
-                    ));
-                }
-                parsed => parsed.map(|(digits, _)| digits),
+        _ => match spell(value).and_then(|text| Some((Digits::parse(&text)?, is_plain(&text)))) {
+            Some((_, false)) => {
+                return Err(format!(
+                    "would change the text {} by storing it as a number",
+                    shown(value)
+                ));
             }
-        }
+            parsed => parsed.map(|(digits, _)| digits),
+        },
     };
     digits.ok_or_else(|| cannot_hold(value))
 }

@@ -1,36 +1,10 @@
 //! Fits values to columns of text, bytes, labels, UUIDs and JSON.
 
-use super::{Fit, Length, Loss, Padding, cannot_hold, number, shown};
-use batch_core::{__private::Digits, row::Cell};
-use sea_orm::{JsonValue, Value, sea_query::OptionEnum};
+use super::{Fit, Length, Loss, Padding, cannot_hold, number, shown, spell};
+use batch_core::__private::Digits;
+use sea_orm::{JsonValue, Value};
 use std::borrow::Cow;
 use uuid::Uuid;
-
-/// The value as text. `None` for bytes that are not UTF-8.
-pub fn of(value: &Value) -> Option<Cow<'_, str>> {
-    const INSTANT: &str = "%F %T%.f%:z";
-    let spelled = match value {
-        Value::String(Some(text)) => return Some(text.into()),
-        Value::Enum(OptionEnum::Some(label)) => return Some((*label.value).into()),
-        Value::Bytes(Some(bytes)) => return str::from_utf8(bytes).ok().map(Into::into),
-        Value::Char(Some(letter)) => letter.to_string(),
-        Value::Bool(Some(truth)) => truth.to_string(),
-        Value::Float(Some(number)) => Cell::Single(*number).as_text(str::to_owned).ok()?,
-        Value::Double(Some(number)) => Cell::Double(*number).as_text(str::to_owned).ok()?,
-        Value::Decimal(Some(number)) => number.to_string(),
-        Value::Json(Some(json)) => json.to_string(),
-        Value::Uuid(Some(uuid)) => uuid.to_string(),
-        Value::ChronoDate(Some(date)) => date.to_string(),
-        Value::ChronoTime(Some(time)) => time.to_string(),
-        Value::ChronoDateTime(Some(time)) => time.to_string(),
-        Value::ChronoDateTimeUtc(Some(time)) => time.format(INSTANT).to_string(),
-        Value::ChronoDateTimeLocal(Some(time)) => time.format(INSTANT).to_string(),
-        Value::ChronoDateTimeWithTimeZone(Some(time)) => time.format(INSTANT).to_string(),
-        // Integers, and the types of sea-orm's other features, are spelled as their SQL literals are.
-        other => other.to_string().trim_matches('\'').to_owned(),
-    };
-    Some(spelled.into())
-}
 
 impl Fit {
     fn text_of(&self, value: Value) -> Result<String, Loss> {
@@ -39,7 +13,7 @@ impl Fit {
             Value::Bool(Some(truth)) if !self.dialect.has_booleans => {
                 Ok(u8::from(truth).to_string())
             }
-            _ => of(&value).map(Cow::into_owned).ok_or_else(|| cannot_hold(&value)),
+            _ => spell(&value).map(Cow::into_owned).ok_or_else(|| cannot_hold(&value)),
         }
     }
 
@@ -112,7 +86,7 @@ pub fn uuid(value: &Value, is_sent_as_text: bool) -> Result<Value, Loss> {
         Value::Uuid(uuid) => *uuid,
         Value::Bytes(Some(bytes)) => Uuid::from_slice(bytes).ok(),
         _ if number::is_number(&value.array_type()) => None,
-        _ => of(value).and_then(|text| text.parse().ok()),
+        _ => spell(value).and_then(|text| text.parse().ok()),
     };
     let uuid: Uuid = uuid.ok_or_else(|| cannot_hold(value))?;
     Ok(if is_sent_as_text { uuid.to_string().into() } else { uuid.into() })

@@ -1,7 +1,7 @@
 //! Fits values to columns of dates and times. A date and time without a zone counts as UTC wherever it meets an
 //! instant, so that the session's time zone never shifts a value.
 
-use super::{Fit, Loss, Temporal, cannot_hold, shown, text};
+use super::{Fit, Loss, Temporal, cannot_hold, shown, spell};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, SubsecRound, Timelike};
 use sea_orm::Value;
 
@@ -20,7 +20,7 @@ fn parts_of(value: &Value) -> Option<Parts> {
         Value::ChronoDateTimeUtc(time) => time.map(|time| both(time.naive_utc())),
         Value::ChronoDateTimeLocal(time) => time.map(|time| both(time.naive_utc())),
         Value::ChronoDateTimeWithTimeZone(time) => time.map(|time| both(time.naive_utc())),
-        _ => parse(&text::of(value)?),
+        _ => parse(&spell(value)?),
     }
 }
 

@@ -59,7 +59,7 @@ pub async fn fits(session: &Session, sql: &str) -> Result<Vec<Fit>, DbErr> {
                 catalog.columns.iter().filter(|column| !column.is_hidden).nth(*index)
             }
         });
-        if let Some(to) = column.map(|column| Fit::to(column, dialect)) {
+        if let Some(to) = column.map(|column| column.fit(dialect)) {
             *fit = if is_stored { to } else { to.compared() };
         }
     }
