@@ -23,7 +23,8 @@ pub struct PartitionId {
     pub index: usize,
 }
 
-/// An engine that runs partitions on other machines, by having a worker call [`Launcher::work`].
+/// An engine that runs partitions on other machines, by having a worker call
+/// [`Launcher::work`](super::Launcher::work).
 #[async_trait]
 pub trait Dispatcher: Send + Sync + 'static {
     /// Offers the partition to workers, or waits for the worker that already has it.

@@ -24,7 +24,7 @@ use std::{path::Path, time::SystemTime};
 /// How many bytes at a slice's boundary are inspected to recognize its lines.
 const ANCHOR: usize = 4096;
 
-/// A part of a file. [`FileReader::slice`] reads it.
+/// A part of a file. [`FileReader::slice`](crate::FileReader::slice) reads it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slice {
     /// The slice's boundaries. `None` is the start or the end of the file.
