@@ -64,7 +64,12 @@ async fn skipping_a_record_with_a_stray_quote_takes_no_others_with_it(db: &Db) {
 }
 
 async fn a_replay_that_fails_half_way_resolves_nothing_that_only_a_part_file_holds(db: &Db) {
-    db.file("in.csv", format!("{HEADER}1,A,X,2,n/a,2026-03-02,\n2,A,X,2,n/a,03/04/2026,\n"));
+    db.file(
+        "in.csv",
+        format!(
+            "{HEADER}1,A,X,2,n/a,2026-03-02,\n2,A,X,2,n/a,03/04/2026,\n3,A,X,2,1,2026-03-02,\n"
+        ),
+    );
     db.batch("run convert-trades --input in.csv --output out.jsonl").exits(0, &[]);
     db.batch("rejects 1 --export bad.csv").exits(0, &[]);
     db.file("bad.csv", db.read("bad.csv").replace("n/a", "1"));
@@ -72,8 +77,8 @@ async fn a_replay_that_fails_half_way_resolves_nothing_that_only_a_part_file_hol
     assert_eq!(db.batch("rejects 1 --json").json_lines().len(), 2);
     db.batch("restart 2 --set price-trades.date-order=dmy").exits(0, &[]);
     assert_eq!(
-        (db.read("out.replay-2.jsonl").lines().count(), db.read("out.jsonl")),
-        (2, String::new())
+        (db.read("out.replay-2.jsonl").lines().count(), db.read("out.jsonl").lines().count()),
+        (2, 1)
     );
 }
 
