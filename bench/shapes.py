@@ -103,7 +103,7 @@ def compare(place: Workplace, binary: Path, shape: Shape, rows: int, runs: int) 
 
 def list_rejects(place: Workplace, binary: Path, rows: int) -> str:
     source, url = place.folder / "rejected.csv", f"--database-url={place.postgres.url()}"
-    source.write_text("id,n0,t0,m0,d0\n" + "".join(f"{number},n/a,text,1.00,2026-03-02\n" for number in range(rows)))
+    source.write_text("id,n0,t0,m0,d0\n-1,1,text,1.00,2026-03-02\n" + "".join(f"{number},bad,text,1.00,2026-03-02\n" for number in range(rows)))
     reset(place.postgres, SHAPES[0], binary)
     output(binary, "run", "load", "--step=plain", f"--input={source}", "--set=plain.skip-limit=unlimited", url)
     seconds, megabytes, printed = timed([binary, "rejects", "1", "--json", url])

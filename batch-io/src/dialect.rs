@@ -77,6 +77,18 @@ pub struct Dialect {
     pub is_transcoded: bool,
     pub options: Options,
     pub seen: Cell<Seen>,
+    pub tiny_floats: Cell<TinyFloats>,
+}
+
+/// Floats with more places than a `Decimal` has, in fields whose type serde hides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TinyFloats {
+    #[default]
+    None,
+    /// The current record has such a float.
+    Seen,
+    /// The record is being read again, with a float in their place that no `Decimal` accepts.
+    Replaced,
 }
 
 /// What the records so far have shown about the input. An option that is given later must not contradict this.

@@ -12,6 +12,7 @@ mod fit;
 mod items;
 mod locate;
 mod lookup;
+mod parameters;
 mod pool;
 mod prune;
 mod read;

@@ -3,6 +3,9 @@
 use crate::{
     dialect::Dialect,
     error::fatal,
+    fit::Fit,
+    items::is_instant,
+    parameters,
     session::{Session, call_driver, from_json, parts, storable, to_json, values},
     text::{code_of, words},
 };
@@ -16,15 +19,21 @@ use batch_core::{
 use sea_orm::{
     ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement, Value, Values,
 };
-use std::sync::{
-    Mutex,
-    atomic::{AtomicI64, Ordering::Relaxed},
+use std::{
+    collections::HashMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
 };
 
 const REJECTS_PER_STATEMENT: usize = 50;
 
 /// A reject of at least this many bytes gets its own statement, since a server may limit a statement's size.
 const LARGE_REJECT: usize = 16 << 10;
+
+/// For how many of the user's statements the columns of their parameters are remembered.
+const STATEMENTS_KEPT: usize = 100;
 
 const INSERT_CHECKPOINT: &str = "INSERT INTO BATCH_CHECKPOINT (INSTANCE_UUID, STEP_NAME, JOB_EXECUTION_ID, FENCE, STATE) VALUES (?, ?, ?, 1, ?)";
 
@@ -49,6 +58,8 @@ pub struct Tx {
     /// The error that may have aborted the transaction, kept to explain the errors that follow from it. A successful
     /// statement clears it.
     first_error: Mutex<Option<DbErr>>,
+    /// The columns of each statement's parameters, for statements that bind instants on a server with its own zone.
+    fits: Mutex<HashMap<String, Vec<Fit>>>,
 }
 
 /// Calls the driver inside the transaction.
@@ -93,6 +104,7 @@ impl Tx {
             fence: fence.into(),
             savepoints: 0.into(),
             first_error: Mutex::default(),
+            fits: Mutex::default(),
         };
         Ok((tx, from_json(&state)?))
     }
@@ -137,6 +149,22 @@ impl Tx {
     async fn change(&self, template: &str, values: Vec<Value>) -> Result<u64, DbErr> {
         Ok(in_transaction!(self, execute(self.session.own_sql(template), Values(values)))?
             .rows_affected())
+    }
+
+    /// The values with each instant in the form of its column, if the statement would otherwise have to run in UTC.
+    async fn placed_instants(&self, sql: &str, values: &Values) -> Result<Option<Values>, DbErr> {
+        if !values.0.iter().any(is_instant) || !self.session.driver().await?.0.is_zoned() {
+            return Ok(None);
+        }
+        if let Some(fits) = locked(&self.fits).get(sql) {
+            return Ok(parameters::place_instants(values, fits));
+        }
+        let (fits, mut known) =
+            (parameters::positional_fits(&self.session, sql).await?, locked(&self.fits));
+        if known.len() >= STATEMENTS_KEPT {
+            known.clear();
+        }
+        Ok(parameters::place_instants(values, known.entry(sql.to_owned()).or_insert(fits)))
     }
 
     async fn script(&self, sql: &str) -> Result<(), BoxError> {
@@ -212,7 +240,10 @@ impl ConnectionTrait for Tx {
     async fn execute_raw(&self, statement: Statement) -> Result<ExecResult, DbErr> {
         let (sql, values) = parts(statement);
         refuse_transaction_control(&sql, self.session.dialect())?;
-        in_transaction!(self, execute(sql, values))
+        match self.placed_instants(&sql, &values).await? {
+            Some(placed) => in_transaction!(self, execute_in_zone(sql, placed)),
+            None => in_transaction!(self, execute(sql, values)),
+        }
     }
 
     async fn execute_unprepared(&self, sql: &str) -> Result<ExecResult, DbErr> {

@@ -2,7 +2,10 @@
 //! replay reads the row as JSON.
 
 use super::{
-    field::{Field, IS_NULL, any_number, delegate, is_spelled, takes_blank_for_none},
+    field::{
+        Field, IS_NULL, any_number, delegate, is_spelled, takes_blank_for_none,
+        without_hidden_rounding,
+    },
     members::Key,
 };
 use crate::{dialect::Dialect, error::Flaw};
@@ -18,7 +21,9 @@ use serde::{
 /// Builds an item whose fields are the row's columns.
 #[inline]
 pub fn item_of<T: DeserializeOwned>(row: Row<'_>, dialect: &Dialect) -> Result<T, Flaw> {
-    T::deserialize(MapAccessDeserializer::new(Columns { row, next: 0, dialect }))
+    without_hidden_rounding(dialect, || {
+        T::deserialize(MapAccessDeserializer::new(Columns { row, next: 0, dialect }))
+    })
 }
 
 struct Columns<'a> {
@@ -81,9 +86,9 @@ impl<'de> Deserializer<'de> for Value<'_> {
             Cell::Bytes(bytes) => {
                 SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
             }
-            cell if cell.is_number() => {
-                cell.as_text(|text| any_number(text, visitor)).map_err(Flaw::custom)?
-            }
+            cell if cell.is_number() => cell
+                .as_text(|text| any_number(text, self.dialect, visitor))
+                .map_err(Flaw::custom)?,
             Cell::Text(text) => Field::typed(text, self.dialect).deserialize_any(visitor),
             _ => self.deserialize_str(visitor),
         }

@@ -51,6 +51,17 @@ pub trait Driver: Send {
     async fn query(&mut self, sql: String, values: Values) -> Result<Vec<QueryResult>, DbErr>;
     /// Runs a query, and sends its rows on as they arrive.
     async fn stream(&mut self, sql: String, values: Values, to: Batches) -> Result<(), DbErr>;
+    /// Whether instants are exchanged in the session's time zone, and that zone is not UTC.
+    fn is_zoned(&self) -> bool {
+        false
+    }
+
+    /// Like `execute`, for a statement whose instants are all in UTC, and all belong to columns of instants. That lets the
+    /// statement run in the session's zone.
+    async fn execute_in_zone(&mut self, sql: String, values: Values) -> Result<ExecResult, DbErr> {
+        self.execute(sql, values).await
+    }
+
     /// The query's columns, if the session's time zone would shift the instants among them.
     async fn zoned_columns(&mut self, _sql: &str) -> Result<Vec<ZonedColumn>, DbErr> {
         Ok(Vec::new())

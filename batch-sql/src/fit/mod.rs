@@ -87,6 +87,10 @@ impl Fit {
         matches!(self.column_type, ColumnType::Text(..))
     }
 
+    pub fn is_to_times(&self) -> bool {
+        matches!(self.column_type, ColumnType::Temporal(..))
+    }
+
     /// Whether the column holds instants, as opposed to dates and times without a zone.
     #[cfg(feature = "mysql")]
     pub fn is_to_instants(&self) -> bool {
@@ -200,7 +204,7 @@ impl Fit {
     }
 
     /// Gives a value the form in which the column stores it, where the server would compare another form wrongly.
-    fn comparable(&self, value: Value) -> Value {
+    pub fn comparable(&self, value: Value) -> Value {
         match (&self.column_type, value) {
             (ColumnType::Text(..), Value::Uuid(uuid)) => uuid.map(|uuid| uuid.to_string()).into(),
             (ColumnType::Temporal(kind, _), value) => comparable(value, *kind),

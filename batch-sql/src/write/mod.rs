@@ -1,7 +1,7 @@
 //! Writes an entity's table: `insert`, `upsert`, `update` and `delete`.
 
 mod change;
-mod parameters;
+
 mod raw;
 mod returning;
 mod sending;

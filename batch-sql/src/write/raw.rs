@@ -1,7 +1,7 @@
 //! Runs a statement of the user's own for each item.
 
 use super::{
-    not_opened, parameters, reach, refuse_unsafe_table,
+    not_opened, reach, refuse_unsafe_table,
     sending::{NoRow, Sender},
 };
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
     error::fatal,
     fit::{Misfit, Rounding},
     items::Items,
+    parameters,
     session::{Session, call_driver},
     shape::Target,
     template::{Template, VALUE_MARK},

@@ -446,18 +446,22 @@ async fn a_json_number_keeps_every_digit_under_flatten_and_in_a_value() {
     const LONG: &str = "12345678901234567890.12";
     let line = |price| {
         format!(
-            r#"{{"whole": [{LONG}{LONG:.10}, 10.50], "price": {price}, "ratio": 0.1, "more": {LONG}}}"#
+            r#"{{"whole": [{LONG}{LONG:.10}, 10.50], "price": {price}, "ratio": 1.2345678901234568e-15, "more": {LONG}}}"#
         ) + "\n"
     };
-    let content =
-        [LONG, "0.12345678901234567890123456789012", "\"0.12345678901234567890123456789012\""]
-            .map(line)
-            .concat();
+    let content = [
+        LONG,
+        "1.2345678901234568e-15",
+        "0.12345678901234567890123456789012",
+        "\"0.12345678901234567890123456789012\"",
+    ]
+    .map(line)
+    .concat();
     let Parsed { rows, rejects, .. } = parse("in.jsonl", content, &[], json_lines::<Outer>).await;
     assert_eq!(rows[0].whole.to_string(), format!("[{LONG}{LONG:.10},10.50]"));
     assert_eq!(
         (rows[0].inner.price, rows[0].inner.ratio, rows[0].rest["more"].to_string(), rejects.len()),
-        (decimal(LONG), 0.1, LONG.to_owned(), 2)
+        (decimal(LONG), 1.2345678901234568e-15, LONG.to_owned(), 3)
     );
 
     let items = [format!(r#"{{"a": {LONG}, "b": 1}}"#).parse::<Value>().unwrap()];

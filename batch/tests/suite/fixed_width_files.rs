@@ -114,3 +114,15 @@ async fn a_line_that_has_slipped_is_a_reject() {
     );
     assert!(parsed.causes()[2].ends_with("does not start with P"));
 }
+
+#[tokio::test]
+async fn a_date_drops_no_time_of_day() {
+    #[derive(Clone, Debug, PartialEq, FixedWidth)]
+    struct Dated {
+        #[fixed(width = 12, format = "%Y%m%d%H%M")]
+        day: NaiveDate,
+    }
+    let parsed = parse("in", "202603020000\n202603021030\n", &[], fixed_width::<Dated>).await;
+    assert_eq!(parsed.rows, [Dated { day: day("2026-03-02") }]);
+    assert_eq!(parsed.causes(), ["`day` at 1-12: \"202603021030\" would lose its time"]);
+}

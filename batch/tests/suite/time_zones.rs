@@ -85,7 +85,7 @@ async fn sql_sees_the_zone_and_no_instant_shifts(db: &Db, hours: &[i64]) {
         event::Model { id: event.id + 4, ..*event }.into_active_model().insert(tx).await?;
         tx.execute_raw(Statement::from_string(
             tx.get_database_backend(),
-            "UPDATE events SET made = localtimestamp",
+            "UPDATE events SET made = localtimestamp WHERE id = 1",
         ))
         .await
         .map(drop)

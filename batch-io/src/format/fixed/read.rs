@@ -8,7 +8,7 @@ use crate::{
     error::{Flaw, Problem, quoted},
     value::{field::Field, is},
 };
-use chrono::{NaiveDate, NaiveDateTime};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use rust_decimal::Decimal;
 use serde::de::{DeserializeOwned, Error};
 
@@ -134,6 +134,21 @@ fn cuts_through(slot: &Slot) -> Flaw {
 
 fn date<T: DeserializeOwned>(text: &str, format: &str) -> Result<T, Flaw> {
     let has_time = is::<T, NaiveDateTime>() || is::<T, Option<NaiveDateTime>>();
+    // chrono would drop a time that a date has no room for, and any offset.
+    let has_offset = format.contains('z')
+        && DateTime::parse_from_str(text, format)
+            .is_ok_and(|time| time.offset().local_minus_utc() != 0);
+    if has_offset
+        || (!has_time
+            && format.contains(['H', 'I', 'R', 'T'])
+            && NaiveTime::parse_from_str(text, format).is_ok_and(|time| time != NaiveTime::MIN))
+    {
+        return Err(Flaw::custom(format_args!(
+            "{} would lose its {}",
+            quoted(text),
+            if has_offset { "offset" } else { "time" }
+        )));
+    }
     let plain = match has_time {
         true => NaiveDateTime::parse_from_str(text, format).map(|time| format!("{time:?}")),
         false => NaiveDate::parse_from_str(text, format).map(|date| date.to_string()),

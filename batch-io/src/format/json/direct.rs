@@ -5,7 +5,7 @@ use super::value::{Json, Name, invalid};
 use crate::{
     dialect::Dialect,
     error::Flaw,
-    value::{is, names::are_alike},
+    value::{field::without_hidden_rounding, is, names::are_alike},
 };
 use serde::{
     Deserializer,
@@ -106,6 +106,11 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Of<'de, A> {
 /// text may include other records.
 #[inline]
 pub fn parse<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Result<T, Flaw> {
+    without_hidden_rounding(dialect, || parse_once(text, dialect))
+}
+
+#[inline]
+fn parse_once<T: DeserializeOwned>(text: &str, dialect: &Dialect) -> Result<T, Flaw> {
     if let Some(item) = in_one_pass(text, dialect) {
         return Ok(item);
     }

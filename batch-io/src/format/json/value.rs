@@ -106,7 +106,7 @@ impl<'de> Deserializer<'de> for Json<'de> {
             Some(b'"') => self.scalar(|field| field.deserialize_any(visitor)),
             Some(b't' | b'f') => self.deserialize_bool(visitor),
             Some(b'n') => visitor.visit_unit(),
-            _ => any_number(self.text, visitor),
+            _ => any_number(self.text, self.dialect, visitor),
         }
     }
 

@@ -4,7 +4,7 @@ mod moments;
 
 use super::{JSON_NUMBER, is, names, numbers};
 use crate::{
-    dialect::Dialect,
+    dialect::{Dialect, TinyFloats},
     error::{Flaw, Problem, needs, quoted},
 };
 use batch_core::__private::Digits;
@@ -73,7 +73,11 @@ fn is_json<T>() -> bool {
 
 /// Passes a number to a visitor that accepts any type, as under `flatten`. A number that a float would round is passed
 /// in serde_json's way, which a `Value` and a `Decimal` understand.
-pub fn any_number<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Flaw> {
+pub fn any_number<'de, V: Visitor<'de>>(
+    text: &str,
+    dialect: &Dialect,
+    visitor: V,
+) -> Result<V::Value, Flaw> {
     // A cell of Parquet may be `NaN` or `inf`.
     let is_kept = |float: &f64| {
         !float.is_finite() && text.ends_with(['N', 'f'])
@@ -83,12 +87,43 @@ pub fn any_number<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Val
     match (text.parse(), text.parse(), text.parse().ok()) {
         (Ok(unsigned), ..) => visitor.visit_u64(unsigned),
         (_, Ok(signed), _) => visitor.visit_i64(signed),
-        (.., Some(float)) if !is_json::<V::Value>() && is_kept(&float) => visitor.visit_f64(float),
+        (.., Some(float)) if !is_json::<V::Value>() && is_kept(&float) => {
+            match dialect.tiny_floats.get() {
+                _ if float.abs() >= 1.0 || !numbers::is_rounded_as_decimal(text) => {
+                    visitor.visit_f64(float)
+                }
+                TinyFloats::Replaced => visitor.visit_f64(f64::MAX),
+                _ => {
+                    dialect.tiny_floats.set(TinyFloats::Seen);
+                    visitor.visit_f64(float)
+                }
+            }
+        }
         _ => {
             Field::literal(text).refuse_if_it_may_be_rounded::<V::Value>()?;
             visitor.visit_map(MapDeserializer::new([(JSON_NUMBER, text)].into_iter()))
         }
     }
+}
+
+/// Reads a record, and refuses it if a tiny float has gone into a `Decimal` whose type serde hides, as under `flatten`.
+#[inline]
+pub fn without_hidden_rounding<T>(
+    dialect: &Dialect,
+    read: impl Fn() -> Result<T, Flaw>,
+) -> Result<T, Flaw> {
+    let item = read();
+    if dialect.tiny_floats.take() == TinyFloats::Seen && item.is_ok() {
+        dialect.tiny_floats.set(TinyFloats::Replaced);
+        let is_rounded = read().is_err();
+        dialect.tiny_floats.take();
+        if is_rounded {
+            return Err(de::Error::custom(
+                "a number in it has more than the 28 places that a Decimal holds",
+            ));
+        }
+    }
+    item
 }
 
 impl<'a> Field<'a> {

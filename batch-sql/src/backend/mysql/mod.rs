@@ -24,7 +24,7 @@ use batch_core::{
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use sea_orm::{
-    DbBackend, DbErr, ExecResult, QueryResult, Value, Values,
+    DbBackend, DbErr, ExecResult, QueryResult, Values,
     sea_query::{ColumnDef, ColumnType, MysqlQueryBuilder, StringLen},
 };
 use sea_query_sqlx::SqlxValues;
@@ -308,14 +308,7 @@ impl MySqlDriver {
         };
         let offset = zones.offset(&mut self.connection).await?;
         zones.writes_at = Some(offset);
-        let shifted = |row, column| {
-            Ok(match (rows.value)(row, column)? {
-                Value::ChronoDateTimeUtc(instant) => {
-                    instant.map(|instant| instant.with_timezone(&offset).naive_local()).into()
-                }
-                other => other,
-            })
-        };
+        let shifted = |row, column| Ok(zone::at_offset((rows.value)(row, column)?, offset));
         let written =
             write_in_batches(self, target, Items { value: &shifted, ..rows }, most_bytes, &DIALECT)
                 .await;
@@ -370,6 +363,25 @@ impl Driver for MySqlDriver {
         self.set_zone(&sql, &values, true).await?;
         let values = self.bindable(&sql, values)?;
         to.forward(sqlx::query_with(AssertSqlSafe(sql), values).fetch(&mut self.connection)).await
+    }
+
+    fn is_zoned(&self) -> bool {
+        self.zones.is_some()
+    }
+
+    async fn execute_in_zone(
+        &mut self,
+        sql: String,
+        mut values: Values,
+    ) -> Result<ExecResult, DbErr> {
+        if let Some(zones) = self.zones.as_mut().filter(|_| values.0.iter().any(is_instant)) {
+            let offset = zones.offset(&mut self.connection).await?;
+            values.0 = values.0.into_iter().map(|value| zone::at_offset(value, offset)).collect();
+            zones.writes_at = Some(offset);
+        }
+        let result = self.execute(sql, values).await;
+        self.zones.iter_mut().for_each(|zones| zones.writes_at = None);
+        result
     }
 
     async fn zoned_columns(&mut self, sql: &str) -> Result<Vec<ZonedColumn>, DbErr> {

@@ -4,7 +4,7 @@
 //! zone to be UTC. So the session's zone is chosen for each statement:
 //!
 //! - A statement without instants runs in the server's zone.
-//! - A writer's instants are sent at the zone's present offset. Unlike the zone, an offset has no repeated hour.
+//! - Instants that belong to `TIMESTAMP` columns are sent at the zone's present offset. Unlike the zone, an offset has no repeated hour.
 //! - A reader selects its `TIMESTAMP` columns in UTC, by [`in_utc`].
 //! - Any other statement that binds or returns an instant runs in UTC, and is refused if it reads the local clock.
 
@@ -45,6 +45,16 @@ pub struct Zones {
 pub fn send_as_datetime(value: &mut Value) {
     if is_instant(value) {
         *value = comparable(value.clone(), Temporal::Timestamp);
+    }
+}
+
+/// Replaces an instant with its date and time at this offset.
+pub fn at_offset(value: Value, offset: FixedOffset) -> Value {
+    match value {
+        Value::ChronoDateTimeUtc(instant) => {
+            instant.map(|instant| instant.with_timezone(&offset).naive_local()).into()
+        }
+        other => other,
     }
 }
 

@@ -3,11 +3,13 @@
 use crate::{
     dialect::Dialect,
     fit::Fit,
+    items::is_instant,
     session::Session,
     template::VALUE_MARK,
+    text::code_of,
     tokens::{Token, table_after, tokens},
 };
-use sea_orm::DbErr;
+use sea_orm::{DbErr, Values};
 use std::collections::{HashMap, hash_map::Entry};
 
 /// The keywords that may follow a whole value.
@@ -64,6 +66,25 @@ pub async fn fits(session: &Session, sql: &str) -> Result<Vec<Fit>, DbErr> {
         }
     }
     Ok(fits)
+}
+
+/// Like [`fits`], for a statement in which each parameter is a `?`.
+pub async fn positional_fits(session: &Session, sql: &str) -> Result<Vec<Fit>, DbErr> {
+    let mut marked = sql.to_owned();
+    for (at, _) in code_of(sql, session.dialect()).match_indices('?') {
+        marked.replace_range(at..=at, VALUE_MARK);
+    }
+    fits(session, &marked).await
+}
+
+/// Gives each instant the form of its column, without cutting it. Returns `None` unless every instant has a column of
+/// dates and times.
+pub fn place_instants(values: &Values, fits: &[Fit]) -> Option<Values> {
+    let placed = values.0.iter().zip(fits).map(|(value, fit)| match is_instant(value) {
+        true => fit.is_to_times().then(|| fit.comparable(value.clone())),
+        false => Some(value.clone()),
+    });
+    placed.collect::<Option<_>>().filter(|_| values.0.len() == fits.len()).map(Values)
 }
 
 fn is_parameter(token: &Token) -> bool {
