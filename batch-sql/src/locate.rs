@@ -16,17 +16,25 @@ impl Shape {
         let catalog = session.catalog(&self.quoted_name).await?;
         let catalog = catalog
             .ok_or_else(|| fatal(format!("there is no table `{table}` in {place}; {advice}")))?;
+        let lacks = |column: &str| {
+            let present: Vec<_> = catalog.columns.iter().map(|found| found.name.as_str()).collect();
+            fatal(format!(
+                "the table `{table}` in {place} has no column `{column}`, only {}; \
+                 add it, or take it out of the entity",
+                present.join(", ")
+            ))
+        };
         let columns = self.columns.iter().map(|wanted| {
-            let found = catalog.column(wanted.name).ok_or_else(|| {
-let present: Vec<_> = catalog.columns.iter().map(|column| column.name.as_str()).collect();
-                fatal(format!(
-                    "the table `{table}` in {place} has no column `{}`, only {}; add it, or take it out of the entity",
-                    wanted.name,
-                    present.join(", ")
-                ))
-            })?;
-            let fit = if wanted.is_stored_directly() { found.fit(session.dialect()) } else { Fit::none(session.dialect()) };
-Ok(TableColumn { name: wanted.name, value_type: fit.sent_as(&wanted.value_type), fit,
+            let found = catalog.column(wanted.name).ok_or_else(|| lacks(wanted.name))?;
+            let fit = if wanted.is_stored_directly() {
+                found.fit(session.dialect())
+            } else {
+                Fit::none(session.dialect())
+            };
+            Ok(TableColumn {
+                name: wanted.name,
+                value_type: fit.sent_as(&wanted.value_type),
+                fit,
                 sql_type: found.sql_type.clone(),
                 is_generated: found.is_generated,
                 save_as: wanted.save_as.clone(),

@@ -154,7 +154,7 @@ impl Fields {
             if wanted == Wanted::Instant && self.computed.contains(name) {
                 return Err(fatal(format!(
                     "the query computes `{name}` in the server's time zone, and it would be read as UTC; \
-         read it as a `NaiveDateTime`, or add `timezone=%2B00:00` to the database's URL"
+                     read it as a `NaiveDateTime`, or add `timezone=%2B00:00` to the database's URL"
                 )));
             }
             // A model's decimals are read from columns of their own.

@@ -1,7 +1,6 @@
 //! Writes an entity's table: `insert`, `upsert`, `update` and `delete`.
 
 mod change;
-
 mod raw;
 mod returning;
 mod sending;

@@ -142,7 +142,8 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
         );
         let (verb, table) = verb_and_table(&self.sql, dialect);
         let calls_function = !self.is_in_bulk && calls_user_function(session, row).await?;
-        let reads_others = words(&code_of(&self.sql, dialect)).any(|word| {
+        let code = code_of(&self.sql, dialect);
+        let reads_others = words(&code).any(|word| {
             ["SELECT", "JOIN", "USING"].contains(&&*word) || (word == "FROM" && verb == "UPDATE")
         });
         let mut no_row = match &*verb {
@@ -172,7 +173,7 @@ impl<I: Fields + 'static> Writer<I> for Execute<I> {
         let mut fits =
             parameters::fits(session, &[head, &pieces.join(VALUE_MARK)].concat()).await?;
         fits.iter_mut().for_each(|fit| fit.rounding = self.rounding);
-        let ignores_errors = words(&code_of(&self.sql, dialect)).any(|word| word == "IGNORE");
+        let ignores_errors = words(&code).any(|word| word == "IGNORE");
         let target = Target { fits, ignores_errors, ..Target::new(statement, Vec::new(), None) };
         self.prepared = Some(Prepared {
             target,
